@@ -1,0 +1,47 @@
+# Each target builds its own environment under .venv*/, so Python and make are all that is needed.
+PYTHON ?= python3
+UV := .venv-uv/bin/uv
+
+.PHONY: demo test lint test-oldest test-newest bench
+
+demo: .venv-demo/ready
+	.venv-demo/bin/python examples/demo.py
+
+test: lint
+	.venv/bin/pytest -n 2
+
+lint: .venv/ready
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+# The core on Python 3.10 with the lowest dependency versions, and the oldest supported clients.
+test-oldest: $(UV)
+	$(UV) venv -q --clear --python 3.10 .venv-oldest
+	$(UV) pip install -q --python .venv-oldest --resolution lowest-direct -e . --group core-tests
+	.venv-oldest/bin/pytest tests/core
+	$(UV) pip install -q --python .venv-oldest --group oldest-clients
+	.venv-oldest/bin/pytest tests/clients
+
+# Frameworks in the main environment hold OpenTelemetry and the clients back; this one has none of them.
+test-newest: $(UV)
+	$(UV) venv -q --clear --python $(PYTHON) .venv-newest
+	$(UV) pip install -q --python .venv-newest --upgrade -e . --group core-tests --group clients
+	.venv-newest/bin/pytest tests/core tests/clients
+
+bench: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks
+
+$(UV):
+	$(PYTHON) -m venv .venv-uv
+	.venv-uv/bin/pip install -q uv
+
+.venv/ready: INSTALL = -e '.[cli,s3,gcs,azure,langchain]' --group dev
+.venv-demo/ready: INSTALL = -e '.[cli]' --group demo
+.venv-bench/ready: INSTALL = -e . --group bench
+
+%/ready: pyproject.toml | $(UV)
+	$(UV) venv -q --allow-existing --python $(PYTHON) $*
+	$(UV) pip install -q --compile-bytecode --python $* $(INSTALL)
+	touch $@

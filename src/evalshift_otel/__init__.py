@@ -1,0 +1,83 @@
+"""Record agent runs with OpenTelemetry, as captures that the `evalshift` CLI replays.
+
+Names load on first use, so a program that imports this package with capture off pays for almost nothing.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+
+TYPE_CHECKING = False  # Spares the import of `typing`.
+if TYPE_CHECKING:
+    from evalshift_otel_exporters.sinks.object_store import ObjectStoreSink as ObjectStoreSink
+
+    from evalshift_otel import capture as capture
+    from evalshift_otel.capture import record_model_call as record_model_call
+    from evalshift_otel.config import SinkConfigurationError as SinkConfigurationError
+    from evalshift_otel.config import configure as configure
+    from evalshift_otel.config import reset_config as reset_config
+    from evalshift_otel.format.envelope import SCHEMA_VERSION as SCHEMA_VERSION
+    from evalshift_otel.format.envelope import CaptureEnvelope as CaptureEnvelope
+    from evalshift_otel.format.errors import InvalidSchemaVersionError as InvalidSchemaVersionError
+    from evalshift_otel.format.errors import MigrationError as MigrationError
+    from evalshift_otel.format.errors import MissingSchemaVersionError as MissingSchemaVersionError
+    from evalshift_otel.format.errors import NoMigrationPathError as NoMigrationPathError
+    from evalshift_otel.format.errors import UnknownEventTypeError as UnknownEventTypeError
+    from evalshift_otel.format.errors import UnreadableCaptureError as UnreadableCaptureError
+    from evalshift_otel.format.errors import UnsupportedSchemaVersionError as UnsupportedSchemaVersionError
+    from evalshift_otel.format.migrations import register_migration as register_migration
+    from evalshift_otel.format.reading import load_capture as load_capture
+    from evalshift_otel.format.reading import load_envelope as load_envelope
+    from evalshift_otel.instrumentor import EvalShiftInstrumentor as EvalShiftInstrumentor
+    from evalshift_otel.lifecycle import flush_captures as flush_captures
+    from evalshift_otel.outcomes import stats as stats
+    from evalshift_otel.protocols import Redactor as Redactor
+    from evalshift_otel.protocols import Sink as Sink
+    from evalshift_otel.tracing.processor import EvalShiftSpanProcessor as EvalShiftSpanProcessor
+    from evalshift_otel.tracing.sampler import ConversationSampler as ConversationSampler
+    from evalshift_otel_exporters.exporter import EvalShiftSpanExporter as EvalShiftSpanExporter
+    from evalshift_otel_exporters.masking import default_redactor as default_redactor
+    from evalshift_otel_exporters.sinks.file import FileSink as FileSink
+    from evalshift_otel_exporters.sinks.memory import MemorySink as MemorySink
+    from evalshift_otel_instrumentors.langchain import EvalShiftCallbackHandler as EvalShiftCallbackHandler
+
+__version__ = "0.1.0"
+
+_EXPORTS = {
+    "evalshift_otel.capture": "record_model_call",
+    "evalshift_otel.config": "SinkConfigurationError configure reset_config",
+    "evalshift_otel.format.envelope": "SCHEMA_VERSION CaptureEnvelope",
+    "evalshift_otel.format.errors": (
+        "InvalidSchemaVersionError MigrationError MissingSchemaVersionError NoMigrationPathError "
+        "UnknownEventTypeError UnreadableCaptureError UnsupportedSchemaVersionError"
+    ),
+    "evalshift_otel.format.migrations": "register_migration",
+    "evalshift_otel.format.reading": "load_capture load_envelope",
+    "evalshift_otel.instrumentor": "EvalShiftInstrumentor",
+    "evalshift_otel.lifecycle": "flush_captures",
+    "evalshift_otel.outcomes": "stats",
+    "evalshift_otel.protocols": "Redactor Sink",
+    "evalshift_otel.tracing.processor": "EvalShiftSpanProcessor",
+    "evalshift_otel.tracing.sampler": "ConversationSampler",
+    "evalshift_otel_exporters.exporter": "EvalShiftSpanExporter",
+    "evalshift_otel_exporters.masking": "default_redactor",
+    "evalshift_otel_exporters.sinks.file": "FileSink",
+    "evalshift_otel_exporters.sinks.memory": "MemorySink",
+    "evalshift_otel_exporters.sinks.object_store": "ObjectStoreSink",
+    "evalshift_otel_instrumentors.langchain": "EvalShiftCallbackHandler",
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+
+if not TYPE_CHECKING:
+    __all__ = sorted([*_HOMES, "capture", "__version__"])
+
+    def __getattr__(name: str) -> object:
+        if name == "capture":
+            return import_module("evalshift_otel.capture")
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(_HOMES[name]), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return __all__

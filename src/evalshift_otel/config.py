@@ -1,0 +1,98 @@
+"""Settings: `configure()` beats the environment, which beats the defaults."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from evalshift_otel import environment, lifecycle
+from evalshift_otel.checks import check_rate, check_redact
+from evalshift_otel.protocols import Redactor, Sink
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+_KEEP: Any = object()
+
+
+class SinkConfigurationError(ValueError):
+    """A store URI is malformed, or the extra for its provider is not installed."""
+
+
+class Settings(NamedTuple):
+    sink: Sink | None = None
+    store: str | None = None
+    layout: str | None = None
+    suite: str | None = None
+    code_version: str = ""
+    redact: bool | Redactor = True
+    sample_rate: float | None = None
+    dedup: bool = True
+    max_captures: int | None = 200
+    capture_ttl: float | None = None
+    require_model_call: bool = False
+    export_content: bool = False
+    sdk_disabled: bool = False
+
+
+_configured: dict[str, Any] = {}
+_settings: Settings | None = None
+
+
+def settings() -> Settings:
+    """The settings in force. The environment is read on first use, so after a `load_dotenv()`."""
+    global _settings
+    current = _settings
+    if current is None:
+        current = _settings = Settings(**{**environment.read()[0], **_configured})
+    return current
+
+
+def configured() -> Mapping[str, Any]:
+    """What `configure()` has set."""
+    return dict(_configured)
+
+
+def configure(
+    *,
+    sink: Sink | str | None = _KEEP,
+    redact: bool | Redactor | None = _KEEP,
+    sample_rate: float | None = _KEEP,
+    dedup: bool = _KEEP,
+    max_captures: int | None = _KEEP,
+    capture_ttl: float | None = _KEEP,
+    require_model_call: bool = _KEEP,
+) -> None:
+    """Change the settings that are passed, for the whole process.
+
+    `sink` may be a store URI. `None` switches off `sample_rate`, `max_captures` and `capture_ttl`, and
+    returns `sink` and `redact` to their defaults. A wrong argument raises, and changes nothing.
+    """
+    global _settings
+    changes = {name: value for name, value in locals().items() if value is not _KEEP}
+    check_redact(changes.get("redact"))
+    check_rate(changes.get("sample_rate"))
+    for name, kinds in (("max_captures", (int,)), ("capture_ttl", (int, float))):
+        if (limit := changes.get(name)) is not None:
+            if not isinstance(limit, kinds):
+                raise TypeError(f"{name} must be a number or None, not {type(limit).__name__}")
+            changes[name] = limit if limit > 0 else None
+    if isinstance(sink, str):
+        from evalshift_otel import wiring
+
+        changes["sink"] = wiring.store_sink(sink)
+    elif changes.get("sink") is not None and (isinstance(sink, type) or not isinstance(sink, Sink)):
+        raise TypeError("sink must be a store URI, or an object with a write(envelope) method")
+
+    _configured.update(changes)
+    for name in ("sink", "redact"):
+        if _configured.get(name) is None:
+            _configured.pop(name, None)
+    _settings = None
+
+
+def reset_config() -> None:
+    """Discard what `configure()` set, read the environment again, and forget which runs were stored."""
+    global _settings
+    _configured.clear()
+    _settings = None
+    lifecycle.reset()

@@ -1,0 +1,1 @@
+"""The capture files, as the `evalshift` CLI reads them."""

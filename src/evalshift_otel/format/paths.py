@@ -1,0 +1,40 @@
+"""Where files go, relative to the base folder or a bucket's prefix, and what they are called."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+
+from evalshift_otel.records import Record
+
+_LONGEST_DERIVED_SUITE = 100
+
+
+def suite_folder(suite: str) -> str:
+    """The suite's folder name. It cannot lead out of `captures/`."""
+    return suite.replace("/", "_").replace("\\", "_").replace("..", "_").strip(". ") or "_"
+
+
+def derived_suite(name: str) -> str:
+    """A suite name made from an agent's or a service's, or "" if it has no ASCII letter or digit."""
+    suite = re.sub(r"[^A-Za-z0-9_-]", "_", name[:_LONGEST_DERIVED_SUITE].strip())
+    return suite if suite.strip("_-") else ""
+
+
+def capture_path(suite: str, conversation_folder: str | None, capture_id: str) -> str:
+    folder = f"{conversation_folder}/" if conversation_folder else ""
+    return f"captures/{suite_folder(suite)}/{folder}{suite_folder(capture_id)}.json"
+
+
+def toolset_path(ref: str) -> str:
+    return f"toolsets/{suite_folder(ref.removeprefix('sha256:'))}.json"
+
+
+def capture_id(first_span: Record, suite_setting: str | None) -> str:
+    """The same spans always give the same id, so they are stored once however often they arrive.
+
+    The suite follows from the spans and `suite_setting`. The start time is there because a program that
+    seeds `random` repeats its span ids.
+    """
+    key = f"{suite_setting or ''}/{first_span.trace_id:x}/{first_span.span_id:x}/{first_span.start}"
+    return f"cap_{hashlib.sha256(key.encode()).hexdigest()[:32]}"

@@ -1,0 +1,109 @@
+"""Reading captures of any schema version."""
+
+from __future__ import annotations
+
+from datetime import datetime, timezone
+from typing import Any, TypeVar, get_args
+
+from evalshift_otel.conversations import FOLDER, Conversation
+from evalshift_otel.format.envelope import SCHEMA_VERSION, AgentTrace, CaptureEnvelope, Event
+from evalshift_otel.format.errors import (
+    MissingSchemaVersionError,
+    UnknownEventTypeError,
+    UnreadableCaptureError,
+    UnsupportedSchemaVersionError,
+)
+from evalshift_otel.format.migrations import Capture, parse_version, upgrade
+from evalshift_otel.jsonio import Json, parse
+from evalshift_otel.outcomes import warn_once
+
+T = TypeVar("T")
+
+EVENT_TYPES: dict[str, type[Event]] = {kind.type: kind for kind in get_args(Event)}
+_NOT_IN_FILE = ("toolsets", "conversation_folder")
+
+
+def load_capture(
+    raw: str | bytes, *, target: str | None = None, default_version: str | None = None
+) -> Capture:
+    """Parse a capture file's content, and upgrade it to `target` (by default, the current schema).
+
+    `default_version` is assumed when the file names none. Every error is a `MigrationError`.
+    """
+    capture = _parse(raw)
+    if capture.get("schema_version") is None:
+        if default_version is None:
+            raise MissingSchemaVersionError("the capture has no schema_version; pass default_version=")
+        capture["schema_version"] = default_version
+    version, target = capture["schema_version"], target or SCHEMA_VERSION
+    found, wanted = parse_version(version), parse_version(target)
+    if found[0] > wanted[0]:
+        raise UnsupportedSchemaVersionError(
+            f"schema {version} is newer than {target}; upgrade evalshift-otel"
+        )
+    trace = capture.get("trace")
+    events = trace.get("events") if isinstance(trace, dict) else None
+    if not (isinstance(events, list) and all(isinstance(event, dict) for event in events)):
+        raise UnreadableCaptureError("the capture has no trace with a list of events")
+    if found <= wanted:
+        return upgrade(capture, target)
+
+    warn_once(f"Reading a capture of schema {version} as {target}; unknown fields are dropped.")
+    events = [_known(kind, event) if (kind := _event_type(event)) else event for event in events]
+    trace = {**_known(AgentTrace, capture["trace"]), "events": events}
+    return {**_known(CaptureEnvelope, capture), "trace": trace}
+
+
+def load_envelope(
+    raw: str | bytes, *, target: str | None = None, default_version: str | None = None
+) -> CaptureEnvelope:
+    """As `load_capture`, but typed: `.suite`, `.trace.events[0].type`."""
+    capture = load_capture(raw, target=target, default_version=default_version)
+    trace = _build(AgentTrace, capture["trace"], events=[_event(e) for e in capture["trace"]["events"]])
+    folder = capture.get("conversation_id")
+    # An id that was masked away has its folder's name in its place.
+    if folder is not None and not FOLDER.fullmatch(str(folder)):
+        folder = Conversation.named(str(folder)).folder
+    created_at = _time(capture.get("created_at"))
+    return _build(CaptureEnvelope, capture, trace=trace, created_at=created_at, conversation_folder=folder)
+
+
+def _parse(raw: str | bytes) -> Capture:
+    try:
+        capture = parse(raw.removeprefix("\ufeff") if isinstance(raw, str) else raw)
+    except ValueError as error:
+        raise UnreadableCaptureError(f"the capture is not UTF-8 JSON: {error}") from None
+    if not isinstance(capture, dict):
+        raise UnreadableCaptureError("the capture is not a JSON object")
+    return capture
+
+
+def _event_type(event: Capture) -> type[Event] | None:
+    return EVENT_TYPES.get(str(event.get("type")))
+
+
+def _event(event: Capture) -> Event:
+    kind = _event_type(event)
+    if kind is None:
+        raise UnknownEventTypeError(f"unknown event type {event.get('type')!r:.40}")
+    return _build(kind, event, timestamp=_time(event.get("timestamp")))
+
+
+def _known(kind: Any, fields: Capture) -> Capture:
+    names = kind.__dataclass_fields__
+    return {name: value for name, value in fields.items() if name in names and name not in _NOT_IN_FILE}
+
+
+def _build(kind: type[T], fields: Capture, **converted: Any) -> T:
+    try:
+        return kind(**{**_known(kind, fields), **converted})
+    except TypeError as error:
+        raise UnreadableCaptureError(f"the capture lacks a field: {error}") from None
+
+
+def _time(text: Json) -> datetime:
+    try:
+        moment = datetime.fromisoformat(text.replace("Z", "+00:00"))  # Python 3.10 does not read "Z".
+    except (AttributeError, ValueError):
+        raise UnreadableCaptureError(f"{text!r:.40} is not an ISO 8601 timestamp") from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)

@@ -1,0 +1,43 @@
+"""Wrappers on other libraries' methods that can be taken off again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import wrapt
+
+Wrapper = Callable[[Callable[..., Any], Any, tuple[Any, ...], dict[str, Any]], Any]
+"""Takes the bound method, its instance, and the call's `args` and `kwargs`."""
+
+
+class Patches:
+    def __init__(self) -> None:
+        self._undo: list[Callable[[], None]] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._undo)
+
+    def on_restore(self, undo: Callable[[], None]) -> None:
+        self._undo.append(undo)
+
+    def wrap(self, owner: type, name: str, wrapper: Wrapper) -> None:
+        original, live = vars(owner)[name], True
+
+        def switched(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
+            return wrapper(wrapped, instance, args, kwargs) if live else wrapped(*args, **kwargs)
+
+        def undo() -> None:
+            # If another library has wrapped ours since, ours stays in place and does nothing.
+            nonlocal live
+            live = False
+            if vars(owner)[name] is patch:
+                setattr(owner, name, original)
+
+        patch = wrapt.FunctionWrapper(original, switched)
+        setattr(owner, name, patch)
+        self.on_restore(undo)
+
+    def restore(self) -> None:
+        while self._undo:
+            self._undo.pop()()

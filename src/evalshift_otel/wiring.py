@@ -1,0 +1,50 @@
+"""The one place where the core reaches the exporters and the instrumentors. Each is imported on first use."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace.export import SpanExporter
+
+    from evalshift_otel.protocols import Sink
+    from evalshift_otel.records import Record
+
+
+@cache
+def exporter() -> SpanExporter:
+    from evalshift_otel_exporters.exporter import TreeExporter
+
+    return TreeExporter()
+
+
+def store_sink(uri: str) -> Sink:
+    from evalshift_otel_exporters.sinks.object_store import ObjectStoreSink
+
+    return ObjectStoreSink(uri)
+
+
+def shown_conversation(record: Record) -> str | None:
+    """The conversation id as a span may carry it."""
+    from evalshift_otel_exporters.masker import shown_id
+
+    return record.conversation and shown_id(record.conversation, record.redact)
+
+
+def content_attributes(record: Record) -> dict[str, str]:
+    from evalshift_otel_exporters.span_content import content_attributes
+
+    return content_attributes(record)
+
+
+def hook_libraries() -> None:
+    from evalshift_otel_instrumentors.registry import install
+
+    install()
+
+
+def unhook_libraries() -> None:
+    from evalshift_otel_instrumentors.registry import uninstall
+
+    uninstall()
