@@ -1,0 +1,1 @@
+"""From spans to files: dialects, run assembly, masking and sinks."""

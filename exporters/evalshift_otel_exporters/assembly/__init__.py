@@ -1,0 +1,1 @@
+"""From records to runs. Nothing here reads a clock, a file or a span; docs/captures.md gives the rules."""

@@ -1,0 +1,147 @@
+"""Turns trees of records into runs, and holds the runs that may go on in a later tree."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Sequence
+
+from evalshift_otel import limits, outcomes, reasons
+from evalshift_otel.records import ABSENT, Agent, ModelCall, Record, Role, Source, ToolRun
+from evalshift_otel_exporters.assembly import twins
+from evalshift_otel_exporters.assembly.filing import file_runs
+from evalshift_otel_exporters.assembly.history import History
+from evalshift_otel_exporters.assembly.loops import Loops, Setting
+from evalshift_otel_exporters.assembly.run import Round, Run
+from evalshift_otel_exporters.assembly.tree import Tree, own_spans_missing
+from evalshift_otel_exporters.assembly.twins import Sighting, Sightings
+from evalshift_otel_exporters.assembly.verdict import conclude
+
+
+class Assembler:
+    """`suite` beats every name in the spans. Times are seconds, on any one clock."""
+
+    def __init__(self, suite: str | None = None) -> None:
+        self._suite = suite
+        self._history = History()
+        self._sightings = Sightings()
+        self._loops = Loops()
+        self._waiting: OrderedDict[Run, tuple[float, int]] = OrderedDict()
+        self._waiting_bytes = 0
+        self._blank: dict[str, Run] = {}
+        """Lone calls without content, by response id, in case another emitter's span has it."""
+
+    @property
+    def waiting(self) -> bool:
+        return bool(self._waiting)
+
+    def accept(self, records: Sequence[Record], rate: float | None, now: float) -> list[Run]:
+        """Take a root span and all that is under it. Returns the runs that are over."""
+        tree = Tree(records)
+        if not tree.records:
+            return []
+        root = next(iter(tree.position))
+        by_hand = [r for r in tree.records if isinstance(r, ModelCall) and r.source is Source.HAND]
+        observed = twins.distinct_calls(tree)
+        by_hand = twins.unmerged_hand_calls(by_hand, observed) if observed else by_hand
+        fresh = [call for call in observed if self._is_fresh(call)]
+        for call in fresh:
+            self._history.complete(call)
+        is_run = isinstance(root, Agent) and root.role is Role.RUN
+        if root.kept is False or (observed and not fresh and not by_hand and not is_run):
+            if is_run:
+                outcomes.count("skipped", reasons.SAMPLED_OUT)
+            return []
+        if own_spans_missing(tree.records):
+            root.gap = root.gap or reasons.ROUND_MISSING
+
+        runs = self._join(tree, fresh, by_hand)
+        runs = file_runs(tree, runs, rate, self._suite)
+        if not runs and isinstance(root, Agent):
+            outcomes.count("skipped", reasons.NO_MODEL_CALL)
+
+        over = []
+        for run in runs:
+            self._stop_waiting(run)
+            if self._may_go_on(run):
+                self._wait(run, now)
+            else:
+                over.append(self._end(run))
+        return over + self.expire(now)
+
+    def expire(self, now: float) -> list[Run]:
+        """End the runs that have been silent for too long, and the oldest if there are too many."""
+        over = []
+        while self._waiting:
+            run, (since, _) = next(iter(self._waiting.items()))
+            full = len(self._waiting) > limits.WAITING_RUNS or self._waiting_bytes > limits.WAITING_BYTES
+            if now - since < limits.SILENCE_SECONDS and not full:
+                break
+            if full and now - since < limits.SILENCE_SECONDS:
+                run.lost = reasons.TOO_MANY_OPEN
+            self._stop_waiting(run)
+            over.append(self._end(run))
+        return over
+
+    def _is_fresh(self, call: ModelCall) -> bool:
+        sighting = Sighting.of(call)
+        if self._sightings.has_twin(sighting):
+            return False
+        if twins.is_readable(call):
+            self._sightings.add(sighting)
+            blank = self._blank.get(call.response_id or "")
+            if blank is not None and sighting.is_twin(Sighting.of(blank.first)):
+                self._stop_waiting(blank)
+        return True
+
+    def _join(self, tree: Tree, observed: list[ModelCall], by_hand: list[ModelCall]) -> list[Run]:
+        runs: dict[Run, None] = {}
+        pools: dict[tuple[object, bool], Run] = {}
+        mark = object()
+        for call in sorted(observed + by_hand, key=lambda call: call.start):
+            owner, hand = tree.position[call].owner, call.source is Source.HAND
+            if hand or call.input is None:
+                # Calls by hand stay as given, and those that cannot be read are counted once.
+                call.gap = call.gap or (None if hand else reasons.NO_CONTENT)
+                run = pools.setdefault((owner or call, hand), Run(owner=owner, by_hand=hand))
+                run.rounds.append(Round(call))
+                runs[run] = None
+                continue
+            if call.tools is None and call.gap is None and owner and call.within is None:
+                call.tools = owner.tools
+            conversation = tree.conversation_of(call)
+            setting = Setting(mark, owner, conversation and conversation.id)
+            *ended, run = self._loops.add(call, setting)
+            run.owner = owner
+            runs.update(dict.fromkeys([*ended, run]))
+        return list(runs)
+
+    def _may_go_on(self, run: Run) -> bool:
+        if run.owner is None and run.first.input is None and run.first.response_id:
+            self._blank[run.first.response_id] = run
+            return True
+        if run not in self._loops:
+            return False
+        if run.owner is None:
+            return True
+        answered = any(
+            isinstance(r, ToolRun) and r.start > run.last.start and r.result is not ABSENT for r in run.others
+        )
+        return run.owner.resumable and not (run.last.forced and run.last.requested) and not answered
+
+    def _wait(self, run: Run, now: float) -> None:
+        size = sum(record.size for record in (*run.others, *(round_.call for round_ in run.rounds)))
+        if size > limits.BYTES_PER_RUN or len(run.rounds) > limits.SPANS_PER_RUN:
+            # Only its last round is kept, so that the rest of the loop is counted with it.
+            run.rounds, run.others, run.lost, size = run.rounds[-1:], [], reasons.TOO_LARGE, run.last.size
+        self._waiting[run] = (now, size)
+        self._waiting_bytes += size
+
+    def _stop_waiting(self, run: Run) -> None:
+        if (entry := self._waiting.pop(run, None)) is not None:
+            self._waiting_bytes -= entry[1]
+            if self._blank.get(key := run.first.response_id or "") is run:
+                del self._blank[key]
+
+    def _end(self, run: Run) -> Run:
+        self._loops.close(run)
+        return conclude(run)

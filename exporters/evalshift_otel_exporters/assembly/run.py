@@ -1,0 +1,77 @@
+"""A run as assembly builds it: one capture to be."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from evalshift_otel.conversations import Conversation
+from evalshift_otel.jsonio import Json
+from evalshift_otel.outcomes import Reason
+from evalshift_otel.protocols import Redactor
+from evalshift_otel.records import Agent, Failure, Message, ModelCall, Record, ToolRun
+from evalshift_otel.toolsets import Toolset
+
+
+class Place(NamedTuple):
+    """What a capture is filed under."""
+
+    anchor: Record
+    """The span that the capture's id comes from."""
+    capture_id: str = ""
+    suite: str = ""
+    kept: bool = True
+    redact: bool | Redactor | None = None
+    code_version: str = ""
+    conversation: Conversation | None = None
+    turn_index: int | None = None
+    parent_capture_id: str | None = None
+    input: Json = None
+    input_hash: str | None = None
+
+
+UNPLACED = Place(Record())
+
+
+@dataclass(slots=True, eq=False)
+class Round:
+    """A model call, and the tools that it asked for."""
+
+    call: ModelCall
+    echoed: dict[int, Message] = field(default_factory=dict)
+    """By the request's position, its result as the next call sent it to the model."""
+    tools: list[ToolRun] = field(default_factory=list)
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Run:
+    rounds: list[Round] = field(default_factory=list)
+    others: list[Record] = field(default_factory=list)
+    """Retrievals, guardrails, and tools that are in no round."""
+    by_hand: bool = False
+    owner: Agent | None = None
+    place: Place = UNPLACED
+    end: int = 0
+
+    handed_over_by: Run | None = None
+    hands_over_to: str | None = None
+    """The name of the agent that took over from this one."""
+
+    final_output: str | None = None
+    abandoned: bool = False
+    failure: Failure | None = None
+    gap: Reason | None = None
+    """Why it is written as incomplete."""
+    lost: Reason | None = None
+    """Why it is not written."""
+
+    @property
+    def first(self) -> ModelCall:
+        return self.rounds[0].call
+
+    @property
+    def last(self) -> ModelCall:
+        return self.rounds[-1].call
+
+    def toolsets(self) -> tuple[Toolset, ...]:
+        return tuple({r.call.tools.ref: r.call.tools for r in self.rounds if r.call.tools}.values())

@@ -1,0 +1,70 @@
+"""Where each record stands among the agents and tools above it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from evalshift_otel.attributes import SCOPE
+from evalshift_otel.conversations import Conversation
+from evalshift_otel.records import Agent, Record, Role, ToolRun
+
+
+class Position(NamedTuple):
+    nearest: Record | None = None
+    """The closest record above that says anything."""
+    agent: Agent | None = None
+    """The closest agent or flow above."""
+    owner: Agent | None = None
+    """The agent whose work this is: flows inside an agent do not count, unless a tool runs them."""
+    tool: ToolRun | None = None
+    """The owner's tool that this is inside."""
+    conversation: Conversation | None = None
+
+
+class Tree:
+    """`records` has those that say anything, in order of their start, and `position` has each one's."""
+
+    def __init__(self, records: Sequence[Record]) -> None:
+        self.position: dict[Record, Position] = {}
+        ids = {record.span_id for record in records}
+        children: dict[int, list[Record]] = {}
+        for record in records:
+            children.setdefault(record.parent_id if record.parent_id in ids else -1, []).append(record)
+
+        stack = [(-1, Position())]
+        while stack:
+            parent_id, position = stack.pop()
+            for record in children.pop(parent_id, ()):
+                if type(record) is not Record:
+                    self.position[record] = position
+                    record.within = position.tool
+                if record.span_id in children:
+                    stack.append((record.span_id, _inside(record, position)))
+        self.records = sorted(self.position, key=lambda record: (record.start, record.span_id))
+
+    def conversation_of(self, record: Record) -> Conversation | None:
+        return self.position[record].conversation or record.conversation
+
+
+def _inside(record: Record, around: Position) -> Position:
+    _, agent, owner, tool, conversation = around
+    conversation = conversation or record.conversation
+    if type(record) is Record:
+        return around._replace(conversation=conversation)
+    if isinstance(record, Agent):
+        agent = record
+        if record.role is not Role.FLOW or owner is None or tool is not None:
+            owner, tool = record, None
+    elif isinstance(record, ToolRun):
+        tool = record
+    return Position(record, agent, owner, tool, conversation)
+
+
+def own_spans_missing(records: Iterable[Record]) -> bool:
+    """Whether fewer of our own spans are here than their roots say that there were."""
+    balance = 0
+    for record in records:
+        if record.emitter.startswith(SCOPE):
+            balance += (record.spans if isinstance(record, Agent) else 0) - 1
+    return balance > 0

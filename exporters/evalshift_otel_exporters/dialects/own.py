@@ -1,0 +1,117 @@
+"""Our own spans, once they have left the process: with content on, each carries its masked record."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from evalshift_otel import attributes as names
+from evalshift_otel import reasons
+from evalshift_otel.checks import check_suite
+from evalshift_otel.conversations import FOLDER, Conversation
+from evalshift_otel.jsonio import Json, parse
+from evalshift_otel.outcomes import Reason
+from evalshift_otel.records import (
+    ABSENT,
+    Agent,
+    Failure,
+    HeldHistory,
+    ModelCall,
+    Record,
+    Retrieval,
+    Role,
+    Source,
+    ToolRequest,
+    ToolRun,
+)
+from evalshift_otel.toolsets import read_toolset
+from evalshift_otel.values import amount, snapshot, whole
+from evalshift_otel.wire import chat
+from evalshift_otel.wire.api import MALFORMED
+from evalshift_otel_exporters.dialects.span import SpanData
+
+_KINDS: dict[str, type[Any]] = {
+    names.INVOKE_AGENT: Agent,
+    names.INVOKE_WORKFLOW: Agent,
+    names.CHAT: ModelCall,
+    names.EXECUTE_TOOL: ToolRun,
+    names.RETRIEVAL: Retrieval,
+}
+_REASONS = {reason.name: reason for reason in vars(reasons).values() if isinstance(reason, Reason)}
+
+
+def _object(value: Json) -> dict[str, Json]:
+    return {**value}
+
+
+def _conversation(fields: Json) -> Conversation:
+    name, folder, draw = fields
+    if folder is not None and not FOLDER.fullmatch(folder):
+        raise ValueError
+    return Conversation(str(name), folder, amount(draw))
+
+
+# Each field that travels, with what reads it back. The sender is not trusted to keep to the types.
+_FIELDS: dict[str, Callable[[Json], Any]] = {
+    **dict.fromkeys(["name", "model", "provider", "code_version", "input_hash", "parent_capture_id"], str),
+    **dict.fromkeys(["final_output", "response_id", "call_id", "query"], str),
+    **dict.fromkeys(["kept", "resumable", "abandoned", "forced", "tools_inferred"], bool),
+    **dict.fromkeys(["turn_index", "spans", "input_tokens", "output_tokens", "latency_ms"], whole),
+    **dict.fromkeys(["input", "output", "result"], lambda value: value),
+    **dict.fromkeys(["config", "arguments"], _object),
+    "cost_usd": amount,
+    "suite": check_suite,
+    "source": Source,
+    "role": Role,
+    "gap": _REASONS.__getitem__,
+    "conversation": _conversation,
+    "failure": lambda pair: Failure(*map(str, pair)),
+    "tools": read_toolset,
+    "documents": lambda documents: [_object(document) for document in documents],
+    "held": lambda held: HeldHistory(held[0] and str(held[0]), whole(held[1]), bool(held[2])),
+    "requested": lambda calls: [
+        ToolRequest(str(name) or "unknown", _object(arguments), call_id and str(call_id))
+        for name, arguments, call_id in calls
+    ],
+}
+
+
+def write(record: Record) -> Json:
+    """The value of the `evalshift.record` attribute, from a masked record."""
+    fields = {name: getattr(record, name, ABSENT) for name in _FIELDS}
+    fields["gap"] = record.gap and record.gap.name
+    fields["tools"] = ABSENT if fields["tools"] in (None, ABSENT) else fields["tools"].tools
+    return snapshot({name: value for name, value in fields.items() if value is not ABSENT})
+
+
+def read(span: SpanData) -> Record | None:
+    kind = _KINDS.get(str(span.attributes.get(names.OPERATION)))
+    if span.scope != names.SCOPE or kind is None:
+        return None
+    text = span.attributes.get(names.RECORD)
+    try:
+        record: Record = kind(**_fields(snapshot(parse(text))))  # type: ignore[arg-type]
+        if isinstance(record, ModelCall) and record.source is not Source.HAND and record.input is not None:
+            record.input = _messages(record.input)
+    except MALFORMED:
+        record = kind() if kind is ModelCall else kind(name="")
+        record.source = Source.THIRD_PARTY
+        record.gap = reasons.NO_CONTENT if text is None else reasons.TRUNCATED
+    record.emitter = f"{names.SCOPE}.{record.source.name}"
+    return record
+
+
+def _fields(given: dict[str, Json]) -> dict[str, Any]:
+    return {
+        name: None if value is None else _FIELDS[name](value)
+        for name, value in given.items()
+        if name in _FIELDS and (value is not None or name in ("output", "result"))
+    }
+
+
+def _messages(given: list[Json]) -> list[Json]:
+    messages = chat.read_messages(given)
+    for message, original in zip(messages, given, strict=True):
+        if original.get("is_error"):
+            message["is_error"] = True
+    return messages

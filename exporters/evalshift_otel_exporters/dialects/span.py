@@ -1,0 +1,57 @@
+"""A span as dialects read it, whether it comes from the SDK or from OTLP."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from evalshift_otel.records import Service
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace import ReadableSpan
+
+
+class SpanEvent(NamedTuple):
+    name: str
+    attributes: Mapping[str, Any]
+
+
+@dataclass(slots=True, kw_only=True)
+class SpanData:
+    trace_id: int
+    span_id: int
+    parent_id: int = 0
+    is_local_root: bool = False
+    """It has no parent, or one in another process."""
+    name: str = ""
+    start: int = 0
+    end: int = 0
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    events: list[SpanEvent] = field(default_factory=list)
+    dropped_attributes: int = 0
+    dropped_events: int = 0
+    error: str | None = None
+    """The description of an error status, perhaps empty; None if the span did not fail."""
+    scope: str = ""
+    service: Service = Service()  # noqa: RUF009
+
+    @classmethod
+    def of(cls, span: ReadableSpan) -> SpanData:
+        ids: Any = span.context
+        return cls(
+            trace_id=ids.trace_id,
+            span_id=ids.span_id,
+            parent_id=span.parent.span_id if span.parent else 0,
+            is_local_root=span.parent is None or span.parent.is_remote,
+            name=span.name,
+            start=span.start_time or 0,
+            end=span.end_time or 0,
+            attributes=dict(span.attributes or {}),
+            events=[SpanEvent(event.name, dict(event.attributes or {})) for event in span.events],
+            dropped_attributes=span.dropped_attributes,
+            dropped_events=span.dropped_events,
+            error=None if span.status.is_ok else span.status.description or "",
+            scope=span.instrumentation_scope.name if span.instrumentation_scope else "",
+            service=Service.of(span.resource.attributes),
+        )

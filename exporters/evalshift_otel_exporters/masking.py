@@ -1,0 +1,140 @@
+"""The default redactor. Every pattern starts at a literal and cannot rescan text, so time is linear."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from evalshift_otel.values import unused_key
+
+KEY = "[REDACTED_KEY]"
+EMAIL = "[REDACTED_EMAIL]"
+
+
+def _key(prefix: str, rest: str, word: str = "A-Za-z0-9") -> re.Pattern[str]:
+    """A key that starts a word ("risk-..." holds none), or follows an escape in JSON or a URL."""
+    starts = rf"(?<![{word}]{prefix})|(?<=\\[nrt]{prefix})|(?<=%[0-9A-F]{{2}}{prefix})"
+    return re.compile(rf"{prefix}(?:{starts}|(?<=\\u[0-9a-fA-F]{{4}}{prefix})){rest}", re.ASCII)
+
+
+# By a character that the text must hold, and then a substring: both are far quicker to find than a pattern.
+_KEYS: dict[str, list[tuple[str, re.Pattern[str]]]] = {
+    "-": [
+        (
+            "-----BEGIN",
+            re.compile(
+                r"-----BEGIN[A-Z0-9 ]{0,30} PRIVATE KEY(?: BLOCK)?-----"
+                r"(?:[\w+/=\s\\:,.]+|-(?!----))*(?:-----END[A-Z0-9 ]{0,50}-----)?",
+                re.ASCII,
+            ),
+        ),
+        ("sk-", _key("sk-", r"[\w-]{16,}")),
+        ("xox", _key("xox", r"[a-z](?:\.xox[a-z])?-[\w-]{10,}")),
+        ("xapp-", _key("xapp-", r"\d-[\w-]{10,}")),
+        ("GOCSPX-", _key("GOCSPX-", r"[\w-]{20,}")),
+    ],
+    "_": [
+        ("gh", _key("gh", r"[pousr]_\w{20,}")),
+        ("github_pat_", _key("github_pat_", r"\w{20,}")),
+        ("k_live_", _key("[srp]k_live_", r"[A-Za-z0-9]{10,}")),
+        ("k_test_", _key("[srp]k_test_", r"(?=[a-z]*[A-Z0-9])[A-Za-z0-9]{10,}")),
+        ("whsec_", _key("whsec_", r"[A-Za-z0-9+/=]{20,}")),
+    ],
+    "A": [
+        ("AKIA", re.compile(r"AKIA[A-Z0-9]{16}")),
+        ("ASIA", _key("ASIA", r"(?=[A-Z]{0,15}\d)[A-Z0-9]{16}\b")),
+        ("AIza", _key("AIza", r"[\w-]{35,}")),
+    ],
+    "J": [("eyJ", _key("eyJ", r"[\w-]{4,}\.[\w-]{2,}\.[\w-]*(?:\.[\w-]+\.[\w-]+)?", word=r"\w-"))],
+    "9": [("ya29.", _key(r"ya29\.", r"[\w.-]{19,}[\w-]"))],
+}
+
+_BEARER = re.compile(r"(earer|EARER)(?<=[Bb].....)[ \t]+([\w.~+/-]*[\w~+/-]=*)", re.ASCII)
+_WORD = re.compile(r"[A-Za-z][a-z]{0,18}(?:[-/][a-z]{1,12})?|[A-Z]{1,12}|[\d.-]{1,5}")
+_URL_PASSWORD = re.compile(r"""(://[^\s/:"'<>]*:)(?!\d+[?#,;])[^\s/"'<>]+@""")
+
+# Scripts that put spaces between words. In others an address has no visible start, so theirs count only
+# right beside the "@".
+_LETTER = r"A-Za-z\u00c0-\u024f\u0370-\u052f"
+_DOMAIN = (
+    rf"(?:(?:[\w-]|\\u[0-9a-f]{{4}}){{1,63}}\.){{1,8}}?"
+    rf"(?:[{_LETTER}0-9-]{{1,63}}\.){{0,8}}(?:[{_LETTER}]{{2,63}}|[^\W\d_]{{2,6}})"
+)
+_AT = [(sign, re.compile(re.escape(sign) + _DOMAIN)) for sign in ("@", "%40", "\\u0040")]
+_LOCAL_BACKWARDS = re.compile(rf"(?:[0-9a-f]{{3}}0u\\|[{_LETTER}0-9._%+'-])+|\w+")
+_LONGEST_LOCAL = 256
+_FILE = re.compile(r"@\d+x\.(?:png|jpe?g|gif|webp|svg)")
+
+
+def default_redactor(value: Any) -> Any:
+    """Return a copy of `value` with emails and credentials masked, in dict keys too.
+
+    Strings, dicts, lists and tuples are copied; anything else is returned as it is.
+    """
+    return masked(value, {})
+
+
+def masked(value: Any, seen: dict[str, str]) -> Any:
+    """`default_redactor`, with `seen` holding the strings that have been masked already."""
+    if isinstance(value, str):
+        clean = seen.get(value)
+        if clean is None:
+            clean = seen[value] = mask_text(value)
+        return clean
+    if isinstance(value, dict):
+        result: dict[Any, Any] = {}
+        for key, item in value.items():
+            name = masked(key, seen)
+            if name != key and isinstance(name, str):
+                name = unused_key(name, value, result)
+            elif name != key:
+                name = (*name, len(result)) if name in result else name
+            result[name] = masked(item, seen)
+        return result
+    if isinstance(value, list):
+        return [masked(item, seen) for item in value]
+    if isinstance(value, tuple):
+        return tuple(masked(item, seen) for item in value)
+    return value
+
+
+def mask_text(text: str) -> str:
+    if "@" in text and "://" in text:
+        text = _URL_PASSWORD.sub(rf"\1{KEY}@", text)
+    if "earer" in text or ("E" in text and "EARER" in text):
+        text = _BEARER.sub(_bearer, text)
+    for character, patterns in _KEYS.items():
+        if character in text:
+            for clue, pattern in patterns:
+                if clue in text:
+                    text = pattern.sub(KEY, text)
+    for sign, pattern in _AT:
+        if sign[0] in text and sign in text:
+            text = _mask_emails(text, pattern)
+    return text
+
+
+def _bearer(match: re.Match[str]) -> str:
+    """Mask the token, but not the word after "the bearer" in a sentence."""
+    before = match.string[max(0, match.start() - 24) : match.start()].lower()
+    if _WORD.fullmatch(match[2]) and "authorization" not in before:
+        return match[0]
+    return f"{match[1]} {KEY}"
+
+
+def _mask_emails(text: str, at: re.Pattern[str]) -> str:
+    """Find each "@domain", and read the name backwards from it: forwards, every letter might start one."""
+    pieces: list[str] = []
+    done = 0
+    for domain in at.finditer(text):
+        end = domain.start()
+        local = _LOCAL_BACKWARDS.match(text[max(done, end - _LONGEST_LOCAL) : end][::-1])
+        name = local[0].rstrip(".'") if local else ""
+        if not name or _FILE.fullmatch(domain[0]):
+            continue
+        start = end - len(name)
+        if start and text[start - 1] == "\\" and (escape := re.match(r"[nrt](?=.)|u\w{4}", text[start:end])):
+            start += escape.end()  # Inside JSON text, the "n" of "\n" is no part of the name.
+        pieces += (text[done:start], EMAIL)
+        done = domain.end()
+    return "".join([*pieces, text[done:]]) if pieces else text

@@ -1,0 +1,82 @@
+"""Records in, captures out: an assembler and a writer, safe to call from any thread."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections.abc import Sequence
+
+from opentelemetry import context
+
+from evalshift_otel import lifecycle
+from evalshift_otel.outcomes import guard
+from evalshift_otel.records import Record
+from evalshift_otel.tracing.scope import suppressed
+from evalshift_otel_exporters.assembly.assembler import Assembler
+from evalshift_otel_exporters.assembly.run import Run
+from evalshift_otel_exporters.sinks.default import configured_sink
+from evalshift_otel_exporters.writer import Writer
+
+
+class Pipeline:
+    """`suite` beats every name in the spans. Times are seconds, on any one clock."""
+
+    def __init__(self, writer: Writer, *, suite: str | None = None) -> None:
+        self.writer = writer
+        self._suite = suite
+        self.reset()
+
+    def reset(self) -> None:
+        self._assembler = Assembler(self._suite)
+        self._lock = threading.Lock()
+        self.writer.reset()
+
+    @property
+    def waiting(self) -> bool:
+        """Whether some run may still go on."""
+        return self._assembler.waiting
+
+    def accept(self, records: Sequence[Record], rate: float | None, now: float) -> None:
+        """Take one root span and all that is under it. Roots come in the order in which they happened."""
+        with guard:
+            with self._lock:
+                runs = self._assembler.accept(records, rate, now)
+            self._write(runs)
+
+    def expire(self, now: float = math.inf) -> None:
+        """End the runs that have been silent for too long: by default, all."""
+        with guard:
+            with self._lock:
+                runs = self._assembler.expire(now)
+            self._write(runs)
+
+    def _write(self, runs: list[Run]) -> None:
+        token = context.attach(suppressed())  # A sink's or redactor's own calls must not become runs.
+        try:
+            for run in runs:
+                with guard:
+                    self.writer.write(run)
+        finally:
+            context.detach(token)
+
+
+shared = Pipeline(Writer(configured_sink))
+"""This process's own: a tool loop may cross providers and exporters."""
+
+
+def accept(records: Sequence[Record], rate: float | None) -> None:
+    shared.accept(records, rate, time.monotonic())
+    if shared.waiting:
+        lifecycle.watch(_expire)
+
+
+def _expire() -> bool:
+    lifecycle.serially(lambda: shared.expire(time.monotonic()))
+    return shared.waiting
+
+
+lifecycle.after_fork(shared.reset)
+lifecycle.on_reset(shared.writer.reset)
+lifecycle.on_flush(lambda timeout: shared.writer.all_stored())
+lifecycle.at_exit(lifecycle.Stage.WAITING_RUNS, lambda: lifecycle.serially(shared.expire))

@@ -1,0 +1,1 @@
+"""Where captures go: a folder, memory or a bucket."""

@@ -1,0 +1,59 @@
+"""Files that appear whole or not at all."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+import time
+from contextlib import suppress
+
+_LEFTOVER = re.compile(r"\.evalshift-[0-9a-f]+-\d+-\d+\.tmp")
+_LEFTOVER_SECONDS = 600
+_ATTEMPTS = 8
+_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+_host = os.urandom(6).hex()  # Containers that share a volume repeat each other's process ids.
+_serial = itertools.count()
+
+
+def write_file(path: str, data: bytes, *, mode: int = 0o666) -> int:
+    """Write `path`, making its folders. Returns its modification time, in nanoseconds."""
+    folder = path.rpartition(os.sep)[0]
+    temporary = f"{folder}{os.sep}.evalshift-{_host}-{os.getpid()}-{next(_serial)}.tmp"
+    descriptor = _create(temporary, folder, mode)
+    try:
+        try:
+            written = os.write(descriptor, data)
+            while written < len(data):
+                written += os.write(descriptor, memoryview(data)[written:])
+        finally:
+            os.close(descriptor)
+        # The kernel's own stamps tie within a few milliseconds, and retention goes by them.
+        now = time.time_ns()
+        with suppress(OSError):
+            os.utime(temporary, ns=(now, now))
+        os.replace(temporary, path)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(temporary)
+        raise
+    return now
+
+
+def _create(temporary: str, folder: str, mode: int) -> int:
+    """Another process's retention may remove the folder for as long as it is empty."""
+    for _ in range(_ATTEMPTS):
+        try:
+            return os.open(temporary, _FLAGS, mode)
+        except FileNotFoundError:
+            with suppress(FileNotFoundError, FileExistsError):
+                os.makedirs(folder, exist_ok=True)
+    return os.open(temporary, _FLAGS, mode)
+
+
+def sweep(entry: os.DirEntry[str]) -> None:
+    """Remove `entry` if it is what a killed process left of a write."""
+    if _LEFTOVER.fullmatch(entry.name):
+        with suppress(OSError):
+            if entry.stat().st_mtime < time.time() - _LEFTOVER_SECONDS:
+                os.unlink(entry.path)

@@ -1,0 +1,66 @@
+"""The default sink: files under `EVALSHIFT_DIR`."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from pathlib import Path
+
+from evalshift_otel import environment, outcomes, reasons
+from evalshift_otel.checks import check_layout
+from evalshift_otel.format import paths
+from evalshift_otel.format.envelope import CaptureEnvelope
+from evalshift_otel.outcomes import guard
+from evalshift_otel_exporters.sinks import atomic, layout, retention
+
+
+class FolderSink:
+    """Writes captures and their toolsets, each once and whole. It deletes nothing."""
+
+    def __init__(self, base: str | os.PathLike[str] | None = None, *, layout: str | None = None) -> None:
+        self._base = base
+        self._layout = check_layout(layout)
+
+    def _absolute(self, relative: str) -> str:
+        base = environment.base_folder() if self._base is None else os.path.abspath(self._base)
+        return os.path.join(base, relative.replace("/", os.sep))
+
+    def path_of(self, envelope: CaptureEnvelope) -> str:
+        return self._absolute(layout.capture_path(envelope, self._layout))
+
+    def write(self, envelope: CaptureEnvelope) -> Path | None:
+        """Return the capture's absolute path, or None (counted, with a warning) on an `OSError`."""
+        data = layout.capture_bytes(envelope)
+        try:
+            for toolset in envelope.toolsets:
+                # Looked for each time: the CLI's `capture clean` may have removed it.
+                sidecar = self._absolute(paths.toolset_path(toolset.ref))
+                if not os.access(sidecar, os.F_OK):
+                    self._write_sidecar(sidecar, toolset.to_json())
+            path = self.path_of(envelope)
+            if not os.access(path, os.F_OK):
+                self._wrote(envelope, path, atomic.write_file(path, data))
+        except OSError as error:
+            outcomes.count("lost", reasons.SINK_FAILED, f"({error.strerror})")
+            return None
+        return Path(path)
+
+    def _write_sidecar(self, path: str, data: bytes) -> None:
+        atomic.write_file(path, data)
+        with os.scandir(os.path.dirname(path)) as entries:
+            for entry in itertools.islice(entries, 1000):
+                atomic.sweep(entry)
+
+    def _wrote(self, envelope: CaptureEnvelope, path: str, modified: int) -> None:
+        return None
+
+
+class FileSink(FolderSink):
+    """Writes under `base`, by default `EVALSHIFT_DIR`, and keeps each suite within its cap and age.
+
+    `layout` is "conversation" or "flat", and beats `EVALSHIFT_CAPTURE_LAYOUT`.
+    """
+
+    def _wrote(self, envelope: CaptureEnvelope, path: str, modified: int) -> None:
+        with guard:
+            retention.retain(self._absolute(f"captures/{paths.suite_folder(envelope.suite)}"), path, modified)

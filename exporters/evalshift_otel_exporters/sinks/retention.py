@@ -1,0 +1,113 @@
+"""Keeps a suite's folder within its cap and age, from an index in memory rather than a scan per write."""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import suppress
+
+from evalshift_otel import lifecycle
+from evalshift_otel.bounded import Recent
+from evalshift_otel.config import settings
+from evalshift_otel.conversations import FOLDER
+from evalshift_otel_exporters.sinks.atomic import sweep
+
+RESCAN_SECONDS = 5.0
+"""What other processes write or delete is noticed at the first write after this long, and at exit."""
+
+
+class _Suite:
+    """A unit is a flat capture or a conversation. Units and files are both held oldest first."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._lock = threading.Lock()
+        self._scanned: float | None = None
+        self._units: OrderedDict[str, OrderedDict[str, None]] = OrderedDict()
+        self._files: OrderedDict[str, int] = OrderedDict()
+
+    def wrote(self, path: str | None, modified: int) -> None:
+        cap, ttl = settings().max_captures, settings().capture_ttl
+        with self._lock:
+            if cap is None and ttl is None:
+                if self._scanned is None:
+                    for _ in _captures(self._folder):  # Only to sweep.
+                        pass
+                self._scanned = -math.inf
+                return
+            if path is None or self._scanned is None or time.monotonic() - self._scanned >= RESCAN_SECONDS:
+                self._scan()
+            else:
+                self._add(path, modified)
+            if ttl is not None:
+                oldest = time.time_ns() - ttl * 1e9
+                while self._files and next(iter(self._files.values())) < oldest:
+                    self._remove(next(iter(self._files)))
+            while cap is not None and len(self._files) > cap:
+                self._remove(next(iter(next(iter(self._units.values())))))
+
+    def _scan(self) -> None:
+        self._units.clear()
+        self._files.clear()
+        for modified, path in sorted(_captures(self._folder)):
+            self._add(path, modified)
+        self._scanned = time.monotonic()
+
+    def _unit(self, path: str) -> str:
+        folder = path.rpartition(os.sep)[0]
+        return path if folder == self._folder else folder
+
+    def _add(self, path: str, modified: int) -> None:
+        unit = self._unit(path)
+        self._files[path] = modified
+        self._units.setdefault(unit, OrderedDict())[path] = None
+        self._units.move_to_end(unit)
+
+    def _remove(self, path: str) -> None:
+        unit = self._unit(path)
+        del self._files[path], self._units[unit][path]
+        with suppress(OSError):
+            os.unlink(path)
+        if not self._units[unit]:
+            del self._units[unit]
+            if unit != path:
+                with suppress(OSError):
+                    os.rmdir(unit)
+
+
+def _captures(folder: str, *, nested: bool = False) -> Iterator[tuple[int, str]]:
+    """Each capture's time and path. What cannot be read is passed over, and links are not followed."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            try:
+                if entry.name.startswith("cap_") and entry.name.endswith(".json"):
+                    if entry.is_file(follow_symlinks=False):
+                        yield entry.stat().st_mtime_ns, entry.path
+                elif not nested and FOLDER.fullmatch(entry.name) and entry.is_dir(follow_symlinks=False):
+                    yield from _captures(entry.path, nested=True)
+                else:
+                    sweep(entry)
+            except OSError:
+                continue
+
+
+_suites: Recent[str, _Suite] = Recent(1024)
+
+
+def retain(suite_folder: str, path: str, modified: int) -> None:
+    """Note the capture just written, and delete what no longer fits."""
+    _suites.setdefault(suite_folder, _Suite).wrote(path, modified)
+
+
+def _rescan_all() -> None:
+    for suite in _suites.values():
+        suite.wrote(None, 0)
+
+
+lifecycle.after_fork(_suites.reset)
+lifecycle.on_reset(_suites.reset)
+lifecycle.at_exit(lifecycle.Stage.STORAGE, lambda: lifecycle.serially(_rescan_all))

@@ -1,0 +1,109 @@
+"""Gathers spans that arrive one by one, in any order, into the trees that assembly takes."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from evalshift_otel import limits
+from evalshift_otel.records import Agent, ModelCall, Record
+from evalshift_otel_exporters.assembly.matching import is_later_round
+from evalshift_otel_exporters.assembly.tree import own_spans_missing
+from evalshift_otel_exporters.dialects import translate
+from evalshift_otel_exporters.dialects.span import SpanData
+
+
+def trees(records: Iterable[Record]) -> list[list[Record]]:
+    """Split one trace at its outermost GenAI spans. The trees are in time order, each root first."""
+    by_id = {record.span_id: record for record in records}
+    children: dict[int, list[Record]] = {}
+    for record in by_id.values():
+        children.setdefault(record.parent_id, []).append(record)
+
+    found: list[list[Record]] = []
+    visited: set[int] = set()
+    # Spans whose parents form a cycle have no top, and are reached last.
+    for top in sorted(by_id.values(), key=lambda record: (record.parent_id in by_id, record.start)):
+        stack: list[tuple[Record, list[Record] | None, int]] = [(top, None, 0)]
+        while stack:
+            record, tree, parent_id = stack.pop()
+            if record.span_id in visited:
+                continue
+            visited.add(record.span_id)
+            if type(record) is not Record:
+                if tree is None:
+                    found.append(tree := [])
+                record.parent_id, parent_id = parent_id, record.span_id
+                tree.append(record)
+            stack += [(child, tree, parent_id) for child in children.get(record.span_id, ())]
+    return sorted(found, key=lambda tree: (tree[0].start, tree[0].span_id))
+
+
+@dataclass
+class _Trace:
+    records: dict[int, Record] = field(default_factory=dict)
+    touched: float = 0.0
+    rooted: bool = False
+    size: int = 0
+
+
+class TraceBuffer:
+    """Holds each trace until it looks whole, falls silent, or must make room."""
+
+    def __init__(self) -> None:
+        self._traces: OrderedDict[int, _Trace] = OrderedDict()
+        self._changed: set[int] = set()
+        self._size = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._traces)
+
+    def add(self, span: SpanData, now: float) -> None:
+        trace = self._traces.setdefault(span.trace_id, _Trace())
+        self._traces.move_to_end(span.trace_id)
+        record = trace.records[span.span_id] = translate(span)
+        trace.touched = now
+        trace.rooted = trace.rooted or span.is_local_root
+        trace.size += record.size + _RECORD_BYTES
+        self._size += record.size + _RECORD_BYTES
+        if trace.rooted:
+            self._changed.add(span.trace_id)
+
+    def take(self, silent_since: float) -> list[list[Record]]:
+        """Remove and return the trees that are ready, in time order."""
+        ready = [self._pop(key) for key in list(self._changed) if _looks_whole(self._traces[key].records)]
+        self._changed.clear()
+        ready += self._overdue(silent_since)
+        found = [tree for trace in ready for tree in trees(trace.records.values())]
+        return sorted(found, key=lambda tree: tree[0].start)
+
+    def _overdue(self, silent_since: float) -> Iterator[_Trace]:
+        while self._traces:
+            key, trace = next(iter(self._traces.items()))
+            full = len(self._traces) > limits.WAITING_RUNS or self._size > limits.WAITING_BYTES
+            if trace.touched > silent_since and not full:
+                return
+            yield self._pop(key)
+
+    def _pop(self, key: int) -> _Trace:
+        trace = self._traces.pop(key)
+        self._size -= trace.size
+        return trace
+
+
+_RECORD_BYTES = 500
+
+
+def _looks_whole(records: dict[int, Record]) -> bool:
+    """The root has come. Are its descendants there, as far as can be told?"""
+    if sum(record.parent_id not in records for record in records.values()) > 1:
+        return False
+    agents = [record for record in records.values() if isinstance(record, Agent)]
+    if any(agent.spans for agent in agents):
+        return not own_spans_missing(records.values())
+    if not agents:
+        return True
+    calls = [record for record in records.values() if isinstance(record, ModelCall)]
+    asking = sum(bool(call.requested) and not call.forced for call in calls)
+    return bool(calls) and asking == sum(is_later_round(call) for call in calls)

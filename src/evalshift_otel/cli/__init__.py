@@ -1,0 +1,31 @@
+"""The `evalshift-otel` command. Each subcommand is a module with one function, `command`."""
+
+from __future__ import annotations
+
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+_COMMANDS = {"doctor": "doctor", "check": "check", "show": "show", "import": "import_", "serve": "serve"}
+_EXTRA = ("typer", "rich", "starlette", "uvicorn", "opentelemetry.proto")
+
+
+def main() -> None:
+    if not all(map(find_spec, _EXTRA)):
+        sys.exit(
+            "The evalshift-otel command needs the `cli` extra. Install the package again with it, "
+            "as in: pip install '.[cli]'"
+        )
+    import typer
+
+    app = typer.Typer(
+        help="Make, check and read captures for the evalshift CLI.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,  # Its tracebacks show local variables, and so recorded content.
+    )
+    for name, module in _COMMANDS.items():
+        if find_spec(f"{__name__}.{module}"):  # TEMPORARY
+            app.command(name)(import_module(f"{__name__}.{module}").command)
+    app.callback()(lambda: None)  # TEMPORARY
+    app()

@@ -1,0 +1,1 @@
+"""The machinery behind `capture`. Only `steps` and `model_calls` import OpenTelemetry."""

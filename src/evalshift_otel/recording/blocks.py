@@ -1,0 +1,110 @@
+"""The `with` blocks of the recording API. Each serves `async with` too."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from evalshift_otel import ambient, gate
+from evalshift_otel.recording import loader
+from evalshift_otel.recording.options import RunOptions
+
+if TYPE_CHECKING:
+    from evalshift_otel.recording.model_calls import HandCall
+    from evalshift_otel.recording.wrappers import Step
+
+T = TypeVar("T")
+
+
+class _Block(Generic[T]):
+    def __enter__(self) -> T:
+        raise NotImplementedError
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        raise NotImplementedError
+
+    async def __aenter__(self) -> T:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self.__exit__(kind, error, trace)
+
+
+class Session(_Block[object | None]):
+    def __init__(self, options: RunOptions, agent_input: Any) -> None:
+        self._options, self._input = options, agent_input
+        self._step: Step | None = None
+
+    def __enter__(self) -> object | None:
+        self._step = loader.begin_run(self._options, None, self._input, None) if gate.is_open() else None
+        if self._step is None:
+            return None
+        self._outer = self._step.enter()
+        return self if getattr(self._step, "recording", False) else None
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if self._step is not None:
+            self._step.leave(self._outer)
+            self._step.finish(None, error)
+
+
+class ConversationBlock(_Block[None]):
+    def __init__(self, conversation_id: object) -> None:
+        self._id = conversation_id
+
+    def __enter__(self) -> None:
+        self._outer = ambient.conversation.get()
+        self._mine: list[str] | None = None
+        try:
+            if gate.is_open():
+                self._mine = loader.steps().conversation_block(self._id)
+            elif isinstance(self._id, str) and self._id:  # The gate may open inside the block.
+                self._mine = [self._id]
+        except Exception as error:
+            loader.report(error)
+        ambient.conversation.set(self._mine)
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if ambient.conversation.get() is self._mine:  # Not so if a generator is closed by another task.
+            ambient.conversation.set(self._outer)
+
+
+class ModelCallRecorder(_Block["ModelCallRecorder"]):
+    """A model call in progress. Outside a run its methods do nothing."""
+
+    def __init__(self, call: HandCall | None) -> None:
+        self._call = call
+
+    def __enter__(self) -> ModelCallRecorder:
+        if self._call:
+            self._call.begin()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if self._call:
+            self._call.finish(error)
+        self._call = None
+
+    def add_text(self, text: str) -> None:
+        """Add a piece of the reply. The output is the pieces joined."""
+        if self._call:
+            self._call.add_text(text)
+
+    def set_usage(
+        self,
+        *,
+        input_tokens: int = 0,
+        output_tokens: int = 0,
+        cost_usd: float = 0.0,
+        latency_ms: int | None = None,
+    ) -> None:
+        if self._call:
+            self._call.set_usage(input_tokens, output_tokens, cost_usd, latency_ms)
+
+    def set_requested_tool_calls(self, calls: Any) -> None:
+        """Give the tool calls that the model asked for, each `{name, arguments, call_id}`."""
+        if self._call:
+            self._call.set_requested(calls)
+
+    def set_generation_config(self, config: Any) -> None:
+        if self._call:
+            self._call.set_config(config)

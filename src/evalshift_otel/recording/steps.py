@@ -1,0 +1,220 @@
+"""Runs and tool calls that are recorded by hand, as spans."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opentelemetry import context
+from opentelemetry.context import Context
+
+from evalshift_otel import ambient, outcomes, reasons, wiring
+from evalshift_otel.checks import check_redact, check_suite
+from evalshift_otel.config import settings
+from evalshift_otel.conversations import Conversation, is_drawn
+from evalshift_otel.format import paths
+from evalshift_otel.recording import declared
+from evalshift_otel.recording.arguments import by_name
+from evalshift_otel.recording.loader import LeftOut
+from evalshift_otel.recording.model_calls import HandCall
+from evalshift_otel.recording.offered import given_toolset
+from evalshift_otel.recording.options import RunOptions
+from evalshift_otel.recording.wrappers import YIELDED, Step
+from evalshift_otel.records import Agent, Role, ToolRun
+from evalshift_otel.tracing import inheritance, providers, spans, threads, tracker
+from evalshift_otel.tracing.scope import Scope, is_suppressed
+from evalshift_otel.values import Copier, text_of, whole
+
+
+class _SpanStep:
+    """The `Step` of a span."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+        self.recording = scope.record.kept is not False
+        self._entered: Context | None = None
+        self._resume: Context | None = None
+        self._conversation = ambient.conversation.get()
+
+    def enter(self) -> Any:
+        """A generator's body keeps its conversation and its own spans, whoever resumes it."""
+        try:
+            outer = (self.scope.enter(), ambient.conversation.get(), ambient.left_out.get())
+            if self._resume is not None:
+                context.attach(self._resume)
+            else:
+                self._entered = context.get_current()
+            if outer[1] is not self._conversation:
+                ambient.conversation.set(self._conversation)
+            if outer[2]:
+                ambient.left_out.set(None)
+        except Exception as fault:
+            tracker.drop(self.scope.group, fault)
+            return None
+        return outer
+
+    def leave(self, outer: Any) -> None:
+        if outer is not None:
+            try:
+                self.scope.leave(outer[0])
+                if outer[1] is not self._conversation:
+                    ambient.conversation.set(outer[1])
+                if outer[2]:
+                    ambient.left_out.set(outer[2])
+            except Exception as fault:
+                tracker.drop(self.scope.group, fault)
+
+    def pause(self, outer: Any) -> None:
+        if outer is not None:
+            inside = context.get_current()
+            self._resume = None if inside is self._entered else inside
+            self._conversation = ambient.conversation.get()
+            context.attach(outer[0])
+            ambient.conversation.set(outer[1])
+            ambient.left_out.set(outer[2])
+
+    def yielded(self, item: Any) -> None:
+        return None
+
+    def finish(self, result: Any, error: BaseException | None) -> None:
+        record = self.scope.record
+        if isinstance(error, GeneratorExit) and isinstance(record, Agent):
+            record.abandoned, error = True, None
+        spans.finish(self.scope, error)
+
+
+class _ToolStep(_SpanStep):
+    def __init__(self, scope: Scope, record: ToolRun, copier: Copier) -> None:
+        super().__init__(scope)
+        self._record, self._copier = record, copier
+        self._items: list[Any] = []
+
+    def _copy(self, value: Any) -> Any:
+        group = self.scope.group
+        if not self.recording or group is None or group.dropped:
+            return None
+        try:
+            return self._copier.copy(value)
+        except Exception as fault:
+            tracker.drop(group, fault)
+            return None
+
+    def yielded(self, item: Any) -> None:
+        if (copy := self._copy([item])) is not None:
+            self._items += copy
+
+    def finish(self, result: Any, error: BaseException | None) -> None:
+        if isinstance(error, GeneratorExit):  # The application has taken all that it wanted.
+            error = None
+        if error is None:
+            self._record.result = self._items if result is YIELDED else self._copy(result)
+        self._record.size = self._copier.size
+        spans.finish(self.scope, error)
+
+
+def warm_up() -> None:
+    wiring.exporter()
+
+
+def conversation_block(conversation_id: object) -> list[str] | None:
+    threads.install()
+    return None if conversation_id is None or conversation_id == "" else [text_of(conversation_id)]
+
+
+def begin_run(options: RunOptions, function: Any, args: Any, kwargs: Any) -> Step | None:
+    ctx = context.get_current()
+    if not spans.may_begin_run(ctx):
+        return None
+    if function is None:
+        _check_session(options)
+    outer = tracker.enclosing(ctx)
+    conversation = _conversation(options, function is not None, outer, ctx)
+    kept = _draw(conversation, outer, ctx)
+    if not kept and providers.host() is None:
+        threads.install()
+        outcomes.count("skipped", reasons.SAMPLED_OUT)
+        return LeftOut()
+
+    record = Agent(
+        role=Role.RUN,
+        name=options.suite,
+        suite=options.suite,
+        conversation=conversation,
+        kept=kept,
+        redact=options.redact,
+        code_version=text_of(options.code_version or ""),
+        turn_index=None if options.turn_index is None else whole(options.turn_index),
+        resumable=False,
+    )
+    if options.parent_capture_id:
+        record.parent_capture_id = text_of(options.parent_capture_id)
+    elif outer and outer.group:
+        record.parent_capture_id = paths.capture_id(outer.group.root.record, settings().suite)
+    if kept:
+        copier = Copier()
+        record.input = copier.copy(args if function is None else by_name(function, args, kwargs))
+        record.size = copier.size
+        if options.tools is not None:
+            record.tools = given_toolset(options.tools)
+            record.tools_given = True
+    return _SpanStep(spans.begin(record, outer, ctx))
+
+
+def _check_session(options: RunOptions) -> None:
+    try:
+        check_redact(options.redact)
+        declared.suite(check_suite(options.suite))
+    except (TypeError, ValueError) as error:
+        outcomes.count("lost", reasons.BAD_ARGUMENT, f"(In agent_session, {error}.)")
+        raise outcomes.Counted from None
+
+
+def _conversation(options: RunOptions, fixed: bool, outer: Scope | None, ctx: Context) -> Conversation | None:
+    given = options.conversation_id
+    if given is not None and given != "" and not fixed:
+        return Conversation.named(text_of(given))
+    around = inheritance.conversation_here(outer, ctx)
+    if around or given is None or given == "":
+        return around
+    outcomes.warn_once(
+        "@capture.agent(conversation_id=...) gives every call the same id, so the CLI will read those runs "
+        "as one another's history. Name each conversation with `with capture.conversation(id):` instead."
+    )
+    return Conversation.named(text_of(given))._replace(folder=None)
+
+
+def _draw(conversation: Conversation | None, outer: Scope | None, ctx: Context) -> bool:
+    rate = spans.sample_rate()
+    if conversation and conversation.folder:
+        return rate is None or rate >= 1 or conversation.draw < rate
+    if inheritance.is_left_out(ctx):
+        return False
+    if outer is not None:
+        if outer.record.kept is not None or outer.group is None:
+            return bool(outer.record.kept)
+        root = outer.group.root.record
+        return is_drawn(rate, root.conversation, root.trace_id)
+    return rate is None or providers.rng.random() < rate
+
+
+def _run_in_progress() -> tuple[Scope | None, Context]:
+    ctx = context.get_current()
+    return None if is_suppressed(ctx) else tracker.enclosing(ctx), ctx
+
+
+def begin_tool(name: str, function: Any, args: Any, kwargs: Any) -> Step | None:
+    parent, ctx = _run_in_progress()
+    if parent is None or parent.group is None:
+        return None
+    try:
+        record, copier = ToolRun(name=text_of(name)), Copier()
+        if parent.record.kept is not False and not parent.group.dropped:
+            record.arguments = copier.copy(by_name(function, args, kwargs))
+        return _ToolStep(spans.begin(record, parent, ctx), record, copier)
+    except Exception as fault:
+        tracker.drop(parent.group, fault)
+        return None
+
+
+def hand_call(model_id: Any, input: Any, tools: Any, config: Any) -> HandCall | None:
+    parent, ctx = _run_in_progress()
+    return None if parent is None else HandCall(parent, ctx).asked(model_id, input, tools, config)

@@ -1,0 +1,171 @@
+"""One lifecycle (begin, enter, leave, finish) around each kind of Python callable."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from types import CoroutineType
+from typing import Any, Protocol, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Step(Protocol):
+    """A run or a tool call that has begun. No method raises."""
+
+    def enter(self) -> Any:
+        """Put what runs from now on inside this step. Returns what `leave` needs."""
+
+    def leave(self, outer: Any) -> None: ...
+
+    def pause(self, outer: Any) -> None:
+        """Leave at a generator's `yield`, remembering the context that its body has built."""
+
+    def yielded(self, item: Any) -> None: ...
+
+    def finish(self, result: Any, error: BaseException | None) -> None: ...
+
+
+Begin = Callable[[tuple[Any, ...], dict[str, Any]], Step | None]
+YIELDED: Any = object()
+"""A generator's result is what it yielded."""
+
+
+def wrap(function: F, begin: Begin) -> F:
+    """Wrap `function`, keeping its signature, its kind and its picklability."""
+    if isinstance(function, (staticmethod, classmethod)):
+        return cast(F, type(function)(wrap(function.__func__, begin)))
+    if not callable(function):
+        raise TypeError(f"expected a function, not {type(function).__name__}; pass options by keyword")
+    bodies = (function, type(function).__call__)
+    if any(map(inspect.isasyncgenfunction, bodies)):
+        wrapper = _async_generator(function, begin)
+    elif any(map(inspect.iscoroutinefunction, bodies)):
+        wrapper = _coroutine(function, begin)
+    elif any(map(inspect.isgeneratorfunction, bodies)):
+        wrapper = _generator(function, begin)
+    else:
+        wrapper = _plain(function, begin)
+    return cast(F, functools.wraps(function)(wrapper))
+
+
+def _plain(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        step = begin(args, kwargs)
+        if step is None:
+            return function(*args, **kwargs)
+        outer = step.enter()
+        try:
+            result = function(*args, **kwargs)
+        except BaseException as error:
+            step.leave(outer)
+            step.finish(None, error)
+            raise
+        step.leave(outer)
+        if type(result) is CoroutineType:  # An async function behind another library's plain decorator.
+            return _awaited(step, lambda: result)
+        step.finish(result, None)
+        return result
+
+    return wrapper
+
+
+async def _awaited(step: Step, call: Callable[[], Awaitable[Any]]) -> Any:
+    outer = step.enter()
+    try:
+        result = await call()
+    except BaseException as error:
+        step.leave(outer)
+        step.finish(None, error)
+        raise
+    step.leave(outer)
+    step.finish(result, None)
+    return result
+
+
+def _coroutine(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
+    async def wrapper(*args: Any, **kwargs: Any) -> Any:
+        step = begin(args, kwargs)
+        if step is None:
+            return await function(*args, **kwargs)
+        return await _awaited(step, lambda: function(*args, **kwargs))
+
+    return wrapper
+
+
+class _Resumed:
+    """`with` this around each resumption of a generator's body."""
+
+    def __init__(self, step: Step | None, done: type[BaseException]) -> None:
+        self._step, self._done = step, done
+        self._outer: Any = None
+        self.closing: GeneratorExit | None = None
+
+    def __enter__(self) -> None:
+        self._outer = self._step and self._step.enter()
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if self._step is not None:
+            self._step.pause(self._outer)
+            if error is not None:
+                self._step.finish(YIELDED, self.closing if isinstance(error, self._done) else error)
+
+    def yielded(self, item: Any) -> Any:
+        if self._step is not None:
+            self._step.yielded(item)
+        return item
+
+
+def _generator(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
+    def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        body = function(*args, **kwargs)
+        step = begin(args, kwargs)
+        if step is None:
+            return (yield from body)
+        resumed = _Resumed(step, StopIteration)
+        advance, value = body.send, None
+        while True:
+            try:
+                with resumed:
+                    item = advance(value)
+            except StopIteration as stop:
+                return stop.value
+            try:
+                advance, value = body.send, (yield resumed.yielded(item))
+            except BaseException as error:  # Also GeneratorExit: the body decides what closing means.
+                advance, value = body.throw, error
+                resumed.closing = error if isinstance(error, GeneratorExit) else None
+
+    return wrapper
+
+
+def _async_generator(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
+    async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        body = function(*args, **kwargs)
+        resumed = _Resumed(begin(args, kwargs), StopAsyncIteration)
+        pending = _first_step(body)
+        while True:
+            try:
+                with resumed:
+                    item = await pending
+            except StopAsyncIteration:
+                return
+            try:
+                pending = body.asend((yield resumed.yielded(item)))
+            except BaseException as error:
+                pending = body.athrow(error)
+                resumed.closing = error if isinstance(error, GeneratorExit) else None
+
+    return wrapper
+
+
+def _first_step(body: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
+    """Start `body` unknown to the event loop, which at shutdown would close it and its wrapper at once."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda body: None)
+    try:
+        return body.asend(None)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)

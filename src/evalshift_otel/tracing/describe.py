@@ -1,0 +1,52 @@
+"""The names and attributes of our spans. No content is among them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from evalshift_otel import attributes as names
+from evalshift_otel.records import Agent, ModelCall, Record, Retrieval, Role, ToolRun
+from evalshift_otel.wire.generation import RECORDED
+
+
+def operation(record: Record) -> tuple[str, str]:
+    """The span's operation, and what it acts on."""
+    if isinstance(record, ModelCall):
+        return names.CHAT, record.model
+    if isinstance(record, ToolRun):
+        return names.EXECUTE_TOOL, record.name
+    if isinstance(record, Retrieval):
+        return names.RETRIEVAL, record.name
+    assert isinstance(record, Agent)
+    return names.INVOKE_WORKFLOW if record.role is Role.FLOW else names.INVOKE_AGENT, record.name
+
+
+_SUBJECTS = {
+    names.CHAT: names.REQUEST_MODEL,
+    names.EXECUTE_TOOL: names.TOOL_NAME,
+    names.RETRIEVAL: names.DATA_SOURCE,
+    names.INVOKE_WORKFLOW: names.WORKFLOW_NAME,
+    names.INVOKE_AGENT: names.AGENT_NAME,
+}
+
+
+def attributes(record: Record) -> dict[str, Any]:
+    """All that is known of the span so far."""
+    kind, subject = operation(record)
+    found: dict[str, Any] = {names.OPERATION: kind, _SUBJECTS[kind]: subject}
+    if isinstance(record, ModelCall):
+        found[names.PROVIDER] = record.provider
+        found[names.RESPONSE_ID] = record.response_id
+        found[names.INPUT_TOKENS] = record.input_tokens or None
+        found[names.OUTPUT_TOKENS] = record.output_tokens or None
+        found[names.TOOLSET_REF] = record.tools and record.tools.ref
+        for key in RECORDED[:3]:
+            if type(value := record.config.get(key)) in (int, float):
+                found[f"gen_ai.request.{key}"] = value
+    elif isinstance(record, ToolRun):
+        found[names.TOOL_CALL_ID] = record.call_id
+    elif isinstance(record, Agent):
+        found[names.SUITE] = record.suite
+    if record.failure:
+        found[names.ERROR_TYPE] = record.failure.category
+    return {key: value for key, value in found.items() if value is not None and value != ""}
