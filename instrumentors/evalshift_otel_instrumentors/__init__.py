@@ -1,0 +1,1 @@
+"""From libraries to spans: one module for each model client or framework."""

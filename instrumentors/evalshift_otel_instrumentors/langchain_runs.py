@@ -1,0 +1,42 @@
+"""LangChain's runs in progress, as scopes. All handlers share them, so two on one run record it once."""
+
+from __future__ import annotations
+
+import sys
+from contextvars import ContextVar
+from dataclasses import dataclass
+from uuid import UUID
+
+from evalshift_otel import lifecycle, limits
+from evalshift_otel.bounded import Recent
+from evalshift_otel.tracing import tracker
+from evalshift_otel.tracing.scope import Scope
+
+
+@dataclass(slots=True)
+class LangChainRun:
+    scope: Scope
+    """Its own span's or, for a chain that has none, that of the run around it."""
+    has_span: bool
+    name: str = ""
+    wrapper: Scope | None = None
+    """The agent span made around a root run that is not a chain."""
+    root: Scope | None = None
+
+
+runs: Recent[UUID | None, LangChainRun] = Recent(10 * limits.OPEN_RUNS)
+
+model_call: ContextVar[UUID | None] = ContextVar("evalshift_langchain_call", default=None)
+"""The model run begun last in this context. LangChain's own context does not reach inside model calls."""
+
+
+def _innermost() -> Scope | None:
+    """Lets client hooks and `@capture.tool` find the LangChain run that they are called from."""
+    config = sys.modules.get("langchain_core.runnables.config")
+    callbacks = ((config and config.var_child_runnable_config.get()) or {}).get("callbacks")
+    found = [runs.get(getattr(callbacks, "parent_run_id", None)), runs.get(model_call.get())]
+    return max((run.scope for run in found if run), key=lambda scope: scope.order, default=None)
+
+
+tracker.finders.append(_innermost)
+lifecycle.after_fork(runs.reset)
