@@ -13,8 +13,12 @@ if TYPE_CHECKING:
 
 
 class SpanEvent(NamedTuple):
+    """An event of the span, or a log record made in it. A log record's body is the attribute `body`."""
+
     name: str
     attributes: Mapping[str, Any]
+    time: int = 0
+    """Of a log record, which may arrive out of order."""
 
 
 @dataclass(slots=True, kw_only=True)

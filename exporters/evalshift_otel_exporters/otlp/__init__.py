@@ -1,0 +1,1 @@
+"""OTLP intake: files and HTTP requests, read into spans and gathered into runs."""
