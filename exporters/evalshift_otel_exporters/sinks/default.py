@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import logging
+import os
 from functools import cache
 
-from evalshift_otel import lifecycle, outcomes
+from evalshift_otel import config, environment, lifecycle, outcomes
 from evalshift_otel.config import SinkConfigurationError, settings
 from evalshift_otel.outcomes import Reason, Refused
 from evalshift_otel.protocols import Sink
@@ -25,6 +26,19 @@ def configured_sink() -> Sink:
     if sink := _store_sink(current.store):
         return sink
     raise Refused(BAD_STORE)  # Never the local folder instead: that is not where the user wants this data.
+
+
+def prepare() -> None:
+    """At start-up: report a bad store, import its client, and upload what earlier processes left."""
+    # Not `settings()`, which would fix them before the application's own `load_dotenv()`.
+    sink = config.configured().get("sink")
+    if sink is None and (uri := os.environ.get(environment.VARIABLES["store"].name, "").strip()):
+        sink = _store_sink(uri)
+    if sink is not None:
+        from evalshift_otel_exporters.sinks.object_store import ObjectStoreSink
+
+        if isinstance(sink, ObjectStoreSink):
+            sink.resume()
 
 
 @cache

@@ -1,0 +1,78 @@
+"""This process's uploaders, and what they do at a flush, a fork and exit."""
+
+from __future__ import annotations
+
+import threading
+import time
+from contextlib import suppress
+
+from evalshift_otel import lifecycle
+from evalshift_otel.outcomes import guard, warn_once
+from evalshift_otel_exporters.buckets import traffic
+from evalshift_otel_exporters.buckets.uploader import Uploader
+from evalshift_otel_exporters.buckets.uri import Store
+
+EXIT_SECONDS = 10.0
+
+_uploaders: dict[tuple[Store, str], Uploader] = {}
+_spent_at_exit = 0.0
+
+
+def uploader_for(store: Store) -> Uploader:
+    """The one for `store` at the endpoint that the settings name now."""
+    key = store, store.provider.endpoint(store)
+    return _uploaders.setdefault(key, Uploader(*key))
+
+
+def _in_use() -> list[Uploader]:
+    return [uploader for uploader in list(_uploaders.values()) if uploader.in_use]
+
+
+def _wait(uploaders: list[Uploader], timeout: float | None) -> bool:
+    start, stored = time.monotonic(), True
+    for uploader in uploaders:
+        stored &= uploader.wait(None if timeout is None else max(0.0, start + timeout - time.monotonic()))
+    return stored
+
+
+def _stand_by() -> None:
+    with guard:
+        for uploader in _in_use():
+            uploader.stand_by()
+
+
+def _finish() -> None:
+    """Several exit handlers lead here, and share the one deadline."""
+    global _spent_at_exit
+    start, uploaders = time.monotonic(), _in_use()
+    stored = _wait(uploaders, max(0.0, EXIT_SECONDS - _spent_at_exit))
+    for uploader in uploaders:
+        uploader.rest()
+    traffic.settle()
+    _spent_at_exit += time.monotonic() - start
+    if not stored and (left := [path for uploader in uploaders for path in uploader.spool.entries()]):
+        warn_once(
+            f"At exit, {len(left):,} capture(s) had not reached the bucket. The next process with this store "
+            "and spool uploads them; `evalshift-otel doctor` shows where they are.",
+            key="left_in_spool",
+        )
+
+
+def _forked() -> None:
+    _renew_deadline()
+    for uploader in _uploaders.values():
+        uploader.reset()
+
+
+def _renew_deadline() -> None:
+    global _spent_at_exit
+    _spent_at_exit = 0.0
+
+
+lifecycle.on_flush(lambda timeout: _wait(list(_uploaders.values()), timeout))
+lifecycle.at_exit(lifecycle.Stage.STORAGE, _finish)
+lifecycle.after_fork(_forked)
+lifecycle.on_reset(_renew_deadline)
+with suppress(RuntimeError):  # Shutdown has begun.
+    # The last moment at which a thread can start. `concurrent.futures` relies on this hook too.
+    threading._register_atexit(_stand_by)  # type: ignore[attr-defined]

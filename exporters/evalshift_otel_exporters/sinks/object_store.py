@@ -1,0 +1,63 @@
+"""The sink for buckets."""
+
+from __future__ import annotations
+
+import os
+
+from evalshift_otel import gate
+from evalshift_otel.checks import check_layout
+from evalshift_otel.format import paths
+from evalshift_otel.format.envelope import CaptureEnvelope
+from evalshift_otel.outcomes import guard, warn_once
+from evalshift_otel_exporters.buckets import uploads
+from evalshift_otel_exporters.buckets.uploader import Uploader
+from evalshift_otel_exporters.buckets.uri import parse
+from evalshift_otel_exporters.sinks.layout import capture_bytes, capture_path
+
+LAMBDA_SECONDS = 5.0
+LAMBDA_SECONDS_IN_OUTAGE = 1.0
+
+
+class ObjectStoreSink:
+    """Writes to `s3://bucket/prefix`, `gs://bucket/prefix` or `az://account/container/prefix`.
+
+    A capture waits in a spool on local disk until a background thread has uploaded it. `layout` is
+    "conversation" or "flat", and beats `EVALSHIFT_CAPTURE_LAYOUT`. A malformed URI or a missing extra raises
+    `SinkConfigurationError`.
+    """
+
+    def __init__(self, uri: str, *, layout: str | None = None) -> None:
+        self._layout = check_layout(layout)
+        self._store = parse(uri)
+        self._uploader: Uploader | None = None
+        self._resumed = self._outage = False
+        self.resume()
+
+    def resume(self) -> None:
+        """While capture is on, begin to upload what earlier processes left in the spool."""
+        if not self._resumed and gate.is_open():
+            self._resumed = True
+            with guard:
+                uploads.uploader_for(self._store).resume()
+
+    def write(self, envelope: CaptureEnvelope) -> None:
+        """Put the capture into the spool. `flush_captures()` tells when it is in the bucket."""
+        objects = [(paths.toolset_path(toolset.ref), toolset.to_json()) for toolset in envelope.toolsets]
+        # The CLI skips keys with a colon.
+        objects.append((capture_path(envelope, self._layout).replace(":", "_"), capture_bytes(envelope)))
+        if self._uploader is None:
+            # Looked up again, since a `load_dotenv()` may have named the endpoint after start-up.
+            self._uploader = uploads.uploader_for(self._store)
+        self._uploader.add(objects)
+        if "AWS_LAMBDA_FUNCTION_NAME" in os.environ:
+            self._wait_for(self._uploader)
+
+    def _wait_for(self, uploader: Uploader) -> None:
+        """Lambda freezes threads once the handler returns, and may never thaw them."""
+        seconds = LAMBDA_SECONDS_IN_OUTAGE if self._outage else LAMBDA_SECONDS
+        self._outage = not uploader.wait(seconds, attempts=3)
+        if self._outage:
+            warn_once(
+                "A capture had not reached the bucket when its run returned. The next run tries again, but "
+                "Lambda may discard this instance first. Check the network and the bucket."
+            )
