@@ -3,28 +3,47 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from evalshift_otel import limits
-from evalshift_otel.records import Agent, ModelCall, Record
+from evalshift_otel.outcomes import Reason
+from evalshift_otel.records import Agent, ModelCall, Record, Role, Source
 from evalshift_otel_exporters.assembly.matching import is_later_round
 from evalshift_otel_exporters.assembly.tree import own_spans_missing
-from evalshift_otel_exporters.dialects import translate
+from evalshift_otel_exporters.dialects import own, translate
 from evalshift_otel_exporters.dialects.span import SpanData
+
+_RECORD_BYTES = 500
+_STAND_IN = 2**64  # No span has this id.
+
+AGENT_MISSING = Reason(
+    "agent_span_missing",
+    "Steps recorded by hand arrived without the span of their run. Export every span, and import all the "
+    "files of a period together.",
+)
+
+
+def is_run(record: Record) -> bool:
+    return isinstance(record, Agent) and record.role is Role.RUN
 
 
 def trees(records: Iterable[Record]) -> list[list[Record]]:
-    """Split one trace at its outermost GenAI spans. The trees are in time order, each root first."""
+    """Split one trace at its outermost GenAI spans and, as in process, at each run that the user marked.
+
+    The trees are in time order, each root first.
+    """
     by_id = {record.span_id: record for record in records}
     children: dict[int, list[Record]] = {}
-    for record in by_id.values():
+    for record in sorted(by_id.values(), key=_order):
         children.setdefault(record.parent_id, []).append(record)
 
     found: list[list[Record]] = []
+    strays: dict[int, list[Record]] = {}
     visited: set[int] = set()
     # Spans whose parents form a cycle have no top, and are reached last.
-    for top in sorted(by_id.values(), key=lambda record: (record.parent_id in by_id, record.start)):
+    for top in sorted(by_id.values(), key=lambda record: (record.parent_id in by_id, _order(record))):
+        above = top.parent_id
         stack: list[tuple[Record, list[Record] | None, int]] = [(top, None, 0)]
         while stack:
             record, tree, parent_id = stack.pop()
@@ -32,12 +51,38 @@ def trees(records: Iterable[Record]) -> list[list[Record]]:
                 continue
             visited.add(record.span_id)
             if type(record) is not Record:
-                if tree is None:
-                    found.append(tree := [])
+                if tree is None and record.source is Source.HAND and not is_run(record):
+                    # Alone, a later round recorded by hand would pass for a whole run.
+                    if above not in strays:
+                        found.append(strays.setdefault(above, [_stand_in(record)]))
+                    tree, parent_id = strays[above], _STAND_IN
+                elif tree is None or is_run(record):
+                    tree, parent_id = [], 0
+                    found.append(tree)
                 record.parent_id, parent_id = parent_id, record.span_id
                 tree.append(record)
-            stack += [(child, tree, parent_id) for child in children.get(record.span_id, ())]
-    return sorted(found, key=lambda tree: (tree[0].start, tree[0].span_id))
+                if own.lost_its_record(record):  # It may have been any step, so the rest proves nothing.
+                    tree[0].gap = tree[0].gap or record.gap
+            stack += [(child, tree, parent_id) for child in reversed(children.get(record.span_id, ()))]
+    return sorted(found, key=lambda tree: _order(tree[0]))
+
+
+def _order(record: Record) -> tuple[int, int]:
+    return record.start, record.span_id
+
+
+def _stand_in(step: Record) -> Agent:
+    """For the run that `step` was recorded in."""
+    return Agent(
+        role=Role.RUN,
+        gap=AGENT_MISSING,
+        kept=step.kept,
+        trace_id=step.trace_id,
+        span_id=_STAND_IN,
+        start=step.start,
+        end=step.end,
+        service=step.service,
+    )
 
 
 @dataclass
@@ -92,18 +137,18 @@ class TraceBuffer:
         return trace
 
 
-_RECORD_BYTES = 500
-
-
 def _looks_whole(records: dict[int, Record]) -> bool:
-    """The root has come. Are its descendants there, as far as can be told?"""
-    if sum(record.parent_id not in records for record in records.values()) > 1:
-        return False
-    agents = [record for record in records.values() if isinstance(record, Agent)]
+    tops = sum(record.parent_id not in records for record in records.values())
+    return tops <= 1 and has_its_descendants(records.values())
+
+
+def has_its_descendants(records: Collection[Record]) -> bool:
+    """The root has come. Is all that was under it there, as far as can be told?"""
+    agents = [record for record in records if isinstance(record, Agent)]
     if any(agent.spans for agent in agents):
-        return not own_spans_missing(records.values())
-    if not agents:
+        return not own_spans_missing(records)
+    if not agents or any(agent.kept is False for agent in agents):
         return True
-    calls = [record for record in records.values() if isinstance(record, ModelCall)]
+    calls = [record for record in records if isinstance(record, ModelCall)]
     asking = sum(bool(call.requested) and not call.forced for call in calls)
     return bool(calls) and asking == sum(is_later_round(call) for call in calls)

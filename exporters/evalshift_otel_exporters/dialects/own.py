@@ -74,10 +74,13 @@ _FIELDS: dict[str, Callable[[Json], Any]] = {
         for name, arguments, call_id in calls
     ],
 }
+_LEFT_OUT = ("kept", "source", "role", "name", "spans")
 
 
 def write(record: Record) -> Json:
     """The value of the `evalshift.record` attribute, from a masked record."""
+    if record.kept is False:  # Only enough to tell that the run was left out on purpose.
+        return snapshot({name: getattr(record, name) for name in _LEFT_OUT if hasattr(record, name)})
     fields = {name: getattr(record, name, ABSENT) for name in _FIELDS}
     fields["gap"] = record.gap and record.gap.name
     fields["tools"] = ABSENT if fields["tools"] in (None, ABSENT) else fields["tools"].tools
@@ -99,6 +102,11 @@ def read(span: SpanData) -> Record | None:
         record.gap = reasons.NO_CONTENT if text is None else reasons.TRUNCATED
     record.emitter = f"{names.SCOPE}.{record.source.name}"
     return record
+
+
+def lost_its_record(record: Record) -> bool:
+    """Whether this is one of our spans, and its record is cut or absent."""
+    return record.emitter == f"{names.SCOPE}.{Source.THIRD_PARTY.name}"
 
 
 def _fields(given: dict[str, Json]) -> dict[str, Any]:

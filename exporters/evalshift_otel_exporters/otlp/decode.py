@@ -16,6 +16,7 @@ Log = tuple[int, int, SpanEvent]
 
 _MALFORMED = (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError)
 _REMOTE_PARENT = 0x300  # Two bits of `flags`: whether this is known, and whether it is so.
+_SIGNALS = frozenset({"resourceSpans", "resourceLogs", "resourceMetrics", "resourceProfiles"})
 _ERROR = (2, "STATUS_CODE_ERROR")
 
 
@@ -25,6 +26,11 @@ class NotOtlp(ValueError):
 
 def _raise(error: NotOtlp) -> None:
     raise error
+
+
+def is_request(document: Json) -> bool:
+    """Whether it is an export request of any signal, perhaps an empty one."""
+    return isinstance(document, dict) and (not document or not _SIGNALS.isdisjoint(document))
 
 
 def read_spans(document: Json, rejected: Callable[[NotOtlp], None] = _raise) -> Iterator[SpanData]:

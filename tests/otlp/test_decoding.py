@@ -1,0 +1,158 @@
+"""The parsers, on right input and fuzzed."""
+
+import gzip
+import io
+import json
+from contextlib import suppress
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from evalshift_otel import MemorySink, load_envelope, stats
+from evalshift_otel.records import ModelCall, Record
+from evalshift_otel_exporters.dialects import own
+from evalshift_otel_exporters.dialects.span import SpanEvent
+from evalshift_otel_exporters.otlp import entries
+from evalshift_otel_exporters.otlp.decode import NotOtlp, read_logs, read_spans
+from evalshift_otel_exporters.otlp.files import documents
+from evalshift_otel_exporters.otlp.spool import Spool
+from evalshift_otel_exporters.pipeline import Pipeline
+from evalshift_otel_exporters.writer import Writer
+from tests.otlp.support import recorded
+
+IDS = {"traceId": "ab" * 16, "spanId": "01" * 8}
+SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8)
+JSON = st.recursive(
+    SCALARS | st.sampled_from(["-1", "9" * 30, "01" * 8, "\ud83d", "\0"]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=4), inner, max_size=3),
+    max_leaves=6,
+)
+
+
+def attributes(**values):
+    return [{"key": key.replace("__", "."), "value": value} for key, value in values.items()]
+
+
+def logs(*records):
+    return {"resourceLogs": [{"scopeLogs": [{"logRecords": [{**IDS, **record} for record in records]}]}]}
+
+
+def spans(*given, scope=""):
+    scopes = [{"scope": {"name": scope}, "spans": [{**IDS, **span} for span in given]}]
+    return {"resourceSpans": [{"scopeSpans": scopes}]}
+
+
+def captures_of(requests):
+    sink, spool = MemorySink(), Spool()
+    pipeline = Pipeline(Writer(lambda: sink))
+    for request in requests:
+        with suppress(NotOtlp):
+            spool.add(read_spans(request, lambda error: None), read_logs(request, lambda error: None))
+    for tree in spool.trees():
+        tree.deliver(pipeline, 0)
+    pipeline.expire()
+    spool.close()
+    return [load_envelope(capture.to_json()) for capture in sink.captures]
+
+
+def test_every_kind_of_value_is_read_and_unknown_fields_are_ignored():
+    given = attributes(
+        text={"stringValue": ""},
+        big={"intValue": str(2**63 - 1)},
+        small={"intValue": -3, "future": 1},
+        real={"doubleValue": "Infinity"},
+        flag={"boolValue": False},
+        empty={},
+        nested={"arrayValue": {"values": [{"kvlistValue": {"values": attributes(a={"arrayValue": {}})}}]}},
+    )
+    [span] = read_spans(
+        spans({"attributes": given, "status": {"code": 2}, "endTimeUnixNano": 5, "future": 1})
+    )
+    assert list(span.attributes.values()) == ["", 2**63 - 1, -3, float("inf"), False, None, [{"a": []}]]
+    assert (span.error, span.end, span.is_local_root) == ("", 5, True)
+
+
+def test_a_log_record_is_an_event_if_it_has_a_name_and_a_span():
+    request = logs(
+        {"eventName": "new", "body": {"stringValue": "hi"}, "observedTimeUnixNano": "7"},
+        {"attributes": attributes(event__name={"stringValue": "old"}), "body": {}, "timeUnixNano": 3},
+        {"body": {"stringValue": "an ordinary log line"}},
+        {"eventName": "outside any span", "spanId": ""},
+    )
+    events = [event for _, _, event in read_logs(request)]
+    assert events == [SpanEvent("new", {"body": "hi"}, 7), SpanEvent("old", {"event.name": "old"}, 3)]
+
+
+def test_logs_join_their_span_in_time_order_and_only_resent_ones_are_dropped(monkeypatch):
+    seen = []
+    monkeypatch.setattr(entries, "translate", lambda span: seen.extend(span.events) or Record())
+    batch = logs(*({"eventName": name, "timeUnixNano": 2} for name in ("yes", "sure?", "yes")))
+    captures_of([batch, spans({}), batch, logs({"eventName": "system", "timeUnixNano": 1})])
+    assert [event.name for event in seen] == ["system", "yes", "sure?", "yes"]
+
+
+def places(value):
+    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        yield value, key
+        yield from places(value[key])
+
+
+@settings(max_examples=200)
+@given(st.sampled_from([("pydantic-ai",), ("google-adk.events", "google-adk.events.logs")]), st.data())
+def test_a_request_with_any_field_changed_gives_valid_captures_or_a_refusal(names, data):
+    requests = recorded(*names)
+    for container, key in data.draw(
+        st.lists(st.sampled_from(list(places(requests))), min_size=1, max_size=4)
+    ):
+        container[key] = data.draw(JSON)
+    assert len(captures_of(requests)) <= 10
+    assert "internal_fault" not in stats()["lost"]
+
+
+@settings(max_examples=300)
+@given(st.sampled_from(["invoke_agent", "chat", "execute_tool", "retrieval"]), st.data())
+def test_any_record_on_one_of_our_spans_gives_a_valid_capture_or_a_reason(operation, data):
+    call = own.write(ModelCall(model="m", input=[{"role": "user", "content": "Hi"}], requested=[]))
+    call["source"] = data.draw(st.sampled_from([0, 3]))
+    tree = {
+        "invoke_agent": {"role": "run", "suite": "s"},
+        "chat": call,
+        "execute_tool": {"name": "t"},
+        "retrieval": {"name": "r"},
+    }
+    fields = st.sampled_from([name for name in own._FIELDS if hasattr(own._KINDS[operation], name)])
+    tree[operation].update(data.draw(st.dictionaries(fields, JSON, min_size=1, max_size=2)))
+    given = [
+        {
+            "spanId": f"{number:016x}",
+            "parentSpanId": f"{min(number - 1, 1):016x}",
+            "attributes": attributes(
+                gen_ai__operation__name={"stringValue": kind},
+                evalshift__record={"stringValue": json.dumps(record)},
+            ),
+        }
+        for number, (kind, record) in enumerate(tree.items(), 1)
+    ]
+    before = stats()
+    assert captures_of([spans(*given, scope="evalshift_otel")]) or stats() != before
+    assert "internal_fault" not in stats()["lost"]
+
+
+GOOD = b'{"resourceSpans": []}'
+PIECES = st.sampled_from([b"{", b"}", b" ", b"\n", b"\r\n", b'"', b"[", b"\xff", b"\xef\xbb\xbf", b'"a": 1'])
+
+
+@settings(max_examples=300)
+@given(st.lists(PIECES | st.binary(max_size=4)).map(b"".join))
+def test_no_bytes_before_a_line_keep_it_from_being_read(noise):
+    data = b"\n" + noise + b"\n" + GOOD
+    last = list(documents(io.BufferedReader(io.BytesIO(data))))[-1]
+    assert (last.line, last.value) == (data.count(b"\n") + 1, json.loads(GOOD))
+
+
+@given(st.data())
+def test_damaged_gzip_is_a_problem_or_changes_nothing(data):
+    zipped = bytearray(gzip.compress((GOOD + b"\n") * 3, mtime=0))
+    zipped[data.draw(st.integers(0, len(zipped) - 1))] = data.draw(st.integers(0, 255))
+    found = list(documents(io.BufferedReader(io.BytesIO(zipped[: data.draw(st.integers(1, 99))]))))
+    assert any(d.problem for d in found) or [d.value for d in found] == [json.loads(GOOD)] * 3

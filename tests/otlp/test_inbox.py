@@ -1,0 +1,120 @@
+"""When the receiver lets a trace go. The clock is the test's."""
+
+import math
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from evalshift_otel import MemorySink, limits, stats
+from evalshift_otel_exporters.otlp.decode import read_logs, read_spans
+from evalshift_otel_exporters.otlp.inbox import LONGEST_SECONDS, SETTLE_SECONDS, Inbox
+from evalshift_otel_exporters.pipeline import Pipeline
+from evalshift_otel_exporters.writer import Writer
+from tests.otlp.support import recorded, spans_in
+
+
+class Receiving:
+    def __init__(self, **options):
+        self.sink, self.now = MemorySink(), 0
+        self.inbox = Inbox(Pipeline(Writer(lambda: self.sink)), **options)
+
+    def send(self, *requests):
+        for request in requests:
+            self.inbox.add_spans(read_spans(request), self.now)
+            self.inbox.add_logs(read_logs(request), self.now)
+        return self
+
+    def wait(self, seconds):
+        for _ in range(int(seconds)):
+            self.now += 1
+            self.inbox.advance(self.now)
+        return self
+
+    def files(self):
+        return sorted(capture.to_json() for capture in self.sink.captures)
+
+
+def at_once(requests):
+    files = Receiving().send(*requests).wait(SETTLE_SECONDS).files()
+    assert len(files) == 2
+    return files
+
+
+def plain_span(trace_id, number, parent="f" * 16):
+    span = {"traceId": trace_id, "spanId": f"{number:016x}", "parentSpanId": parent, "name": "SELECT"}
+    return {"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("otel-genai-openai.events", "otel-genai-openai.events.logs"),
+        ("otel-genai-openai.bare",),
+        ("openllmetry-anthropic",),
+        ("pydantic-ai",),
+    ],
+)
+@settings(max_examples=15)
+@given(data=st.data())
+def test_any_order_over_some_seconds_and_any_resending_give_the_same_captures(names, data):
+    requests, receiving = recorded(*names), Receiving()
+    arrivals = [data.draw(st.integers(0, int(SETTLE_SECONDS) - 1)) for _ in requests]
+    arrivals += [first + data.draw(st.integers(0, 40)) for first in arrivals]
+    for second in range(50):
+        receiving.send(*(r for r, at in zip(requests * 2, arrivals, strict=True) if at == second)).wait(1)
+    assert receiving.files() == at_once(requests)
+    receiving.inbox.advance(math.inf)
+    assert (len(receiving.files()), stats()["lost"]) == (2, {})
+
+
+def test_an_agent_span_may_come_minutes_after_its_children():
+    requests = recorded("pydantic-ai")
+    children = [request for request in requests if spans_in([request])[0].get("parentSpanId")]
+    receiving = Receiving().send(*children).wait(9 * 60)
+    assert receiving.files() == []
+    assert receiving.send(*requests).wait(SETTLE_SECONDS).files() == at_once(requests)
+
+
+def test_the_rounds_of_a_loop_may_be_minutes_apart():
+    first, *rest = requests = recorded("otel-genai-openai.bare")
+    assert Receiving().send(first).wait(4 * 60).send(*rest).wait(SETTLE_SECONDS).files() == at_once(requests)
+
+
+def under_a_missing_span():
+    requests = recorded("pydantic-ai")
+    for span in spans_in(requests):
+        span.update(parentSpanId=span.get("parentSpanId") or "f" * 16, traceId="a" * 32, flags=0)
+    return requests
+
+
+def test_a_run_whose_caller_is_in_another_process_does_not_wait_for_it():
+    requests = under_a_missing_span()
+    for span in spans_in(requests):
+        span["flags"] = 0x301 if span["parentSpanId"] == "f" * 16 else 0x101
+    assert len(Receiving().send(*requests).wait(SETTLE_SECONDS).files()) == 2
+
+
+def test_a_run_that_outlives_its_request_does_not_wait_for_it():
+    receiving = Receiving().send(plain_span("a" * 32, 2**64 - 1, parent="")).wait(60)
+    assert len(receiving.send(*under_a_missing_span()).wait(SETTLE_SECONDS).files()) == 2
+
+
+def test_a_trace_whose_root_never_comes_is_written_after_a_silence():
+    receiving = Receiving().send(*under_a_missing_span()).wait(limits.STRAGGLER_SECONDS - 1)
+    assert (len(receiving.files()), len(receiving.wait(1).files())) == (0, 2)
+
+
+def test_a_trace_that_is_never_silent_is_written_in_the_end():
+    receiving = Receiving().send(*under_a_missing_span())
+    for number in range(1, int(LONGEST_SECONDS) // 5 + 4):
+        receiving.send(plain_span("a" * 32, number)).wait(5)
+    assert len(receiving.files()) == 2
+
+
+def test_traces_that_are_never_whole_cannot_keep_it_full():
+    receiving = Receiving(capacity=100_000).send(*under_a_missing_span())
+    receiving.send(*(plain_span(f"{number:032x}", 1) for number in range(1, 100)))
+    assert receiving.inbox.is_full
+    assert not receiving.wait(2 * SETTLE_SECONDS).inbox.is_full
+    assert len(receiving.files()) == 2
