@@ -28,6 +28,7 @@ from evalshift_otel.toolsets import read_toolset
 from evalshift_otel.values import amount, snapshot, whole
 from evalshift_otel.wire import chat
 from evalshift_otel.wire.api import MALFORMED
+from evalshift_otel.wire.transcript import as_text
 from evalshift_otel_exporters.dialects.span import SpanData
 
 _KINDS: dict[str, type[Any]] = {
@@ -94,8 +95,9 @@ def read(span: SpanData) -> Record | None:
     text = span.attributes.get(names.RECORD)
     try:
         record: Record = kind(**_fields(snapshot(parse(text))))  # type: ignore[arg-type]
-        if isinstance(record, ModelCall) and record.source is not Source.HAND and record.input is not None:
-            record.input = _messages(record.input)
+        if isinstance(record, ModelCall) and record.source is not Source.HAND:
+            record.output = as_text(record.output or "")
+            record.input = None if record.input is None else _messages(record.input)
     except MALFORMED:
         record = kind() if kind is ModelCall else kind(name="")
         record.source = Source.THIRD_PARTY

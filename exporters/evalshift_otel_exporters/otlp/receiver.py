@@ -138,7 +138,7 @@ class Receiver:
     def _take(self, request: Request, body: bytearray) -> Response:
         if self._inbox.is_full:
             raise _full()
-        signal, is_json = _SIGNALS[request.url.path], _media_type(request) == _JSON
+        signal, is_json = _SIGNALS[request.scope["path"]], _media_type(request) == _JSON
         data = _inflated(body) if _encoding(request) == "gzip" else bytes(body)
         response = signal.response()
 

@@ -49,7 +49,7 @@ class Spool:
         self._database.execute("CREATE INDEX by_trace ON entries (trace, time, span, parent)")
         waiting: list[tuple[tuple[int, int, int], int, Gathered]] = []
         serial = itertools.count()
-        starts = "SELECT min(time), trace FROM entries GROUP BY trace ORDER BY 1, 2"
+        starts = "SELECT min(time), trace FROM entries WHERE parent IS NOT NULL GROUP BY trace ORDER BY 1, 2"
         for start, trace in self._database.execute(starts):
             while waiting and waiting[0][0][0] < start:
                 yield heapq.heappop(waiting)[2]

@@ -57,7 +57,7 @@ def command(
     address, port = listener.getsockname()[:2]
     _say(f"Listening for OTLP/HTTP on http://{f'[{address}]' if ':' in address else address}:{port}")
     place = settings().store or environment.base_folder()
-    _say(f"Runs go to {place}, {SETTLE_SECONDS:.0f} s after their last span, and when this is stopped.")
+    _say(f"Runs go to {place}, each once its trace has been quiet for {SETTLE_SECONDS:.0f} s.")
     try:
         server.run([listener])
     finally:
