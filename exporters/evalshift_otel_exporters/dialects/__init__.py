@@ -2,20 +2,54 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from evalshift_otel import attributes as names
 from evalshift_otel.conversations import Conversation
-from evalshift_otel.records import Record, Source
-from evalshift_otel_exporters.dialects import own
+from evalshift_otel.records import Agent, Record, Source
+from evalshift_otel_exporters.dialects import genai, openinference, openllmetry, own, vercel
+from evalshift_otel_exporters.dialects.fields import UNUSABLE, label
 from evalshift_otel_exporters.dialects.span import SpanData
+
+# The GenAI conventions come last: the others add them to their spans, and say more in their own.
+_DIALECTS = (openinference.read, openllmetry.read, vercel.read, genai.read)
 
 
 def translate(span: SpanData) -> Record:
     """What the span says: a plain `Record` if it is no part of an agent's work."""
-    record = own.read(span) or Record(source=Source.THIRD_PARTY)
+    record = own.read(span) or _third_party(span)
     record.trace_id, record.span_id, record.parent_id = span.trace_id, span.span_id, span.parent_id
     record.start, record.end, record.service = span.start, span.end, span.service
     record.emitter = record.emitter or span.scope
-    record.size = sum(len(value) for value in span.attributes.values() if isinstance(value, str))
-    if record.conversation is None and (named := names.conversation_id(span.attributes)):
+    if type(record) is not Record and not isinstance(record, Agent):  # Those keep no content.
+        record.size = _size(span)
+    fields = span.attributes
+    if record.conversation is None and (
+        named := label(fields, names.CONVERSATION_ID) or label(fields, names.SESSION_ID)
+    ):
         record.conversation = Conversation.named(named)
     return record
+
+
+def _third_party(span: SpanData) -> Record:
+    record = None
+    # A model call that cannot be read says so itself. Any other such span is only a step left out.
+    with suppress(*UNUSABLE):
+        for read in _DIALECTS:
+            if record := read(span):
+                break
+    record = record or Record()
+    record.source = Source.THIRD_PARTY
+    return record
+
+
+def _size(span: SpanData) -> int:
+    size, values = 0, list(span.attributes.values())
+    for event in span.events:
+        values += event.attributes.values()
+    for value in values:  # It grows as nested values are met.
+        if isinstance(value, str):
+            size += len(value)
+        elif isinstance(value, (list, tuple, dict)):
+            values += value.values() if isinstance(value, dict) else value
+    return size

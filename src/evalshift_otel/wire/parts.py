@@ -2,21 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from evalshift_otel.jsonio import Json
 from evalshift_otel.records import Message, ModelCall
 from evalshift_otel.wire.transcript import Piece, Transcript, as_text, block, reply
 
-_NOT_SAID = ("reasoning", "thinking", "tool_call", "tool_call_response")
+_THINKING = ("reasoning", "thinking", "redacted_thinking", "anthropic_redacted_thinking")
+_NOT_SAID = (*_THINKING, "tool_call", "tool_call_response")
+_MEDIA = ("image", "image_url", "audio", "document", "file", "media", "resource", "search_result")
+
+
+class Skeleton(ValueError):
+    """A part has its type, but its content was left out."""
+
+
+def _content(part: Json, *keys: str) -> Json:
+    for key in keys:
+        if key in part:
+            return part[key]
+    raise Skeleton
 
 
 def said(parts: Iterable[Json]) -> Iterator[Piece]:
+    # pydantic-ai adds the keys `visible`, `kind` and `builtin`, for what the model did not get as written.
     for part in parts:
-        if part["type"] in ("text", "refusal"):
-            yield as_text(part["content"])
-        elif part["type"] not in _NOT_SAID:
-            yield block(part["type"])
+        if part["type"] in ("text", "refusal") and "kind" not in part:
+            if part.get("visible") is not False:
+                yield as_text(_content(part, "content", "text") or "")
+        elif part["type"] not in _NOT_SAID or part.get("builtin"):
+            yield block(part.get("kind") or part["type"])
+
+
+def result_pieces(result: Json) -> list[Piece]:
+    """A tool's result, which may be a list of typed content blocks."""
+    if result and isinstance(result, list) and all(map(_is_block, result)):
+        return [item["text"] if item["type"] == "text" else block(item["type"]) for item in result]
+    return [as_text(result)]
+
+
+def _is_block(item: Json) -> bool:
+    if not isinstance(item, dict):
+        return False
+    if item.get("type") == "text":  # With other keys it is the tool's own data.
+        extras = item.keys() - {"type", "text", "cache_control", "citations", "annotations"}
+        return isinstance(item.get("text"), str) and not extras
+    return item.get("type") in _MEDIA
 
 
 def _requests(parts: Iterable[Json]) -> list[tuple[Json, Json, Json]]:
@@ -25,21 +56,29 @@ def _requests(parts: Iterable[Json]) -> list[tuple[Json, Json, Json]]:
     ]
 
 
-def read_messages(transcript: Transcript, messages: Iterable[Json]) -> None:
+def read_messages(
+    transcript: Transcript,
+    messages: Iterable[Json],
+    read_result: Callable[[Json], list[Piece]] = result_pieces,
+) -> None:
     for message in messages:
         parts = message["parts"]
         results = [part for part in parts if part["type"] == "tool_call_response"]
         for part in results:
-            result = part["response"] if "response" in part else part["result"]
-            transcript.answer(part.get("id"), [as_text(result)], name=part.get("name"))
-        if (pieces := list(said(parts))) or not results:
+            result = read_result(_content(part, "response", "result"))
+            transcript.answer(
+                part.get("id"), result, name=part.get("name"), failed=bool(part.get("is_error"))
+            )
+        pieces, requests = list(said(parts)), _requests(parts)
+        # The Responses API has an item for each call, and some emitters make each a message.
+        if pieces or not (results or requests):
             transcript.say(message["role"], pieces)
-        for request in _requests(parts):
+        for request in requests:
             transcript.request(*request)
 
 
-def read_output(call: ModelCall, message: Json) -> None:
-    reply(call, said(message["parts"]), _requests(message["parts"]))
+def read_reply(call: ModelCall, parts: list[Json]) -> None:
+    reply(call, said(parts), _requests(parts))
 
 
 def write_message(message: Message) -> Json:

@@ -1,0 +1,161 @@
+"""What reading a model call comes to in every dialect: its toolset, its reply, and the checks on both."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import Any
+
+from evalshift_otel import attributes as names
+from evalshift_otel import reasons
+from evalshift_otel.jsonio import Json
+from evalshift_otel.outcomes import Refused
+from evalshift_otel.records import ModelCall
+from evalshift_otel.toolsets import NO_TOOLS, NotAFunction, Toolset, read_toolset
+from evalshift_otel.values import text_of, whole
+from evalshift_otel.wire import generation, parts
+from evalshift_otel_exporters.dialects import emitters, gaps
+from evalshift_otel_exporters.dialects.fields import (
+    UNUSABLE,
+    Attributes,
+    failure_of,
+    first,
+    is_placeholder,
+    label,
+    structure,
+)
+from evalshift_otel_exporters.dialects.span import SpanData
+
+_ROLES = ("system", "user", "assistant", "tool")
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema")
+# Few emitters translate the provider's finish reason.
+_STOPPED = frozenset(
+    {
+        *("length", "content_filter", "error", "incomplete", "failed", "cancelled"),
+        *("max_tokens", "max_output_tokens", "model_context_window_exceeded", "refusal", "pause_turn"),
+        *("safety", "recitation", "blocklist", "prohibited_content", "spii", "malformed_function_call"),
+        *("content_filtered", "guardrail_intervened"),
+    }
+)
+
+
+def model_call(span: SpanData, read_content: Callable[[ModelCall, SpanData], None]) -> ModelCall:
+    """`read_content` fills in the prompt, tools and reply, or raises `Refused` to say why it cannot."""
+    call = _outline(span)
+    try:
+        read_content(call, span)
+        _check(call)
+    except UNUSABLE as error:
+        call = _outline(span)
+        call.gap = reasons.NO_CONTENT if isinstance(error, parts.Skeleton) else reasons.UNREADABLE
+        if isinstance(error, Refused):
+            call.gap = error.reason
+        if span.dropped_attributes and call.gap in (reasons.NO_CONTENT, reasons.UNREADABLE):
+            call.gap = gaps.ATTRIBUTES_EVICTED
+    return call
+
+
+def _outline(span: SpanData) -> ModelCall:
+    """What is recorded even with content off. Emitters mix the conventions here, so all spellings count."""
+    fields = span.attributes
+    used = first(fields, names.INPUT_TOKENS, "gen_ai.usage.prompt_tokens", "llm.token_count.prompt")
+    made = first(fields, names.OUTPUT_TOKENS, "gen_ai.usage.completion_tokens", "llm.token_count.completion")
+    return ModelCall(
+        model=label(fields, names.REQUEST_MODEL, "llm.model_name", "gen_ai.response.model"),
+        provider=label(fields, names.PROVIDER, names.SYSTEM, "llm.provider", "llm.system"),
+        response_id=label(fields, names.RESPONSE_ID) or None,
+        input_tokens=whole(used),
+        output_tokens=whole(made),
+        failure=failure_of(span),
+    )
+
+
+def _check(call: ModelCall) -> None:
+    if not call.input or is_placeholder(call.output):
+        raise Refused(reasons.NO_CONTENT)
+    for message in call.input:
+        role, content = message["role"], message["content"]
+        if role not in _ROLES:
+            raise Refused(reasons.UNREADABLE)
+        if (role != "tool" and is_placeholder(content)) or (role == "user" and not content):
+            raise Refused(reasons.NO_CONTENT)
+    call.model = text_of(call.model)
+    call.response_id = text_of(call.response_id) if call.response_id else None
+    if call.held and call.held.previous_id:
+        call.held = call.held._replace(previous_id=text_of(call.held.previous_id))
+
+
+def configure(call: ModelCall, attributes: Attributes, **more: Json) -> None:
+    """Note the `gen_ai.request.*` settings, and `more` in a provider's spelling."""
+    for key in ("temperature", "top_p", "max_tokens"):
+        if type(value := attributes.get(f"gen_ai.request.{key}")) in (int, float):
+            more[key] = value
+    generation.configure(call, more)
+
+
+def offer(call: ModelCall, span: SpanData, definitions: Any) -> None:
+    """Note the tools listed. Call it after the reply is read, which may show that a list is missing."""
+    if definitions:
+        try:
+            call.tools = toolset_of(definitions)
+        except NotAFunction:
+            call.gap = call.gap or reasons.BUILT_IN_TOOL
+    elif not call.requested and (definitions is not None or emitters.lists_tools(span)):
+        call.tools = NO_TOOLS
+
+
+def toolset_of(definitions: Any) -> Toolset | None:
+    """None if they come without schemas. Raises `NotAFunction` or `Refused`."""
+    return _toolset_in(definitions) if isinstance(definitions, str) else _toolset(definitions)
+
+
+@lru_cache(maxsize=32)
+def _toolset_in(text: str) -> Toolset | None:
+    return None if is_placeholder(text) else _toolset(structure(text))
+
+
+def _toolset(definitions: Iterable[Json]) -> Toolset | None:
+    tools, bare = [], []
+    for given in definitions:
+        if isinstance(given, str) and not given.startswith("{"):  # A name alone.
+            return None
+        tool = structure(given) if isinstance(given, str) else given
+        tool = tool.get("toolSpec", tool)
+        if isinstance(schema := tool.get("inputSchema"), dict) and list(schema) == ["json"]:
+            tool = {**tool, "inputSchema": schema["json"]}
+        if isinstance(tool.get("parameters"), str):
+            tool = {**tool, "parameters": structure(tool["parameters"])}
+        body = tool.get("function") or tool
+        if "name" in body and all(body.get(key) is None for key in _SCHEMA_KEYS):
+            bare.append(tool)
+        tools.append(tool)
+    toolset = read_toolset(tools)
+    # Beside others that have schemas, a function with none takes no arguments.
+    unknown = bare and (len(bare) == len(tools) or any(tool.get("type") != "function" for tool in bare))
+    return None if unknown else toolset
+
+
+def answer(call: ModelCall, messages: list[Json], *, choices: object = None) -> None:
+    """Note a reply given as `{role, parts}` messages: alternatives if `choices` were asked for, else one."""
+    if whole(choices) > 1:
+        messages = messages[:1]
+    if len(messages) > 1 and sum(any(parts.said(message["parts"])) for message in messages) > 1:
+        raise Refused(reasons.UNREADABLE)
+    parts.read_reply(call, [part for message in messages for part in message["parts"]])
+
+
+def finish(call: ModelCall, given: Iterable[object], *, streamed: bool = False) -> None:
+    """Judge a reply by the finish reasons `given` for it. A stream that has none was abandoned."""
+    found = {reason.lower().replace("-", "_") for reason in given if isinstance(reason, str) and reason}
+    if found & _STOPPED:
+        call.gap = call.gap or reasons.REPLY_STOPPED
+    elif streamed and not found:
+        call.gap = call.gap or reasons.CUT_SHORT
+
+
+def no_reply(call: ModelCall) -> None:
+    """For a call that has a prompt and no reply: it failed, was abandoned, or its reply is hidden."""
+    if call.failure is None:
+        if call.output_tokens:
+            raise Refused(reasons.NO_CONTENT)
+        call.gap = call.gap or reasons.CUT_SHORT

@@ -1,0 +1,99 @@
+"""Reading attribute values, which may be of any type, cut short or hidden."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+from evalshift_otel import attributes as names
+from evalshift_otel import reasons
+from evalshift_otel.jsonio import Json, parse
+from evalshift_otel.outcomes import Refused
+from evalshift_otel.records import Failure
+from evalshift_otel.values import snapshot, text_of
+from evalshift_otel.wire.api import MALFORMED
+from evalshift_otel_exporters.dialects.span import SpanData
+
+Attributes: TypeAlias = Mapping[str, Any]
+
+UNUSABLE = (*MALFORMED, RecursionError, Refused)
+"""What reading a value of the wrong shape, or past a limit, raises."""
+
+_PLACEHOLDERS = re.compile(r"(?:(?:__REDACTED__|\[REDACTED\]|<elided>|\[Scrubbed due to [^\]]*\])\n?)+")
+
+
+def first(attributes: Attributes, *keys: str) -> Any:
+    for key in keys:
+        if (value := attributes.get(key)) is not None:
+            return value
+    return None
+
+
+def label(attributes: Attributes, *keys: str) -> str:
+    """A name or id, or "" if there is none."""
+    value = first(attributes, *keys)
+    return text_of(value) if isinstance(value, (str, int)) else ""
+
+
+def is_placeholder(value: object) -> bool:
+    """Whether an emitter put this in place of content that it was told to hide."""
+    return isinstance(value, str) and _PLACEHOLDERS.fullmatch(value) is not None
+
+
+def structure(value: Any) -> Json:
+    """A value that is either structured or JSON text. Raises `Refused` if it was hidden or cut."""
+    if not isinstance(value, str):
+        return snapshot(value)
+    try:
+        return parse(value)
+    except ValueError as error:
+        if is_placeholder(value) or not value:
+            raise Refused(reasons.NO_CONTENT) from None
+        raise Refused(reasons.TRUNCATED if _stops_short(value, error) else reasons.UNREADABLE) from None
+
+
+def _stops_short(text: str, error: ValueError) -> bool:
+    # The parser points at the start of a cut literal or escape, which is at most this long.
+    near_end = getattr(error, "pos", 0) >= len(text) - len("\\u0000")
+    return text[0] in '[{"' and (near_end or str(error).startswith("Unterminated"))
+
+
+def loose(value: Any) -> Json:
+    """A value that may be structured, JSON text or plain text. Text such as "42" stays text."""
+    if isinstance(value, str):
+        if not value.startswith(("[", "{", '"')):
+            return value
+        try:
+            value = parse(value)
+        except ValueError:
+            return value
+    return snapshot(value)
+
+
+def looks_cut(text: object, attributes: Attributes) -> bool:
+    """Plain text bears no mark of a cut, but for its length: a round one, that no other value exceeds."""
+    size = len(text) if isinstance(text, str) else 0
+    is_round = size >= 64 and (size % 100 == 0 or size.bit_count() == 1 or size == 4095)
+    return is_round and all(len(value) <= size for value in attributes.values() if isinstance(value, str))
+
+
+def indexed(attributes: Attributes, prefix: str) -> list[dict[str, Any]]:
+    """The items of a flattened list: `{prefix}0.role` is the key `role` of the first."""
+    items: dict[int, dict[str, Any]] = {}
+    for key, value in attributes.items():
+        if key.startswith(prefix):
+            index, _, field = key[len(prefix) :].partition(".")
+            if index.isdecimal():
+                items.setdefault(int(index), {})[field] = value
+    return [items[index] for index in sorted(items)]
+
+
+def failure_of(span: SpanData) -> Failure | None:
+    category = label(span.attributes, names.ERROR_TYPE)
+    if span.error is None and not category:
+        return None
+    thrown = [event.attributes for event in span.events if event.name == "exception"]
+    raised = thrown[-1] if thrown else {}
+    category = label(raised, "exception.type") or category or "Error"
+    return Failure(category.rpartition(".")[2], label(raised, "exception.message") or span.error or "")

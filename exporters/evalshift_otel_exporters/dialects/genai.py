@@ -1,0 +1,197 @@
+"""The OpenTelemetry GenAI conventions, on attributes, span events or log records."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from evalshift_otel import attributes as names
+from evalshift_otel import reasons
+from evalshift_otel.jsonio import Json
+from evalshift_otel.outcomes import Refused
+from evalshift_otel.records import Agent, HeldHistory, ModelCall, Record, Retrieval, Role, ToolRun
+from evalshift_otel.toolsets import NO_TOOLS
+from evalshift_otel.wire import parts
+from evalshift_otel.wire.transcript import Transcript
+from evalshift_otel_exporters.dialects import (
+    calls,
+    chat_shape,
+    converse,
+    emitters,
+    gaps,
+    genai_events,
+    pydantic_ai,
+)
+from evalshift_otel_exporters.dialects.fields import (
+    UNUSABLE,
+    Attributes,
+    failure_of,
+    first,
+    is_placeholder,
+    label,
+    looks_cut,
+    loose,
+    structure,
+)
+from evalshift_otel_exporters.dialects.findings import retrieval
+from evalshift_otel_exporters.dialects.span import SpanData
+from evalshift_otel_exporters.dialects.tools import tool_run
+
+_INSTRUCTIONS = "gen_ai.system_instructions"
+_INFERENCE = (names.CHAT, "generate_content", "text_completion")
+# The last two are from before the conventions had messages with parts.
+_INPUT = (names.INPUT_MESSAGES, "gen_ai.prompt")
+_OUTPUT = (names.OUTPUT_MESSAGES, "gen_ai.completion")
+_DETAILS = ("gen_ai.client.inference.operation.details", "gen_ai.content.prompt", "gen_ai.content.completion")
+_STREAMED = ("gen_ai.request.stream", "gen_ai.is_streaming", "gen_ai.response.time_to_first_chunk")
+
+
+def read(span: SpanData) -> Record | None:
+    operation = _operation(span)
+    if operation in _INFERENCE:
+        return calls.model_call(_with_details(span), _read_call)
+    if operation == names.EXECUTE_TOOL:
+        return _tool(span)
+    if operation in (names.INVOKE_AGENT, names.INVOKE_WORKFLOW):
+        return _agent(span, Role.AGENT if operation == names.INVOKE_AGENT else Role.FLOW)
+    return _retrieval(span) if operation == names.RETRIEVAL else None
+
+
+def _operation(span: SpanData) -> str:
+    fields = span.attributes
+    if operation := label(fields, names.OPERATION):
+        return operation
+    # The oldest attributes are evicted first, but a span's name begins with its operation too.
+    if span.dropped_attributes and any(key.startswith("gen_ai.") for key in fields):
+        return span.name.partition(" ")[0]
+    has_content = first(fields, *_INPUT) or any(event.name.startswith("gen_ai.") for event in span.events)
+    return names.CHAT if has_content and names.REQUEST_MODEL in fields else ""
+
+
+def _with_details(span: SpanData) -> SpanData:
+    """With the attributes of its detail events, which win: ADK has tool schemas only there."""
+    details = [event.attributes for event in span.events if event.name in _DETAILS]
+    if not details:
+        return span
+    merged = dict(span.attributes)
+    for fields in details:
+        merged.update(fields)
+    return replace(span, attributes=merged)
+
+
+def _read_call(call: ModelCall, span: SpanData) -> None:
+    fields = span.attributes
+    if fields.get("anthropic.content.truncated"):
+        raise Refused(gaps.CONTENT_SHORTENED)
+    if span.dropped_events and any(event.name.startswith("gen_ai.") for event in span.events):
+        raise Refused(gaps.EVENTS_EVICTED)
+    given = first(fields, *_INPUT)
+    if given is None:
+        prompt, replies = genai_events.read_messages(span)
+    else:
+        prompt, replies = _messages(given), _messages(first(fields, *_OUTPUT))
+    call.input = _prompt(span, prompt)
+    _read_reply(call, fields, replies)
+    calls.configure(call, fields)
+    definitions = fields.get(names.TOOL_DEFINITIONS)
+    if given is not None or definitions is not None:
+        calls.offer(call, span, definitions)
+    pydantic_ai.refine(call, fields)
+    _note_held_history(call, span)
+    if span.dropped_attributes and not (
+        definitions and names.REQUEST_MODEL in fields and call.input[0]["role"] == "system"
+    ):
+        raise Refused(gaps.ATTRIBUTES_EVICTED)
+
+
+def _messages(given: Any) -> list[Json]:
+    return [chat_shape.as_message(message) for message in structure(given) or ()]
+
+
+def _prompt(span: SpanData, messages: list[Json]) -> Json:
+    if not messages:
+        raise Refused(reasons.NO_CONTENT)
+    transcript = Transcript()
+    given = span.attributes.get(_INSTRUCTIONS)
+    if isinstance(given, str) and not given.lstrip("[ \n").startswith(("{", "]")):  # Plain text.
+        if looks_cut(given, span.attributes):
+            raise Refused(reasons.TRUNCATED)
+        given = [{"type": "text", "content": given}]
+    if instructions := [piece for piece in parts.said(structure(given) or ()) if piece]:
+        transcript.say("system", instructions)
+    parts.read_messages(
+        transcript, messages, (converse if emitters.speaks_converse(span) else parts).result_pieces
+    )
+    found = transcript.messages
+    return found[1:] if instructions and found[:1] == found[1:2] else found
+
+
+def _read_reply(call: ModelCall, fields: Attributes, replies: list[Json]) -> None:
+    listed = fields.get("gen_ai.response.finish_reasons") or ()
+    finishes = [
+        *([listed] if isinstance(listed, str) else listed[:1]),
+        fields.get("anthropic.message.stop_reason"),
+    ]
+    if replies:
+        calls.answer(call, replies, choices=fields.get("gen_ai.request.choice.count"))
+        finishes.append(replies[0].get("finish_reason"))
+        calls.finish(call, finishes, streamed=any(map(fields.get, _STREAMED)))
+    else:
+        calls.finish(call, finishes)
+        if call.gap is None:
+            calls.no_reply(call)
+
+
+def _note_held_history(call: ModelCall, span: SpanData) -> None:
+    previous = label(span.attributes, "gen_ai.request.previous_response.id")
+    roles = [message["role"] for message in call.input]
+    if previous and "assistant" in roles:  # It may be the held history, or come on top of it.
+        call.gap = call.gap or reasons.HISTORY_LOST
+    elif previous or (call.response_id or "").startswith("resp_"):
+        call.held = HeldHistory(previous or None, instructions=int(_INSTRUCTIONS in span.attributes))
+    if not previous and emitters.may_hide_history(span):
+        if span.attributes.get("gen_ai.conversation.compacted"):
+            call.gap = call.gap or reasons.HISTORY_LOST
+        elif "assistant" not in roles:
+            call.gap = call.gap or gaps.HISTORY_UNKNOWN
+
+
+def _tool(span: SpanData) -> ToolRun | None:
+    fields = span.attributes
+    name = label(fields, names.TOOL_NAME) or span.name.partition(" ")[2]
+    if name == "(merged tools)":  # ADK's summary of parallel calls.
+        return None
+    arguments, result = genai_events.read_tool(span)
+    result = first(fields, names.TOOL_RESULT, "tool_response", "anthropic.tool_result.content") or result
+    return tool_run(
+        span,
+        name=name,
+        call_id=label(fields, names.TOOL_CALL_ID),
+        arguments=first(fields, names.TOOL_ARGUMENTS, "tool_arguments") or arguments,
+        result=None if fields.get("anthropic.content.truncated") else result,
+    )
+
+
+def _agent(span: SpanData, role: Role) -> Agent:
+    fields = span.attributes
+    name = label(fields, names.AGENT_NAME if role is Role.AGENT else names.WORKFLOW_NAME)
+    agent = Agent(role=role, name=emitters.agent_name(name), failure=failure_of(span))
+    if definitions := fields.get(names.TOOL_DEFINITIONS):
+        with suppress(*UNUSABLE):
+            agent.tools = calls.toolset_of(definitions)
+    elif span.scope.startswith("strands.") and not (
+        span.dropped_attributes or "gen_ai.agent.tools" in fields
+    ):
+        agent.tools = NO_TOOLS  # Strands always names an agent's tools, if it has any.
+    return agent
+
+
+def _retrieval(span: SpanData) -> Retrieval:
+    fields = span.attributes
+    documents = fields.get("gen_ai.retrieval.documents")
+    return retrieval(
+        label(fields, names.DATA_SOURCE) or span.name,
+        label(fields, "gen_ai.retrieval.query.text"),
+        None if is_placeholder(documents) else loose(documents),
+    )

@@ -1,0 +1,186 @@
+"""OpenInference. The wire bodies are read where a span holds them, and else its flattened messages."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+from evalshift_otel import attributes as names
+from evalshift_otel import reasons
+from evalshift_otel.jsonio import Json
+from evalshift_otel.outcomes import Refused
+from evalshift_otel.records import Agent, Guardrail, ModelCall, Record, Retrieval, Role, ToolRun
+from evalshift_otel.values import snapshot
+from evalshift_otel.wire import anthropic, chat, generation, parts, responses
+from evalshift_otel.wire.api import MALFORMED, Api
+from evalshift_otel.wire.transcript import Transcript
+from evalshift_otel_exporters.dialects import calls, chat_shape, emitters, findings, gaps
+from evalshift_otel_exporters.dialects.fields import (
+    Attributes,
+    failure_of,
+    first,
+    indexed,
+    is_placeholder,
+    label,
+    looks_cut,
+    loose,
+    structure,
+)
+from evalshift_otel_exporters.dialects.span import SpanData
+from evalshift_otel_exporters.dialects.tools import tool_run
+
+_INPUT, _OUTPUT = "input.value", "output.value"
+_NEEDED = ("llm.input_messages.", "llm.output_messages.")
+# A response repeats these whether or not the request set them, and other providers refuse some of them.
+_ECHOED_DEFAULTS = {"temperature": 1, "top_p": 1, "tool_choice": "auto", "parallel_tool_calls": True}
+
+
+def read(span: SpanData) -> Record | None:
+    kind = label(span.attributes, names.OPENINFERENCE_KIND).upper()
+    if kind == "LLM":
+        return calls.model_call(span, _read_call)
+    if kind in ("AGENT", "CHAIN"):
+        name = label(span.attributes, "agent.name") or span.name
+        # LangChain's emitter takes whatever is called "agent" for one, as LangGraph's model step is.
+        role = Role.AGENT if kind == "AGENT" and name != "agent" else Role.FLOW
+        return Agent(role=role, name=emitters.agent_name(name), failure=failure_of(span))
+    if kind == "TOOL":
+        return _tool(span)
+    if kind == "RETRIEVER":
+        return _retrieval(span)
+    return _guardrail(span) if kind == "GUARDRAIL" else None
+
+
+def _read_call(call: ModelCall, span: SpanData) -> None:
+    fields = span.attributes
+    (request, request_cut), (reply, reply_cut) = _body(fields, "input"), _body(fields, "output")
+    with suppress(*MALFORMED):
+        if _read_wire(call, request, reply) and (reply or call.failure or _OUTPUT not in fields):
+            return
+    call.gap = call.held = call.tools = None
+    if span.dropped_attributes:
+        raise Refused(gaps.ATTRIBUTES_EVICTED)
+    limit = request_cut or reply_cut
+    if limit or not (request and reply):  # A whole body is longer than any text in it, so none was cut.
+        texts = [value for key, value in fields.items() if key.startswith(_NEEDED) and isinstance(value, str)]
+        if any(len(text) == limit if limit else looks_cut(text, fields) for text in texts):
+            raise Refused(reasons.TRUNCATED)
+    _read_flattened(call, span)
+
+
+def _body(fields: Attributes, side: str) -> tuple[Json, int | None]:
+    """The JSON of the `input` or `output`, or else the length at which it was cut."""
+    text = fields.get(f"{side}.value")
+    try:
+        return structure(text), None
+    except Refused as error:
+        is_cut = error.reason is reasons.TRUNCATED and fields.get(f"{side}.mime_type") != "text/plain"
+        return None, len(text) if is_cut and isinstance(text, str) else None
+
+
+def _read_wire(call: ModelCall, request: Json, reply: Json) -> bool:
+    if isinstance(request, (list, str)) and reply["object"] == "response":
+        # OpenAI Agents records only the input items. The response repeats the rest of the request.
+        setup = {key: value for key, value in reply.items() if _ECHOED_DEFAULTS.get(key) != value}
+        request = {**setup, "input": request}
+    if "model" not in request:
+        return False
+    api: Api = responses
+    if "messages" in request:
+        api = anthropic if call.provider == "anthropic" and "choices" not in (reply or ()) else chat
+    api.read_request(call, request)
+    if not reply:
+        calls.no_reply(call)
+        return True
+    api.read_reply(call, reply)
+    if api is not responses:
+        finish = reply["choices"][0].get("finish_reason") if api is chat else reply.get("stop_reason")
+        calls.finish(call, [finish], streamed=bool(request.get("stream")))
+    return True
+
+
+def _read_flattened(call: ModelCall, span: SpanData) -> None:
+    fields = span.attributes
+    transcript = Transcript()
+    parts.read_messages(transcript, map(_message, indexed(fields, _NEEDED[0])))
+    call.input = transcript.messages
+    if not call.input and fields.get(_INPUT) and not is_placeholder(fields[_INPUT]):
+        raise Refused(reasons.UNREADABLE)
+
+    settings = structure(fields.get("llm.invocation_parameters")) or {}
+    if replies := [_message(item) for item in indexed(fields, _NEEDED[1])]:
+        calls.answer(call, replies, choices=settings.get("n"))
+        calls.finish(call, [fields.get("llm.finish_reason")])
+    else:
+        calls.no_reply(call)
+    call.model = label(settings, "model", "model_name") or call.model
+    generation.configure(call, settings)
+    if first(settings, "previous_response_id", "conversation", "cached_content"):
+        call.gap = call.gap or reasons.HISTORY_LOST
+    listed = [tool["tool.json_schema"] for tool in indexed(fields, "llm.tools.")]
+    if (definitions := settings.get("tools") or settings.get("functions") or listed) or settings:
+        calls.offer(call, span, definitions or None)
+
+
+def _message(item: Attributes) -> Json:
+    content: Any = [
+        {"type": part.get("message_content.type", "text"), "text": part.get("message_content.text")}
+        for part in indexed(item, "message.contents.")
+        if part.get("message_content.type") != "tool_use"
+    ]
+    requests = [
+        {
+            "id": request.get("tool_call.id"),
+            "name": request["tool_call.function.name"],
+            "arguments": request.get("tool_call.function.arguments"),
+        }
+        for request in indexed(item, "message.tool_calls.")
+    ]
+    if name := item.get("message.function_call_name"):
+        requests.append({"name": name, "arguments": item.get("message.function_call_arguments_json")})
+    call_id = item.get("message.tool_call_id")
+    return chat_shape.as_message(
+        {
+            "role": "tool" if call_id else item.get("message.role"),
+            "content": content or item.get("message.content", ""),
+            "tool_calls": requests,
+            "tool_call_id": call_id,
+            "name": item.get("message.name"),
+        }
+    )
+
+
+def _tool(span: SpanData) -> ToolRun | None:
+    fields = span.attributes
+    if "tool.name" not in fields and span.name.startswith("handoff"):  # OpenAI Agents: two agents' names.
+        return None
+    return tool_run(
+        span,
+        name=label(fields, "tool.name"),
+        call_id=label(fields, "tool.id", "tool_call.id"),
+        arguments=fields.get(_INPUT),
+        result=fields.get(_OUTPUT),
+    )
+
+
+def _retrieval(span: SpanData) -> Retrieval:
+    documents = [
+        {
+            key.removeprefix("document."): loose(value) if key == "document.metadata" else snapshot(value)
+            for key, value in item.items()
+        }
+        for item in indexed(span.attributes, "retrieval.documents.")
+    ]
+    return findings.retrieval(span.name, label(span.attributes, _INPUT), documents)
+
+
+def _guardrail(span: SpanData) -> Guardrail:
+    """The convention has no attribute for a verdict, so it is looked for in the output."""
+    output = loose(span.attributes.get(_OUTPUT))
+    details = output if isinstance(output, dict) else {"verdict": output}
+    outcome = label(details, "verdict", "status", "result")
+    if isinstance(passed := first(details, "passed", "validation_passed"), bool):
+        outcome = "pass" if passed else "fail"
+    elif isinstance(triggered := first(details, "tripwire_triggered", "triggered"), bool):
+        outcome = "fail" if triggered else "pass"
+    return findings.guardrail(span, span.name, outcome, label(details, "reason"))

@@ -1,0 +1,81 @@
+"""The Vercel AI SDK's `ai.*` spans. From version 7 it follows the GenAI conventions unless told otherwise."""
+
+from __future__ import annotations
+
+from evalshift_otel import attributes as names
+from evalshift_otel import reasons
+from evalshift_otel.jsonio import Json
+from evalshift_otel.outcomes import Refused
+from evalshift_otel.records import Agent, ModelCall, Record
+from evalshift_otel.wire import parts
+from evalshift_otel.wire.transcript import Transcript
+from evalshift_otel_exporters.dialects import calls, gaps
+from evalshift_otel_exporters.dialects.fields import failure_of, first, label, looks_cut, structure
+from evalshift_otel_exporters.dialects.span import SpanData
+from evalshift_otel_exporters.dialects.tools import tool_run
+
+_RUNS = ("ai.generateText", "ai.streamText", "ai.generateObject", "ai.streamObject")
+
+
+def read(span: SpanData) -> Record | None:
+    fields = span.attributes
+    operation = label(fields, "ai.operationId")
+    if not operation or names.OPERATION in fields:
+        return None
+    if operation in _RUNS:
+        return Agent(name=label(fields, "ai.telemetry.functionId"), failure=failure_of(span))
+    if operation == "ai.toolCall":
+        return tool_run(
+            span,
+            name=label(fields, "ai.toolCall.name"),
+            call_id=label(fields, "ai.toolCall.id"),
+            arguments=first(fields, "ai.toolCall.args", "ai.toolCall.input"),
+            result=first(fields, "ai.toolCall.result", "ai.toolCall.output"),
+        )
+    return calls.model_call(span, _read_call) if operation.rpartition(".")[0] in _RUNS else None
+
+
+def _read_call(call: ModelCall, span: SpanData) -> None:
+    fields = span.attributes
+    if span.dropped_attributes:
+        raise Refused(gaps.ATTRIBUTES_EVICTED)
+    transcript = Transcript()
+    parts.read_messages(transcript, map(_message, structure(fields.get("ai.prompt.messages")) or ()))
+    call.input = transcript.messages
+
+    text = first(fields, "ai.response.text", "ai.response.object")
+    if looks_cut(text, fields):
+        raise Refused(reasons.TRUNCATED)
+    requests = structure(fields.get("ai.response.toolCalls")) or []
+    if text is None and not requests:
+        calls.no_reply(call)
+    else:
+        asked = [_part({**request, "type": "tool-call"}) for request in requests]
+        parts.read_reply(call, [{"type": "text", "content": text}, *asked])
+        calls.finish(call, [fields.get("ai.response.finishReason")], streamed=True)
+    calls.configure(call, fields, tool_choice=_tool_choice(structure(fields.get("ai.prompt.toolChoice"))))
+    calls.offer(call, span, fields.get("ai.prompt.tools"))
+
+
+def _tool_choice(choice: Json) -> Json:
+    if not choice or choice["type"] == "auto":  # Recorded whether or not it was asked for.
+        return None
+    return {"type": "function", "name": choice["toolName"]} if choice["type"] == "tool" else choice["type"]
+
+
+def _message(message: Json) -> Json:
+    content = message["content"]
+    blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    return {"role": message["role"], "parts": [_part(block) for block in blocks]}
+
+
+def _part(block: Json) -> Json:
+    """Before version 5, `input` was `args` and `output` was a bare `result`."""
+    if block["type"] not in ("tool-call", "tool-result") or block.get("providerExecuted"):
+        return block
+    call = {"id": block.get("toolCallId"), "name": block["toolName"]}
+    if block["type"] == "tool-call":
+        return {"type": "tool_call", **call, "arguments": first(block, "input", "args")}
+    output = block.get("output") or {"type": "json", "value": block["result"]}
+    failed = output["type"].startswith("error")
+    return {"type": "tool_call_response", **call, "response": output.get("value", output), "is_error": failed}

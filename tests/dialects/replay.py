@@ -1,0 +1,52 @@
+"""Recorded spans, and what the pipeline makes of them."""
+
+import json
+from pathlib import Path
+
+from evalshift_otel import stats
+from evalshift_otel_exporters import traces
+from evalshift_otel_exporters.dialects import translate
+from evalshift_otel_exporters.dialects.span import SpanData
+from evalshift_otel_exporters.otlp.decode import read_logs, read_spans
+from evalshift_otel_exporters.pipeline import Pipeline
+from evalshift_otel_exporters.sinks.file import FolderSink
+from evalshift_otel_exporters.writer import Writer
+
+RECORDINGS = Path(__file__).with_name("recordings")
+NAMES = sorted(path.stem for path in RECORDINGS.glob("*.jsonl") if not path.stem.endswith(".logs"))
+
+
+def files(name):
+    return [path for suffix in ("", ".logs") if (path := RECORDINGS / f"{name}{suffix}.jsonl").exists()]
+
+
+def load(name):
+    """A recording's spans, with its log records as their events."""
+    requests = [json.loads(line) for path in files(name) for line in path.read_bytes().splitlines()]
+    spans = {span.span_id: span for request in requests for span in read_spans(request)}
+    for request in requests:
+        for _, span_id, event in read_logs(request):
+            spans[span_id].events.append(event)
+    return list(spans.values())
+
+
+def span(attributes, *, number=1, parent=0, trace=1, **more):
+    """A span that starts at second `number`, and lasts half a second."""
+    times = {"start": number * 10**9, "end": number * 10**9 + 5 * 10**8}
+    return SpanData(trace_id=trace, span_id=number, parent_id=parent, attributes=attributes, **times | more)
+
+
+def write(spans, captures, suite=None):
+    by_trace = {}
+    for each in spans:
+        by_trace.setdefault(each.trace_id, []).append(translate(each))
+    pipeline = Pipeline(Writer(lambda: FolderSink(captures.base)), suite=suite)
+    trees = [tree for records in by_trace.values() for tree in traces.trees(records)]
+    for tree in sorted(trees, key=lambda tree: tree[0].start):
+        pipeline.accept(tree, None, 0)
+    pipeline.expire()
+
+
+def refusals():
+    """The runs that cannot become cases, counted by reason."""
+    return stats()["incomplete"] | stats()["lost"]
