@@ -7,7 +7,7 @@ from importlib import import_module
 from importlib.util import find_spec
 
 _COMMANDS = {"doctor": "doctor", "check": "check", "show": "show", "import": "import_", "serve": "serve"}
-_EXTRA = ("typer", "rich", "starlette", "uvicorn", "opentelemetry.proto")
+_EXTRA = ("typer", "rich", "yaml", "starlette", "uvicorn", "opentelemetry.proto")
 
 
 def main() -> None:

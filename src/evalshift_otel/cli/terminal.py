@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import re
+import textwrap
+
 from rich.console import Console
 from rich.text import Text
+
+MARKS = {"ok": ("✓", "green"), "note": ("·", "cyan"), "warning": ("!", "yellow"), "problem": ("✗", "red")}
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -18,3 +23,20 @@ def printable(value: object) -> str:
 
 def plain(value: object, style: str = "") -> Text:
     return Text(printable(value), style=style)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def short_ids(text: str) -> str:
+    """`text` with each capture id cut to a beginning that `show` accepts."""
+    return re.sub(r"\b(cap_[0-9a-f]{8})[0-9a-f]{24}\b", r"\1", text)
+
+
+def hanging(out: Console, lead: Text, text: Text) -> None:
+    """Print `text` after `lead`, wrapped so that it keeps its indent. A long path stays whole."""
+    room = max(20, out.width - lead.cell_len)
+    for line in textwrap.wrap(text.plain, room, break_long_words=False, break_on_hyphens=False):
+        out.print(Text.assemble(lead, Text(line, text.style)), soft_wrap=True)
+        lead = Text(" " * lead.cell_len)

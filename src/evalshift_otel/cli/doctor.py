@@ -1,0 +1,33 @@
+"""`evalshift-otel doctor`."""
+
+from __future__ import annotations
+
+import typer
+
+
+def command() -> None:
+    """Show the settings in force here, and whatever would keep a run from being captured.
+
+    Run it in the application's environment and folder. Exits with 1 if nothing would be written.
+    """
+    import logging
+
+    from rich.text import Text
+
+    from evalshift_otel import outcomes
+    from evalshift_otel.cli import checkup, checkup_otel
+    from evalshift_otel.cli.terminal import MARKS, console, hanging, plain
+
+    outcomes.log.addHandler(logging.NullHandler())  # Its warnings are among the findings.
+    out = console()
+    for name, value, source in checkup.settings_in_force():
+        style = "dim" if source == "default" else ""
+        hanging(out, plain(f"{name:26}{source:13}", style), plain(value, style))
+    out.print("A call to configure() in the application beats these.\n", style="dim")
+
+    findings = [*checkup.findings(), *checkup_otel.findings()]
+    for level, text, fix in findings:
+        hanging(out, Text.assemble(MARKS[level], " "), plain(text))
+        if fix:
+            hanging(out, Text("  Fix: ", "bold"), plain(fix))
+    raise typer.Exit(1 if any(finding.level == "problem" for finding in findings) else 0)

@@ -1,0 +1,71 @@
+"""Finds and loads the captures that `show` is asked for."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from evalshift_otel.cli.promotion import files
+from evalshift_otel.conversations import FOLDER, Conversation
+from evalshift_otel.format.envelope import CaptureEnvelope
+from evalshift_otel.format.errors import MigrationError
+from evalshift_otel.format.reading import load_envelope
+from evalshift_otel.jsonio import parse
+
+_events: TypeAdapter[files.Events] = TypeAdapter(files.Events)
+_turn_index: TypeAdapter[int | None] = TypeAdapter(int | None)
+
+
+def paths_of(wanted: str, base: Path) -> list[Path]:
+    """Raises `LookupError`, with a message for the user."""
+    if os.path.isfile(wanted):
+        return [Path(wanted)]
+    if os.path.isdir(wanted) and (inside := sorted(Path(wanted).glob("cap_*.json"))):
+        return inside
+    found = [Path(file.path) for file in files.find(str(base))]
+    word = wanted.strip().lower()
+    conversation = word if FOLDER.fullmatch(word) else Conversation.named(wanted).folder
+    if turns := [path for path in found if path.parent.name == conversation]:
+        return turns
+
+    # A conversation may be called "42", so its flat turns go before a capture whose id begins so.
+    if not word.startswith("cap_") and (turns := [p for p in found if _names(p) in (wanted, conversation)]):
+        return turns
+    beginning = "cap_" + word.removeprefix("cap_")
+    matches = [path for path in found if word and path.name.startswith(beginning)]
+    if len({path.name for path in matches}) > 1:
+        raise LookupError(f"{len(matches):,} captures begin with {beginning}. Give more of the id.")
+    if not matches:
+        raise LookupError(f"{wanted} is no capture or conversation in {base}, and no path to one.")
+    return matches[:1]
+
+
+def _names(path: Path) -> object:
+    """The conversation id in a file."""
+    try:
+        return parse(path.read_bytes())["conversation_id"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def load(paths: list[Path]) -> tuple[list[CaptureEnvelope], list[str]]:
+    """The captures in the order of their turns, and a message for each file that cannot be read."""
+    captures, faults = [], []
+    for path in paths:
+        try:
+            capture = load_envelope(path.read_bytes())
+            capture.turn_index = _turn_index.validate_python(capture.turn_index)
+            capture.trace.events = _events.validate_python([vars(event) for event in capture.trace.events])
+        except ValidationError as error:
+            faults.append(f"{path}: {files.first_fault(error)}")
+        except (OSError, MigrationError) as error:
+            faults.append(f"{path}: {getattr(error, 'strerror', error)}")
+        else:
+            capture.trace.events.sort(key=lambda event: event.sequence_index)
+            captures.append(capture)
+    captures.sort(
+        key=lambda c: (str(c.suite), str(c.conversation_id), c.turn_index is None, c.turn_index, c.created_at)
+    )
+    return captures, faults

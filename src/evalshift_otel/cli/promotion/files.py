@@ -1,0 +1,143 @@
+"""Finds capture files and reads them as strictly as the CLI does."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from evalshift_otel.cli.promotion import findings
+from evalshift_otel.cli.promotion.findings import Rejected
+from evalshift_otel.conversations import FOLDER
+from evalshift_otel.format import envelope as fmt
+from evalshift_otel.jsonio import Json
+
+_Name = Annotated[str, Field(min_length=1)]
+Events = list[Annotated[fmt.Event, Field(discriminator="type")]]
+
+_NOT_EMPTY = frozenset({"model_id", "name", "source", "message"})
+_NOT_NEGATIVE = frozenset({"sequence_index", "input_tokens", "output_tokens", "cost_usd", "latency_ms"})
+_VERDICTS = ("pass", "fail", "warn", "skipped")
+
+
+class _Request(BaseModel, extra="forbid"):
+    name: _Name
+    arguments: dict[str, Json] = {}
+    call_id: str | None = None
+
+
+class _Trace(BaseModel):
+    model_config = ConfigDict(extra="forbid")  # It holds for the events too.
+
+    run_id: _Name
+    prompt_id: _Name
+    example_id: _Name
+    role: Literal["source", "target"]
+    events: Events = []
+
+
+class Capture(BaseModel):
+    capture_id: _Name
+    suite: _Name
+    input_hash: str = ""
+    code_version: str = ""
+    created_at: str = ""
+    trace: _Trace
+    conversation_id: str | None = None
+    turn_index: int | None = None
+    parent_capture_id: str | None = None
+
+
+_requests = TypeAdapter(list[_Request])
+
+
+class File(NamedTuple):
+    path: str
+    suite_folder: str
+    flat: bool
+    seen: bool
+    """Whether the CLI looks where it is."""
+
+
+def find(base: str) -> Iterator[File]:
+    """The files that the CLI will read, in its order, and any capture that it will overlook."""
+    root = os.path.join(base, "captures")
+    for folder, below, names in os.walk(root, followlinks=True):
+        parts = folder[len(root) :].split(os.sep)[1:]
+        seen = len(parts) == 1 or (len(parts) == 2 and FOLDER.fullmatch(parts[1]) is not None)
+        below[:] = sorted(below) if len(parts) < 3 else []  # Bounded, since links may form a loop.
+        for name in sorted(names):
+            if name.endswith(".json") and (seen or name.startswith("cap_")):
+                yield File(os.path.join(folder, name), parts[0] if parts else "", len(parts) < 2, seen)
+
+
+def read_json(path: str) -> Json:
+    """Unlike `jsonio.parse`, this refuses a byte order mark and keeps `NaN` a number, as the CLI does."""
+    try:
+        with open(path, "rb") as file:
+            text = file.read().decode()
+        if text.startswith("\ufeff"):
+            raise Rejected(findings.UNREADABLE, "it has a byte order mark: save it as plain UTF-8")
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise Rejected(findings.UNREADABLE, f"not JSON at line {error.lineno}: {error.msg}") from None
+    except UnicodeDecodeError:
+        raise Rejected(findings.STOPS_SYNC, "it is not UTF-8") from None
+    except FileNotFoundError:
+        raise Rejected(findings.UNREADABLE, "it is gone, or a broken link") from None
+    except OSError as error:
+        raise Rejected(findings.STOPS_SYNC, str(error.strerror)) from None
+    except (RecursionError, ValueError):
+        raise Rejected(findings.STOPS_SYNC, "it is nested too deeply, or holds too long a number") from None
+
+
+def read(path: str) -> Capture:
+    """The capture, with its events in order. Raises `Rejected`."""
+    fields = read_json(path)
+    version = fields.get("schema_version") if isinstance(fields, dict) else None
+    try:
+        major = int(version.partition(".")[0] if isinstance(version, str) else "")
+    except ValueError:
+        raise Rejected(findings.UNREADABLE, "it has no valid schema_version") from None
+    if major != 2:
+        raise Rejected(findings.OTHER_SCHEMA, f"schema {version:.20}")
+    try:
+        capture = Capture.model_validate(fields)
+        capture.trace.events.sort(key=lambda event: event.sequence_index)
+        _check_events(capture.trace.events)
+    except ValidationError as error:
+        raise Rejected(findings.UNREADABLE, first_fault(error)) from None
+    return capture
+
+
+def first_fault(error: ValidationError) -> str:
+    fault = error.errors()[0]
+    message = "unknown key" if fault["type"] == "unexpected_keyword_argument" else fault["msg"]
+    return f"{'.'.join(map(str, fault['loc'])):.80}: {message:.80}"
+
+
+def _check_events(events: list[fmt.Event]) -> None:
+    called: set[str | None] = {None}
+    previous = None
+    for event in events:
+        fields = vars(event)
+        wrong = [f"{name} is empty" for name in fields.keys() & _NOT_EMPTY if not fields[name]]
+        wrong += [f"{name} is below 0" for name in fields.keys() & _NOT_NEGATIVE if not fields[name] >= 0]
+        if event.timestamp.tzinfo is None:
+            wrong.append("timestamp has no offset")
+        if event.sequence_index == previous:
+            wrong.append("sequence_index is used twice")
+        if event.type == "model_call" and event.requested_tool_calls:
+            _requests.validate_python(event.requested_tool_calls)
+        elif event.type == "tool_call":
+            called.add(event.call_id)
+        elif event.type == "tool_result" and event.call_id not in called:
+            wrong.append("no earlier tool_call has its call_id")
+        elif event.type == "guardrail" and event.verdict not in _VERDICTS:
+            wrong.append(f"verdict is not one of {', '.join(_VERDICTS)}")
+        if wrong:
+            raise Rejected(findings.UNREADABLE, f"event {event.sequence_index}: {min(wrong)}")
+        previous = event.sequence_index

@@ -1,0 +1,120 @@
+"""What `check` can say about a capture, beside the reasons that it shares with the recorder."""
+
+from evalshift_otel import reasons
+from evalshift_otel.outcomes import Reason
+
+# No case.
+STOPS_SYNC = Reason(
+    "stops_sync", "The CLI crashes on this, and the whole sync stops. Correct the file or move it away."
+)
+UNREADABLE = Reason(
+    "unreadable_file", "The CLI cannot read the file. Undo any edit, or delete it and record the run again."
+)
+OTHER_SCHEMA = Reason(
+    "other_schema",
+    "The CLI reads schema 2.x only. Files of schema 1.x hold no toolset: record those runs again.",
+)
+NOT_A_CAPTURE = Reason("not_a_capture", "The CLI warns about this JSON file and skips it. Keep it elsewhere.")
+MISPLACED = Reason(
+    "misplaced",
+    "The CLI looks only in captures/<suite>/ and its conv_<16 hex>/ folders. Move the file there.",
+)
+TOOLSET_MISSING = Reason(
+    "toolset_missing",
+    "The toolset's file is not in toolsets/. Copy that folder along with captures/, "
+    "or record one more run with the same tools.",
+)
+RUN_FAILED = Reason(
+    "run_failed",
+    "The run ended in an error, so it is no ground truth. Sync with --allow-errored to promote it anyway.",
+)
+TOOLS_NOT_OFFERED = Reason(
+    "tools_not_offered", "The run calls tools, but its toolset is empty. Pass the real tools as tools=."
+)
+NEGATIVE_TURN = Reason("negative_turn", "The turn_index is below 0. Count turns from 0.")
+SAME_PROMPT = Reason(
+    "same_prompt",
+    "Another case has the same question and history. Sync with --keep-duplicates to promote both.",
+)
+TOO_OLD = Reason(
+    "too_old", "It is older than captures.max_age in evalshift.yaml. Raise or remove that limit."
+)
+OTHER_MODEL = Reason(
+    "other_model",
+    "It was not recorded on defaults.source_model in evalshift.yaml. Name the model you migrate from there.",
+)
+TURNS_MISSING = Reason(
+    "turns_missing",
+    "The turn holds no history, and earlier turns are not on disk. "
+    "Record the whole messages list as the input, and count turns from 0.",
+)
+SUITE_FULL = Reason(
+    "suite_full",
+    "There are more than captures.max_cases in evalshift.yaml allows, so the CLI takes a sample. "
+    "Raise or remove that limit.",
+)
+
+# A case, with something to know.
+TOOLSET_DAMAGED = Reason(
+    "toolset_damaged",
+    "The toolset's file is unreadable or was edited, so `evalshift compare` will stop. "
+    "Delete it, and record one more run with the same tools.",
+)
+NEEDS_ALL_ROUNDS = Reason(
+    "needs_all_rounds",
+    "Sync with --rounds all, or set captures.rounds: all in evalshift.yaml. "
+    "Otherwise only the first round is replayed, and a model that fails later passes.",
+)
+FIRST_ROUND_ONLY = Reason(
+    "first_round_only",
+    "The case was promoted without --rounds all. "
+    "Sync with --rounds all --force, which also discards edits to cases.",
+)
+RESULT_MISSING = Reason(
+    "result_missing",
+    "A tool call has no result, so replay ends at that round. Record tools with @capture.tool.",
+)
+EMPTY_QUESTION = Reason(
+    "empty_question",
+    "The CLI finds no question, and replays an empty prompt. "
+    "Record the input as a string, or as {role, content} messages that end with the user's.",
+)
+PROMPT_CUT = Reason(
+    "prompt_cut",
+    "Replay drops messages after the last user message, later system messages and unknown roles. "
+    "Put instructions first and the question last.",
+)
+TOOLSET_INFERRED = Reason(
+    "toolset_inferred",
+    "The toolset was made from the @capture.tool functions, and may differ from what the model saw. "
+    "Pass tools= to record the real one.",
+)
+SHARED_ID = Reason(
+    "shared_conversation_id",
+    "Flat captures with one conversation id count as turns, and become one another's history. "
+    "If they are separate runs, name conversations with capture.conversation(), not on the decorator.",
+)
+SETTINGS_IGNORED = Reason(
+    "settings_ignored",
+    "Replay does not send these settings. Its token limit is defaults.max_tokens in evalshift.yaml.",
+)
+
+ERRORS = frozenset(
+    reason.name
+    for reason in (
+        STOPS_SYNC,
+        UNREADABLE,
+        OTHER_SCHEMA,
+        TOOLSET_MISSING,
+        TOOLSET_DAMAGED,
+        reasons.TOOLS_UNKNOWN,
+    )
+)
+"""The findings that make `check` exit with 1."""
+
+
+class Rejected(Exception):
+    """A capture gives no case. `detail` says where in it the fault is."""
+
+    def __init__(self, reason: Reason, detail: str = "") -> None:
+        self.reason, self.detail = reason, detail

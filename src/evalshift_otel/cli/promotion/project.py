@@ -1,0 +1,121 @@
+"""What else sync goes by: the limits in `evalshift.yaml`, and the cases promoted before."""
+
+from __future__ import annotations
+
+import re
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
+
+import yaml
+from pydantic import BaseModel, Field, ValidationError
+
+from evalshift_otel.cli.promotion import findings
+from evalshift_otel.cli.promotion.files import first_fault
+from evalshift_otel.cli.promotion.prompts import Key, Transcript
+from evalshift_otel.jsonio import Json, parse
+from evalshift_otel.outcomes import Reason
+
+_MINUTES = {"m": 1, "h": 60, "d": 24 * 60}
+_LONGEST_AGE = timedelta(days=36_500)
+
+
+class _Captures(BaseModel, extra="forbid"):
+    store: str | None = None
+    max_age: Annotated[str, Field(pattern=r"^\s*0*[1-9][0-9]{0,7}[mhd]\s*$")] | None = None
+    max_cases: Annotated[int, Field(gt=0)] | None = None
+    rounds: Literal["first", "all"] = "first"
+
+
+class _Defaults(BaseModel):
+    source_model: str | None = None
+
+
+class _Config(BaseModel):
+    captures: _Captures = _Captures()
+    defaults: _Defaults = _Defaults()
+
+
+class Limits(NamedTuple):
+    oldest: datetime | None = None
+    max_cases: int | None = None
+    source_model: str | None = None
+    all_rounds: bool = False
+    fetches: bool = False
+
+    @property
+    def bounded(self) -> bool:
+        """Only then does the CLI look at a capture's model, or for its earlier turns."""
+        return self.oldest is not None or self.max_cases is not None
+
+    def among(self, models: set[str]) -> Limits:
+        """The limits for a suite. If it has nothing from the source model, any model will do."""
+        applies = self.bounded and _plain_name(self.source_model or "") in map(_plain_name, models - {""})
+        return self if applies else self._replace(source_model=None)
+
+    def stale(self, model: str, created_at: str) -> Reason | None:
+        if self.source_model and model and _plain_name(model) != _plain_name(self.source_model):
+            return findings.OTHER_MODEL
+        try:
+            moment = datetime.fromisoformat(created_at.strip().replace("Z", "+00:00"))
+        except ValueError:
+            return None
+        old = self.oldest and moment.replace(tzinfo=moment.tzinfo or timezone.utc) < self.oldest
+        return findings.TOO_OLD if old else None
+
+
+def _plain_name(model: str) -> str:
+    """Without the provider and the snapshot date."""
+    return re.sub(r"-(\d{4}-\d\d-\d\d|\d{8})$", "", model.rpartition("/")[2].strip().lower())
+
+
+def read_limits(path: Path) -> Limits:
+    """Raises `ValueError` for a file that the CLI will not go by either."""
+    try:
+        config = _Config.model_validate(yaml.safe_load(path.read_text(encoding="utf-8")))
+    except ValidationError as error:
+        raise ValueError(first_fault(error)) from None
+    except (OSError, UnicodeError, yaml.YAMLError):
+        raise ValueError("it cannot be read as UTF-8 YAML") from None
+    captures, oldest = config.captures, None
+    if text := (captures.max_age or "").strip():
+        age = timedelta(minutes=int(text[:-1]) * _MINUTES[text[-1]])
+        if age > _LONGEST_AGE:
+            raise ValueError("captures.max_age is over 100 years")
+        oldest = datetime.now(timezone.utc) - age
+    model = config.defaults.source_model
+    return Limits(oldest, captures.max_cases, model, captures.rounds == "all", captures.store is not None)
+
+
+class Case(NamedTuple):
+    name: str
+    capture_id: str
+    key: bytes
+    model: str
+    created_at: str
+    has_results: bool = True
+    reviewed: bool = False
+
+
+def case_folder(base: str, suite: str) -> Path:
+    return Path(base, "suites", re.sub(r"[/\\]|\.\.", "_", suite).strip() or "_")
+
+
+def read_case(path: Path) -> Case:
+    """Raises `ValueError` if the file is no case."""
+    try:
+        fields = parse(path.read_bytes())
+        example = fields["example"]
+        calls: list[Json] = [*(example.get("expected_tools") or ())]
+        calls += [call for round_ in example.get("expected_tool_rounds") or () for call in round_]
+        return Case(
+            path.stem,
+            str(fields["from_capture"]),
+            Key(Transcript(example.get("history") or []).messages).asking(example.get("inputs", {})),
+            str(fields.get("source_model", "")),
+            str(fields.get("captured_at") or fields.get("promoted_at", "")),
+            has_results=bool(example.get("tool_result_fixtures")),
+            reviewed=any(call.get("provenance") == "reviewed" for call in calls),
+        )
+    except (OSError, AttributeError, KeyError, TypeError) as error:
+        raise ValueError from error

@@ -1,0 +1,192 @@
+"""The question and history that the CLI finds in a recorded input, in any provider's spelling.
+
+This is apart from `wire/`, which reads what the model saw: here the CLI's blind spots are the point.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from contextlib import suppress
+from typing import NamedTuple
+
+from evalshift_otel.jsonio import Json, encode, fingerprint
+
+_ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "developer": "system"}
+_ITEMS = ("message", "function_call", "function_call_output", "reasoning")
+_TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
+
+
+class Call(NamedTuple):
+    id: str | None
+    name: str
+    arguments: dict[str, Json]
+
+
+class Message(NamedTuple):
+    role: str
+    text: str
+    calls: tuple[Call, ...] = ()
+    answers: str | None = None
+    """The id of the call whose result this is."""
+
+
+class Prompt(NamedTuple):
+    inputs: dict[str, Json]
+    history: list[Message] | None = None
+    """None when the input was no list of messages. The CLI then builds it from earlier turns."""
+    foreign: str | None = None
+    """The type of the first part that is not text."""
+    cut: bool = False
+
+
+class Transcript:
+    """A recorded list of messages as plain text, and the types of the parts that have none."""
+
+    def __init__(self, items: list[dict[str, Json]]) -> None:
+        self.messages: list[Message] = []
+        self.foreign: list[str] = []
+        for item in items:
+            kind = item.get("type")
+            if kind == "function_call":
+                joins = self.messages and self.messages[-1].role == "assistant"
+                last = self.messages.pop() if joins else Message("assistant", "")
+                call = self._call(item.get("call_id"), item, "arguments")
+                self.messages.append(last._replace(calls=(*last.calls, call)))
+            elif kind == "function_call_output":
+                output = item.get("output")
+                text = json.dumps(output) if isinstance(output, dict) else output
+                self.messages.append(self._result(text, item.get("call_id")))
+            elif kind in (None, "message") and isinstance(item.get("role"), str):
+                self._add_message(item)
+            elif kind != "reasoning":
+                self.foreign.append(str(kind))
+
+    @classmethod
+    def of(cls, value: Json) -> Transcript | None:
+        """None if the CLI does not take `value` for a list of messages."""
+        if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
+            return None
+        roleless = [item.get("type") for item in value if not isinstance(item.get("role"), str)]
+        known = len(roleless) < len(value) or any(kind in _ITEMS for kind in roleless)
+        return cls(value) if known and all(isinstance(kind, str) for kind in roleless) else None
+
+    def _add_message(self, item: dict[str, Json]) -> None:
+        role = _ROLES.get(item["role"]) or str(item["role"])
+        texts, calls, results = self._parts(item.get("content"))
+        if role == "assistant" and isinstance(listed := item.get("tool_calls"), list):
+            calls = [*map(self._listed_call, listed), *calls]
+        elif role != "assistant" and calls:
+            self.foreign.append("tool_use")
+        self.messages += results
+        if texts or calls or not results:
+            text = "\n".join(texts)
+            if not text and role == "assistant" and isinstance(item.get("refusal"), str):
+                text = item["refusal"]
+            answers = _id(item.get("tool_call_id")) if role == "tool" else None
+            self.messages.append(Message(role, text, tuple(calls), answers))
+
+    def _parts(self, content: Json) -> tuple[list[str], list[Call], list[Message]]:
+        if isinstance(content, str):
+            return [content], [], []
+        if not isinstance(content, (dict, list)):
+            return [] if content is None else [json.dumps(content)], [], []
+        texts, calls, results = [], [], []
+        for part in content if isinstance(content, list) else [content]:
+            kind = str(part.get("type")) if isinstance(part, dict) else None
+            if isinstance(part, str):
+                texts.append(part)
+            elif kind in _TEXT_KEYS:
+                if isinstance(text := part.get(_TEXT_KEYS[kind]), str):
+                    texts.append(text)
+            elif kind == "tool_use":
+                calls.append(self._call(part.get("id"), part, "input"))
+            elif kind == "tool_result":
+                results.append(self._result(part.get("content"), part.get("tool_use_id")))
+            elif kind not in ("thinking", "redacted_thinking"):
+                self.foreign.append(kind or type(part).__name__)
+        return texts, calls, results
+
+    def _result(self, content: Json, call_id: Json) -> Message:
+        return Message("tool", "\n".join(self._parts(content)[0]), (), _id(call_id))
+
+    def _listed_call(self, entry: Json) -> Call:
+        entry = entry if isinstance(entry, dict) else {}
+        body = entry["function"] if isinstance(entry.get("function"), dict) else entry
+        return self._call(entry.get("id"), body, "arguments")
+
+    def _call(self, call_id: Json, body: dict[str, Json], arguments_key: str) -> Call:
+        name, arguments = body.get("name"), body.get(arguments_key)
+        if not (name and isinstance(name, str)):
+            self.foreign.append("nameless tool call")
+        if isinstance(arguments, str):
+            with suppress(ValueError, RecursionError):
+                arguments = json.loads(arguments)
+        return Call(_id(call_id), str(name), arguments if isinstance(arguments, dict) else {})
+
+
+def _id(value: Json) -> str | None:
+    return None if value in (None, "") else str(value)
+
+
+def prompt_of(value: Json) -> Prompt:
+    transcript = Transcript.of(value)
+    if transcript is None:
+        if isinstance(value, dict):
+            return Prompt(value)
+        return Prompt({"input": value} if value and isinstance(value, str) else {})
+    messages, foreign = transcript.messages, next(iter(transcript.foreign), None)
+    asked = [place for place, message in enumerate(messages) if message.role == "user"]
+    if not asked:
+        return Prompt({}, None, foreign)
+    history, dropped = _history(messages[: asked[-1]])
+    cut = dropped or asked[-1] < len(messages) - 1
+    return Prompt({"input": messages[asked[-1]].text}, history, foreign, cut)
+
+
+def _history(messages: list[Message]) -> tuple[list[Message], bool]:
+    """One leading system message, and an id on every call and result. Also whether any message is lost.
+
+    Missing ids are made up as the CLI makes them, since a history is compared with those of its cases.
+    """
+    history: list[Message] = []
+    unanswered: list[str | None] = []
+    dropped = False
+    for place, message in enumerate(messages):
+        if message.role == "system" and len(history) == 1 and history[0].role == "system":
+            history[0] = Message("system", f"{history[0].text}\n{message.text}")
+        elif message.role == "system" and not history:
+            history.append(message)
+        elif message.role == "tool":
+            answers = message.answers or (unanswered[0] if unanswered else f"_pos{place}")
+            if answers in unanswered:
+                unanswered.remove(answers)
+            history.append(message._replace(answers=answers))
+        elif message.role in ("user", "assistant"):
+            calls = [
+                call._replace(id=call.id or f"call_p{place}_{n}") for n, call in enumerate(message.calls)
+            ]
+            unanswered = [call.id for call in calls]
+            history.append(message._replace(calls=tuple(calls)) if calls else message)
+        else:
+            dropped = True
+    return history, dropped
+
+
+class Key:
+    """Adds up a history, for telling whether two cases replay the same prompt."""
+
+    def __init__(self, history: list[Message]) -> None:
+        self.system: str | None = None
+        self._rest = hashlib.sha256()
+        self.extend(history)
+
+    def extend(self, messages: list[Message]) -> None:
+        for role, text, calls, answers in messages:
+            if role == "system":
+                self.system = text if self.system is None else self.system
+            else:
+                self._rest.update(encode([role, text, list(map(tuple, calls)), answers], sort=True))
+
+    def asking(self, inputs: dict[str, Json]) -> bytes:
+        return fingerprint([inputs, self.system, self._rest.hexdigest()])

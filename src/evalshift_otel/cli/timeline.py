@@ -1,0 +1,133 @@
+"""A capture as rows: who said or did what, and when."""
+
+from __future__ import annotations
+
+import json
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from evalshift_otel.cli.promotion.prompts import Message, Transcript
+from evalshift_otel.format import envelope as fmt
+from evalshift_otel.jsonio import Json
+
+
+class Span(NamedTuple):
+    start: float
+    seconds: float
+
+
+class Row(NamedTuple):
+    kind: str
+    text: str
+    label: str | None = None
+    """Where it is not the kind."""
+    span: Span | None = None
+
+
+def rows_of(capture: fmt.CaptureEnvelope, shown: list[Message]) -> Iterator[Row]:
+    """`shown` is the dialogue so far: history that repeats it is left out, and this turn is added to it."""
+    events = capture.trace.events
+    calls = [event for event in events if event.type == "model_call"]
+    if calls:
+        yield from _prompt(calls[0].input, shown)
+    results = _results(events)
+    executed = {event.name for event in events if event.type == "tool_call"}
+    said, rounds = None, 0
+    for place, event in enumerate(events):
+        if event.type == "model_call":
+            rounds += 1
+            yield Row("round", _summary(event), f"round {rounds}", _span(event))
+            if event.output:
+                yield Row("assistant", said := _text(event.output))
+            for request in event.requested_tool_calls or ():
+                if (name := str(request.get("name"))) not in executed:
+                    yield Row("requested", _signature(name, request.get("arguments")))
+        elif event.type == "tool_call":
+            yield from _tool(event, results.get(place))
+        elif event.type == "retrieval":
+            yield Row("retrieval", f"{event.source}: {event.query}")
+            yield from (Row("result", f"→ {_text(document)}", "") for document in event.documents)
+        elif event.type == "guardrail":
+            yield Row("guardrail", " · ".join(filter(None, (event.name, event.verdict, event.reason))))
+        elif event.type == "final_output" and event.text and event.text != said:
+            yield Row("assistant", event.text, "answer")
+        elif event.type == "error" and event.category == fmt.INCOMPLETE:
+            yield Row("error", event.message, "incomplete")
+        elif event.type == "error":
+            yield Row("error", ": ".join(filter(None, (event.category, event.message))))
+
+
+def _prompt(value: Json, shown: list[Message]) -> Iterator[Row]:
+    transcript = Transcript.of(value)
+    if transcript is None:
+        if value:
+            yield Row("user", _text(value), "input")
+        return
+    messages = transcript.messages
+    new = 0
+    if shown and len(messages) > len(shown) and messages[: len(shown)] == shown:
+        # What lies between the last question and this one is the turn just shown.
+        later = (place for place in range(len(shown), len(messages)) if messages[place].role == "user")
+        new = next(later, len(shown))
+    shown[:] = messages
+    for message in messages[new:]:
+        if message.role == "tool":
+            yield Row("result", f"→ {message.text}", "")
+        elif message.text or not message.calls:
+            yield Row(message.role, message.text)
+        yield from (Row("tool", _signature(call.name, call.arguments)) for call in message.calls)
+    if transcript.foreign:
+        yield Row("error", ", ".join(dict.fromkeys(transcript.foreign)), "not text")
+
+
+def _results(events: list[fmt.Event]) -> dict[int, fmt.ToolResultEvent]:
+    """Each result, by the place of its call. Ids may be missing, or repeat."""
+    waiting: dict[tuple[str, str | None], deque[int]] = {}
+    results = {}
+    for place, event in enumerate(events):
+        if event.type == "tool_call":
+            waiting.setdefault((event.name, event.call_id), deque()).append(place)
+        elif event.type == "tool_result" and (places := waiting.get((event.name, event.call_id))):
+            results[places.popleft()] = event
+    return results
+
+
+def _tool(call: fmt.ToolCallEvent, result: fmt.ToolResultEvent | None) -> Iterator[Row]:
+    start = call.timestamp.timestamp()
+    seconds = result.timestamp.timestamp() - start if result else 0
+    # A result that is known only from the next request has no time of its own.
+    span = Span(start, seconds) if seconds > 0 else None
+    yield Row("tool", _signature(call.name, call.arguments), span=span)
+    if result and result.error:
+        yield Row("error", f"✗ {result.error}", "")
+    elif result:
+        yield Row("result", f"→ {_text(result.result)}", "")
+
+
+def _summary(call: fmt.ModelCallEvent) -> str:
+    if not (call.input_tokens or call.output_tokens):
+        return call.model_id
+    return f"{call.model_id} · {call.input_tokens:,} in, {call.output_tokens:,} out"
+
+
+def _span(call: fmt.ModelCallEvent) -> Span | None:
+    if not 0 < call.latency_ms < 2**53:
+        return None
+    seconds, ours = call.latency_ms / 1000, call.metadata.get("evalshift")
+    end = ours.get("end_ts") if isinstance(ours, dict) else None
+    # A call recorded after the fact has its timestamp at its end.
+    return Span(end - seconds if isinstance(end, float) else call.timestamp.timestamp(), seconds)
+
+
+def _signature(name: str, arguments: Json) -> str:
+    listed = arguments.items() if isinstance(arguments, dict) else ()
+    return f"{name}({', '.join(f'{key}={_json(value)}' for key, value in listed)})"
+
+
+def _json(value: Json) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _text(value: Json) -> str:
+    return value if isinstance(value, str) else _json(value)

@@ -1,0 +1,34 @@
+"""A pytest plugin with one fixture. pytest imports it in every project, so it loads nothing until asked."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from evalshift_otel import CaptureEnvelope, MemorySink
+
+
+@pytest.fixture
+def evalshift_captures(monkeypatch: pytest.MonkeyPatch) -> Iterator[MemorySink]:
+    """The captures that this test makes, in a `MemorySink`, with capture on and default settings.
+
+    `.captures` holds the runs that have ended. `.flush()` first ends the test's tool loops that still wait
+    for results, then returns all captures and forgets them.
+    """
+    from evalshift_otel import MemorySink, config, environment, gate, wiring
+
+    class Captures(MemorySink):
+        def flush(self) -> list[CaptureEnvelope]:
+            end_waiting_runs()
+            return super().flush()
+
+    for variable in environment.VARIABLES.values():
+        monkeypatch.delenv(variable.name, raising=False)
+    monkeypatch.setenv(gate.VARIABLE, "1")
+    sink = Captures()
+    with config.set_aside(), wiring.diverted(sink) as end_waiting_runs:
+        yield sink

@@ -1,0 +1,185 @@
+"""Each OpenTelemetry pitfall is also run for real, to show that `doctor` says what is so."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from evalshift_otel import reset_config
+from evalshift_otel.cli import checkup
+from evalshift_otel_exporters.sinks import layout
+from tests.cli.tools import ours, said
+from tests.support.processes import BIN, instrumented_python, python, run, script
+
+APP = """
+    from opentelemetry import trace
+    from evalshift_otel import EvalShiftInstrumentor, capture, record_model_call
+
+    with capture.agent_session(suite="support"):
+        record_model_call(model_id="m", input="Hello", output="Hi", tools=[])
+    loaded = EvalShiftInstrumentor().is_instrumented_by_opentelemetry
+    print(loaded, type(trace.get_tracer_provider()).__name__)
+"""
+SIGNALS = ("OTEL_TRACES_EXPORTER", "OTEL_METRICS_EXPORTER", "OTEL_LOGS_EXPORTER")
+
+
+@pytest.fixture
+def doctor(monkeypatch):
+    def examine(**variables):
+        for name, value in variables.items():
+            monkeypatch.delenv(name, raising=False) if value is None else monkeypatch.setenv(name, value)
+        reset_config()
+        result = ours("doctor")
+        return result.exit_code, said(result)
+
+    return examine
+
+
+def test_a_sound_set_up_has_no_finding_and_is_left_untouched(doctor, captures):
+    code, output = doctor()
+    assert code == 0
+    assert not {"✗", "!", "Fix:"} & set(output.split())
+    assert f"Captures go to {captures.base}" in output
+    assert "evalshift CLI 1.6" in output
+    assert all(f"{name} " in output for name in ("openai", "anthropic", "google-genai", "langchain-core"))
+    assert os.listdir() == []
+
+
+def test_each_setting_has_its_value_and_source(doctor):
+    _, output = doctor(EVALSHIFT_SAMPLE_RATE=" 0.25", EVALSHIFT_MAX_CAPTURES="many", EVALSHIFT_REDACT="OFF")
+    assert "EVALSHIFT_SAMPLE_RATE environment 0.25" in output
+    assert "EVALSHIFT_MAX_CAPTURES malformed 200" in output
+    assert "EVALSHIFT_DEDUP default on" in output
+    assert "should be a whole number" in output
+    assert "Only 25% of runs" in output
+    assert "unmasked" in output
+
+
+def test_a_complaint_is_made_once():
+    result = run(BIN / "evalshift-otel", "doctor", EVALSHIFT_DEDUP="maybe")
+    assert (result.stdout.count("should be on or off"), result.stderr) == (1, "")
+
+
+@pytest.mark.parametrize(("value", "text"), [(None, "Capture is off."), ("enabled", "is not one of")])
+def test_a_closed_gate_is_a_problem(doctor, value, text):
+    code, output = doctor(EVALSHIFT_CAPTURE=value)
+    assert code == 1
+    assert text in output
+    assert "Fix: Set EVALSHIFT_CAPTURE=1" in output
+
+
+def test_a_mistyped_name_is_pointed_out_and_the_names_of_other_tools_are_not(doctor):
+    others = dict.fromkeys(["EVALSHIFT_MAX_RUNS", "EVALSHIFT_TOKEN", "EVALSHIFT_SERVE_TOKEN"], "secret")
+    _, output = doctor(EVALSHIFT_CAPTURES="1", **others)
+    assert "EVALSHIFT_CAPTURES is not a setting. Fix: Rename it to EVALSHIFT_CAPTURE." in output
+    assert output.count("is not a setting") == 1
+    assert "secret" not in output
+
+
+def test_a_folder_that_cannot_be_written_is_a_problem(doctor):
+    Path("taken").write_text("")
+    code, output = doctor(EVALSHIFT_DIR="taken/below")
+    assert code == 1
+    assert "cannot be written to" in output
+    assert "sink_failed" in python(APP).stderr
+
+
+@pytest.mark.parametrize(
+    ("uri", "expected"), [("s3://hidden-name/x", 0), ("s3://key:hidden@b/x", 1), ("hidden://b", 1)]
+)
+def test_the_store_is_judged_and_never_shown(doctor, uri, expected):
+    code, output = doctor(EVALSHIFT_CAPTURE_STORE=uri)
+    assert code == expected
+    assert "hidden" not in output
+
+
+def test_captures_that_wait_for_upload_are_counted(doctor, llm):
+    # The model server is no bucket, so the upload fails and the capture stays.
+    store = {"EVALSHIFT_CAPTURE_STORE": "s3://hidden-name/x", "AWS_ENDPOINT_URL": str(llm)}
+    python(f"{APP}\n    import os; os._exit(0)", **store)
+    _, output = doctor(**store)
+    assert "Waiting for upload" in output
+    assert ": 1 capture," in output
+    assert "hidden" not in output
+
+
+@pytest.mark.parametrize(
+    ("version", "chosen", "text"),
+    [
+        ("1.5.2", None, "written flat"),
+        ("1.5.2", "conversation", "misses those turns"),
+        (None, None, "not in this"),
+    ],
+)
+def test_an_old_or_absent_cli_is_reported(doctor, monkeypatch, version, chosen, text):
+    monkeypatch.setattr(layout, "cli_version", lambda: version)
+    assert text in doctor(EVALSHIFT_CAPTURE_LAYOUT=chosen)[1]
+
+
+def test_an_environment_without_clients_is_reported(doctor, monkeypatch):
+    monkeypatch.setattr(checkup.metadata, "distributions", lambda **_: [])
+    assert "No library that can be hooked" in doctor()[1]
+
+
+@pytest.mark.parametrize(
+    ("variables", "text"),
+    [
+        # gRPC is the distro's default, and its exporter is not installed: nothing is ever sent.
+        ({"OTEL_LOGS_EXPORTER": None}, "or set OTEL_LOGS_EXPORTER=none"),
+        ({"OTEL_TRACES_EXPORTER": "evalshift, zipkin"}, "not installed (zipkin)"),
+        ({"OTEL_PYTHON_DISABLED_INSTRUMENTATIONS": "flask, evalshift"}, "Take evalshift out"),
+        ({"OTEL_ATTRIBUTE_COUNT_LIMIT": "many"}, "No tracer provider can be made"),
+        ({"OTEL_TRACES_EXPORTER": "evalshift"}, None),
+    ],
+)
+def test_it_warns_just_when_the_instrumentor_would_not_load(doctor, variables, text):
+    _, output = doctor(**variables)
+    assert (text or "No known fault") in output
+    loaded, _ = instrumented_python(script(APP)).stdout.split()
+    assert loaded == str(text is None)
+
+
+def test_otlp_over_http_is_found_installed(doctor):
+    _, output = doctor(**dict.fromkeys(SIGNALS), OTEL_EXPORTER_OTLP_PROTOCOL="http/protobuf")
+    assert "No known fault" in output
+
+
+def test_without_a_distro_the_exporter_variable_is_ignored(tmp_path):
+    # A distribution of the same name, earlier on the path and without entry points, hides the real one.
+    shadow = tmp_path / "shadow/opentelemetry_distro-0.dist-info"
+    shadow.mkdir(parents=True)
+    (shadow / "METADATA").write_text("Name: opentelemetry-distro\nVersion: 0\n")
+    variables = {"PYTHONPATH": shadow.parent, "OTEL_TRACES_EXPORTER": "console"}
+    assert "OTEL_TRACES_EXPORTER is ignored" in run(BIN / "evalshift-otel", "doctor", **variables).stdout
+    assert instrumented_python(script(APP), **variables).stdout == "True ProxyTracerProvider\n"
+
+
+def test_a_disabled_sdk_is_a_problem(doctor, captures):
+    code, output = doctor(OTEL_SDK_DISABLED="True")
+    assert code == 1
+    assert "OTEL_SDK_DISABLED switches off" in output
+    python(APP)
+    assert captures.all() == []
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "text", "kept"),
+    [
+        ("OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT", "2", "cut at 2 characters", "{'a': 'lo', 'b': 'lo'}"),
+        ("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "1", "keep only 1 attribute", "{'b': 'long'}"),
+        ("OTEL_TRACES_SAMPLER", "parentbased_always_off", "ConversationSampler", "{}"),
+    ],
+)
+def test_limits_and_samplers_cost_third_party_spans_only(doctor, captures, name, value, text, kept):
+    assert text in doctor(**{name: value})[1]
+    host = """
+    from opentelemetry import trace
+    from opentelemetry.sdk.trace import TracerProvider
+
+    trace.set_tracer_provider(TracerProvider())
+    span = trace.get_tracer("other").start_span("chat", attributes={"a": "long", "b": "long"})
+    print(dict(getattr(span, "attributes", {})))
+    """
+    assert run(sys.executable, script(host + APP)).stdout.startswith(kept)
+    assert captures.one()["trace"]["events"][0]["input"] == "Hello"

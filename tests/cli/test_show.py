@@ -1,0 +1,164 @@
+import random
+import unicodedata
+
+import openai
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from rich.cells import cell_len
+
+import fake_llm
+from evalshift_otel import capture
+from tests.cli import test_check_agreement as generated
+from tests.cli.tools import BASE, NOON, model_call, ours, said, tool, write
+from tests.support import agents
+
+ID = f"cap_1a2b3c4d{'0' * 24}"
+
+
+def at(seconds):
+    return f"2026-05-01T12:00:{seconds:06.3f}+00:00"
+
+
+def test_a_capture_reads_as_a_timeline():
+    prompt = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Pay order 7."}]
+    look, pay = tool("look", "c1", {"due": 12.5}), tool("pay", "c2", None, error="card declined")
+    events = [
+        model_call(prompt, "", latency_ms=600, input_tokens=1200, output_tokens=30),
+        {**look[0], "timestamp": at(0.6)},
+        {**pay[0], "timestamp": at(0.6)},
+        {**pay[1], "timestamp": at(0.8)},
+        {**look[1], "timestamp": at(1.2)},
+        {"type": "retrieval", "source": "wiki", "query": "cards", "documents": [{"page": 3}]},
+        model_call(None, "It failed.", [("mail", "c3")], latency_ms=600, timestamp=at(1.2)),
+        {"type": "guardrail", "name": "tone", "verdict": "pass"},
+        {"type": "final_output", "text": "It failed."},
+        {"type": "error", "message": "no mail server", "category": "OSError"},
+    ]
+    write(ID, events, created_at=NOON)
+    assert ours("show", ID).output == (
+        "support\n"
+        "\n"
+        "cap_1a2b3c4d · 2026-05-01 12:00:00 UTC · 1.8 s · 1,230 tokens\n"
+        "system     Be brief.\n"
+        "user       Pay order 7.\n"
+        "round 1    gpt-a · 1,200 in, 30 out                   ━━━━━━              600 ms\n"
+        "tool       look(id=7)                                       ━━━━━━        600 ms\n"
+        '           → {"due": 12.5}\n'
+        "tool       pay(id=7)                                        ━━            200 ms\n"
+        "           ✗ card declined\n"
+        "retrieval  wiki: cards\n"
+        '           → {"page": 3}\n'
+        "round 2    gpt-a                                                  ━━━━━━  600 ms\n"
+        "assistant  It failed.\n"
+        "requested  mail()\n"
+        "guardrail  tone · pass\n"
+        "error      OSError: no mail server\n"
+    )
+
+
+@pytest.mark.parametrize("layout", ["conversation", "flat"])
+def test_a_conversation_shows_each_message_once(layout, llm, captures, monkeypatch, request):
+    monkeypatch.setenv("EVALSHIFT_CAPTURE_LAYOUT", layout)
+    request.getfixturevalue("instrumented")
+    client = openai.OpenAI(base_url=f"{llm}/v1", api_key="test")
+    with capture.conversation("conv-42"):
+        agents.converse(agents.chat_dialogue(), client.chat.completions.create)
+
+    output = ours("show", "conv-42").output
+    texts = [fake_llm.SYSTEM, fake_llm.QUESTION, "→ ", fake_llm.ANSWER, fake_llm.THANKS, fake_llm.WELCOME]
+    assert "conversation conv-42 · 2 turns" in output
+    assert [output.count(text) for text in texts] == [1, 1, 2, 1, 1, 1]
+    assert sorted(texts, key=output.index) == texts
+    assert ours("show", captures.paths()[0].parent).output == output
+    assert ours("show", "--full", "conv-42").output.count(fake_llm.QUESTION) == 2
+    assert fake_llm.QUESTION in ours("show", captures.paths()[1]).output
+
+
+def test_history_that_differs_from_the_turn_before_is_shown():
+    for turn, system in enumerate(["Be brief.", "Be kind."]):
+        prompt = [{"role": "system", "content": system}, *[{"role": "user", "content": "a"}] * (turn + 1)]
+        write(f"cap_{turn}", [model_call(prompt)], conversation_id="c", turn_index=turn)
+    assert "Be kind." in ours("show", "c").output
+
+
+@pytest.mark.parametrize(
+    "wanted", [ID, "cap_1a2b", "1A2B3C", f" {ID} ", f"{BASE}/captures/support/{ID}.json"]
+)
+def test_a_capture_is_found_by_path_id_or_the_beginning_of_its_id(wanted):
+    write(ID, [model_call("this one")])
+    write("cap_1b", [model_call("another")])
+    assert "this one" in ours("show", wanted).output
+
+
+def test_an_id_is_looked_for_in_the_folder_given():
+    write(ID, [model_call("this one")])
+    BASE.rename("fetched")
+    assert "this one" in ours("show", ID, "--dir", "fetched").output
+
+
+@pytest.mark.parametrize(
+    ("wanted", "message"), [("cap_1", "2 captures begin with cap_1."), ("nothing", "nothing is no capture")]
+)
+def test_an_ambiguous_or_unknown_id_is_refused(wanted, message):
+    write("cap_1a", [model_call()])
+    write("cap_1b", [model_call()])
+    result = ours("show", wanted)
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert message in result.stderr
+
+
+def test_a_damaged_turn_is_named_and_the_others_are_shown():
+    folder = write("cap_1", [model_call("sound")]).parent
+    write("cap_2", [model_call(input_tokens="many")])
+    result = ours("show", folder)
+    assert result.exit_code == 1
+    assert "sound" in result.stdout
+    assert "cap_2.json: 0.model_call.input_tokens" in result.stderr
+
+
+def test_a_file_of_the_first_schema_is_shown():
+    call = {"type": "model_call", "model_id": "m", "input": {"city": "Bern"}, "output": "Rain"}
+    assert 'input {"city": "Bern"} round 1 m assistant Rain' in said(
+        ours("show", write("cap_1", [call], schema_version="1.0.0"))
+    )
+
+
+def test_long_text_is_clipped_unless_all_is_asked_for():
+    path = write("cap_1", [model_call("word " * 2000 + "end")])
+    clipped = ours("show", path).output
+    assert "10,003 characters in all" in clipped
+    assert len(clipped.splitlines()) < 12
+    assert ours("show", "--full", path).output.count("word") == 2000
+
+
+@given(
+    st.lists(
+        st.sampled_from(["\x1b[2J", "[/b]", ":smile:", "\n", "\r", "\t", "\u202e", "界", "\ud83d"])
+        | st.text()
+    )
+)
+def test_recorded_text_stays_text_within_the_width(pieces):
+    text = "".join(pieces)
+    events = [
+        model_call(text, text, model_id=f"m{text}".replace("\ud83d", ""), latency_ms=5),
+        *tool(result=text),
+    ]
+    result = ours("show", "--full", write("cap_1", events))
+    assert result.exit_code == 0
+    for line in result.output.split("\n")[3:]:
+        assert not any(unicodedata.category(character).startswith("C") for character in line)
+        assert cell_len(line) <= 80
+        assert line[:11].strip() in ("", "input", "round 1", "assistant", "tool")
+
+
+def test_markup_is_shown_as_it_was_recorded():
+    path = write("cap_1", [model_call("[bold]:smile:[/] \x1b[31m")])
+    assert "[bold]:smile:[/] \\x1b[31m" in ours("show", path).output
+
+
+def test_every_generated_or_damaged_file_is_shown_or_named():
+    generated.generate(random.Random(0), 300, suites=1)
+    for path in BASE.glob("captures/**/*.json"):
+        result = ours("show", path)
+        assert path.name in result.stderr if result.exit_code else result.stdout
