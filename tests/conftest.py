@@ -4,6 +4,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from offline import OFFLINE
+from opentelemetry import trace
+from opentelemetry.util._once import Once
 
 for name in [
     name for name in os.environ if name.startswith(("EVALSHIFT_", "OTEL_", "OPENAI_", "ANTHROPIC_"))
@@ -15,6 +17,7 @@ pytest.register_assert_rewrite("tests.support")
 
 import fake_llm  # noqa: E402
 from evalshift_otel import EvalShiftInstrumentor, lifecycle, outcomes, reset_config, stats  # noqa: E402
+from evalshift_otel.recording import declared  # noqa: E402
 from tests.support.captures import Captures  # noqa: E402
 
 settings.register_profile(
@@ -33,6 +36,12 @@ def captures(tmp_path, monkeypatch, request):
     """Capture is on, into a folder of the test's own. A test that trips the fault guard unasked fails."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("EVALSHIFT_CAPTURE", "1")
+    # OpenTelemetry lets a process set its provider once; here each test may.
+    monkeypatch.setattr(trace, "_TRACER_PROVIDER", None)
+    monkeypatch.setattr(trace, "_TRACER_PROVIDER_SET_ONCE", Once())
+    monkeypatch.setattr(declared, "suites", set())
+    monkeypatch.setattr(declared, "tools", {})
+    monkeypatch.setattr(declared, "clashing", False)
     reset_config()
     outcomes.reset()
     yield Captures(tmp_path / ".evalshift")

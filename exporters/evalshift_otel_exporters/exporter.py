@@ -21,6 +21,7 @@ from evalshift_otel.tracing.scope import SpanTree
 from evalshift_otel_exporters import pipeline
 from evalshift_otel_exporters.dialects import translate
 from evalshift_otel_exporters.dialects.span import SpanData
+from evalshift_otel_exporters.sinks.default import prepare
 from evalshift_otel_exporters.traces import TraceBuffer
 
 
@@ -37,6 +38,8 @@ class EvalShiftSpanExporter(SpanExporter):
         self._attend()
         with guard:
             metrics.publish()
+            if gate.is_open():
+                prepare()
 
     def _attend(self) -> None:
         processor.claims.add(self._claimed)

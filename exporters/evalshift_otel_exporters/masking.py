@@ -24,7 +24,8 @@ _KEYS: dict[str, list[tuple[str, re.Pattern[str]]]] = {
             "-----BEGIN",
             re.compile(
                 r"-----BEGIN[A-Z0-9 ]{0,30} PRIVATE KEY(?: BLOCK)?-----"
-                r"(?:[\w+/=\s\\:,.]+|-(?!----))*(?:-----END[A-Z0-9 ]{0,50}-----)?",
+                r"(?:(?:[^-]|-(?!----)){0,20000}-----END[A-Z0-9 ]{0,50}-----"
+                r"|(?:(?:\s|\\[nr]){0,40}[\w+/=]{16,})*)",  # The second is a key that was cut.
                 re.ASCII,
             ),
         ),
@@ -58,10 +59,10 @@ _URL_PASSWORD = re.compile(r"""(://[^\s/:"'<>]*:)(?!\d+[?#,;])[^\s/"'<>]+@""")
 _LETTER = r"A-Za-z\u00c0-\u024f\u0370-\u052f"
 _DOMAIN = (
     rf"(?:(?:[\w-]|\\u[0-9a-f]{{4}}){{1,63}}\.){{1,8}}?"
-    rf"(?:[{_LETTER}0-9-]{{1,63}}\.){{0,8}}(?:[{_LETTER}]{{2,63}}|[^\W\d_]{{2,6}})"
+    rf"(?:[{_LETTER}0-9-]{{1,63}}\.){{0,8}}(?:[{_LETTER}]{{2,63}}|(?:[^\W\d_]|\\u[0-9a-f]{{4}}){{2,6}})"
 )
 _AT = [(sign, re.compile(re.escape(sign) + _DOMAIN)) for sign in ("@", "%40", "\\u0040")]
-_LOCAL_BACKWARDS = re.compile(rf"(?:[0-9a-f]{{3}}0u\\|[{_LETTER}0-9._%+'-])+|\w+")
+_LOCAL_BACKWARDS = re.compile(rf"(?:[0-9a-f]{{3}}[3-9a-d]u\\)+|(?:[0-9a-f]{{3}}0u\\|[{_LETTER}0-9._%+'-])+|\w+")
 _LONGEST_LOCAL = 256
 _FILE = re.compile(r"@\d+x\.(?:png|jpe?g|gif|webp|svg)")
 

@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 
 from opentelemetry import context
 
 from evalshift_otel import lifecycle
 from evalshift_otel.outcomes import guard
+from evalshift_otel.protocols import Sink
 from evalshift_otel.records import Record
 from evalshift_otel.tracing.scope import suppressed
 from evalshift_otel_exporters.assembly.assembler import Assembler
@@ -76,7 +79,20 @@ def _expire() -> bool:
     return shared.waiting
 
 
-lifecycle.after_fork(shared.reset)
-lifecycle.on_reset(shared.writer.reset)
+@contextmanager
+def diverted(sink: Sink) -> Iterator[Callable[[], None]]:
+    """Send runs to `sink` through a pipeline of their own. Yields a function that ends its waiting runs."""
+    global shared
+    usual, shared = shared, Pipeline(Writer(lambda: sink))
+    try:
+        yield partial(lifecycle.serially, shared.expire)
+    finally:
+        shared = usual
+        if usual.waiting:
+            lifecycle.watch(_expire)
+
+
+lifecycle.after_fork(lambda: shared.reset())
+lifecycle.on_reset(lambda: shared.writer.reset())
 lifecycle.on_flush(lambda timeout: shared.writer.all_stored())
 lifecycle.at_exit(lifecycle.Stage.WAITING_RUNS, lambda: lifecycle.serially(shared.expire))

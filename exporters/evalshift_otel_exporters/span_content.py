@@ -21,6 +21,8 @@ R = TypeVar("R", bound=Record)
 
 def content_attributes(record: Record) -> dict[str, str]:
     """The standard attributes, for the host's backend, and the whole record, for our own intake."""
+    if record.kept is False:  # Says no more than that, so that it does not count as lost.
+        return {names.RECORD: encode(own.write(record)).decode()}
     try:
         record = _masked(record, Masker(record.redact))
     except Refused:

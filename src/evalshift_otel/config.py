@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 from evalshift_otel import environment, lifecycle
 from evalshift_otel.checks import check_rate, check_redact
 from evalshift_otel.protocols import Redactor, Sink
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping
 
 _KEEP: Any = object()
 
@@ -47,7 +46,7 @@ def settings() -> Settings:
     return current
 
 
-def configured() -> Mapping[str, Any]:
+def configured() -> dict[str, Any]:
     """What `configure()` has set."""
     return dict(_configured)
 
@@ -96,3 +95,15 @@ def reset_config() -> None:
     _configured.clear()
     _settings = None
     lifecycle.reset()
+
+
+@contextmanager
+def set_aside() -> Iterator[None]:
+    """Inside, nothing is configured and the environment is read anew. Afterwards all is as it was."""
+    global _configured, _settings
+    usual = _configured, _settings
+    _configured, _settings = {}, None
+    try:
+        yield
+    finally:
+        _configured, _settings = usual

@@ -9,7 +9,7 @@ import orjson
 
 from evalshift_otel import lifecycle
 from evalshift_otel.bounded import Recent
-from evalshift_otel.jsonio import Json, canonical_hash, encode
+from evalshift_otel.jsonio import Json, canonical_hash, encode, parse
 from evalshift_otel.values import snapshot, text_of
 from evalshift_otel.wire.gemini_schema import json_schema, snake_keys
 
@@ -55,7 +55,8 @@ def read_toolset(definitions: list[Any]) -> Toolset:
         key = encode(snapshot(definitions))
     toolset = _known.get(key)
     if toolset is None:
-        toolset = Toolset.of([tool for item in snapshot(definitions) for tool in _tools_in(item)])
+        stored = parse(encode(snapshot(definitions)))  # The CLI hashes what it reads from the sidecar.
+        toolset = Toolset.of([tool for item in stored for tool in _tools_in(item)])
         _known.put(key, toolset, len(key))
     return toolset
 

@@ -6,6 +6,9 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+    from contextlib import AbstractContextManager
+
     from opentelemetry.sdk.trace.export import SpanExporter
 
     from evalshift_otel.protocols import Sink
@@ -17,6 +20,14 @@ def exporter() -> SpanExporter:
     from evalshift_otel_exporters.exporter import TreeExporter
 
     return TreeExporter()
+
+
+def prepare() -> None:
+    """Do at start-up what would otherwise fall to the first run."""
+    from evalshift_otel_exporters.sinks.default import prepare
+
+    exporter()
+    prepare()
 
 
 def store_sink(uri: str) -> Sink:
@@ -36,6 +47,19 @@ def content_attributes(record: Record) -> dict[str, str]:
     from evalshift_otel_exporters.span_content import content_attributes
 
     return content_attributes(record)
+
+
+def diverted(sink: Sink) -> AbstractContextManager[Callable[[], None]]:
+    from evalshift_otel_exporters.pipeline import diverted
+
+    return diverted(sink)
+
+
+def hookable_libraries() -> list[str]:
+    """The distributions that the instrumentor hooks."""
+    from evalshift_otel_instrumentors.registry import LIBRARIES
+
+    return list(LIBRARIES)
 
 
 def hook_libraries() -> None:

@@ -60,6 +60,37 @@ def rounds(case):
     return [[(c["tool_name"], c["arguments"]) for c in calls] for calls in case["expected_tool_rounds"] or []]
 
 
+def assert_support_captures(captures):
+    """As `assert_support_cases`, on the files themselves."""
+    first, second = captures
+    assert kinds(first) == [
+        "model_call",
+        "tool_call",
+        "tool_call",
+        "tool_result",
+        "tool_result",
+        "model_call",
+    ]
+    asking, answering = events(first, "model_call")
+    assert asking["input"] == [
+        {"role": "system", "content": fake_llm.SYSTEM},
+        {"role": "user", "content": fake_llm.QUESTION},
+    ]
+    requested = asking["requested_tool_calls"]
+    assert [(c["name"], c["arguments"]) for c in requested] == [(c.name, c.args) for c in fake_llm.CALLS]
+    order, weather = events(first, "tool_result")
+    assert [order["call_id"], weather["call_id"]] == [call["call_id"] for call in requested]
+    assert ("shipped" in str(order["result"]), "rain" in str(weather["result"])) == (True, True)
+    assert (answering["output"], answering["requested_tool_calls"]) == (fake_llm.ANSWER, [])
+    assert (asking["input_tokens"], answering["output_tokens"]) == (120, 14)
+    assert asking["tools_offered"] == answering["tools_offered"] == ["lookup_order", "get_weather"]
+
+    [thanking] = events(second)
+    roles = [message["role"] for message in thanking["input"]]
+    assert roles == ["system", "user", "assistant", "tool", "tool", "assistant", "user"]
+    assert (thanking["input"][-2]["content"], thanking["output"]) == (fake_llm.ANSWER, fake_llm.WELCOME)
+
+
 def assert_support_cases(cases, *, conversation="conv-42"):
     """The two cases of the stand-in model's conversation: a question that needs two tools, then thanks."""
     first, second = cases

@@ -123,10 +123,11 @@ class Assembler:
             return False
         if run.owner is None:
             return True
-        answered = any(
+        asked = len(run.last.requested or ())
+        answered = sum(
             isinstance(r, ToolRun) and r.start > run.last.start and r.result is not ABSENT for r in run.others
         )
-        return run.owner.resumable and not (run.last.forced and run.last.requested) and not answered
+        return run.owner.resumable and not (asked and (run.last.forced or answered >= asked))
 
     def _wait(self, run: Run, now: float) -> None:
         size = sum(record.size for record in (*run.others, *(round_.call for round_ in run.rounds)))

@@ -26,6 +26,7 @@ def file_runs(tree: Tree, runs: list[Run], rate: float | None, suite: str | None
         main, sides[agent] = casting.split(leading)
         if main:
             turns[agent] = main
+    _defer_to_inner_agents(tree, turns)
     runs = runs + _add_empty_runs(tree, turns, owned)
 
     replies = {run.last.output for run in runs if run.rounds and isinstance(run.last.output, str)}
@@ -42,6 +43,16 @@ def file_runs(tree: Tree, runs: list[Run], rate: float | None, suite: str | None
         _place_other(run, placer)
     _share_out(tree, placer, turns, owned)
     return runs
+
+
+def _defer_to_inner_agents(tree: Tree, turns: dict[Agent, list[Run]]) -> None:
+    """A span whose own calls had no tools (a classifier, a title) only wraps an agent whose calls did."""
+    for agent, main in list(turns.items()):
+        outer, tool = tree.position[agent].owner, tree.position[agent].tool
+        if outer in turns and tool is None and agent.role is not Role.RUN:
+            on_the_side = all(not run.by_hand and casting.weight(run) < 2 for run in turns[outer])
+            if on_the_side and max(map(casting.weight, main)) >= 2:
+                del turns[outer]
 
 
 def _add_empty_runs(tree: Tree, turns: dict[Agent, list[Run]], owned: dict[Agent, list[Run]]) -> list[Run]:

@@ -74,6 +74,7 @@ def _is_told(record: object) -> bool:
 
 
 def _pair_round(round_: Round, free: list[ToolRun], until: int) -> list[ToolRun]:
+    free.sort(key=lambda tool: tool.result is ABSENT)  # A tool that was tried again has several spans.
     asked = list(round_.call.requested or ())
     matches: dict[int, tuple[ToolRun, bool]] = {}
     for test in (_same_call, _same_id, fits, lambda request, tool: True):

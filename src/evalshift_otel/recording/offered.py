@@ -59,7 +59,7 @@ def _definition(function: Callable[..., Any]) -> dict[str, Json]:
 
 
 def _schema(function: Callable[..., Any]) -> Json:
-    import pydantic
+    import pydantic.fields
 
     inner = inspect.unwrap(function)
     inner = getattr(inner, "func", inner)

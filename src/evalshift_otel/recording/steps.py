@@ -112,7 +112,7 @@ class _ToolStep(_SpanStep):
 
 
 def warm_up() -> None:
-    wiring.exporter()
+    wiring.prepare()
 
 
 def conversation_block(conversation_id: object) -> list[str] | None:

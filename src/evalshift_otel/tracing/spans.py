@@ -11,7 +11,7 @@ from opentelemetry.trace import SpanKind, StatusCode, get_current_span, set_span
 from evalshift_otel import attributes as names
 from evalshift_otel import gate, lifecycle, outcomes, wiring
 from evalshift_otel.config import settings
-from evalshift_otel.records import Agent, Failure, ModelCall, Record, Role
+from evalshift_otel.records import Agent, Failure, ModelCall, Record, Role, Source
 from evalshift_otel.tracing import describe, inheritance, providers, threads, tracker
 from evalshift_otel.tracing.sampler import KEPT
 from evalshift_otel.tracing.scope import Scope, is_suppressed
@@ -65,7 +65,8 @@ def begin(record: Record, parent: Scope | None, ctx: Context) -> Scope:
 def _start_span(scope: Scope, ctx: Context) -> None:
     record, parent, host = scope.record, scope.parent, providers.host()
     current = scope.beneath = get_current_span(ctx)
-    if parent is not None and (host is None or current is parent.beneath):
+    # A framework's spans are never made current, so the context cannot lead to them.
+    if parent and (host is None or current is parent.beneath or parent.record.source is Source.FRAMEWORK):
         ctx = set_span_in_context(parent.span, ctx)
     operation, subject = describe.operation(record)
     name = f"{operation} {subject}" if subject else operation
@@ -119,7 +120,7 @@ def _complete(scope: Scope) -> None:
     record, span = scope.record, scope.span
     known = span.attributes
     late = {key: value for key, value in describe.attributes(record).items() if key not in known}
-    if settings().export_content and record.kept is not False:
+    if settings().export_content:
         if isinstance(record, Agent) and scope.group and scope.group.root is scope:
             record.spans = scope.group.own_spans
         late.update(wiring.content_attributes(record))

@@ -1,0 +1,261 @@
+"""How an unmodified application's calls become runs."""
+
+import asyncio
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+import pytest
+
+from evalshift_otel import capture, configure, flush_captures, lifecycle, limits, record_model_call, stats
+from fake_llm import CALLS, QUESTION, THANKS, Call, Canned, Reply
+from tests.support import agents
+from tests.support.captures import assert_support_captures, events, gap, kinds
+from tests.support.hosts import Host
+
+
+class Loop:
+    """One turn of the support agent, taken a round at a time."""
+
+    def __init__(self, client, question=QUESTION, **options):
+        self.client, self.dialogue = client, agents.chat_dialogue([question], **options)
+        self.request = next(self.dialogue)
+
+    def step(self, **changes):
+        reply = self.client.chat.completions.create(**{**self.request, **changes})
+        self.request = agents._next(self.dialogue, reply)
+        return self
+
+
+def says(text="", *calls):
+    return Canned(Reply(text, calls, 1, 1))
+
+
+def aside(client, prompt, **options):
+    client.chat.completions.create(model="small", messages=[{"role": "user", "content": prompt}], **options)
+
+
+def results(written):
+    return [event["result"] for event in events(written, "tool_result")]
+
+
+def test_a_loop_is_written_at_its_answer_and_a_flush_does_not_end_it(client, captures):
+    loop = Loop(client).step()
+    assert flush_captures()
+    assert captures.all() == []
+    loop.step()
+    assert len(events(captures.one())) == 6
+
+
+@pytest.mark.parametrize(
+    ("text", "choice", "reason"),
+    [("", "auto", None), ("Let me check.", "auto", "unanswered_request"), ("Here:", "required", None)],
+)
+def test_a_loop_that_falls_silent_is_a_case_only_if_it_said_nothing_or_was_forced(
+    text, choice, reason, client, llm, captures, monkeypatch
+):
+    monkeypatch.setattr(limits, "SILENCE_SECONDS", 0.2)
+    llm.script.append(says(text, *CALLS))
+    Loop(client).step(tool_choice=choice)
+    deadline = time.monotonic() + 30
+    while not stats()["written"] and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert gap(captures.one()) == reason
+
+
+def test_an_earlier_rounds_words_never_become_the_answer(client, llm, captures):
+    llm.script.extend([says("Let me check.", *CALLS), says("", CALLS[0])])
+    Loop(client).step().step()
+    lifecycle.finish()
+    assert events(captures.one(), "final_output")[0]["text"] == ""
+
+
+def test_a_later_round_whose_first_was_never_seen_is_never_written(client, llm, captures, monkeypatch):
+    monkeypatch.setenv("EVALSHIFT_CAPTURE", "0")
+    loop = Loop(client).step()
+    monkeypatch.setenv("EVALSHIFT_CAPTURE", "1")
+    llm.script.append(says("", CALLS[0]))
+    loop.step().step()
+    assert (captures.all(), stats()["lost"]) == ([], {"first_round_missing": 1})
+
+
+def test_two_users_who_say_yes_at_once_get_their_own_cases(client, captures):
+    loops = {}
+    for user in ("ada", "bob"):
+        with capture.conversation(user):
+            loops[user] = Loop(client, "yes", execute=lambda user=user, **call: user).step()
+    for user in ("bob", "ada"):
+        with capture.conversation(user):
+            loops[user].step()
+        flush_captures()
+    assert [(w["conversation_id"], results(w)) for w in captures.all()] == [
+        ("bob", ["bob"] * 2),
+        ("ada", ["ada"] * 2),
+    ]
+
+
+def test_loops_that_differ_only_in_their_instructions_are_told_apart(client, captures):
+    loops = [Loop(client, "yes", system=user, execute=lambda user=user, **call: user).step() for user in "ab"]
+    for loop in reversed(loops):
+        loop.step()
+    assert [(events(w)[0]["input"][0]["content"], results(w)) for w in captures.all()] == [
+        ("b", ["b", "b"]),
+        ("a", ["a", "a"]),
+    ]
+
+
+def test_loops_that_cannot_be_told_apart_are_incomplete(client, captures):
+    configure(dedup=False)
+    for loop in [Loop(client, "yes").step(temperature=heat) for heat in (0, 1)]:
+        loop.step()
+    assert [gap(written) for written in captures.all()] == ["ambiguous_loop"] * 2
+
+
+def test_the_same_trace_settles_a_doubt(client, captures):
+    configure(dedup=False)
+    tracer = Host().tracer
+    Loop(client, "yes").step(temperature=0)
+    with tracer.start_as_current_span("request"):
+        Loop(client, "yes").step(temperature=1).step()
+    assert (gap(captures.one()), events(captures.one())[0]["metadata"]["generation_config"]) == (
+        None,
+        {"temperature": 1},
+    )
+
+
+def test_calls_that_share_an_id_keep_their_own_results(client, llm, captures):
+    llm.script.append(says("", *[Call("call_0", "get_weather", {"city": city}) for city in ("Bern", "Oslo")]))
+    Loop(client).step().step()
+    assert results(captures.one()) == ['"rain in Bern"', '"rain in Oslo"']
+    assert len({event["call_id"] for event in events(captures.one(), "tool_result")}) == 2
+
+
+def test_results_that_come_with_the_users_next_message_end_one_turn_and_begin_another(client, captures):
+    loop = Loop(client).step()
+    loop.step(messages=[*loop.request["messages"], {"role": "user", "content": THANKS}])
+    first, second = captures.all()
+    assert (len(results(first)), gap(first), kinds(second)) == (2, None, ["model_call"])
+
+
+def test_sampling_keeps_or_drops_a_loop_whole(client, captures):
+    configure(sample_rate=0.5)
+    for n in range(40):
+        Loop(client, str(n)).step().step()
+    assert {len(events(written)) for written in captures.all()} == {6}
+    assert stats()["written"] + stats()["skipped"]["sampled_out"] == 40
+
+
+@pytest.mark.parametrize("question", [QUESTION, THANKS])
+def test_a_classifier_and_a_title_are_side_calls(question, client, llm, captures):
+    with capture.agent_session(suite="s", conversation_id="c1"):
+        llm.script.append(says("", Call("c", "label", {})))
+        aside(client, "Classify: " + "long " * 99, tools=agents.CHAT_TOOLS[:1], tool_choice="required")
+        agents.converse(agents.chat_dialogue([question]), client.chat.completions.create)
+        history = [*llm.requests[-1]["messages"], {"role": "assistant", "content": "Done."}]
+        client.chat.completions.create(
+            model="small", messages=[*history, {"role": "user", "content": "Title?"}]
+        )
+    calls = events(captures.one("s"), "model_call")
+    assert calls[0]["input"][-1]["content"] == question
+    assert {call["model_id"] for call in calls} == {"gpt-4o-mini"}
+    assert [(path.parent.name) for path in captures.paths("s_side")] == ["s_side"] * 2
+
+
+def test_without_tools_the_longest_prompt_is_the_agents(client, captures):
+    with capture.agent_session(suite="s"):
+        for prompt in ("Classify", "The long and real question", "Title?"):
+            aside(client, prompt)
+    assert events(captures.one("s"))[0]["input"][0]["content"] == "The long and real question"
+
+
+def test_a_model_call_inside_a_tool_is_a_side_call(client, captures):
+    summarise = capture.tool(name="lookup_order")(lambda: aside(client, "Summarise " * 99) or "summary")
+    with capture.agent_session(suite="s"):
+        Loop(
+            client, execute=lambda name, arguments: summarise() if name == "lookup_order" else "rain"
+        ).step().step()
+    assert results(captures.one("s")) == ["summary", "rain"]
+    assert kinds(captures.one("s_side")) == ["model_call"]
+
+
+def test_two_turns_in_one_run_are_two_captures_with_their_own_tools(client, captures):
+    tools = {name: capture.tool(function) for name, function in agents.FUNCTIONS.items()}
+
+    def execute(name, arguments):
+        return json.dumps(tools[name](**json.loads(arguments)))
+
+    with capture.agent_session(suite="s"):
+        agents.converse(agents.chat_dialogue(execute=execute), client.chat.completions.create)
+    assert_support_captures(captures.all("s"))
+    assert results(captures.all()[0])[0] == {"order_id": "A-17", "status": "shipped"}
+
+
+def test_within_a_run_history_may_be_trimmed(client, captures):
+    with capture.agent_session(suite="s"):
+        loop = Loop(client).step()
+        loop.step(messages=[{"role": "user", "content": "(summary)"}, *loop.request["messages"][2:]])
+    assert len(events(captures.one())) == 6
+
+
+@pytest.mark.parametrize(
+    ("tools", "second_ref", "incomplete"),
+    [(openai.NOT_GIVEN, False, {}), (agents.CHAT_TOOLS[:1], True, {"tools_changed": 1})],
+)
+def test_a_changed_toolset_stays_in_one_capture(tools, second_ref, incomplete, client, captures):
+    Loop(client).step().step(tools=tools)
+    assert [bool(call["toolset_ref"]) for call in events(captures.one(), "model_call")] == [True, second_ref]
+    assert stats()["incomplete"] == incomplete
+
+
+@pytest.mark.parametrize("rounds_before", [0, 1])
+def test_a_hand_off_is_a_capture_of_its_own(rounds_before, client, llm, captures):
+    llm.script.extend([*[says("", *CALLS)] * rounds_before, says("", Call("t", "transfer_to_billing", {}))])
+    with capture.conversation("c1"):
+        loop = Loop(client, execute=lambda **call: "ok")
+        for _ in range(rounds_before + 1):
+            loop.step()
+        loop.step(messages=[{"role": "system", "content": "You bill."}, *loop.request["messages"][1:]])
+    first, second = captures.one("default"), captures.one("billing")
+    assert (second["parent_capture_id"], second["conversation_id"]) == (first["capture_id"], None)
+    # Replay would give the second agent none of what the first had looked up.
+    assert (gap(first), gap(second)) == (None, "no_question" if rounds_before else None)
+
+
+def test_a_call_recorded_by_hand_too_is_one_event_with_the_hooks_fields(client, captures):
+    with capture.agent_session(suite="s"):
+        reply = client.chat.completions.create(model="real", messages=[{"role": "user", "content": "hi"}])
+        record_model_call(model_id="guess", input="hi", output=reply.choices[0].message.content, cost_usd=2)
+    [event] = events(captures.one())
+    assert (event["model_id"], event["input_tokens"], event["cost_usd"]) == ("real", 180, 2)
+
+
+def assert_nobody_has_anothers_events(captures):
+    assert len(captures.all()) == 100
+    for written in captures.all():
+        for call in events(written, "model_call"):
+            user = call["input"][0]["content"]
+            assert {m["content"] for m in call["input"] if m["role"] in ("system", "tool")} == {user}
+        assert results(written) in ([user] * 2, [])
+    assert stats() == {"written": 100, "skipped": {}, "incomplete": {}, "lost": {}}
+
+
+def dialogue_of(n):
+    return agents.chat_dialogue(["yes", THANKS], system=f"user {n}", execute=lambda **call: f"user {n}")
+
+
+def test_fifty_conversations_in_threads(client, captures):
+    with ThreadPoolExecutor(50) as pool:
+        list(pool.map(lambda n: agents.converse(dialogue_of(n), client.chat.completions.create), range(50)))
+    assert_nobody_has_anothers_events(captures)
+
+
+def test_fifty_conversations_in_asyncio(llm, captures):
+    async def main():
+        async with openai.AsyncOpenAI(base_url=f"{llm}/v1", api_key="test") as client:
+            await asyncio.gather(
+                *(agents.converse_async(dialogue_of(n), client.chat.completions.create) for n in range(50))
+            )
+
+    asyncio.run(main())
+    assert_nobody_has_anothers_events(captures)

@@ -1,0 +1,82 @@
+import pytest
+
+from evalshift_otel import MemorySink, capture, configure, flush_captures, reset_config, stats
+from tests.support.recording import ask, run, warnings
+
+
+def test_a_repeat_is_left_out_until_the_registry_is_cleared(captures):
+    run()
+    run()
+    run(suite="other")
+    assert len(captures.all()) == 2
+    assert stats()["skipped"] == {"duplicate": 1}
+    reset_config()
+    run()
+    configure(dedup=False)
+    run()
+    assert len(captures.all()) == 4
+
+
+def test_a_failure_and_then_a_success_are_both_written(captures):
+    with pytest.raises(OSError), capture.agent_session(suite="s", agent_input="hi"):
+        ask("hi")
+        raise OSError
+    run("hi")
+    assert len(captures.all()) == 2
+
+
+def test_runs_without_input_differ_by_their_first_prompt(captures):
+    questions = iter(range(100))
+    agent = capture.agent(suite="decorated")(lambda: ask(str(next(questions))))
+    for n in range(5):
+        agent()
+        with capture.agent_session(suite="session"):
+            ask(str(n))
+        with capture.agent_session(suite="tools_only"):
+            capture.tool(name="t")(abs)(n)
+    assert [len(captures.all(suite)) for suite in ("decorated", "session", "tools_only")] == [5, 5, 5]
+    assert len({written["input_hash"] for written in captures.all("session")}) == 5
+
+
+def test_yes_twice_in_a_conversation_is_two_turns_unless_the_index_repeats(captures):
+    for _ in range(2):
+        run("yes", conversation_id="c1")
+        run("yes", suite="indexed", conversation_id="c1", turn_index=3)
+    assert (len(captures.all("s")), len(captures.all("indexed"))) == (2, 1)
+
+
+def test_runs_are_compared_before_masking(captures):
+    for name in ("ada", "bob"):
+        with capture.agent_session(suite="s", agent_input="same"):
+            ask(f"{name}@example.com")
+    assert len(captures.all()) == 2
+
+
+def test_a_run_whose_write_failed_is_written_the_next_time(captures, caplog):
+    captures.base.write_text("a file where the folder should be")
+    run()
+    run()
+    assert stats()["lost"] == {"sink_failed": 2}
+    assert len(warnings(caplog)) == 1
+    assert not flush_captures()
+    captures.base.unlink()
+    run()
+    assert len(captures.all()) == 1
+    assert flush_captures()
+
+
+def test_a_sink_that_raised_is_tried_again_and_not_quoted(caplog):
+    class Flaky(MemorySink):
+        failures = 1
+
+        def write(self, envelope):
+            self.failures -= 1
+            if self.failures == 0:
+                raise RuntimeError("MARKER")
+            super().write(envelope)
+
+    configure(sink=(sink := Flaky()))
+    run()
+    run()
+    assert len(sink.captures) == 1
+    assert "MARKER" not in caplog.text

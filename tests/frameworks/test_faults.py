@@ -1,0 +1,142 @@
+"""A fault is injected into each of our functions in turn. The application must never notice."""
+
+import asyncio
+import contextlib
+import inspect
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import anthropic
+import openai
+import pytest
+from google import genai
+from langchain_core.language_models import FakeListChatModel
+
+from evalshift_otel import capture, configure, lifecycle, outcomes, record_model_call
+from tests.support import agents
+from tests.support.hosts import Host
+
+pytestmark = pytest.mark.faults
+
+# What the application calls directly, and the guard itself. These hold the `try` and pass control on, so a
+# fault at their very entry would be the application's own call failing.
+OUTERMOST = {
+    "capture.py", "wrappers.py", "blocks.py", "loader.py", "patching.py", "outcomes.py", "tee.py",
+}  # fmt: skip
+
+
+def by_hand():
+    @capture.tool
+    def lookup(order):
+        if order is None:
+            raise KeyError("no order")
+        return {"order": order}
+
+    @capture.tool
+    def pages():
+        yield 1
+
+    @capture.agent(suite="s", tools=[lookup])
+    async def agent(order):
+        record_model_call(
+            model_id="m",
+            input=[{"role": "user", "content": "a@b.co"}],
+            requested_tool_calls=[{"name": "lookup"}],
+        )
+        with ThreadPoolExecutor(1) as pool:
+            found = pool.submit(lookup, order).result()
+        with capture.model_call(model_id="m", generation_config={"temperature": 0}) as call:
+            call.add_text("done")
+        return found, list(pages())
+
+    def application(url):
+        with capture.conversation("c1"), capture.agent_session(suite="outer"):
+            result = asyncio.run(agent("A-17"))
+            with pytest.raises(KeyError, match="no order"):
+                asyncio.run(agent(None))
+        return result
+
+    return application
+
+
+def hooked():
+    clients = {}
+
+    def application(url):
+        if not clients:
+            clients["gpt"] = openai.OpenAI(base_url=f"{url}/v1", api_key="test")
+            clients["claude"] = anthropic.Anthropic(base_url=url, api_key="test")
+            clients["gemini"] = genai.Client(api_key="test", http_options={"base_url": url})
+        agents.converse(agents.responses_dialogue(["hi"], stored=True), clients["gpt"].responses.create)
+        messages = [{"role": "user", "content": "hi"}]
+        return [
+            [
+                chunk.choices[0].delta.content
+                for chunk in clients["gpt"].chat.completions.create(model="m", messages=messages, stream=True)
+            ],
+            clients["claude"].messages.create(model="m", max_tokens=9, messages=messages).content[0].text,
+            [
+                chunk.text
+                for chunk in clients["gemini"].models.generate_content_stream(model="m", contents="hi")
+            ],
+            (FakeListChatModel(responses=["ok"]) | (lambda message: message.content)).invoke("hi"),
+        ]
+
+    return application
+
+
+@contextlib.contextmanager
+def on_each_call(action):
+    """Call `action(code)` as each of our functions is entered. What it raises, that function raises."""
+
+    def trace(frame, event, argument):
+        if frame.f_globals.get("__name__", "").startswith("evalshift_otel") and frame.f_lasti <= 8:
+            action(frame)
+
+    sys.settrace(trace)
+    try:
+        yield
+    finally:
+        sys.settrace(None)
+
+
+def is_step(frame):
+    """Whether the function is one of our steps, and not a way in for the application or a client."""
+    caller = frame.f_back
+    if not caller.f_globals["__name__"].startswith("evalshift_otel") or frame.f_code.co_flags & SUSPENDS:
+        return False
+    return frame.f_code.co_filename.rpartition("/")[2] not in OUTERMOST
+
+
+SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+@pytest.mark.parametrize("make", [by_hand, hooked])
+def test_no_fault_changes_a_result_or_an_exception(make, llm, captures, instrumented, monkeypatch):
+    monkeypatch.setenv("EVALSHIFT_EXPORT_CONTENT", "1")
+    configure(dedup=False, max_captures=3)
+    Host()
+    application = make()
+    expected = application(llm)
+    steps = {}
+    with on_each_call(lambda frame: is_step(frame) and steps.setdefault((frame.f_back.f_code, frame.f_code))):
+        application(llm)
+    assert len(steps) > 150
+
+    escaped = []
+    for caller, step in steps:
+
+        def fail(frame, site=(caller, step)):
+            if (frame.f_back.f_code, frame.f_code) == site:
+                raise MemoryError("injected")
+
+        try:
+            with on_each_call(fail):
+                assert application(llm) == expected
+        except MemoryError:
+            escaped.append(f"{caller.co_qualname} -> {step.co_qualname}")
+        lifecycle.finish()
+    assert escaped == []
+    assert outcomes.stats()["lost"]["internal_fault"] > 100
+    assert all(json.loads(path.read_bytes())["trace"] for path in captures.paths())
