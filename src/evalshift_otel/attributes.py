@@ -28,7 +28,6 @@ SERVICE_NAME = "service.name"
 SERVICE_VERSION = "service.version"
 
 SUITE = "evalshift.suite"
-SOURCE = "evalshift.source"
 TOOLSET_REF = "evalshift.toolset.ref"
 
 # Only with EVALSHIFT_EXPORT_CONTENT.

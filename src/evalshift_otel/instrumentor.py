@@ -8,7 +8,7 @@ from typing import Any
 
 from opentelemetry.instrumentation.instrumentor import BaseInstrumentor  # type: ignore[attr-defined]
 
-from evalshift_otel import config, wiring
+from evalshift_otel import config, gate, wiring
 from evalshift_otel.outcomes import guard, warn_once
 from evalshift_otel.tracing import providers, threads
 
@@ -44,6 +44,8 @@ class EvalShiftInstrumentor(BaseInstrumentor):  # type: ignore[misc]
             providers.instrument(tracer_provider)
             threads.install()
             wiring.hook_libraries()
+            if gate.is_open():
+                wiring.prepare()
 
     def _uninstrument(self, **kwargs: Any) -> None:
         with guard:
