@@ -48,6 +48,7 @@ Objects = list[tuple[str, bytes]]
 
 _ENTRY = re.compile(r"\d{20}-[0-9a-f]{16}-(\d+)\.entry")
 _RECOUNT_SECONDS = 1.0
+_BLOCK = 4096
 
 
 class _Folder:
@@ -59,6 +60,7 @@ class _Folder:
         self._captures = self._bytes = 0
         """What may still be added before the folder is counted again."""
         self._refused_until = -math.inf
+        self._full = False
 
     def _check(self) -> None:
         """Another user's folder, or a link, could expose captures or feed ours with forged ones."""
@@ -89,29 +91,31 @@ class _Folder:
         except FileNotFoundError:
             os.makedirs(self._root, 0o700, exist_ok=True)
             self._check()
-        self._reserve(len(data))
+        self._reserve(_on_disk(len(data)))
         path = os.path.join(self.path, f"{time.time_ns():020d}-{os.urandom(8).hex()}-{len(data)}.entry")
         atomic.write_file(path, data, mode=0o600)
         return path
 
     def _reserve(self, size: int) -> None:
         """To count at each write would take quadratic time, so a process takes 1% of the limit at a time."""
-        if self._captures < 1 or self._bytes < size:
-            if time.monotonic() < self._refused_until:
-                raise Refused(FULL)
+        if (self._captures < 1 or self._bytes < size) and time.monotonic() >= self._refused_until:
             sizes = self.entries().values()
-            captures, used = MOST_CAPTURES - len(sizes), sum(sizes)
-            if captures < 1 or used + size > MOST_BYTES:
-                self._refused_until = time.monotonic() + _RECOUNT_SECONDS
-                raise Refused(FULL)
+            captures, used = MOST_CAPTURES - len(sizes), sum(map(_on_disk, sizes))
             # The application needs its disk too: the spool takes at most half of the room.
             room = min(MOST_BYTES - used, (shutil.disk_usage(self._root).free - used) // 2)
-            if room < size:
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             self._captures = min(captures, math.ceil(MOST_CAPTURES / 100))
             self._bytes = min(room, max(size, MOST_BYTES // 100))
+            self._full = captures < 1 or used + size > MOST_BYTES
+            if sizes and (self._full or room < size):
+                self._refused_until = time.monotonic() + _RECOUNT_SECONDS
+        if self._captures < 1 or self._bytes < size:
+            raise Refused(FULL) if self._full else OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         self._captures -= 1
         self._bytes -= size
+
+
+def _on_disk(size: int) -> int:
+    return math.ceil(size / _BLOCK) * _BLOCK
 
 
 class Spool:

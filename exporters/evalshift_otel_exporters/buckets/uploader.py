@@ -20,6 +20,7 @@ from evalshift_otel_exporters.buckets.spool import Objects, Spool
 from evalshift_otel_exporters.buckets.uri import Store
 
 THREADS = 4
+FEW_ATTEMPTS = 3
 STALLED_SECONDS = 60.0
 """A wait with no timeout ends when it has got no further for this long."""
 
@@ -43,6 +44,7 @@ class Uploader:
         """Start afresh, as a forked child must. The spool still has the parent's entries."""
         self.in_use = False
         """Whether this process has set the store up or written to it, and so flushes it at exit."""
+        self.written = False
         self._sender = Sender(self._store, self._endpoint)
         self._changed = threading.Condition()
         # Failed entries go last, so that one which the bucket always rejects holds up no other.
@@ -61,7 +63,7 @@ class Uploader:
 
     def add(self, objects: Objects) -> None:
         """Put a capture into the spool. Raises `Refused`."""
-        self.in_use = True
+        self.in_use = self.written = True
         paths = []
         try:
             paths.append(self.spool.add(objects))
@@ -89,9 +91,10 @@ class Uploader:
                     deadline = time.monotonic() + STALLED_SECONDS
                 continue
             with self._changed:
-                hopeless = self._denied and not self._sending and (self._failures > 2 or not self._fresh)
+                # Twice, as the first may answer a request from before access was restored.
+                denied = self._denied and self._failures > 1 and not self._sending
                 left = deadline - time.monotonic()
-                if hopeless or self._failures >= attempts or left <= 0:
+                if denied or self._failures >= attempts or left <= 0:
                     return False
                 if not self._threads:  # None could be started, or the last has just seen the spool empty.
                     return not any(map(os.path.exists, waiting)) and self._sender.all_sent()

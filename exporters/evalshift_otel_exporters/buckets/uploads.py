@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from contextlib import suppress
@@ -9,7 +10,7 @@ from contextlib import suppress
 from evalshift_otel import lifecycle
 from evalshift_otel.outcomes import guard, warn_once
 from evalshift_otel_exporters.buckets import traffic
-from evalshift_otel_exporters.buckets.uploader import Uploader
+from evalshift_otel_exporters.buckets.uploader import FEW_ATTEMPTS, Uploader
 from evalshift_otel_exporters.buckets.uri import Store
 
 EXIT_SECONDS = 10.0
@@ -28,9 +29,9 @@ def _in_use() -> list[Uploader]:
     return [uploader for uploader in list(_uploaders.values()) if uploader.in_use]
 
 
-def _wait(uploaders: list[Uploader], timeout: float | None) -> bool:
+def _flush(timeout: float | None) -> bool:
     start, stored = time.monotonic(), True
-    for uploader in uploaders:
+    for uploader in list(_uploaders.values()):
         stored &= uploader.wait(None if timeout is None else max(0.0, start + timeout - time.monotonic()))
     return stored
 
@@ -44,15 +45,19 @@ def _stand_by() -> None:
 def _finish() -> None:
     """Several exit handlers lead here, and share the one deadline."""
     global _spent_at_exit
-    start, uploaders = time.monotonic(), _in_use()
-    stored = _wait(uploaders, max(0.0, EXIT_SECONDS - _spent_at_exit))
-    for uploader in uploaders:
+    start, left = time.monotonic(), 0
+    deadline = start + EXIT_SECONDS - _spent_at_exit
+    for uploader in _in_use():
+        # A process that made no run, such as a helper script, does not sit out an outage for others.
+        attempts = math.inf if uploader.written else FEW_ATTEMPTS
+        if not uploader.wait(max(0.0, deadline - time.monotonic()), attempts=attempts):
+            left += len(uploader.spool.entries())
         uploader.rest()
     traffic.settle()
     _spent_at_exit += time.monotonic() - start
-    if not stored and (left := [path for uploader in uploaders for path in uploader.spool.entries()]):
+    if left:
         warn_once(
-            f"At exit, {len(left):,} capture(s) had not reached the bucket. The next process with this store "
+            f"At exit, {left:,} capture(s) had not reached the bucket. The next process with this store "
             "and spool uploads them; `evalshift-otel doctor` shows where they are.",
             key="left_in_spool",
         )
@@ -69,7 +74,7 @@ def _renew_deadline() -> None:
     _spent_at_exit = 0.0
 
 
-lifecycle.on_flush(lambda timeout: _wait(list(_uploaders.values()), timeout))
+lifecycle.on_flush(_flush)
 lifecycle.at_exit(lifecycle.Stage.STORAGE, _finish)
 lifecycle.after_fork(_forked)
 lifecycle.on_reset(_renew_deadline)

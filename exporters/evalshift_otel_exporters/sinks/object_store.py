@@ -10,7 +10,7 @@ from evalshift_otel.format import paths
 from evalshift_otel.format.envelope import CaptureEnvelope
 from evalshift_otel.outcomes import guard, warn_once
 from evalshift_otel_exporters.buckets import uploads
-from evalshift_otel_exporters.buckets.uploader import Uploader
+from evalshift_otel_exporters.buckets.uploader import FEW_ATTEMPTS, Uploader
 from evalshift_otel_exporters.buckets.uri import parse
 from evalshift_otel_exporters.sinks.layout import capture_bytes, capture_path
 
@@ -55,7 +55,7 @@ class ObjectStoreSink:
     def _wait_for(self, uploader: Uploader) -> None:
         """Lambda freezes threads once the handler returns, and may never thaw them."""
         seconds = LAMBDA_SECONDS_IN_OUTAGE if self._outage else LAMBDA_SECONDS
-        self._outage = not uploader.wait(seconds, attempts=3)
+        self._outage = not uploader.wait(seconds, attempts=FEW_ATTEMPTS)
         if self._outage:
             warn_once(
                 "A capture had not reached the bucket when its run returned. The next run tries again, but "
