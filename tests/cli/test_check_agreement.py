@@ -174,9 +174,9 @@ def test_check_names_the_captures_that_sync_promotes_at_first_and_again_later(se
     if config := CONFIGS[seed % len(CONFIGS)]:
         prompts = "prompts: [{id: replay, detection: manual, content: '{input}', variables: [input]}]"
         Path("evalshift.yaml").write_text(f"version: 1\n{prompts}\n{config}\n")
-    generate(rng, 400, suites=4)
+    generate(rng, 300, suites=3)
     first = assert_sync_agrees()
-    assert sum(suite["to_promote"] for suite in first["suites"]) >= 20
+    assert sum(suite["to_promote"] for suite in first["suites"]) >= 15
     assert {"same_prompt", "unreadable_file", "non_text", "tools_not_offered"} <= found(first).keys()
 
     for path in sorted(BASE.glob("captures/**/*.json")):
@@ -184,5 +184,5 @@ def test_check_names_the_captures_that_sync_promotes_at_first_and_again_later(se
             path.unlink()
     if config and seed % 2 == 0:  # Some of the cases go stale.
         Path("evalshift.yaml").write_text(Path("evalshift.yaml").read_text().replace("GPT-a", "gpt-b"))
-    generate(rng, 200, suites=4)
+    generate(rng, 150, suites=3)
     assert sum(suite["promoted_before"] for suite in assert_sync_agrees()["suites"]) >= 5

@@ -1,10 +1,11 @@
 """The `evalshift_captures` fixture, in pytest sessions of a user's own."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
-from tests.support.processes import run, script
+from tests.support.processes import ROOT, run, script
 
 AGENT = """
     import os
@@ -122,3 +123,9 @@ def test_the_plugin_loads_nothing_until_it_is_asked():
 
 def test_pytest_finds_the_plugin_by_itself(request):
     assert request.getfixturevalue("evalshift_captures").captures == ()
+
+
+def test_the_tests_in_the_manual_pass(llm):
+    page = (ROOT / "docs/testing.md").read_text(encoding="utf-8")
+    source = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+    passes(source, 2, OPENAI_BASE_URL=f"{llm}/v1", OPENAI_API_KEY="test", EVALSHIFT_CAPTURE=None)

@@ -12,6 +12,7 @@ from evalshift_otel import capture
 from tests.cli import test_check_agreement as generated
 from tests.cli.tools import BASE, NOON, model_call, ours, said, tool, write
 from tests.support import agents
+from tests.support.processes import BIN, run
 
 ID = f"cap_1a2b3c4d{'0' * 24}"
 
@@ -162,3 +163,13 @@ def test_every_generated_or_damaged_file_is_shown_or_named():
     for path in BASE.glob("captures/**/*.json"):
         result = ours("show", path)
         assert path.name in result.stderr if result.exit_code else result.stdout
+
+
+def test_a_request_that_was_not_run_is_shown_though_the_tool_ran_before():
+    events = [model_call(requests=[("look", "c1")]), *tool(), model_call(requests=[("look", "c2")])]
+    assert said(ours("show", write("cap_1", events))).endswith("round 2 gpt-a assistant Hi requested look()")
+
+
+def test_an_output_that_takes_only_ascii_gets_stand_ins():
+    path = write("cap_1", [model_call("Zürich", latency_ms=5)])
+    assert "Z?rich" in run(BIN / "evalshift-otel", "show", path, PYTHONIOENCODING="ascii").stdout

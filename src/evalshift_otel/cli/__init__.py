@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import os
 import sys
 from importlib import import_module
 from importlib.util import find_spec
@@ -16,6 +18,10 @@ def main() -> None:
             "The evalshift-otel command needs the `cli` extra. Install the package again with it, "
             "as in: pip install '.[cli]'"
         )
+    # A plugin such as Logfire's would be handed each capture that is validated, and is slow to load.
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows, say, cannot take every character.
+        sys.stdout.reconfigure(errors="replace")
     import typer
 
     app = typer.Typer(
@@ -25,7 +31,5 @@ def main() -> None:
         pretty_exceptions_enable=False,  # Its tracebacks show local variables, and so recorded content.
     )
     for name, module in _COMMANDS.items():
-        if find_spec(f"{__name__}.{module}"):  # TEMPORARY
-            app.command(name)(import_module(f"{__name__}.{module}").command)
-    app.callback()(lambda: None)  # TEMPORARY
+        app.command(name)(import_module(f"{__name__}.{module}").command)
     app()

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from evalshift_otel.cli.promotion.prompts import Message, Transcript
@@ -32,7 +33,6 @@ def rows_of(capture: fmt.CaptureEnvelope, shown: list[Message]) -> Iterator[Row]
     if calls:
         yield from _prompt(calls[0].input, shown)
     results = _results(events)
-    executed = {event.name for event in events if event.type == "tool_call"}
     said, rounds = None, 0
     for place, event in enumerate(events):
         if event.type == "model_call":
@@ -40,9 +40,7 @@ def rows_of(capture: fmt.CaptureEnvelope, shown: list[Message]) -> Iterator[Row]
             yield Row("round", _summary(event), f"round {rounds}", _span(event))
             if event.output:
                 yield Row("assistant", said := _text(event.output))
-            for request in event.requested_tool_calls or ():
-                if (name := str(request.get("name"))) not in executed:
-                    yield Row("requested", _signature(name, request.get("arguments")))
+            yield from _not_run(event, events, place)
         elif event.type == "tool_call":
             yield from _tool(event, results.get(place))
         elif event.type == "retrieval":
@@ -91,6 +89,17 @@ def _results(events: list[fmt.Event]) -> dict[int, fmt.ToolResultEvent]:
         elif event.type == "tool_result" and (places := waiting.get((event.name, event.call_id))):
             results[places.popleft()] = event
     return results
+
+
+def _not_run(call: fmt.ModelCallEvent, events: list[fmt.Event], place: int) -> Iterator[Row]:
+    """The requests of the call at `place` that no tool call of its round answers."""
+    later = (events[index] for index in range(place + 1, len(events)))
+    in_round = takewhile(lambda event: event.type != "model_call", later)
+    run = Counter(event.name for event in in_round if event.type == "tool_call")
+    for request in call.requested_tool_calls or ():
+        run[name := str(request.get("name"))] -= 1
+        if run[name] < 0:
+            yield Row("requested", _signature(name, request.get("arguments")))
 
 
 def _tool(call: fmt.ToolCallEvent, result: fmt.ToolResultEvent | None) -> Iterator[Row]:

@@ -12,7 +12,7 @@ from pydantic_core import from_json, to_json
 
 from evalshift_otel import reasons
 from evalshift_otel.cli.promotion import findings
-from evalshift_otel.cli.promotion.files import Capture, File
+from evalshift_otel.cli.promotion.files import Capture, File, capture_of, read_json
 from evalshift_otel.cli.promotion.prompts import Call, Key, Message, Prompt, prompt_of
 from evalshift_otel.format import envelope as fmt
 from evalshift_otel.format.paths import toolset_path
@@ -69,7 +69,10 @@ class _Round(NamedTuple):
     results: list[fmt.ToolResultEvent]
 
 
-def draft_of(file: File, capture: Capture, sidecar_fault: Callable[[str], Reason | None]) -> Draft:
+def draft_of(file: File, sidecar_fault: Callable[[str], Reason | None]) -> Draft:
+    """Raises `Rejected` if the CLI cannot read the file."""
+    fields, writable = read_json(file.path)
+    capture = capture_of(fields)
     events = capture.trace.events
     calls = [event for event in events if event.type == "model_call"]
     draft = Draft(
@@ -101,7 +104,9 @@ def draft_of(file: File, capture: Capture, sidecar_fault: Callable[[str], Reason
     config = config if isinstance(config, dict) else {}
     draft.key = Key(prompt.history or []).asking(prompt.inputs)
     draft.has_results = bool(results)
-    draft.unwritable = not _is_writable([prompt, answer, [r.calls for r in rounds], results, config])
+    draft.unwritable = not (
+        writable or _is_writable([prompt, answer, [r.calls for r in rounds], results, config])
+    )
     if capture.conversation_id is not None:
         draft.exchange = _exchange(prompt, answer)
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import codecs
 import json
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic_core import from_json
 
 from evalshift_otel.cli.promotion import findings
 from evalshift_otel.cli.promotion.findings import Rejected
@@ -18,8 +21,8 @@ from evalshift_otel.jsonio import Json
 _Name = Annotated[str, Field(min_length=1)]
 Events = list[Annotated[fmt.Event, Field(discriminator="type")]]
 
-_NOT_EMPTY = frozenset({"model_id", "name", "source", "message"})
-_NOT_NEGATIVE = frozenset({"sequence_index", "input_tokens", "output_tokens", "cost_usd", "latency_ms"})
+_NAMED_BY = {"model_call": "model_id", "retrieval": "source", "error": "message"}
+_NOT_NEGATIVE = ("sequence_index", "input_tokens", "output_tokens", "cost_usd", "latency_ms")
 _VERDICTS = ("pass", "fail", "warn", "skipped")
 
 
@@ -74,14 +77,19 @@ def find(base: str) -> Iterator[File]:
                 yield File(os.path.join(folder, name), parts[0] if parts else "", len(parts) < 2, seen)
 
 
-def read_json(path: str) -> Json:
-    """Unlike `jsonio.parse`, this refuses a byte order mark and keeps `NaN` a number, as the CLI does."""
+def read_json(path: str) -> tuple[Json, bool]:
+    """The content, and whether pydantic, which the CLI stores cases with, can carry all of it.
+
+    Unlike `jsonio.parse`, this refuses a byte order mark and keeps `NaN` a number, as the CLI does.
+    """
     try:
-        with open(path, "rb") as file:
-            text = file.read().decode()
-        if text.startswith("\ufeff"):
+        with open(path, "rb", buffering=0) as file:
+            data = file.read()
+        with suppress(ValueError):
+            return from_json(data), True
+        if data.startswith(codecs.BOM_UTF8):
             raise Rejected(findings.UNREADABLE, "it has a byte order mark: save it as plain UTF-8")
-        return json.loads(text)
+        return json.loads(data.decode()), False
     except json.JSONDecodeError as error:
         raise Rejected(findings.UNREADABLE, f"not JSON at line {error.lineno}: {error.msg}") from None
     except UnicodeDecodeError:
@@ -94,9 +102,8 @@ def read_json(path: str) -> Json:
         raise Rejected(findings.STOPS_SYNC, "it is nested too deeply, or holds too long a number") from None
 
 
-def read(path: str) -> Capture:
+def capture_of(fields: Json) -> Capture:
     """The capture, with its events in order. Raises `Rejected`."""
-    fields = read_json(path)
     version = fields.get("schema_version") if isinstance(fields, dict) else None
     try:
         major = int(version.partition(".")[0] if isinstance(version, str) else "")
@@ -106,10 +113,10 @@ def read(path: str) -> Capture:
         raise Rejected(findings.OTHER_SCHEMA, f"schema {version:.20}")
     try:
         capture = Capture.model_validate(fields)
-        capture.trace.events.sort(key=lambda event: event.sequence_index)
-        _check_events(capture.trace.events)
     except ValidationError as error:
         raise Rejected(findings.UNREADABLE, first_fault(error)) from None
+    capture.trace.events.sort(key=lambda event: event.sequence_index)
+    _check_events(capture.trace.events)
     return capture
 
 
@@ -124,14 +131,18 @@ def _check_events(events: list[fmt.Event]) -> None:
     previous = None
     for event in events:
         fields = vars(event)
-        wrong = [f"{name} is empty" for name in fields.keys() & _NOT_EMPTY if not fields[name]]
-        wrong += [f"{name} is below 0" for name in fields.keys() & _NOT_NEGATIVE if not fields[name] >= 0]
+        wrong = [f"{name} is below 0" for name in _NOT_NEGATIVE if not fields.get(name, 0) >= 0]
+        if fields.get(name := _NAMED_BY.get(event.type, "name")) == "":
+            wrong.append(f"{name} is empty")
         if event.timestamp.tzinfo is None:
             wrong.append("timestamp has no offset")
         if event.sequence_index == previous:
             wrong.append("sequence_index is used twice")
         if event.type == "model_call" and event.requested_tool_calls:
-            _requests.validate_python(event.requested_tool_calls)
+            try:
+                _requests.validate_python(event.requested_tool_calls)
+            except ValidationError as error:
+                wrong.append(f"requested_tool_calls.{first_fault(error)}")
         elif event.type == "tool_call":
             called.add(event.call_id)
         elif event.type == "tool_result" and event.call_id not in called:

@@ -40,7 +40,7 @@ def forecast(base: str, limits: Limits) -> list[Suite]:
         try:
             if not file.seen:
                 raise Rejected(findings.MISPLACED)
-            draft = draft_of(file, files.read(file.path), sidecar_fault)
+            draft = draft_of(file, sidecar_fault)
         except Rejected as rejected:
             draft = Draft(file, file.suite_folder, refusal=Finding(rejected.reason, rejected.detail))
             if rejected.reason is findings.UNREADABLE and not os.path.basename(file.path).startswith("cap_"):

@@ -17,7 +17,7 @@ def fault_of(base: str, ref: str) -> Reason | None:
     if not os.path.isfile(path):
         return findings.TOOLSET_MISSING
     try:
-        content = read_json(path)
+        content, _ = read_json(path)
         toolset = Toolset.of(content["tools"] if isinstance(content, dict) else content)
     except Rejected as rejected:
         return findings.STOPS_SYNC if rejected.reason is findings.STOPS_SYNC else findings.TOOLSET_DAMAGED
