@@ -2,8 +2,14 @@
 
 import json
 from pathlib import Path
+from unittest.mock import patch
 
-from evalshift_otel import stats
+from typer import Typer
+from typer.testing import CliRunner
+
+from evalshift_otel import outcomes, stats
+from evalshift_otel.cli.import_ import command
+from evalshift_otel.config import settings
 from evalshift_otel_exporters import traces
 from evalshift_otel_exporters.dialects import translate
 from evalshift_otel_exporters.dialects.span import SpanData
@@ -11,6 +17,7 @@ from evalshift_otel_exporters.otlp.decode import read_logs, read_spans
 from evalshift_otel_exporters.pipeline import Pipeline
 from evalshift_otel_exporters.sinks.file import FolderSink
 from evalshift_otel_exporters.writer import Writer
+from tests.support.captures import events
 
 RECORDINGS = Path(__file__).with_name("recordings")
 NAMES = sorted(path.stem for path in RECORDINGS.glob("*.jsonl") if not path.stem.endswith(".logs"))
@@ -43,10 +50,45 @@ def write(spans, captures, suite=None):
     pipeline = Pipeline(Writer(lambda: FolderSink(captures.base)), suite=suite)
     trees = [tree for records in by_trace.values() for tree in traces.trees(records)]
     for tree in sorted(trees, key=lambda tree: tree[0].start):
-        pipeline.accept(tree, None, 0)
+        pipeline.accept(tree, settings().sample_rate, 0)
     pipeline.expire()
+
+
+def import_(*arguments):
+    """Run `evalshift-otel import --json` in this process, and return its report."""
+    app = Typer()
+    app.command()(command)
+    with patch.object(outcomes.log, "filters", []):  # The command quiets the logger for good.
+        result = CliRunner().invoke(app, ["--json", *map(str, arguments)], catch_exceptions=False)
+    report = json.loads(result.stdout)
+    assert report["problems"] == []
+    return report
 
 
 def refusals():
     """The runs that cannot become cases, counted by reason."""
     return stats()["incomplete"] | stats()["lost"]
+
+
+def stories(captures):
+    """What the CLI would make a case from, for each capture that it would promote."""
+    found = []
+    for capture in captures.all():
+        calls = events(capture, "model_call")
+        if calls and calls[0]["toolset_ref"] and not events(capture, "error"):
+            said = [(call["output"], call["requested_tool_calls"]) for call in calls]
+            results = [
+                (result["name"], _value(result["result"])) for result in events(capture, "tool_result")
+            ]
+            found.append((calls[0]["model_id"], calls[0]["input"], calls[0]["toolset_ref"], said, results))
+    return found
+
+
+def _value(result):
+    """A result is the same whether it came from its tool's span or, as text, from the next request."""
+    if not isinstance(result, str):
+        return result
+    try:
+        return json.loads(result.replace("'", '"'))
+    except ValueError:
+        return result

@@ -75,7 +75,7 @@ def _check(call: ModelCall) -> None:
         raise Refused(reasons.NO_CONTENT)
     for message in call.input:
         role, content = message["role"], message["content"]
-        if role not in _ROLES:
+        if role not in _ROLES or (role == "tool" and "tool_call_id" not in message):
             raise Refused(reasons.UNREADABLE)
         if (role != "tool" and is_placeholder(content)) or (role == "user" and not content):
             raise Refused(reasons.NO_CONTENT)

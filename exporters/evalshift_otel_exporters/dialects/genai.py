@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +10,7 @@ from evalshift_otel import reasons
 from evalshift_otel.jsonio import Json
 from evalshift_otel.outcomes import Refused
 from evalshift_otel.records import Agent, HeldHistory, ModelCall, Record, Retrieval, Role, ToolRun
-from evalshift_otel.toolsets import NO_TOOLS
+from evalshift_otel.toolsets import NO_TOOLS, NotAFunction
 from evalshift_otel.wire import parts
 from evalshift_otel.wire.transcript import Transcript
 from evalshift_otel_exporters.dialects import (
@@ -163,7 +162,10 @@ def _tool(span: SpanData) -> ToolRun | None:
     if name == "(merged tools)":  # ADK's summary of parallel calls.
         return None
     arguments, result = genai_events.read_tool(span)
-    result = first(fields, names.TOOL_RESULT, "tool_response", "anthropic.tool_result.content") or result
+    if (
+        given := first(fields, names.TOOL_RESULT, "tool_response", "anthropic.tool_result.content")
+    ) is not None:
+        result = given
     return tool_run(
         span,
         name=name,
@@ -178,8 +180,12 @@ def _agent(span: SpanData, role: Role) -> Agent:
     name = label(fields, names.AGENT_NAME if role is Role.AGENT else names.WORKFLOW_NAME)
     agent = Agent(role=role, name=emitters.agent_name(name), failure=failure_of(span))
     if definitions := fields.get(names.TOOL_DEFINITIONS):
-        with suppress(*UNUSABLE):
+        try:
             agent.tools = calls.toolset_of(definitions)
+        except NotAFunction:
+            agent.gap = reasons.BUILT_IN_TOOL
+        except UNUSABLE as error:
+            agent.gap = error.reason if isinstance(error, Refused) else None
     elif span.scope.startswith("strands.") and not (
         span.dropped_attributes or "gen_ai.agent.tools" in fields
     ):

@@ -40,10 +40,7 @@ def read(span: SpanData) -> Record | None:
     if kind == "LLM":
         return calls.model_call(span, _read_call)
     if kind in ("AGENT", "CHAIN"):
-        name = label(span.attributes, "agent.name") or span.name
-        # LangChain's emitter takes whatever is called "agent" for one, as LangGraph's model step is.
-        role = Role.AGENT if kind == "AGENT" and name != "agent" else Role.FLOW
-        return Agent(role=role, name=emitters.agent_name(name), failure=failure_of(span))
+        return _agent(span, kind)
     if kind == "TOOL":
         return _tool(span)
     if kind == "RETRIEVER":
@@ -51,16 +48,30 @@ def read(span: SpanData) -> Record | None:
     return _guardrail(span) if kind == "GUARDRAIL" else None
 
 
+def _agent(span: SpanData, kind: str) -> Agent:
+    failure = failure_of(span)
+    if kind == "CHAIN" and (span.error or "").startswith("Guardrail tripwire triggered"):
+        # OpenAI Agents marks only this step, so it must stand for the agent: the reply was never given.
+        return Agent(failure=failure)
+    name = label(span.attributes, "agent.name") or span.name
+    # LangChain's emitter takes whatever is called "agent" for one, as LangGraph's model step is.
+    role = Role.AGENT if kind == "AGENT" and name != "agent" else Role.FLOW
+    return Agent(role=role, name=emitters.agent_name(name), failure=failure)
+
+
 def _read_call(call: ModelCall, span: SpanData) -> None:
     fields = span.attributes
     (request, request_cut), (reply, reply_cut) = _body(fields, "input"), _body(fields, "output")
     with suppress(*MALFORMED):
-        if _read_wire(call, request, reply) and (reply or call.failure or _OUTPUT not in fields):
+        if (reply or call.failure or _OUTPUT not in fields) and _read_wire(call, request, reply):
             return
     call.gap = call.held = call.tools = None
     if span.dropped_attributes:
         raise Refused(gaps.ATTRIBUTES_EVICTED)
     limit = request_cut or reply_cut
+    if limit and span.name.lower() == "response":
+        # In the Responses API only the bodies have the ids that history hangs on, and all built-in tools.
+        raise Refused(reasons.TRUNCATED)
     if limit or not (request and reply):  # A whole body is longer than any text in it, so none was cut.
         texts = [value for key, value in fields.items() if key.startswith(_NEEDED) and isinstance(value, str)]
         if any(len(text) == limit if limit else looks_cut(text, fields) for text in texts):

@@ -42,8 +42,8 @@ def _take_result(tool: ToolRun, result: Json, span: SpanData) -> None:
     if message := _tool_message(result):
         tool.call_id = tool.call_id or label(message, "tool_call_id") or None
         result, failed = message["content"], message.get("status") == "error"
-    if isinstance(result, list):
-        is_converse = emitters.speaks_converse(span)
+    is_converse = emitters.speaks_converse(span)
+    if isinstance(result, list) and (is_converse or parts.are_blocks(result)):
         pieces: list[Any] = (converse if is_converse else parts).result_pieces(result)
         if not all(isinstance(piece, str) for piece in pieces):
             return

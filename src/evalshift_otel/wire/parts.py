@@ -11,6 +11,7 @@ from evalshift_otel.wire.transcript import Piece, Transcript, as_text, block, re
 _THINKING = ("reasoning", "thinking", "redacted_thinking", "anthropic_redacted_thinking")
 _NOT_SAID = (*_THINKING, "tool_call", "tool_call_response")
 _MEDIA = ("image", "image_url", "audio", "document", "file", "media", "resource", "search_result")
+_MEDIA_KEYS = ("source", "data", "base64", "image_url", "file", "resource")
 
 
 class Skeleton(ValueError):
@@ -36,9 +37,13 @@ def said(parts: Iterable[Json]) -> Iterator[Piece]:
 
 def result_pieces(result: Json) -> list[Piece]:
     """A tool's result, which may be a list of typed content blocks."""
-    if result and isinstance(result, list) and all(map(_is_block, result)):
+    if are_blocks(result):
         return [item["text"] if item["type"] == "text" else block(item["type"]) for item in result]
     return [as_text(result)]
+
+
+def are_blocks(result: Json) -> bool:
+    return isinstance(result, list) and bool(result) and all(map(_is_block, result))
 
 
 def _is_block(item: Json) -> bool:
@@ -47,7 +52,7 @@ def _is_block(item: Json) -> bool:
     if item.get("type") == "text":  # With other keys it is the tool's own data.
         extras = item.keys() - {"type", "text", "cache_control", "citations", "annotations"}
         return isinstance(item.get("text"), str) and not extras
-    return item.get("type") in _MEDIA
+    return item.get("type") in _MEDIA and (len(item) == 1 or any(key in item for key in _MEDIA_KEYS))
 
 
 def _requests(parts: Iterable[Json]) -> list[tuple[Json, Json, Json]]:
@@ -70,8 +75,9 @@ def read_messages(
                 part.get("id"), result, name=part.get("name"), failed=bool(part.get("is_error"))
             )
         pieces, requests = list(said(parts)), _requests(parts)
-        # The Responses API has an item for each call, and some emitters make each a message.
-        if pieces or not (results or requests):
+        if message["role"] == "tool" and not results:
+            transcript.answer(message.get("tool_call_id"), pieces, name=message.get("name"))
+        elif pieces or not (results or requests):  # Some emitters make each tool call a message of its own.
             transcript.say(message["role"], pieces)
         for request in requests:
             transcript.request(*request)
