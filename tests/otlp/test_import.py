@@ -155,6 +155,7 @@ FORMS = {
     "through jq": lambda data: "\n".join(
         json.dumps(json.loads(x), indent=2) for x in data.splitlines()
     ).encode(),
+    "a list": lambda data: json.dumps(list(map(json.loads, data.splitlines())), indent=2).encode(),
     "gzip files joined": lambda data: b"".join(map(gzip.compress, data.splitlines(keepends=True))),
     "with metrics": lambda data: b'{"resourceMetrics": []}\n{}\n' + data,
 }

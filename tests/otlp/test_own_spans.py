@@ -2,6 +2,7 @@
 
 import json
 
+import anthropic
 import openai
 import pytest
 from google.protobuf.json_format import MessageToDict
@@ -96,6 +97,9 @@ def test_serve_gives_the_same_captures_and_cases_as_the_process(llm, client, cap
             agents.converse(agents.chat_dialogue(), client.chat.completions.create)
         with capture.conversation("held"), capture.agent_session(suite="responses"):
             agents.converse(agents.responses_dialogue(stored=True), client.responses.create)
+        with capture.conversation("claude"):
+            claude = anthropic.Anthropic(base_url=llm, api_key="test")
+            agents.converse(agents.anthropic_dialogue(), claude.messages.create)
         with capture.conversation("hooked"):
             with_langchain(llm)
         with host.tracer.start_as_current_span("GET /chat"), capture.conversation(EMAIL):
@@ -106,7 +110,7 @@ def test_serve_gives_the_same_captures_and_cases_as_the_process(llm, client, cap
         host.provider.shutdown()
         served = server.stop()
 
-    assert len(captures.all()) == 10
+    assert len(captures.all()) == 12
     assert by_id(served) == by_id(captures)
     assert [p.relative_to(served.base) for p in served.paths()] == [
         p.relative_to(captures.base) for p in captures.paths()

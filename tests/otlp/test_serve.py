@@ -8,10 +8,12 @@ import socket
 import threading
 import time
 
+import boto3
 import httpx
 import pytest
 import uvicorn
 from google.rpc.status_pb2 import Status
+from moto.server import ThreadedMotoServer
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceRequest,
@@ -76,6 +78,22 @@ def test_retention_applies():
         for request in recorded("pydantic-ai"):
             post(server.url, request)
         assert len(server.stop().all()) == 1
+
+
+def test_pending_runs_reach_the_configured_bucket_when_it_is_stopped(monkeypatch):
+    store = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    store.start()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{store.get_host_and_port()[1]}")
+    try:
+        s3 = boto3.client("s3")
+        s3.create_bucket(Bucket="served")
+        with serving(EVALSHIFT_CAPTURE_STORE="s3://served/team") as server:
+            for request in recorded("pydantic-ai"):
+                post(server.url, request)
+            assert server.stop().all() == []
+        assert s3.list_objects_v2(Bucket="served", Prefix="team/captures/")["KeyCount"] == 2
+    finally:
+        store.stop()
 
 
 @pytest.mark.parametrize("kind", [JSON, PROTOBUF])

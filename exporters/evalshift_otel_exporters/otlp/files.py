@@ -48,7 +48,7 @@ def documents(file: BufferedReader) -> Iterator[Document]:
                 if indented and line.rstrip() == b"}":
                     yield _parsed(first, block)
                     block.clear()
-            elif text.startswith(b"{") and not text.endswith(b"}"):
+            elif text.startswith((b"{", b"[")) and not text.endswith((b"}", b"]")):
                 first = number
                 block += line
             elif text:

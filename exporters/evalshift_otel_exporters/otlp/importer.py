@@ -88,10 +88,12 @@ class Importer:
         source = _Source(name)
         for document in files.documents(file):
             source.line = document.line
-            try:
-                self._take(document, source)
-            except NotOtlp as error:
-                source.complain(error)
+            # `jq --slurp` makes a list of them.
+            for request in document.value if isinstance(document.value, list) else [document.value]:
+                try:
+                    self._take(document._replace(value=request), source)
+                except NotOtlp as error:
+                    source.complain(error)
             yield
         self.spans += source.spans
         self.has_genai |= source.has_genai
