@@ -2,10 +2,10 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
-
-from offline import OFFLINE
 from opentelemetry import trace
 from opentelemetry.util._once import Once
+
+from offline import OFFLINE
 
 for name in [
     name for name in os.environ if name.startswith(("EVALSHIFT_", "OTEL_", "OPENAI_", "ANTHROPIC_"))

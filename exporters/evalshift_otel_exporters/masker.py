@@ -11,20 +11,20 @@ from evalshift_otel.jsonio import Json
 from evalshift_otel.outcomes import Refused
 from evalshift_otel.protocols import Redactor
 from evalshift_otel.values import snapshot
-from evalshift_otel_exporters.masking import default_redactor, masked
+from evalshift_otel_exporters.masking import Memo, default_redactor, masked
 
 
 class Masker:
-    """For one run: a prompt repeats in every round, and the default redactor reads each string once."""
+    """For one run."""
 
     def __init__(self, redact: bool | Redactor | None) -> None:
         redact = settings().redact if redact is None else redact
         self._redact = True if redact is default_redactor else redact
-        self._seen: dict[str, str] = {}
+        self._memo = Memo()
 
     def value(self, value: Json) -> Json:
         if self._redact is True:
-            return masked(value, self._seen)
+            return masked(value, self._memo)
         if self._redact is False or value is None:
             return value
         try:

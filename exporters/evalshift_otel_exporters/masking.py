@@ -62,9 +62,21 @@ _DOMAIN = (
     rf"(?:[{_LETTER}0-9-]{{1,63}}\.){{0,8}}(?:[{_LETTER}]{{2,63}}|(?:[^\W\d_]|\\u[0-9a-f]{{4}}){{2,6}})"
 )
 _AT = [(sign, re.compile(re.escape(sign) + _DOMAIN)) for sign in ("@", "%40", "\\u0040")]
-_LOCAL_BACKWARDS = re.compile(rf"(?:[0-9a-f]{{3}}[3-9a-d]u\\)+|(?:[0-9a-f]{{3}}0u\\|[{_LETTER}0-9._%+'-])+|\w+")
+_LOCAL_BACKWARDS = re.compile(
+    rf"(?:[0-9a-f]{{3}}[3-9a-d]u\\)+|(?:[0-9a-f]{{3}}0u\\|[{_LETTER}0-9._%+'-])+|\w+"
+)
 _LONGEST_LOCAL = 256
 _FILE = re.compile(r"@\d+x\.(?:png|jpe?g|gif|webp|svg)")
+
+# In a short string, one search for all the clues is quicker than a search for each.
+_SHORT = 80
+_CLUES = [
+    "earer",
+    "EARER",
+    *(sign for sign, _ in _AT),
+    *(clue for keys in _KEYS.values() for clue, _ in keys),
+]
+_CLUE = re.compile("|".join(map(re.escape, _CLUES)))
 
 
 def default_redactor(value: Any) -> Any:
@@ -72,31 +84,41 @@ def default_redactor(value: Any) -> Any:
 
     Strings, dicts, lists and tuples are copied; anything else is returned as it is.
     """
-    return masked(value, {})
+    return masked(value, Memo())
 
 
-def masked(value: Any, seen: dict[str, str]) -> Any:
-    """`default_redactor`, with `seen` holding the strings that have been masked already."""
-    if isinstance(value, str):
-        clean = seen.get(value)
-        if clean is None:
-            clean = seen[value] = mask_text(value)
+class Memo(dict[str, str]):
+    """Each string, masked. A run's prompt repeats in every round, and is read only once."""
+
+    def __missing__(self, text: str) -> str:
+        clean = self[text] = text if len(text) < _SHORT and not _CLUE.search(text) else mask_text(text)
         return clean
+
+
+def masked(value: Any, memo: Memo) -> Any:
     if isinstance(value, dict):
         result: dict[Any, Any] = {}
         for key, item in value.items():
-            name = masked(key, seen)
-            if name != key and isinstance(name, str):
-                name = unused_key(name, value, result)
-            elif name != key:
-                name = (*name, len(result)) if name in result else name
-            result[name] = masked(item, seen)
+            name = memo[key] if type(key) is str else masked(key, memo)
+            if name is not key and name != key:
+                name = unused_key(name, value, result) if isinstance(name, str) else (*name, len(result))
+            result[name] = memo[item] if type(item) is str else masked(item, memo)
         return result
+    if isinstance(value, str):
+        return memo[value]
     if isinstance(value, list):
-        return [masked(item, seen) for item in value]
+        return [(type(item) is dict and _untouched(item, memo)) or masked(item, memo) for item in value]
     if isinstance(value, tuple):
-        return tuple(masked(item, seen) for item in value)
+        return tuple(masked(item, memo) for item in value)
     return value
+
+
+def _untouched(message: dict[Any, Any], memo: Memo) -> dict[str, str] | None:
+    """A copy of a dict of plain text with nothing to mask, as most messages are."""
+    for key, item in message.items():
+        if type(item) is not str or type(key) is not str or memo[item] != item or memo[key] != key:
+            return None
+    return message.copy()
 
 
 def mask_text(text: str) -> str:

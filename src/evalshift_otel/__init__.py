@@ -9,8 +9,6 @@ from importlib import import_module
 
 TYPE_CHECKING = False  # Spares the import of `typing`.
 if TYPE_CHECKING:
-    from evalshift_otel_exporters.sinks.object_store import ObjectStoreSink as ObjectStoreSink
-
     from evalshift_otel import capture as capture
     from evalshift_otel.capture import record_model_call as record_model_call
     from evalshift_otel.config import SinkConfigurationError as SinkConfigurationError
@@ -39,6 +37,7 @@ if TYPE_CHECKING:
     from evalshift_otel_exporters.masking import default_redactor as default_redactor
     from evalshift_otel_exporters.sinks.file import FileSink as FileSink
     from evalshift_otel_exporters.sinks.memory import MemorySink as MemorySink
+    from evalshift_otel_exporters.sinks.object_store import ObjectStoreSink as ObjectStoreSink
     from evalshift_otel_instrumentors.langchain import EvalShiftCallbackHandler as EvalShiftCallbackHandler
 
 __version__ = "0.1.0"

@@ -3,9 +3,33 @@
 from __future__ import annotations
 
 from contextvars import ContextVar
+from typing import Any
 
 conversation: ContextVar[list[str] | None] = ContextVar("evalshift_conversation", default=None)
 """Holds the id given to the innermost `capture.conversation`."""
 
-left_out: ContextVar[list[bool] | None] = ContextVar("evalshift_left_out", default=None)
-"""Non-empty inside a run that is not recorded. Emptied at its end, for tasks that outlive the run."""
+left_out: ContextVar[LeftOut | None] = ContextVar("evalshift_left_out", default=None)
+"""True inside a run that is not recorded: what it calls must not be mistaken for runs of their own."""
+
+
+class LeftOut(list[bool]):
+    """The step of such a run, made as `LeftOut((True,))`. Emptied at its end: tasks may live on."""
+
+    __slots__ = ()
+
+    def enter(self) -> Any:
+        outer = left_out.get()
+        left_out.set(self)
+        return outer
+
+    def leave(self, outer: Any) -> None:
+        if left_out.get() is self:
+            left_out.set(outer)
+
+    pause = leave
+
+    def yielded(self, item: Any) -> None:
+        return None
+
+    def finish(self, result: Any, error: BaseException | None) -> None:
+        self.clear()

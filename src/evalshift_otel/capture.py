@@ -6,14 +6,14 @@ A wrong argument to a decorator raises at decoration. Nothing here raises at run
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar, overload
 
-from evalshift_otel import gate
 from evalshift_otel.checks import check_redact, check_suite
 from evalshift_otel.recording import declared, loader
 from evalshift_otel.recording.blocks import ConversationBlock, ModelCallRecorder, Session
 from evalshift_otel.recording.options import RunOptions
-from evalshift_otel.recording.wrappers import Step, wrap
+from evalshift_otel.recording.wrappers import wrap
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -41,11 +41,8 @@ def agent(
     options = RunOptions(suite, redact, tools, code_version, conversation_id, turn_index, parent_capture_id)
 
     def decorate(function: F) -> F:
-        def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step | None:
-            return loader.begin_run(options, function, args, kwargs) if gate.is_open() else None
-
         loader.preload()
-        return wrap(function, begin)
+        return wrap(function, loader.run_starter(options), needs_run=False)
 
     return decorate
 
@@ -89,11 +86,8 @@ def tool(function: Any = None, *, name: str | None = None) -> Any:
     if function is None:
         return lambda function: tool(function, name=name)
 
-    def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step | None:
-        return loader.begin_tool(label, function, args, kwargs) if gate.opened else None
-
-    wrapper = wrap(function, begin)
     label = name or declared.name_of(function)
+    wrapper = wrap(function, partial(loader.begin_tool, label), needs_run=True)
     declared.tool(label, wrapper)
     return wrapper
 

@@ -64,7 +64,21 @@ class Copier:
 
     def _list(self, items: Any) -> list[Json]:
         self._reserve(len(items))
-        return [self.copy(item) for item in tuple(items)]
+        result = list(items)
+        for index, item in enumerate(result):
+            if type(item) is dict:
+                # Most of what is recorded is lists of messages, whose keys and values are all text.
+                result[index] = flat = item.copy()
+                size = self.size
+                for key, value in flat.items():
+                    if type(value) is not str or type(key) is not str:
+                        break
+                    size += len(value) + _ITEM_BYTES
+                else:
+                    self.size = size
+                    continue
+            result[index] = self.copy(item)
+        return result
 
     def _dict(self, source: dict[Any, Any]) -> dict[str, Json]:
         self._reserve(len(source))
@@ -72,7 +86,11 @@ class Copier:
         for key, item in source.copy().items():  # Another thread may be changing the original.
             if type(key) is not str:
                 key = self._key(key, source, result)
-            result[key] = self.copy(item)
+            if type(item) is str:
+                self.size += len(item)
+                result[key] = item
+            else:
+                result[key] = self.copy(item)
         return result
 
     def _key(self, key: object, source: dict[Any, Any], result: dict[str, Json]) -> str:

@@ -2,10 +2,13 @@
 
 import asyncio
 import contextlib
+import contextvars
 import inspect
 import json
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import anthropic
 import openai
@@ -19,11 +22,14 @@ from tests.support.hosts import Host
 
 pytestmark = pytest.mark.faults
 
-# What the application calls directly, and the guard itself. These hold the `try` and pass control on, so a
-# fault at their very entry would be the application's own call failing.
-OUTERMOST = {
-    "capture.py", "wrappers.py", "blocks.py", "loader.py", "patching.py", "outcomes.py", "tee.py",
-}  # fmt: skip
+# The ways in, and the guard itself. These hold the `try` or only pass control on, so a fault at their very
+# entry would be the application's own call failing. Everything that they call gets one.
+OUTERMOST = re.compile(
+    r"(capture|wrappers|blocks|loader|patching|outcomes|tee|stainless|genai)\.py:|gate\.py:is_open"
+    r"|steps\.py:_(Span|Tool)Step\.(enter|leave|pause|yielded|finish|_copy)|spans\.py:finish|threads\.py:_on"
+    r"|model_calls\.py:(_while_recording|HandCall\.(begin|finish|record_at_once|_end))"
+    r"|exchange\.py:Exchange\.(feed|finish|_claim|await_stream)"
+)
 
 
 def by_hand():
@@ -88,7 +94,7 @@ def hooked():
 
 @contextlib.contextmanager
 def on_each_call(action):
-    """Call `action(code)` as each of our functions is entered. What it raises, that function raises."""
+    """Call `action(frame)` as each of our functions is entered. What it raises, that function raises."""
 
     def trace(frame, event, argument):
         if frame.f_globals.get("__name__", "").startswith("evalshift_otel") and frame.f_lasti <= 8:
@@ -106,7 +112,7 @@ def is_step(frame):
     caller = frame.f_back
     if not caller.f_globals["__name__"].startswith("evalshift_otel") or frame.f_code.co_flags & SUSPENDS:
         return False
-    return frame.f_code.co_filename.rpartition("/")[2] not in OUTERMOST
+    return not OUTERMOST.match(f"{Path(frame.f_code.co_filename).name}:{frame.f_code.co_qualname}")
 
 
 SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -133,10 +139,10 @@ def test_no_fault_changes_a_result_or_an_exception(make, llm, captures, instrume
 
         try:
             with on_each_call(fail):
-                assert application(llm) == expected
+                assert contextvars.copy_context().run(application, llm) == expected
         except MemoryError:
             escaped.append(f"{caller.co_qualname} -> {step.co_qualname}")
         lifecycle.finish()
-    assert escaped == []
+    assert not escaped, "\n".join(escaped)
     assert outcomes.stats()["lost"]["internal_fault"] > 100
     assert all(json.loads(path.read_bytes())["trace"] for path in captures.paths())

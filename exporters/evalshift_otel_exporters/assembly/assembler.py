@@ -11,6 +11,7 @@ from evalshift_otel_exporters.assembly import twins
 from evalshift_otel_exporters.assembly.filing import file_runs
 from evalshift_otel_exporters.assembly.history import History
 from evalshift_otel_exporters.assembly.loops import Loops, Setting
+from evalshift_otel_exporters.assembly.plain import plain_run
 from evalshift_otel_exporters.assembly.run import Round, Run
 from evalshift_otel_exporters.assembly.tree import Tree, own_spans_missing
 from evalshift_otel_exporters.assembly.twins import Sighting, Sightings
@@ -36,6 +37,8 @@ class Assembler:
 
     def accept(self, records: Sequence[Record], rate: float | None, now: float) -> list[Run]:
         """Take a root span and all that is under it. Returns the runs that are over."""
+        if (plain := plain_run(records, self._suite)) is not None:
+            return [conclude(plain)]
         tree = Tree(records)
         if not tree.records:
             return []

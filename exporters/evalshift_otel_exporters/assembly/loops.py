@@ -47,7 +47,8 @@ class Loops:
     def add(self, call: ModelCall, setting: Setting) -> list[Run]:
         """Put `call` into its run. Returns that run, after any earlier one that the call has ended."""
         messages = matching.dialogue(call)
-        turn = fingerprint(messages[: matching.turn_length(messages)])
+        goes_on = call.requested or has_failed(call)
+        turn = fingerprint(messages[: matching.turn_length(messages)]) if goes_on or self._open else b""
         ended: list[Run] = []
         run = self._retried(call, turn, setting)
         if run is not None:
@@ -65,7 +66,7 @@ class Loops:
 
         for changed in (*ended, run):
             self.close(changed)
-        if call.requested or has_failed(call):
+        if goes_on:
             keys: list[object] = [key for key in (turn, call.response_id, setting.owner) if key]
             self._open[run] = (setting, keys)
             for key in keys:

@@ -105,7 +105,7 @@ class Placer:
             else self._top_suite(given, names, top),
             kept=kept,
             redact=_first(a.redact for a in line),
-            code_version=_code_version(_first(a.code_version or None for a in line), top),
+            code_version=code_version(_first(a.code_version or None for a in line), top),
             conversation=conversation,
             turn_index=top.turn_index if anchor is top else None,
             parent_capture_id=parent.capture_id if parent else top.parent_capture_id,
@@ -123,7 +123,7 @@ class Placer:
             suite=self._top_suite(None, [], call),
             kept=self._drawn(conversation, call),
             redact=call.redact,
-            code_version=_code_version(None, call),
+            code_version=code_version(None, call),
             conversation=conversation,
         )
 
@@ -153,5 +153,5 @@ class Placer:
         return (self._suite or own) if own else f"{parent.suite.removesuffix('_side')}_side"
 
 
-def _code_version(given: str | None, record: Record) -> str:
+def code_version(given: str | None, record: Record) -> str:
     return given or settings().code_version or record.service.version

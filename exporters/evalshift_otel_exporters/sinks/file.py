@@ -21,23 +21,17 @@ class FolderSink:
         self._base = base
         self._layout = check_layout(layout)
 
-    def _absolute(self, relative: str) -> str:
-        base = environment.base_folder() if self._base is None else os.path.abspath(self._base)
-        return os.path.join(base, relative.replace("/", os.sep))
-
-    def path_of(self, envelope: CaptureEnvelope) -> str:
-        return self._absolute(layout.capture_path(envelope, self._layout))
-
     def write(self, envelope: CaptureEnvelope) -> Path | None:
         """Return the capture's absolute path, or None (counted, with a warning) on an `OSError`."""
         data = layout.capture_bytes(envelope)
         try:
+            base = environment.base_folder() if self._base is None else os.path.abspath(self._base)
             for toolset in envelope.toolsets:
                 # Looked for each time: the CLI's `capture clean` may have removed it.
-                sidecar = self._absolute(paths.toolset_path(toolset.ref))
+                sidecar = _under(base, paths.toolset_path(toolset.ref))
                 if not os.access(sidecar, os.F_OK):
                     self._write_sidecar(sidecar, toolset.to_json())
-            path = self.path_of(envelope)
+            path = _under(base, layout.capture_path(envelope, self._layout))
             if not os.access(path, os.F_OK):
                 self._wrote(envelope, path, atomic.write_file(path, data))
         except OSError as error:
@@ -63,4 +57,10 @@ class FileSink(FolderSink):
 
     def _wrote(self, envelope: CaptureEnvelope, path: str, modified: int) -> None:
         with guard:
-            retention.retain(self._absolute(f"captures/{paths.suite_folder(envelope.suite)}"), path, modified)
+            folder = os.path.dirname(path)
+            is_turn = os.path.basename(folder) != paths.suite_folder(envelope.suite)
+            retention.retain(os.path.dirname(folder) if is_turn else folder, path, modified)
+
+
+def _under(base: str, relative: str) -> str:
+    return f"{base}/{relative}".replace("/", os.sep)

@@ -11,35 +11,43 @@ from evalshift_otel import lifecycle
 from evalshift_otel.bounded import Recent
 
 _SECRET = re.compile(r"(?:^|_)(?:(?:api|access|secret|private)_?key|secret|password|passwd|token)$", re.I)
-_signatures: Recent[object, inspect.Signature] = Recent(4096)
-lifecycle.after_fork(_signatures.reset)
 
 
-def signature(function: Callable[..., Any]) -> inspect.Signature:
-    """The signature, with any default that looks like a credential masked: no pattern can know them all."""
-    function = getattr(function, "__func__", function) if not inspect.ismethod(function) else function
-    found = inspect.signature(function)
-    return found.replace(
-        parameters=[
+class _Binder:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        found = inspect.signature(function)
+        # A default that looks like a credential is masked by its name: no pattern can know them all.
+        parameters = [
             parameter.replace(default="[REDACTED_KEY]")
             if isinstance(parameter.default, str) and parameter.default and _SECRET.search(name)
             else parameter
             for name, parameter in found.parameters.items()
         ]
-    )
+        self._signature = found.replace(parameters=parameters)
+        self._names = [parameter.name for parameter in parameters]
+        self._defaults = tuple(p.default for p in parameters if p.default is not p.empty)
+        self._is_plain = all(parameter.kind is parameter.POSITIONAL_OR_KEYWORD for parameter in parameters)
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        names, missing = self._names, len(self._names) - len(args)
+        if self._is_plain and not kwargs and 0 <= missing <= len(self._defaults):
+            arguments = dict(zip(names, args + self._defaults[len(self._defaults) - missing :], strict=True))
+        else:
+            bound = self._signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            arguments = bound.arguments
+        if names and names[0] in ("self", "cls"):
+            del arguments[names[0]]
+        return arguments
+
+
+_binders: Recent[Callable[..., Any], _Binder] = Recent(4096)
+lifecycle.after_fork(_binders.reset)
 
 
 def by_name(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     """The arguments with defaults applied, and without `self` or `cls`."""
     try:
-        known = _signatures.get(function)
-        if known is None:
-            _signatures.put(function, known := signature(function))
-        bound = known.bind(*args, **kwargs)
+        return (_binders.get(function) or _binders.setdefault(function, _Binder)).bind(args, kwargs)
     except (TypeError, ValueError):
         return {"args": args, "kwargs": kwargs}
-    bound.apply_defaults()
-    arguments = bound.arguments
-    if (first := next(iter(known.parameters), None)) in ("self", "cls"):
-        del arguments[first]
-    return arguments

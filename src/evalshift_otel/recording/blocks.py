@@ -31,11 +31,12 @@ class _Block(Generic[T]):
 
 class Session(_Block[object | None]):
     def __init__(self, options: RunOptions, agent_input: Any) -> None:
-        self._options, self._input = options, agent_input
+        self._begin: Any = loader.run_starter(options)
+        self._input = agent_input
         self._step: Step | None = None
 
     def __enter__(self) -> object | None:
-        self._step = loader.begin_run(self._options, None, self._input, None) if gate.is_open() else None
+        self._step = self._begin(None, self._input, None)
         if self._step is None:
             return None
         self._outer = self._step.enter()

@@ -2,48 +2,28 @@
 
 from __future__ import annotations
 
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from evalshift_otel import ambient, gate
+from evalshift_otel.ambient import LeftOut
+from evalshift_otel.gate import is_open
 
 if TYPE_CHECKING:
     from evalshift_otel.recording.model_calls import HandCall
     from evalshift_otel.recording.options import RunOptions
-    from evalshift_otel.recording.wrappers import Step
+    from evalshift_otel.recording.wrappers import Begin, Step
 
 
-class LeftOut:
-    """A run that is not recorded. What it calls must not be mistaken for runs of their own."""
-
-    __slots__ = ("_mark",)
-
-    def __init__(self) -> None:
-        self._mark = [True]
-
-    def enter(self) -> Any:
-        outer = ambient.left_out.get()
-        ambient.left_out.set(self._mark)
-        return outer
-
-    def leave(self, outer: Any) -> None:
-        if ambient.left_out.get() is self._mark:
-            ambient.left_out.set(outer)
-
-    pause = leave
-
-    def yielded(self, item: Any) -> None:
-        return None
-
-    def finish(self, result: Any, error: BaseException | None) -> None:
-        self._mark.clear()
+_steps: Any = None
 
 
-@cache
 def steps() -> Any:
-    from evalshift_otel.recording import steps
+    global _steps
+    if _steps is None:
+        from evalshift_otel.recording import steps
 
-    return steps
+        _steps = steps
+    return _steps
 
 
 def report(error: Exception) -> None:
@@ -55,24 +35,30 @@ def report(error: Exception) -> None:
 def preload() -> None:
     """Import at start-up rather than in the first request."""
     try:
-        if gate.is_open():
+        if is_open():
             steps().warm_up()
     except Exception as error:
         report(error)
 
 
-def begin_run(options: RunOptions, function: Any, args: Any, kwargs: Any) -> Step | None:
-    """Begin a run of `function`, or with None a session whose input is `args`."""
-    try:
-        step: Step | None = steps().begin_run(options, function, args, kwargs)
-    except Exception as error:
-        report(error)
-        return LeftOut()
-    return step
+def run_starter(options: RunOptions) -> Begin:
+    """What begins a run of a function or, given None for that, a session whose input is `args`."""
+
+    def begin(function: Any, args: Any, kwargs: Any) -> Step | None:
+        try:
+            if not is_open():
+                return None
+            step: Step | None = (_steps or steps()).begin_run(options, function, args, kwargs)
+        except Exception as error:
+            report(error)
+            return LeftOut((True,))
+        return step
+
+    return begin
 
 
 def begin_tool(name: str, function: Any, args: Any, kwargs: Any) -> Step | None:
-    if ambient.left_out.get():
+    if not gate.opened or ambient.left_out.get():
         return None
     try:
         step: Step | None = steps().begin_tool(name, function, args, kwargs)

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+from logging import DEBUG
 from typing import Any
 
 from opentelemetry import context
 from opentelemetry.context import Context
 
 from evalshift_otel import ambient, outcomes, reasons, wiring
+from evalshift_otel.ambient import LeftOut
 from evalshift_otel.checks import check_redact, check_suite
 from evalshift_otel.config import settings
 from evalshift_otel.conversations import Conversation, is_drawn
 from evalshift_otel.format import paths
 from evalshift_otel.recording import declared
 from evalshift_otel.recording.arguments import by_name
-from evalshift_otel.recording.loader import LeftOut
 from evalshift_otel.recording.model_calls import HandCall
 from evalshift_otel.recording.offered import given_toolset
 from evalshift_otel.recording.options import RunOptions
@@ -23,6 +24,15 @@ from evalshift_otel.records import Agent, Role, ToolRun
 from evalshift_otel.tracing import inheritance, providers, spans, threads, tracker
 from evalshift_otel.tracing.scope import Scope, is_suppressed
 from evalshift_otel.values import Copier, text_of, whole
+
+# Looked up once, for the path of a run that is sampled out: it takes about a microsecond.
+_random, _conversation_block, _is_logged = (
+    providers.rng.random,
+    ambient.conversation.get,
+    outcomes.log.isEnabledFor,
+)
+_current_context = context._RUNTIME_CONTEXT.get_current
+_sampled_out = outcomes.counter("skipped", reasons.SAMPLED_OUT)
 
 
 class _SpanStep:
@@ -65,12 +75,15 @@ class _SpanStep:
 
     def pause(self, outer: Any) -> None:
         if outer is not None:
-            inside = context.get_current()
-            self._resume = None if inside is self._entered else inside
-            self._conversation = ambient.conversation.get()
-            context.attach(outer[0])
-            ambient.conversation.set(outer[1])
-            ambient.left_out.set(outer[2])
+            try:
+                inside = context.get_current()
+                self._resume = None if inside is self._entered else inside
+                self._conversation = ambient.conversation.get()
+                context.attach(outer[0])
+                ambient.conversation.set(outer[1])
+                ambient.left_out.set(outer[2])
+            except Exception as fault:
+                tracker.drop(self.scope.group, fault)
 
     def yielded(self, item: Any) -> None:
         return None
@@ -121,18 +134,39 @@ def conversation_block(conversation_id: object) -> list[str] | None:
 
 
 def begin_run(options: RunOptions, function: Any, args: Any, kwargs: Any) -> Step | None:
-    ctx = context.get_current()
+    ctx = _current_context()
+    draw = _random()
+    current = settings()
+    rate = current.sample_rate
+    # Most runs of a busy service end here: drawn out, with nothing around them that could say otherwise.
+    if (
+        rate is not None
+        and draw >= rate
+        and not (ctx or _conversation_block() or current.sdk_disabled or _is_logged(DEBUG))
+        and providers.is_hostless()
+        and function is not None
+        and options.conversation_id is None
+        and not (tracker.finders and tracker.enclosing(ctx))
+    ):
+        _sampled_out[0] += 1
+        return LeftOut((True,))
+    return _begin_run(options, function, args, kwargs, ctx, draw)
+
+
+def _begin_run(
+    options: RunOptions, function: Any, args: Any, kwargs: Any, ctx: Context, draw: float
+) -> Step | None:
     if not spans.may_begin_run(ctx):
         return None
     if function is None:
         _check_session(options)
     outer = tracker.enclosing(ctx)
     conversation = _conversation(options, function is not None, outer, ctx)
-    kept = _draw(conversation, outer, ctx)
+    kept = _is_kept(draw, conversation, outer, ctx)
     if not kept and providers.host() is None:
         threads.install()
         outcomes.count("skipped", reasons.SAMPLED_OUT)
-        return LeftOut()
+        return LeftOut((True,))
 
     record = Agent(
         role=Role.RUN,
@@ -182,7 +216,7 @@ def _conversation(options: RunOptions, fixed: bool, outer: Scope | None, ctx: Co
     return Conversation.named(text_of(given))._replace(folder=None)
 
 
-def _draw(conversation: Conversation | None, outer: Scope | None, ctx: Context) -> bool:
+def _is_kept(draw: float, conversation: Conversation | None, outer: Scope | None, ctx: Context) -> bool:
     rate = spans.sample_rate()
     if conversation and conversation.folder:
         return rate is None or rate >= 1 or conversation.draw < rate
@@ -193,7 +227,7 @@ def _draw(conversation: Conversation | None, outer: Scope | None, ctx: Context) 
             return bool(outer.record.kept)
         root = outer.group.root.record
         return is_drawn(rate, root.conversation, root.trace_id)
-    return rate is None or providers.rng.random() < rate
+    return rate is None or draw < rate
 
 
 def _run_in_progress() -> tuple[Scope | None, Context]:

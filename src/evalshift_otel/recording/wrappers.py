@@ -9,6 +9,9 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from types import CoroutineType
 from typing import Any, Protocol, TypeVar, cast
 
+from evalshift_otel import gate
+from evalshift_otel.ambient import LeftOut, left_out
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -28,15 +31,16 @@ class Step(Protocol):
     def finish(self, result: Any, error: BaseException | None) -> None: ...
 
 
-Begin = Callable[[tuple[Any, ...], dict[str, Any]], Step | None]
+Begin = Callable[[Any, tuple[Any, ...], dict[str, Any]], Step | None]
+_is_left_out = left_out.get
 YIELDED: Any = object()
 """A generator's result is what it yielded."""
 
 
-def wrap(function: F, begin: Begin) -> F:
+def wrap(function: F, begin: Begin, *, needs_run: bool) -> F:
     """Wrap `function`, keeping its signature, its kind and its picklability."""
     if isinstance(function, (staticmethod, classmethod)):
-        return cast(F, type(function)(wrap(function.__func__, begin)))
+        return cast(F, type(function)(wrap(function.__func__, begin, needs_run=needs_run)))
     if not callable(function):
         raise TypeError(f"expected a function, not {type(function).__name__}; pass options by keyword")
     bodies = (function, type(function).__call__)
@@ -47,15 +51,23 @@ def wrap(function: F, begin: Begin) -> F:
     elif any(map(inspect.isgeneratorfunction, bodies)):
         wrapper = _generator(function, begin)
     else:
-        wrapper = _plain(function, begin)
+        wrapper = _plain(function, begin, needs_run)
     return cast(F, functools.wraps(function)(wrapper))
 
 
-def _plain(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
+def _plain(function: Callable[..., Any], begin: Begin, needs_run: bool) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        step = begin(args, kwargs)
+        step = begin(function, args, kwargs)
         if step is None:
             return function(*args, **kwargs)
+        if type(step) is LeftOut:  # Its own methods would double the cost of a run that is sampled out.
+            token = left_out.set(step)
+            try:
+                result = function(*args, **kwargs)
+            finally:
+                left_out.reset(token)
+                step.clear()
+            return _awaited(LeftOut((True,)), result) if type(result) is CoroutineType else result
         outer = step.enter()
         try:
             result = function(*args, **kwargs)
@@ -65,17 +77,22 @@ def _plain(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
             raise
         step.leave(outer)
         if type(result) is CoroutineType:  # An async function behind another library's plain decorator.
-            return _awaited(step, lambda: result)
+            return _awaited(step, result)
         step.finish(result, None)
         return result
 
-    return wrapper
+    def in_run(*args: Any, **kwargs: Any) -> Any:
+        if _is_left_out() or not gate.opened:
+            return function(*args, **kwargs)
+        return wrapper(*args, **kwargs)
+
+    return in_run if needs_run else wrapper
 
 
-async def _awaited(step: Step, call: Callable[[], Awaitable[Any]]) -> Any:
+async def _awaited(step: Step, work: Awaitable[Any]) -> Any:
     outer = step.enter()
     try:
-        result = await call()
+        result = await work
     except BaseException as error:
         step.leave(outer)
         step.finish(None, error)
@@ -86,11 +103,14 @@ async def _awaited(step: Step, call: Callable[[], Awaitable[Any]]) -> Any:
 
 
 def _coroutine(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
+    async def call(args: Any, kwargs: Any) -> Any:  # So that wrong arguments raise inside the step.
+        return await function(*args, **kwargs)
+
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
-        step = begin(args, kwargs)
+        step = begin(function, args, kwargs)
         if step is None:
             return await function(*args, **kwargs)
-        return await _awaited(step, lambda: function(*args, **kwargs))
+        return await _awaited(step, call(args, kwargs))
 
     return wrapper
 
@@ -121,7 +141,7 @@ class _Resumed:
 def _generator(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         body = function(*args, **kwargs)
-        step = begin(args, kwargs)
+        step = begin(function, args, kwargs)
         if step is None:
             return (yield from body)
         resumed = _Resumed(step, StopIteration)
@@ -144,7 +164,7 @@ def _generator(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]
 def _async_generator(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         body = function(*args, **kwargs)
-        resumed = _Resumed(begin(args, kwargs), StopAsyncIteration)
+        resumed = _Resumed(begin(function, args, kwargs), StopAsyncIteration)
         pending = _first_step(body)
         while True:
             try:

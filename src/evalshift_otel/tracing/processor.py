@@ -40,7 +40,7 @@ class EvalShiftSpanProcessor(SpanProcessor):
             ids = span.context
             key = (ids.trace_id, ids.span_id)
             own = getattr(span.instrumentation_scope, "name", None) == attributes.SCOPE
-            if own or self._track(span, key, parent_context):
+            if (own or self._track(span, key, parent_context)) and claims:
                 for claimed in claims:
                     claimed.put(key, None)
 
@@ -69,7 +69,8 @@ class EvalShiftSpanProcessor(SpanProcessor):
         ids: Any = span.context
         scope = None
         try:
-            scope = tracker.by_span.get((ids.trace_id, ids.span_id))
+            key = (ids.trace_id, ids.span_id)
+            scope = tracker.ending.get(key) or tracker.by_span.get(key)
             if scope is not None and not scope.ended:
                 if not scope.own:
                     scope.record.size = _text_bytes(span)

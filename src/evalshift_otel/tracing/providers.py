@@ -12,7 +12,7 @@ from opentelemetry import trace
 from opentelemetry.sdk.resources import OTELResourceDetector
 from opentelemetry.sdk.trace import SpanLimits, Tracer, TracerProvider
 from opentelemetry.sdk.trace.id_generator import IdGenerator, RandomIdGenerator
-from opentelemetry.sdk.trace.sampling import ALWAYS_ON, DEFAULT_ON, Decision, Sampler, StaticSampler
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON, DEFAULT_ON, Decision, Sampler, SamplingResult
 
 from evalshift_otel import __version__, attributes, gate, lifecycle
 from evalshift_otel.outcomes import guard
@@ -80,10 +80,17 @@ def uninstrument() -> None:
 
 def host() -> Outlet | None:
     """The tracer of the host's SDK provider, if it has one by now."""
+    if is_hostless():
+        return None
     provider = _chosen or trace.get_tracer_provider()
     if provider is not _seen:
         _follow(provider)
     return _host
+
+
+def is_hostless() -> bool:
+    """True if `host()` has found no provider, and none has been set since. Far quicker than asking again."""
+    return trace._TRACER_PROVIDER is None and _seen is trace._PROXY_TRACER_PROVIDER
 
 
 def _follow(provider: trace.TracerProvider) -> None:
@@ -133,6 +140,16 @@ def _outlet(tracer: Tracer) -> Outlet:
     return Outlet(tracer, Service.of(tracer.resource.attributes), tracer.sampler.explicit_rate, keeps_roots)
 
 
+class _RecordOnly(Sampler):
+    _result = SamplingResult(Decision.RECORD_ONLY)
+
+    def should_sample(self, *args: Any, **kwargs: Any) -> SamplingResult:
+        return self._result
+
+    def get_description(self) -> str:
+        return "RecordOnly"
+
+
 class _Private(TracerProvider):
     """Never global, and its spans are never current: that would put a `traceparent` on outgoing requests."""
 
@@ -141,7 +158,7 @@ class _Private(TracerProvider):
 def private() -> Outlet:
     resource = OTELResourceDetector().detect()
     provider = _Private(
-        sampler=StaticSampler(Decision.RECORD_ONLY),
+        sampler=_RecordOnly(),
         resource=resource,
         shutdown_on_exit=False,
         id_generator=_Ids(),

@@ -17,6 +17,8 @@ from evalshift_otel.tracing.sampler import KEPT
 from evalshift_otel.tracing.scope import Scope, is_suppressed
 from evalshift_otel.values import text_of
 
+_EMITTERS = {source: f"{names.SCOPE}.{source.name}" for source in Source}
+
 
 def may_begin_run(ctx: Context) -> bool:
     if not gate.is_open() or is_suppressed(ctx):
@@ -48,7 +50,7 @@ def begin(record: Record, parent: Scope | None, ctx: Context) -> Scope:
         group = parent.group
     scope.group = group
     group.own_spans += 1
-    record.emitter = f"{names.SCOPE}.{record.source.name}"
+    record.emitter = _EMITTERS[record.source]
     record.start = group.now()
     try:
         _start_span(scope, ctx)
@@ -108,8 +110,12 @@ def finish(scope: Scope, error: BaseException | None = None) -> None:
         record.end = record.end or (group.now() if group else 0)
         if _is_exported(span):
             _complete(scope)
-        tracker.by_span.put((record.trace_id, record.span_id), scope)
-        span.end(record.end)
+        key = (record.trace_id, record.span_id)
+        tracker.ending[key] = scope
+        try:
+            span.end(record.end)
+        finally:
+            tracker.ending.pop(key, None)
         if not scope.ended:  # The host's provider never got as far as our processor.
             tracker.end(scope, span, None)
     except Exception as fault:

@@ -24,7 +24,10 @@ finders: list[Callable[[], Scope | None]] = []
 """Each finds the innermost scope of a framework that keeps a context of its own."""
 
 by_span: Recent[tuple[int, int], Scope] = Recent(5 * limits.OPEN_RUNS)
-"""Third-party spans in progress, and those of ours that are just ending, by trace and span id."""
+"""Third-party spans in progress, by trace and span id."""
+
+ending: dict[tuple[int, int], Scope] = {}
+"""Ours, for the moment in which the SDK tells the processors of their end."""
 
 _groups: dict[Group, None] = {}
 _deadlines: dict[Group, float] = {}
@@ -36,6 +39,8 @@ def enclosing(ctx: Context) -> Scope | None:
     """The innermost GenAI span of a run in progress, as seen from `ctx`."""
     own: Any = ctx.get(KEY)
     found = _in_run(own)
+    if not (finders or by_span):
+        return found
     current = get_current_span(ctx).get_span_context()
     others = [by_span.get((current.trace_id, current.span_id))]
     for finder in finders:
@@ -106,7 +111,7 @@ def end(scope: Scope, span: ReadableSpan, exporter: SpanExporter | None) -> None
     record = scope.record
     if scope.group is None and scope.is_genai():
         _adopt(scope)
-    if scope.own or scope.group is None:
+    if scope.group is None:
         by_span.pop((record.trace_id, record.span_id))
     group = scope.group or (scope.parent.group if scope.parent else None)
     with _lock:
@@ -128,7 +133,7 @@ def end(scope: Scope, span: ReadableSpan, exporter: SpanExporter | None) -> None
                 drop(next(iter(_groups)), Refused(reasons.TOO_MANY_OPEN))
         if not group.root.ended:
             return
-    if scope is group.root:
+    if scope is group.root and group.open:
         _settle(group, force=False)
     with _lock:
         waiting = not group.dropped and any(other.is_genai() for other in list(group.open))

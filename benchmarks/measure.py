@@ -1,0 +1,93 @@
+"""One measurement in a process of its own: `python -m benchmarks.measure NAME ARGUMENT...` prints JSON."""
+
+import importlib
+import json
+import os
+import resource
+import statistics
+import sys
+import time
+import timeit
+from pathlib import Path
+
+from benchmarks import workloads
+
+CAP = 200
+
+
+def runs(package, workload, shared_history, count, files=CAP):
+    """Whole runs with default settings, into a suite that is at its cap."""
+    sdk = importlib.import_module(package)
+    spec = workloads.Workload(*workload)
+    if files != CAP:
+        sdk.configure(max_captures=files)
+    agent, make_input = workloads.build(sdk, spec, shared_history=shared_history)
+    for n in range(5):
+        agent(*make_input(n))
+    suite = Path(".evalshift/captures", spec.name)
+    sample = next(suite.iterdir()).read_bytes()
+    for n in range(files - 5):
+        (suite / f"cap_{n:032x}.json").write_bytes(sample)
+    if package == "evalshift_otel":  # The files above are another writer's, as far as our index knows.
+        sdk.reset_config()
+        sdk.configure(max_captures=files)
+    agent(*make_input(5))
+
+    cpu, wall = 0.0, []
+    for n in range(6, count + 6):
+        arguments = make_input(n)
+        started, spent = time.perf_counter(), time.process_time()
+        agent(*arguments)
+        cpu += time.process_time() - spent
+        wall.append(time.perf_counter() - started)
+    newest = max(suite.iterdir(), key=lambda path: path.stat().st_mtime_ns).read_text()
+    assert len(list(suite.iterdir())) == files, "retention did not hold"
+    assert f"order {count + 5}?" in newest and "[REDACTED_EMAIL]" in newest, (
+        "the last run is not there, masked"
+    )
+    return {
+        "cpu": cpu / count,
+        "p50": statistics.median(wall),
+        "p99": statistics.quantiles(wall, n=100, method="inclusive")[98],
+        "memory": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
+    }
+
+
+def idle(package, state, kind):
+    """A decorated call that is not recorded."""
+    sdk = importlib.import_module(package)
+    if state == "gate off":
+        del os.environ["EVALSHIFT_CAPTURE"]
+    else:
+        sdk.configure(sample_rate=1e-12)
+    tool = sdk.capture.tool(lambda question: question)
+    calls = 20_000
+    agent = sdk.capture.agent(suite="s", redact=True, tools=[])(lambda question: question)
+
+    def timed(function):
+        return (
+            min(timeit.repeat(lambda: function("hi"), timer=time.process_time, number=calls, repeat=9))
+            / calls
+        )
+
+    in_run = sdk.capture.agent(suite="s", redact=True, tools=[])(timed)
+    return {"cpu": timed(agent) if kind == "agent" else in_run(tool)}
+
+
+def masking(unit, size):
+    from evalshift_otel import default_redactor
+
+    text = unit * (size // len(unit)) + " ada@example.com"
+    return {
+        "cpu": min(timeit.repeat(lambda: default_redactor(text), timer=time.process_time, number=1, repeat=3))
+    }
+
+
+def hooked(instrumentor, chunks):
+    from benchmarks.hooked import added_cpu
+
+    return {"cpu": added_cpu(instrumentor, chunks)}
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](*json.loads(sys.argv[2]))))
