@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 
 from evalshift_otel import limits, outcomes, reasons
+from evalshift_otel.bounded import Recent
 from evalshift_otel.records import ABSENT, Agent, ModelCall, Record, Role, Source, ToolRun
 from evalshift_otel_exporters.assembly import twins
 from evalshift_otel_exporters.assembly.filing import file_runs
@@ -30,6 +31,8 @@ class Assembler:
         self._waiting_bytes = 0
         self._blank: dict[str, Run] = {}
         """Lone calls without content, by response id, in case another emitter's span has it."""
+        self._unread: Recent[object, ModelCall] = Recent(limits.REMEMBERED)
+        """By emitter and conversation, the latest call that could not be read."""
 
     @property
     def waiting(self) -> bool:
@@ -102,16 +105,20 @@ class Assembler:
         mark = object()
         for call in sorted(observed + by_hand, key=lambda call: call.start):
             owner, hand = tree.position[call].owner, call.source is Source.HAND
+            conversation = tree.conversation_of(call)
             if hand or call.input is None:
                 # Calls by hand stay as given, and those that cannot be read are counted once.
                 call.gap = call.gap or (None if hand else reasons.NO_CONTENT)
                 run = pools.setdefault((owner or call, hand), Run(owner=owner, by_hand=hand))
                 run.rounds.append(Round(call))
                 runs[run] = None
+                if not hand:
+                    self._unread.put((call.emitter, conversation), call)
                 continue
-            if call.tools is None and call.gap is None and owner and call.within is None:
-                call.tools = owner.tools
-            conversation = tree.conversation_of(call)
+            if call.tools is None and call.gap is None and owner and owner.tools and call.within is None:
+                # Strands adds a tool for structured output, which its agent span does not list.
+                listed = {request.name for request in call.requested or ()}.issubset(owner.tools.names)
+                call.tools = owner.tools if listed else None
             setting = Setting(mark, owner, conversation and conversation.id)
             *ended, run = self._loops.add(call, setting)
             run.owner = owner
@@ -147,5 +154,9 @@ class Assembler:
                 del self._blank[key]
 
     def _end(self, run: Run) -> Run:
+        if run in self._loops and run.last.requested:
+            unread = self._unread.get((run.last.emitter, run.place.conversation))
+            if unread and unread.start > run.last.start:  # It may have been the next round.
+                run.gap = run.gap or unread.gap
         self._loops.close(run)
         return conclude(run)

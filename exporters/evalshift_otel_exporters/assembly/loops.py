@@ -137,6 +137,10 @@ def _prefer(runs: list[Run], better: Callable[[Run], bool]) -> list[Run]:
 
 def _trailing_echo(run: Run, messages: list[Message]) -> Echo | None:
     requests = run.last.requested or []
+    if all(message["role"] == "tool" for message in messages):  # The provider holds all that came before.
+        places = {request.call_id: index for index, request in enumerate(requests)}
+        results = {places[m["tool_call_id"]]: m for m in messages if m["tool_call_id"] in places}
+        return Echo(results, exact=False) if results else None
     return matching.echo_of(requests, matching.last_round(messages, len(requests)))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
+from bisect import bisect_left
 from collections import deque
 
 from evalshift_otel.records import ABSENT, Failure, Message, ModelCall, ToolRequest, ToolRun
@@ -57,7 +57,8 @@ def pair(run: Run) -> None:
     spans: list[list[ToolRun]] = [[] for _ in range(len(starts) + 1)]
     for record in run.others:
         if isinstance(record, ToolRun) and record.within is None:
-            spans[bisect_right(starts, record.start)].append(record)
+            # On a tie it is the earlier round's: JavaScript gives start times in whole milliseconds.
+            spans[bisect_left(starts, record.start)].append(record)
     paired: set[object] = set()
     for round_, tools, until in zip(run.rounds, spans[1:], [*starts[1:], run.end], strict=True):
         paired.update(_pair_round(round_, tools, until))

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from evalshift_otel import reasons
 from evalshift_otel.outcomes import Reason
-from evalshift_otel.records import ToolRun
+from evalshift_otel.records import Guardrail, ToolRun
 from evalshift_otel_exporters.assembly import results
 from evalshift_otel_exporters.assembly.run import Run
+from evalshift_otel_exporters.dialects.gaps import HISTORY_UNKNOWN
 
 
 def conclude(run: Run) -> Run:
@@ -47,7 +48,12 @@ def _conclude_loop(run: Run) -> None:
     results.pair(run)
     calls, last = [round_.call for round_ in run.rounds], run.last
     run.failure = run.failure or last.failure
+    if len(calls) > 1 and calls[0].gap is HISTORY_UNKNOWN:
+        calls[0].gap = None  # A later round has this gap too, unless the application resends its history.
     run.gap = next((call.gap for call in calls if call.gap), None) or run.gap or _flaw(run)
+    for record in run.others:  # OpenAI Agents names a tripped guardrail only in the agent's error.
+        if run.failure and isinstance(record, Guardrail) and f"'{record.name}'" in run.failure.message:
+            record.verdict, record.reason = "fail", run.failure.message
     if run.lost and run.gap in (reasons.TRUNCATED, reasons.NO_CONTENT):
         run.lost = run.gap
 
