@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+RESERVED_SUITE = "overall"  # One capture in it makes `capture sync` fail for all suites.
 _LONGEST_SUITE = 200  # In bytes. It names a folder, and file systems stop at 255.
 
 
@@ -10,6 +11,8 @@ def check_suite(suite: object) -> str:
         raise TypeError(f"suite must be a string, not {type(suite).__name__}")
     if not suite.strip():
         raise ValueError("suite must not be empty")
+    if suite == RESERVED_SUITE:
+        raise ValueError(f"the evalshift CLI reserves the suite name {suite!r}")
     if not suite.isprintable() or len(suite.encode()) > _LONGEST_SUITE:
         raise ValueError(f"suite must be printable text of at most {_LONGEST_SUITE} bytes")
     return str.__str__(suite)

@@ -53,7 +53,7 @@ class Variable(NamedTuple):
 
 
 VARIABLES = {
-    "suite": Variable("EVALSHIFT_SUITE", check_suite, "a short, printable name"),
+    "suite": Variable("EVALSHIFT_SUITE", check_suite, "a short, printable name other than 'overall'"),
     "code_version": Variable("EVALSHIFT_CODE_VERSION", str),
     "sample_rate": Variable("EVALSHIFT_SAMPLE_RATE", _rate, "a number from 0 to 1"),
     "max_captures": Variable("EVALSHIFT_MAX_CAPTURES", _count, "a whole number"),

@@ -77,7 +77,9 @@ def _tools_in(item: Json) -> Iterator[dict[str, Json]]:
     schema = body[key] if key else {}
     # To Anthropic "custom" is a plain function; to OpenAI it takes free text, and has no schema.
     plain = item.get("type") in (None, "function") or (item["type"] == "custom" and key == "input_schema")
-    if not (plain and body.get("name") and isinstance(schema, dict)):
+    # Properties that are no object would make `capture sync` fail for all suites.
+    is_schema = isinstance(schema, dict) and isinstance(schema.get("properties") or {}, dict)
+    if not (plain and body.get("name") and is_schema):
         raise NotAFunction
     tool: dict[str, Json] = {
         "name": text_of(body["name"]),

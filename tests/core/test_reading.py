@@ -1,11 +1,15 @@
 import json
+from pathlib import Path
 
 import pytest
 
 import evalshift_otel as otel
 from evalshift_otel.format import migrations
+from evalshift_otel.format.paths import toolset_path
+from evalshift_otel.toolsets import read_toolset
 from tests.support.recording import run, warnings
 
+STORED = Path(__file__).with_name("stored")
 EVENT = {
     "type": "model_call",
     "sequence_index": 0,
@@ -96,3 +100,13 @@ def test_a_registered_migration_joins_the_chain(monkeypatch):
     for step in [("0.9.0", "1.1.0"), ("0.8.0", "0.8.0"), ("0.8.0", "0.7.0")]:
         with pytest.raises(ValueError, match="migration"):
             otel.register_migration(*step, dict)
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("captures/**/*.json")), ids=lambda path: path.stem[:12])
+def test_what_a_release_stored_opens_whole(path):
+    stored = json.loads(path.read_bytes())
+    assert (
+        json.loads(otel.load_envelope(path.read_bytes(), target=stored["schema_version"]).to_json()) == stored
+    )
+    ref = otel.load_envelope(path.read_bytes()).trace.events[0].toolset_ref
+    assert read_toolset(json.loads((STORED / toolset_path(ref)).read_bytes())["tools"]).ref == ref

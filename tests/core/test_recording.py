@@ -123,7 +123,14 @@ def test_decorators_keep_the_signature_the_kind_and_pickling():
 
 @pytest.mark.parametrize(
     "options",
-    [{"suite": ""}, {"suite": " "}, {"suite": 3}, {"suite": "a\0"}, {"suite": "s", "redact": "yes"}],
+    [
+        {"suite": ""},
+        {"suite": " "},
+        {"suite": 3},
+        {"suite": "overall"},
+        {"suite": "a\0"},
+        {"suite": "s", "redact": "yes"},
+    ],
 )
 def test_a_wrong_argument_raises_at_decoration_and_only_loses_a_session(options, captures):
     with pytest.raises((TypeError, ValueError), match=r"suite|redact"):

@@ -77,7 +77,15 @@ def test_order_does_not_change_the_ref_but_a_change_in_place_does(captures):
 
 
 @pytest.mark.parametrize(
-    "tools", [[get_weather, {"type": "web_search"}], [{"google_search": {}}], ["name"], iter([]), 3]
+    "tools",
+    [
+        [get_weather, {"type": "web_search"}],
+        [{"google_search": {}}],
+        [{"name": "t", "input_schema": {"properties": ["a"]}}],
+        ["name"],
+        iter([]),
+        3,
+    ],
 )
 def test_tools_that_cannot_be_read_are_not_known(tools, captures):
     assert offer(captures, tools) is None

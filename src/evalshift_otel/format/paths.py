@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 
+from evalshift_otel.checks import RESERVED_SUITE
 from evalshift_otel.records import Record
 
 _LONGEST_DERIVED_SUITE = 100
@@ -18,6 +19,8 @@ def suite_folder(suite: str) -> str:
 def derived_suite(name: str) -> str:
     """A suite name made from an agent's or a service's, or "" if it has no ASCII letter or digit."""
     suite = re.sub(r"[^A-Za-z0-9_-]", "_", name[:_LONGEST_DERIVED_SUITE].strip())
+    if suite == RESERVED_SUITE:
+        return f"{suite}_agent"
     return suite if suite.strip("_-") else ""
 
 

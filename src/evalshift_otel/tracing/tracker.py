@@ -93,6 +93,7 @@ def drop(group: Group | None, error: Exception) -> None:
             group.tree.clear()
             group.tree.records.clear()
             group.open.clear()
+            group.root.parent = None  # Runs that are begun and never ended would form an endless chain.
         if group.root.record.kept is False:
             return
     outcomes.report(error)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from pydantic_core import from_json, to_json
 
 from evalshift_otel import reasons
+from evalshift_otel.checks import RESERVED_SUITE
 from evalshift_otel.cli.promotion import findings
 from evalshift_otel.cli.promotion.files import Capture, File, capture_of, read_json
 from evalshift_otel.cli.promotion.prompts import Call, Key, Message, Prompt, prompt_of
@@ -20,7 +21,6 @@ from evalshift_otel.jsonio import Json
 from evalshift_otel.outcomes import Reason
 from evalshift_otel.toolsets import NO_TOOLS
 
-_RESERVED_SUITE = "overall"
 _REPLAYED = {
     "temperature",
     "response_format",
@@ -90,8 +90,8 @@ def draft_of(file: File, sidecar_fault: Callable[[str], Reason | None]) -> Draft
     fault = None if ref is None else sidecar_fault(ref)
     sidecar = Finding(fault, toolset_path(ref or "")) if fault else None
     draft.inputs = prompt.inputs if prompt.history is None else None
-    if events and capture.suite == _RESERVED_SUITE:
-        draft.refusal = Finding(findings.STOPS_SYNC, f'the suite name "{_RESERVED_SUITE}" is reserved')
+    if events and capture.suite == RESERVED_SUITE:
+        draft.refusal = Finding(findings.STOPS_SYNC, f'the suite name "{RESERVED_SUITE}" is reserved')
     elif sidecar and fault is not findings.TOOLSET_DAMAGED:
         draft.refusal = sidecar
     else:
