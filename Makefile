@@ -1,8 +1,9 @@
 # Each target builds its own environment under .venv*/, so Python and make are all that is needed.
 PYTHON ?= python3
+OLDEST_PYTHON ?= 3.10
 UV := .venv-uv/bin/uv
 
-.PHONY: demo test lint test-oldest test-newest bench
+.PHONY: demo test lint test-oldest test-newest test-emitters bench soak
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py
@@ -18,7 +19,7 @@ lint: .venv/ready
 
 # The core on Python 3.10 with the lowest dependency versions, and the oldest supported clients.
 test-oldest: $(UV)
-	$(UV) venv -q --clear --python 3.10 .venv-oldest
+	$(UV) venv -q --clear --python $(OLDEST_PYTHON) .venv-oldest
 	$(UV) pip install -q --python .venv-oldest --resolution lowest-direct -e . --group core-tests
 	.venv-oldest/bin/pytest tests/core
 	$(UV) pip install -q --python .venv-oldest --group oldest-clients
@@ -30,14 +31,22 @@ test-newest: $(UV)
 	$(UV) pip install -q --python .venv-newest --upgrade -e . --group core-tests --group clients
 	.venv-newest/bin/pytest tests/core tests/clients
 
+# Beside other people's instrumentors, live.
+test-emitters: .venv-emitters/ready
+	.venv-emitters/bin/pytest -n 2 tests/dialects/test_live.py
+
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks
+
+soak: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks.soak
 
 $(UV):
 	$(PYTHON) -m venv .venv-uv
 	.venv-uv/bin/pip install -q uv
 
 .venv/ready: INSTALL = -e '.[cli,s3,gcs,azure,langchain]' --group dev
+.venv-emitters/ready: INSTALL = -e '.[cli]' --group dev --group emitters
 .venv-demo/ready: INSTALL = -e '.[cli]' --group demo
 .venv-bench/ready: INSTALL = -e . --group bench
 
