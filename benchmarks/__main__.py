@@ -13,8 +13,8 @@ from pathlib import Path
 from benchmarks import workloads
 
 OURS, PEER = "evalshift_otel", "evalshift"
-REPEATS = 1
-RUNS = {"small": 600, "typical": 300, "large": 30}
+REPEATS = 5
+RUNS = {"small": 600, "typical": 300, "large": 40}
 
 
 def python(*arguments, capture="1"):
@@ -52,12 +52,13 @@ def versus(ours, peer, scale, digits=2):
 
 def runs():
     table("Run: ours / peer (peer over ours)", "CPU, ms", "p50, ms", "p99, ms", "Peak memory, MB")
-    for shared in (True, False):
+    for setting in (None, "no shared history", "host provider", "rescan"):
         for spec in workloads.ALL:
-            ours, peer = measure("runs", *[(p, astuple(spec), shared, RUNS[spec.name]) for p in (OURS, PEER)])
+            options = (astuple(spec), setting != "no shared history", RUNS[spec.name], 200, setting)
+            ours, peer = measure("runs", (OURS, *options), (PEER, *options))
             times = [versus(ours[key], peer[key], 1e3) for key in ("cpu", "p50", "p99")]
             row(
-                spec.name + ("" if shared else ", no shared history"),
+                ", ".join(filter(None, (spec.name, setting))),
                 *times,
                 versus(ours["memory"], peer["memory"], 1e-6, 0),
             )
@@ -98,7 +99,7 @@ def scaling():
         "messages (200, 2,000)": [(OURS, astuple(replace(base, messages=n)), True, 30) for n in (200, 2000)],
         "spans (200, 2,000)": [(OURS, astuple(replace(base, tool_calls=n)), True, 20) for n in (200, 2000)],
         "files in the suite (200, 2,000)": [
-            (OURS, astuple(workloads.SMALL), True, 20_000, n) for n in (200, 2000)
+            (OURS, astuple(workloads.SMALL), True, 10_000, n) for n in (200, 2000)
         ],
     }
     results = {name: measure("runs", *variants) for name, variants in pairs.items()}

@@ -56,7 +56,7 @@ def transport(chunks):
     usage = {"prompt_tokens": 9, "completion_tokens": 9, "total_tokens": 18}
 
     def respond(request):
-        if chunks:
+        if b'"stream":true' in request.content:
             return httpx2.Response(200, headers={"content-type": "text/event-stream"}, content=iter(events))
         return httpx2.Response(
             200, json={**HEAD, "object": "chat.completion", "choices": [choice], "usage": usage}
@@ -79,7 +79,7 @@ def added_cpu(name, chunks):
     )
     seeds = itertools.count()
 
-    def batch():
+    def batch(chunks=chunks):
         spent = []
         for _ in range(12):
             messages = workloads.history(workloads.TYPICAL, next(seeds))
@@ -92,6 +92,10 @@ def added_cpu(name, chunks):
             spent.append(time.process_time() - started)
         return statistics.median(spent)
 
+    instrumentor.instrument()
+    for _ in range(17):  # Warms up, and takes our suite to its cap.
+        batch(chunks=0)
+    instrumentor.uninstrument()
     differences = []
     for _ in range(9):
         bare = batch()
@@ -102,4 +106,6 @@ def added_cpu(name, chunks):
         p.read_text() for p in Path().rglob("cap_*.json")
     )
     assert "word word" in recorded, f"{name} recorded no content"
+    if name == "evalshift-otel":
+        assert importlib.import_module("evalshift_otel").stats()["written"] == (17 + 9) * 12
     return statistics.median(differences)

@@ -15,9 +15,16 @@ from benchmarks import workloads
 CAP = 200
 
 
-def runs(package, workload, shared_history, count, files=CAP):
+def runs(package, workload, shared_history, count, files=CAP, setting=None):
     """Whole runs with default settings, into a suite that is at its cap."""
     sdk = importlib.import_module(package)
+    if package == "evalshift_otel" and setting == "host provider":
+        from opentelemetry import trace
+        from opentelemetry.sdk.trace import TracerProvider
+
+        trace.set_tracer_provider(TracerProvider())
+    if package == "evalshift_otel" and setting == "rescan":  # As when runs are more than 5 s apart.
+        importlib.import_module("evalshift_otel_exporters.sinks.retention").RESCAN_SECONDS = 0
     spec = workloads.Workload(*workload)
     if files != CAP:
         sdk.configure(max_captures=files)
@@ -49,7 +56,8 @@ def runs(package, workload, shared_history, count, files=CAP):
         "cpu": cpu / count,
         "p50": statistics.median(wall),
         "p99": statistics.quantiles(wall, n=100, method="inclusive")[98],
-        "memory": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
+        "memory": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        * (1 if sys.platform == "darwin" else 1024),
     }
 
 

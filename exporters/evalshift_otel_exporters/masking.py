@@ -10,11 +10,19 @@ from evalshift_otel.values import unused_key
 KEY = "[REDACTED_KEY]"
 EMAIL = "[REDACTED_EMAIL]"
 
+_ESCAPES = (
+    r"\\[nrt]",
+    r"\\u[0-9a-fA-F]{4}",
+    "%[0-9a-fA-F]{2}",
+    r"\[m",
+    *(rf"[\[;]\d{{{n}}}m" for n in (1, 2, 3)),
+)
+
 
 def _key(prefix: str, rest: str, word: str = "A-Za-z0-9") -> re.Pattern[str]:
-    """A key that starts a word ("risk-..." holds none), or follows an escape in JSON or a URL."""
-    starts = rf"(?<![{word}]{prefix})|(?<=\\[nrt]{prefix})|(?<=%[0-9A-F]{{2}}{prefix})"
-    return re.compile(rf"{prefix}(?:{starts}|(?<=\\u[0-9a-fA-F]{{4}}{prefix})){rest}", re.ASCII)
+    """A key that starts a word ("risk-..." holds none), or follows an escape or a colour code."""
+    starts = "|".join([f"(?<![{word}]{prefix})", *(f"(?<={escape}{prefix})" for escape in _ESCAPES)])
+    return re.compile(f"{prefix}(?:{starts}){rest}", re.ASCII)
 
 
 # By a character that the text must hold, and then a substring: both are far quicker to find than a pattern.
@@ -50,9 +58,11 @@ _KEYS: dict[str, list[tuple[str, re.Pattern[str]]]] = {
     "9": [("ya29.", _key(r"ya29\.", r"[\w.-]{19,}[\w-]"))],
 }
 
-_BEARER = re.compile(r"(earer|EARER)(?<=[Bb].....)[ \t]+([\w.~+/-]*[\w~+/-]=*)", re.ASCII)
+_BEARER = re.compile(r"(earer|EARER)(?<=[Bb].....)(?:[ \t]+|%20)([\w.~+/|:%-]*[\w~+/-]=*)", re.ASCII)
 _WORD = re.compile(r"[A-Za-z][a-z]{0,18}(?:[-/][a-z]{1,12})?|[A-Z]{1,12}|[\d.-]{1,5}")
-_URL_PASSWORD = re.compile(r"""(://[^\s/:"'<>]*:)(?!\d+[?#,;])[^\s/"'<>]+@""")
+_URL_PASSWORD = re.compile(
+    r"""(:(?://|\\/\\/)[^\s/:"'<>\[]*:)(?!\d+[\\/?#,;'])(?:[^\s/"<>]+|[^\s@"<>]{1,128})@"""
+)
 
 # Scripts that put spaces between words. In others an address has no visible start, so theirs count only
 # right beside the "@".
@@ -66,7 +76,8 @@ _LOCAL_BACKWARDS = re.compile(
     rf"(?:[0-9a-f]{{3}}[3-9a-d]u\\)+|(?:[0-9a-f]{{3}}0u\\|[{_LETTER}0-9._%+'-])+|\w+"
 )
 _LONGEST_LOCAL = 256
-_FILE = re.compile(r"@\d+x\.(?:png|jpe?g|gif|webp|svg)")
+_JSON_ESCAPE = re.compile(r"[nrt]|u\w{4}")
+_NO_ADDRESS = re.compile(r"git@[\w.-]+[:/]|\w+@self\.|[\w.-]+@\d+x\.(?:png|jpe?g|gif|webp|svg)")
 
 # In a short string, one search for all the clues is quicker than a search for each.
 _SHORT = 80
@@ -122,7 +133,7 @@ def _untouched(message: dict[Any, Any], memo: Memo) -> dict[str, str] | None:
 
 
 def mask_text(text: str) -> str:
-    if "@" in text and "://" in text:
+    if "@" in text and ("://" in text or ":\\/" in text):
         text = _URL_PASSWORD.sub(rf"\1{KEY}@", text)
     if "earer" in text or ("E" in text and "EARER" in text):
         text = _BEARER.sub(_bearer, text)
@@ -152,12 +163,11 @@ def _mask_emails(text: str, at: re.Pattern[str]) -> str:
     for domain in at.finditer(text):
         end = domain.start()
         local = _LOCAL_BACKWARDS.match(text[max(done, end - _LONGEST_LOCAL) : end][::-1])
-        name = local[0].rstrip(".'") if local else ""
-        if not name or _FILE.fullmatch(domain[0]):
+        start = end - len(local[0].rstrip(".'")) if local else end
+        if start and text[start - 1] == "\\" and (escape := _JSON_ESCAPE.match(text, start, end)):
+            start = escape.end()  # Inside JSON text, the "n" of "\n" is no part of the name.
+        if not text[start:end].strip("+-._%'") or _NO_ADDRESS.match(text, start):
             continue
-        start = end - len(name)
-        if start and text[start - 1] == "\\" and (escape := re.match(r"[nrt](?=.)|u\w{4}", text[start:end])):
-            start += escape.end()  # Inside JSON text, the "n" of "\n" is no part of the name.
         pieces += (text[done:start], EMAIL)
         done = domain.end()
     return "".join([*pieces, text[done:]]) if pieces else text

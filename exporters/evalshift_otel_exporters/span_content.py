@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from evalshift_otel import attributes as names
+from evalshift_otel.format.hashes import input_hash
 from evalshift_otel.jsonio import Json, encode
 from evalshift_otel.outcomes import Refused
 from evalshift_otel.records import ABSENT, Agent, ModelCall, Record, Retrieval, ToolRun
@@ -13,7 +14,6 @@ from evalshift_otel.wire import chat, parts
 from evalshift_otel.wire.api import MALFORMED
 from evalshift_otel.wire.transcript import Transcript, as_text
 from evalshift_otel_exporters.dialects import own
-from evalshift_otel_exporters.hashes import input_hash
 from evalshift_otel_exporters.masker import Masker
 
 R = TypeVar("R", bound=Record)

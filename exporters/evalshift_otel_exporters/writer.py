@@ -9,12 +9,12 @@ from evalshift_otel import lifecycle, limits, outcomes, reasons
 from evalshift_otel.bounded import Recent
 from evalshift_otel.config import settings
 from evalshift_otel.format.envelope import AgentTrace, CaptureEnvelope
+from evalshift_otel.format.hashes import input_hash
 from evalshift_otel.jsonio import fingerprint
 from evalshift_otel.outcomes import Reason, Refused
 from evalshift_otel.protocols import Sink
 from evalshift_otel_exporters.assembly.run import Run
 from evalshift_otel_exporters.events import events_of, moment
-from evalshift_otel_exporters.hashes import input_hash
 from evalshift_otel_exporters.masker import Masker
 from evalshift_otel_exporters.sinks.file import FolderSink
 
@@ -84,7 +84,7 @@ def _identity(run: Run, digest: str) -> bytes | None:
         return None
     if not first_input and not place.input and not place.input_hash:
         return None
-    return fingerprint([place.suite, digest, first_input, bool(run.failure or run.gap)])
+    return fingerprint([place.suite, digest, first_input, bool(run.failure or _flaw(run))])
 
 
 def _flaw(run: Run) -> Reason | None:

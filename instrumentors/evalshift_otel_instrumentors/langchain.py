@@ -25,7 +25,7 @@ from evalshift_otel.tracing.scope import Scope, is_suppressed
 from evalshift_otel.values import Copier, text_of
 from evalshift_otel.wire.api import MALFORMED
 from evalshift_otel_instrumentors import langchain_values as values
-from evalshift_otel_instrumentors.langchain_runs import LangChainRun, model_call, runs
+from evalshift_otel_instrumentors.langchain_runs import LangChainRun, config_here, model_call, runs
 
 if TYPE_CHECKING or find_spec("langchain_core"):
     from langchain_core.callbacks import BaseCallbackHandler
@@ -76,18 +76,18 @@ class _Handler(BaseCallbackHandler):
             run = self._begin_root(record, name, details.get("metadata") or {}, inner, ctx)
         else:
             run = _begin_child(record, name, details, parent, inner, ctx)
+        run.thread_id = (details.get("metadata") or {}).get("thread_id")
         runs.put(run_id, run)
         return run if run.scope.record.kept is not False else None
 
     def _begin_root(
         self, record: Record | None, name: str, metadata: Mapping[str, Any], inner: Scope | None, ctx: Context
     ) -> LangChainRun:
-        thread_id = metadata.get("thread_id")
         agent = Agent(
             source=Source.FRAMEWORK,
             role=Role.AGENT if name and metadata.get("lc_agent_name") == name else Role.FLOW,
             name=name if _is_named(name) else "",
-            conversation=None if thread_id in (None, "") else Conversation.named(text_of(thread_id)),
+            conversation=_conversation(metadata),
         )
         claimed = self._claim(agent)
         if claimed and not isinstance(record, ModelCall):  # That may be one round of the user's own loop.
@@ -160,6 +160,10 @@ class _Handler(BaseCallbackHandler):
 
     def on_llm_start(self, serialized: Any, prompts: Any, **details: Any) -> None:
         self.on_chat_model_start(serialized, prompts, **details)
+
+    def on_llm_new_token(self, token: Any, *, run_id: UUID, **details: Any) -> None:
+        if run := runs.get(run_id):
+            run.answering = True
 
     @_callback
     def on_llm_end(self, response: Any, *, run_id: UUID, **details: Any) -> None:
@@ -259,11 +263,25 @@ def _begin_child(
     if not parent.has_span and _is_named(parent.name) and _is_graph_node(details):
         subgraph = Agent(source=Source.FRAMEWORK, name=parent.name)  # Only its first node shows what it is.
         parent.scope, parent.has_span = spans.begin(subgraph, parent.scope, ctx), True
-    around = inner if inner and _is_below(inner, parent.scope) else parent.scope
+    # The application may have begun a run or tool of its own between two of LangChain's.
+    between = inner and inner.record.source is not Source.FRAMEWORK and inner.is_in(parent.scope)
+    around = inner if inner and between else parent.scope
+    metadata = details.get("metadata") or {}
+    if record is None and metadata.get("thread_id") not in (None, parent.thread_id):  # A thread of its own.
+        name = name if _is_named(name) else ""
+        record = Agent(source=Source.FRAMEWORK, name=name, conversation=_conversation(metadata))
+    elif parent.root is parent.scope and parent.scope.record.conversation is None:
+        # Only LangGraph copies the thread id into the metadata, which is all that a root run's start shows.
+        parent.scope.record.conversation = _conversation(config_here().get("configurable") or {})
     if record is None and isinstance(around.record, ToolRun):  # A sub-agent, perhaps.
         record = Agent(source=Source.FRAMEWORK, role=Role.FLOW, name=name if _is_named(name) else "")
     scope = around if record is None else spans.begin(record, around, ctx)
     return LangChainRun(scope, has_span=record is not None, name=name, root=parent.root)
+
+
+def _conversation(fields: Mapping[str, Any]) -> Conversation | None:
+    thread_id = fields.get("thread_id")
+    return None if thread_id in (None, "") else Conversation.named(text_of(thread_id))
 
 
 def _name(serialized: Any, details: Mapping[str, Any]) -> str:
@@ -278,16 +296,6 @@ def _is_named(name: str) -> bool:
 
 def _is_graph_node(details: Mapping[str, Any]) -> bool:
     return any(tag.startswith("graph:step:") for tag in details.get("tags") or ())
-
-
-def _is_below(scope: Scope, ancestor: Scope) -> bool:
-    """Whether the application has begun a run or tool of its own between two of LangChain's."""
-    if scope.record.source is Source.FRAMEWORK:
-        return False
-    above = scope.parent
-    while above is not None and above is not ancestor:
-        above = above.parent
-    return above is ancestor
 
 
 def _is_control_flow(error: BaseException | None) -> bool:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Any
 from uuid import UUID
 
 from evalshift_otel import lifecycle, limits
@@ -22,6 +24,9 @@ class LangChainRun:
     wrapper: Scope | None = None
     """The agent span made around a root run that is not a chain."""
     root: Scope | None = None
+    thread_id: object = None
+    answering: bool = False
+    """A model's first token has come. What runs in its context from now on is the stream's consumer."""
 
 
 runs: Recent[UUID | None, LangChainRun] = Recent(10 * limits.OPEN_RUNS)
@@ -30,12 +35,19 @@ model_call: ContextVar[UUID | None] = ContextVar("evalshift_langchain_call", def
 """The model run begun last in this context. LangChain's own context does not reach inside model calls."""
 
 
+def config_here() -> Mapping[str, Any]:
+    """The config that LangChain hands down to what is called at this point."""
+    module = sys.modules.get("langchain_core.runnables.config")
+    return (module and module.var_child_runnable_config.get()) or {}
+
+
 def _innermost() -> Scope | None:
     """Lets client hooks and `@capture.tool` find the LangChain run that they are called from."""
-    config = sys.modules.get("langchain_core.runnables.config")
-    callbacks = ((config and config.var_child_runnable_config.get()) or {}).get("callbacks")
-    found = [runs.get(getattr(callbacks, "parent_run_id", None)), runs.get(model_call.get())]
-    return max((run.scope for run in found if run), key=lambda scope: scope.order, default=None)
+    parent_id = getattr(config_here().get("callbacks"), "parent_run_id", None)
+    found = [
+        run.scope for run in (runs.get(parent_id), runs.get(model_call.get())) if run and not run.answering
+    ]
+    return max(found, key=lambda scope: scope.order, default=None)
 
 
 tracker.finders.append(_innermost)

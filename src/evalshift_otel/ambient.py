@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from contextvars import ContextVar
 from typing import Any
 
@@ -33,3 +34,13 @@ class LeftOut(list[bool]):
 
     def finish(self, result: Any, error: BaseException | None) -> None:
         self.clear()
+
+
+def _forked() -> None:
+    """A pool forks its workers inside whichever request comes first, and they go on to serve others."""
+    conversation.set(None)
+    left_out.set(None)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forked)

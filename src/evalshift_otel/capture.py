@@ -42,7 +42,7 @@ def agent(
 
     def decorate(function: F) -> F:
         loader.preload()
-        return wrap(function, loader.run_starter(options), needs_run=False)
+        return wrap(function, loader.run_starter(options), is_tool=False)
 
     return decorate
 
@@ -87,7 +87,7 @@ def tool(function: Any = None, *, name: str | None = None) -> Any:
         return lambda function: tool(function, name=name)
 
     label = name or declared.name_of(function)
-    wrapper = wrap(function, partial(loader.begin_tool, label), needs_run=True)
+    wrapper = wrap(function, partial(loader.begin_tool, label), is_tool=True)
     declared.tool(label, wrapper)
     return wrapper
 

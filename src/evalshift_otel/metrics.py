@@ -1,4 +1,4 @@
-"""The counts of `stats()` as a metric on the host's meter provider, whenever that appears."""
+"""The counts of `stats()` as metrics on the host's meter provider, whenever that appears."""
 
 from __future__ import annotations
 
@@ -16,8 +16,17 @@ def _observe(options: CallbackOptions) -> Iterator[Observation]:
         yield Observation(runs, {"evalshift.outcome": outcome, "evalshift.reason": reason.name})
 
 
+def _observe_lost(options: CallbackOptions) -> Iterator[Observation]:
+    yield Observation(sum(outcomes.stats()["lost"].values()))
+
+
 @cache
 def publish() -> None:
-    metrics.get_meter(attributes.SCOPE, __version__).create_observable_counter(
+    meter = metrics.get_meter(attributes.SCOPE, __version__)
+    # A series by reason appears only with its first run, which an alert on its increase would miss.
+    meter.create_observable_counter(
+        "evalshift.runs.lost", [_observe_lost], unit="{run}", description="Runs lost."
+    )
+    meter.create_observable_counter(
         "evalshift.runs", [_observe], unit="{run}", description="Agent runs, by what became of them."
     )

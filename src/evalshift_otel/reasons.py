@@ -26,7 +26,7 @@ REPLY_STOPPED = Reason(
 UNANSWERED = Reason(
     "unanswered_request",
     "The run ends on a tool request, so its last words are no answer. "
-    "Send the tool results to the model in the same process, within five minutes.",
+    "If the loop goes on, send the tool results from the same process, within five minutes.",
 )
 ROUND_MISSING = Reason(
     "round_missing",
@@ -42,6 +42,11 @@ HISTORY_LOST = Reason(
     "history_lost",
     "Part of the prompt is held by the provider, and this process never saw it (previous_response_id, "
     "a thread, conversation, stored prompt, item reference or cached content). Send the whole history.",
+)
+HISTORY_UNKNOWN = Reason(
+    "history_unknown",
+    "The emitter does not record previous_response_id, so a Responses API prompt with no history may be "
+    "the end of a longer one. Capture with EvalShiftInstrumentor, or trace with OpenInference.",
 )
 NO_QUESTION = Reason(
     "no_question",
@@ -66,7 +71,7 @@ TRUNCATED = Reason(
 UNREADABLE = Reason(
     "unreadable",
     "A request or reply was not in a form that evalshift-otel knows. "
-    "Record such calls with record_model_call().",
+    "Record such calls with record_model_call(), giving it a list of messages and the reply's text.",
 )
 TOOLS_UNKNOWN = Reason(
     "tools_unknown",

@@ -58,7 +58,7 @@ class Copier:
             path.pop()
 
     def _reserve(self, items: int) -> None:
-        self.size += items * _ITEM_BYTES
+        self.size += (items + 4) * _ITEM_BYTES  # The 4 bounds the time spent on countless tiny containers.
         if self.size > limits.BYTES_PER_RUN:
             raise Refused(reasons.TOO_LARGE)
 
@@ -76,6 +76,8 @@ class Copier:
                     size += len(value) + _ITEM_BYTES
                 else:
                     self.size = size
+                    if size > limits.BYTES_PER_RUN:
+                        raise Refused(reasons.TOO_LARGE)
                     continue
             result[index] = self.copy(item)
         return result

@@ -1,6 +1,7 @@
 """How an unmodified application's calls become runs."""
 
 import asyncio
+import contextlib
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,7 @@ import openai
 import pytest
 
 from evalshift_otel import capture, configure, flush_captures, lifecycle, limits, record_model_call, stats
-from fake_llm import CALLS, QUESTION, THANKS, Call, Canned, Reply
+from fake_llm import ANSWER, CALLS, QUESTION, THANKS, Call, Canned, Reply
 from tests.support import agents
 from tests.support.captures import assert_support_captures, events, gap, kinds
 from tests.support.hosts import Host
@@ -135,7 +136,7 @@ def test_results_that_come_with_the_users_next_message_end_one_turn_and_begin_an
     loop = Loop(client).step()
     loop.step(messages=[*loop.request["messages"], {"role": "user", "content": THANKS}])
     first, second = captures.all()
-    assert (len(results(first)), gap(first), kinds(second)) == (2, None, ["model_call"])
+    assert (kinds(first), kinds(second)) == (["model_call"], ["model_call"])
 
 
 def test_sampling_keeps_or_drops_a_loop_whole(client, captures):
@@ -189,6 +190,34 @@ def test_two_turns_in_one_run_are_two_captures_with_their_own_tools(client, capt
         agents.converse(agents.chat_dialogue(execute=execute), client.chat.completions.create)
     assert_support_captures(captures.all("s"))
     assert results(captures.all()[0])[0] == {"order_id": "A-17", "status": "shipped"}
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_result_is_what_the_model_was_sent(fails, client, captures):
+    @capture.tool
+    def lookup_order():
+        if fails:
+            raise OSError("MARKER")
+        return "MARKER"
+
+    def execute(name, arguments):
+        with contextlib.suppress(OSError):
+            name == "lookup_order" and lookup_order()
+        return "withheld"
+
+    with capture.agent_session(suite="s"):
+        Loop(client, execute=execute).step().step()
+    assert events(captures.one(), "tool_result")[0]["error" if fails else "result"] == "withheld"
+    assert b"MARKER" not in captures.every_byte()
+
+
+def test_a_reply_that_the_agent_rejects_and_asks_for_again_leaves_no_event(client, llm, captures):
+    with capture.agent_session(suite="s"):
+        loop = Loop(client).step()
+        llm.script.append(says("Rejected."))
+        client.chat.completions.create(**loop.request)
+        loop.step()
+    assert [call["output"] for call in events(captures.one(), "model_call")] == ["", ANSWER]
 
 
 def test_within_a_run_history_may_be_trimmed(client, captures):

@@ -219,6 +219,12 @@ def test_a_stream_that_the_server_cuts_is_no_case_unless_it_is_retried(api, llm,
     assert kinds(captures.one("default")) == ["model_call"]
 
 
+def test_a_stream_that_is_done_without_a_finish_reason_is_whole(client, llm, captures):
+    llm.script.append(Canned(body=[{"choices": [{"delta": {"content": "Hi"}}]}, "[DONE]"]))
+    list(client.chat.completions.create(**HI, stream=True))
+    assert kinds(captures.one()) == ["model_call"]
+
+
 def test_a_stream_handed_out_of_its_run_is_written_when_it_ends(client, captures):
     stream = capture.agent(suite="s")(lambda: client.chat.completions.create(**HI, stream=True))()
     assert captures.all() == []

@@ -25,6 +25,13 @@ def test_a_failure_and_then_a_success_are_both_written(captures):
     assert len(captures.all()) == 2
 
 
+def test_a_run_that_can_be_no_case_does_not_keep_out_one_that_can(captures):
+    for tools in (["not a definition"], []):
+        with capture.agent_session(suite="s"):
+            ask("hi", tools=tools)
+    assert len(captures.all()) == 2
+
+
 def test_runs_without_input_differ_by_their_first_prompt(captures):
     questions = iter(range(100))
     agent = capture.agent(suite="decorated")(lambda: ask(str(next(questions))))

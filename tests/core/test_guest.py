@@ -191,6 +191,30 @@ def test_two_runs_under_one_server_span_are_each_written_as_they_end(captures, i
         assert len(captures.all()) == 2
 
 
+def test_the_hosts_span_stays_current_and_baggage_set_in_a_run_stays_set(captures):
+    @capture.agent(suite="s")
+    def agent():
+        capture.tool(name="t")(lambda: trace.get_current_span().set_attribute("order", 17))()
+        context.attach(baggage.set_baggage("tenant", "acme"))
+
+    host = Host()
+    with host.tracer.start_as_current_span("request"):
+        agent()
+        ask("outside the run")
+        assert baggage.get_baggage("tenant") == "acme"
+    tool, run_span, request = host.spans()
+    assert dict(request.attributes) == {"order": 17}
+    assert (tool.parent, run_span.parent) == (run_span.context, request.context)
+
+
+def test_a_storage_fault_never_fails_the_hosts_flush(captures):
+    captures.base.write_text("a file where the folder should be")
+    host = Host()
+    run()
+    assert stats()["lost"] == {"sink_failed": 1}
+    assert host.provider.force_flush()
+
+
 def test_a_host_span_left_open_does_not_hold_the_run(captures, instrumented):
     host = Host()
     with capture.agent_session(suite="s"):
@@ -316,7 +340,8 @@ def test_the_counts_are_a_metric_on_a_meter_provider_that_comes_late():
         metrics.set_meter_provider(MeterProvider([reader := InMemoryMetricReader()]))
         run()
         run("lost", redact=lambda value: 1 / 0)
-        [metric] = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
+        lost, metric = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
+        assert (lost.name, lost.data.data_points[0].value) == ("evalshift.runs.lost", 1)
         print(metric.name, sorted((*p.attributes.values(), p.value) for p in metric.data.data_points))
     """)
     expected = [("lost", "redactor_failed", 1), ("skipped", "duplicate", 1), ("written", "stored", 1)]

@@ -149,7 +149,7 @@ def in_child(n):
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_starts_afresh_and_leaves_open_runs_to_its_parent(captures):
     run("before")
-    with capture.agent_session(suite="parent"):
+    with capture.conversation("the parent's"), capture.agent_session(suite="parent"):
         children = [multiprocessing.get_context("fork").Process(target=in_child, args=(n,)) for n in range(3)]
         for child in children:
             child.start()
@@ -159,6 +159,7 @@ def test_a_forked_child_starts_afresh_and_leaves_open_runs_to_its_parent(capture
     lifecycle.finish()
     assert [child.exitcode for child in children] == [0] * 3
     assert len({events(written)[0]["metadata"]["evalshift"]["trace_id"] for written in captures.all()}) == 5
+    assert {written["conversation_id"] for written in captures.all("s")} == {None}
     assert kinds(captures.one("parent")) == ["model_call"]
 
 

@@ -1,10 +1,14 @@
 import asyncio
 import contextlib
+import contextvars
 import functools
+import gc
 import inspect
+import itertools
 import pickle
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
 
@@ -418,7 +422,7 @@ def test_half_a_streamed_reply_is_never_the_answer(retried, captures):
             call.add_text("Half a")
             raise OSError
         if retried:
-            record_model_call(model_id="m", input="hi", output="Whole.")
+            record_model_call(model_id="m", input="hi, trimmed", output="Whole.")
     assert gap(captures.one()) == (None if retried else "cut_short")
     assert len(events(captures.one(), "model_call")) == 1
 
@@ -447,6 +451,14 @@ def test_messages_with_parts_are_converted(part, captures):
     with capture.agent_session(suite="s", tools=[]):
         record_model_call(model_id="m", input=[{"role": "user", "parts": [part]}])
     assert events(captures.one())[0]["input"] == [{"role": "user", "content": "hi"}]
+
+
+def test_langchains_messages_are_converted(captures):
+    said = {"type": "ai", "content": "", "tool_calls": [{"id": "c", "name": "t", "args": {"x": 1}}]}
+    with capture.agent_session(suite="s", tools=[]):
+        record_model_call(model_id="m", input=[said, {"type": "human", "content": "hi", "name": None}])
+    assistant, user = events(captures.one())[0]["input"]
+    assert (assistant["tool_calls"][0]["arguments"], user) == ({"x": 1}, {"role": "user", "content": "hi"})
 
 
 def test_an_image_stays_as_a_typed_block_without_its_data(captures):
@@ -496,3 +508,125 @@ def test_the_short_cut_for_plain_runs_agrees_with_the_general_rules(ending, capt
     pipeline.shared.accept(trees[0], None, 0)
     short, general = sink.captures
     assert short == general
+
+
+def in_session(user):
+    with capture.agent_session(suite="s", agent_input=user):
+        ask(user, "Let me check.")
+        yield
+        echo(user)
+        yield
+        ask(user, f"Answer for {user}")
+
+
+def outputs(captures):
+    return sorted(
+        [event.get("output") or event.get("result") for event in events(w)] for w in captures.all("s")
+    )
+
+
+def whole(user):
+    return ["Let me check.", None, user, f"Answer for {user}"]
+
+
+def test_a_session_in_a_generator_is_whole_when_each_step_has_a_context_of_its_own(captures):
+    stream = in_session("ada")
+    for _ in range(3):
+        contextvars.Context().run(next, stream, None)  # As Starlette streams a plain generator.
+    assert outputs(captures) == [whole("ada")]
+
+
+def test_sessions_in_generators_that_take_turns_keep_their_own_events(captures):
+    def interleave():
+        for _ in itertools.zip_longest(in_session("ada"), in_session("bob")):
+            pass
+
+    contextvars.Context().run(interleave)
+    assert outputs(captures) == [whole("ada"), whole("bob")]
+    assert [written["parent_capture_id"] for written in captures.all()] == [None, None]
+
+
+def test_a_suspended_session_that_is_sampled_out_takes_no_other_run_with_it(captures):
+    configure(sample_rate=0.0)
+    next(stream := in_session("ada"))
+    configure(sample_rate=None)
+    run(suite="other")
+    list(stream)
+    assert [written["suite"] for written in captures.all()] == ["other"]
+
+
+def test_a_session_behind_contextmanager_covers_its_callers_block(captures):
+    @contextlib.contextmanager
+    def turn():
+        with capture.agent_session(suite="s"):
+            yield
+
+    with turn():
+        ask("hi")
+        run(suite="inner")
+    assert captures.one("inner")["parent_capture_id"] == captures.one("s")["capture_id"]
+
+
+@pytest.mark.parametrize("kind", ["generator", "async generator", "task", "future"])
+def test_a_run_goes_on_in_the_stream_or_future_that_it_returns(kind, captures):
+    def stream():
+        yield ask("hi", "Answer")
+
+    async def async_stream():
+        yield ask("hi", "Answer")
+
+    async def task():
+        ask("hi", "Answer")
+
+    @capture.agent(suite="s")
+    def agent(start):
+        ask("hi", "Let me check.")
+        return start()
+
+    async def main():
+        if kind == "generator":
+            list(agent(stream))
+        elif kind == "async generator":
+            assert [item async for item in agent(async_stream)] == [None]
+        elif kind == "task":
+            await agent(lambda: asyncio.create_task(task()))
+        else:
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(time.sleep, 0.02)
+                agent(lambda: pool.submit(ask, "hi", "Answer"))
+
+    asyncio.run(main())
+    assert outputs(captures) == [["Let me check.", "Answer"]]
+
+
+def test_a_returned_stream_that_is_never_read_ends_its_run(captures):
+    capture.agent(suite="s")(lambda: ask("hi", "Let me check.") or (n for n in [1]))()
+    assert gap(captures.one()) == "cut_short"
+
+
+def test_content_that_we_may_not_read_is_no_case(captures):
+    with capture.agent_session(suite="iterator", tools=[]):
+        record_model_call(model_id="m", input=iter([]), output="ok")
+    with capture.agent_session(suite="bytes", tools=[]), capture.model_call(model_id="m", input="hi") as call:
+        call.add_text(b"ok")
+    assert [gap(written) for written in captures.all()] == ["unreadable"] * 2
+
+
+def test_a_tool_made_for_one_request_keeps_nothing_alive():
+    def handle():
+        connection = threading.Event()
+        tool = capture.tool(name="t")(lambda: connection.is_set())
+        with capture.agent_session(suite="s", tools=[tool]):
+            tool()
+        return weakref.ref(connection)
+
+    first, _ = handle(), handle()
+    gc.collect()
+    assert first() is None
+
+
+def test_a_huge_agent_input_is_only_hashed(captures):
+    agent = capture.agent(suite="s")(lambda document: ask("hi"))
+    for letter in "ab":
+        agent(letter * 40 * 2**20)
+    assert len({written["input_hash"] for written in captures.all()}) == 2

@@ -136,16 +136,17 @@ class Library(BaseRetriever):
 
 
 def test_retrievers_and_a_string_result_are_events(captures):
-    chain = Library() | (lambda found: found[0].page_content) | FakeListLLM(responses=["ok"]) | str.upper
+    chain = Library() | (lambda found: found[0].page_content) | FakeListLLM(responses=["ok\n"]) | str.strip
     chain.invoke("refunds", handled(code_version="v2"))
     retrieval, model, final = events(captures.one())
     assert (retrieval["source"], retrieval["query"]) == ("Library", "refunds")
     assert retrieval["documents"] == [{"page_content": "Write to [REDACTED_EMAIL]", "metadata": {"page": 1}}]
-    assert (model["output"], final["text"], captures.one()["code_version"]) == ("ok", "OK", "v2")
+    assert (model["output"], final["text"], captures.one()["code_version"]) == ("ok\n", "ok", "v2")
 
 
-def test_a_result_that_is_neither_text_nor_a_message_is_no_final_output(captures):
-    (Local() | (lambda message: {"length": 1})).invoke("hi", handled())
+@pytest.mark.parametrize("result", [{"length": 1}, "the rows that the model's SQL found"])
+def test_a_result_that_the_model_did_not_say_is_no_final_output(result, captures):
+    (Local() | (lambda message: result)).invoke("hi", handled())
     assert kinds(captures.one()) == ["model_call"]
 
 
@@ -272,3 +273,32 @@ def test_the_handler_imports_without_langchain():
         print(type(EvalShiftCallbackHandler(suite="s")).__name__)
     """)
     assert result.stdout == "EvalShiftCallbackHandler\n"
+
+
+def test_what_a_streams_consumer_does_is_no_part_of_the_stream(llm, captures, instrumented):
+    stream = gpt(llm).stream("hi", {"metadata": {"thread_id": "alice"}, **handled(redact=False)})
+    next(stream)
+    create_agent(gpt(llm), []).invoke(asking("carol@example.com"), {"configurable": {"thread_id": "carol"}})
+    assert captures.one("default")["conversation_id"] == "carol"
+    list(stream)
+    assert captures.one("s")["conversation_id"] == "alice"
+    assert b"example.com" not in captures.every_byte()
+
+
+def test_the_thread_id_is_found_on_a_plain_chain_and_on_graphs_inside_one(captures, instrumented):
+    def in_thread(name):
+        return {"configurable": {"thread_id": name}}
+
+    (RunnableLambda(str) | Local()).invoke("hi", in_thread("chain"))
+    agent = create_agent(Local(), [])
+    RunnableLambda(lambda _: [agent.invoke(asking(name), in_thread(name)) for name in "ab"]).invoke("both")
+    assert [written["conversation_id"] for written in captures.all("default")] == ["chain", "a", "b"]
+
+
+def test_a_router_is_a_side_call_beside_the_node_that_answers(captures, instrumented):
+    def answer(question):
+        FakeListLLM(responses=["faq"]).invoke("Route this. " * 50)
+        return Local().invoke(question)
+
+    RunnableLambda(answer).invoke("hi")
+    assert events(captures.one("answer"))[0]["output"] == fake_llm.ANSWER

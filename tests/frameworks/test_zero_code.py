@@ -104,3 +104,22 @@ def test_beside_logfire_even_when_it_is_configured_again(captures):
     """)
     assert result.stdout == "['chat m', 'invoke_agent s', 'request'] False\n" * 2
     assert len(captures.all()) == 2
+
+
+def test_our_processor_given_to_logfire_captures_third_party_spans(llm, captures):
+    python(
+        """
+        import sys, logfire, pydantic_ai
+        from evalshift_otel import EvalShiftSpanProcessor
+        from tests.frameworks.unmodified_app import with_pydantic_ai
+
+        ours = [EvalShiftSpanProcessor()]
+        logfire.configure(send_to_logfire=False, console=False, additional_span_processors=ours)
+        pydantic_ai.Agent.instrument_all()
+        with_pydantic_ai(sys.argv[1])
+        """,
+        llm,
+        OPENAI_API_KEY="test",
+    )
+    answers = [case["expected"]["final_output"] for case in captures.cases()]
+    assert answers == [fake_llm.ANSWER, fake_llm.WELCOME]

@@ -116,8 +116,8 @@ def test_serve_gives_the_same_captures_and_cases_as_the_process(llm, client, cap
         p.relative_to(captures.base) for p in captures.paths()
     ]
     assert EMAIL not in host.exported_text()
-    cases = served.cases()
-    assert cases == captures.cases()
+    cases = served.cases("*", "--keep-duplicates")
+    assert cases == captures.cases("*", "--keep-duplicates")
     assert_support_cases([case for case in cases if case["conversation_id"] == "conv-42"])
 
 

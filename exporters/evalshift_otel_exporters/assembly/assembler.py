@@ -102,7 +102,6 @@ class Assembler:
     def _join(self, tree: Tree, observed: list[ModelCall], by_hand: list[ModelCall]) -> list[Run]:
         runs: dict[Run, None] = {}
         pools: dict[tuple[object, bool], Run] = {}
-        mark = object()
         for call in sorted(observed + by_hand, key=lambda call: call.start):
             owner, hand = tree.position[call].owner, call.source is Source.HAND
             conversation = tree.conversation_of(call)
@@ -119,11 +118,13 @@ class Assembler:
                 # Strands adds a tool for structured output, which its agent span does not list.
                 listed = {request.name for request in call.requested or ()}.issubset(owner.tools.names)
                 call.tools = owner.tools if listed else None
-            setting = Setting(mark, owner, conversation and conversation.id)
+            setting = Setting(runs, owner, conversation and conversation.id)
             *ended, run = self._loops.add(call, setting)
             run.owner = owner
             runs.update(dict.fromkeys([*ended, run]))
-        return list(runs)
+        joined = list(runs)
+        runs.clear()  # The settings of waiting runs still point at it.
+        return joined
 
     def _may_go_on(self, run: Run) -> bool:
         if run.owner is None and run.first.input is None and run.first.response_id:

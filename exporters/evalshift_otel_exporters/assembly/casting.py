@@ -17,14 +17,20 @@ def weight(run: Run) -> int:
     free_choice = not first.forced or (first.tools is not None and len(first.tools.tools) > 1)
     if run.lost or (len(run.rounds) > 1 and not run.by_hand) or (first.requested and free_choice):
         return 3
-    return (2 if free_choice else 1) if first.tools and first.tools.tools else 0
+    return 2 if free_choice and first.tools and first.tools.tools else 0
 
 
-def split(runs: list[Run]) -> tuple[list[Run], list[Run]]:
+def said(run: Run, answer: str | None) -> bool:
+    return answer is not None and str(run.last.output).strip() == answer.strip()
+
+
+def split(runs: list[Run], answer: str | None) -> tuple[list[Run], list[Run]]:
     """Return the turns and the side calls among one agent's `runs`, which are in time order."""
     candidates = [run for run in runs if run.by_hand or run.first.within is None]
     if len(candidates) > 1:
-        candidates = max(reversed(_threads(candidates)), key=lambda thread: _rank(*thread))[0]
+        candidates = max(
+            reversed(_threads(candidates)), key=lambda thread: _rank(thread[0], thread[1], answer)
+        )[0]
     turns = set(candidates)
     return candidates, [run for run in runs if run not in turns]
 
@@ -58,5 +64,6 @@ def _is_same_agent(run: Run, earlier: Run) -> bool:
     return matching.instructions(run.first) == matching.instructions(earlier.first)
 
 
-def _rank(thread: list[Run], comments: bool) -> tuple[int, bool, int]:
-    return max(map(weight, thread)), not comments, max(len(encode(run.first.input)) for run in thread)
+def _rank(thread: list[Run], comments: bool, answer: str | None) -> tuple[int, ...]:
+    longest = max(len(encode(run.first.input)) for run in thread)
+    return max(map(weight, thread)), said(thread[-1], answer), not comments, longest

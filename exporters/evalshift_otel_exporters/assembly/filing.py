@@ -23,13 +23,12 @@ def file_runs(tree: Tree, runs: list[Run], rate: float | None, suite: str | None
     turns, sides = {}, {}
     for agent, own in owned.items():
         leading = [run for run in own if not (run.handed_over_by and run.handed_over_by.owner is agent)]
-        main, sides[agent] = casting.split(leading)
+        main, sides[agent] = casting.split(leading, agent.final_output)
         if main:
             turns[agent] = main
     _defer_to_inner_agents(tree, turns)
     runs = runs + _add_empty_runs(tree, turns, owned)
 
-    replies = {run.last.output for run in runs if run.rounds and isinstance(run.last.output, str)}
     placer = Placer(tree, turns, rate, suite)
     for agent, main in turns.items():
         place = placer.of_agent(agent)
@@ -37,7 +36,7 @@ def file_runs(tree: Tree, runs: list[Run], rate: float | None, suite: str | None
             if run.place is UNPLACED:
                 run.place = place if run is main[0] else placer.next_turn(run, place)
         line = placer.lines[agent] if placer.is_main(agent) else [agent]
-        _take_outcome(main, line, replies)
+        _take_outcome(main, line)
         _doubt(main, sides.get(agent, []))
     for run in runs:
         _place_other(run, placer)
@@ -85,7 +84,7 @@ def _place_other(run: Run, placer: Placer) -> None:
         run.place = run.place._replace(parent_capture_id=before.place.capture_id)
 
 
-def _take_outcome(turns: list[Run], line: list[Agent], replies: set[str]) -> None:
+def _take_outcome(turns: list[Run], line: list[Agent]) -> None:
     """An agent's failure or answer is that of its last turn."""
     run = turns[-1]
     run.end = max(run.end, line[0].end)
@@ -93,10 +92,8 @@ def _take_outcome(turns: list[Run], line: list[Agent], replies: set[str]) -> Non
     run.failure = next((agent.failure for agent in line if agent.failure), None)
     run.gap = run.gap or next((agent.gap for agent in line if agent.gap), None)
     answer = next((agent.final_output for agent in line if agent.final_output is not None), None)
-    # What another model call said (a translation, another agent) is not this loop's answer.
-    run.final_output = (
-        None if answer in replies and not (run.rounds and run.last.output == answer) else answer
-    )
+    # Replay can reproduce only what the model said, not what the application or another call made of it.
+    run.final_output = answer if not run.rounds or casting.said(run, answer) else None
 
 
 def _doubt(turns: list[Run], sides: list[Run]) -> None:

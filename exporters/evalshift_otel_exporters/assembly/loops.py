@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from itertools import islice
 from typing import NamedTuple
 
 from evalshift_otel import reasons
@@ -13,13 +14,15 @@ from evalshift_otel_exporters.assembly import matching
 from evalshift_otel_exporters.assembly.matching import Echo
 from evalshift_otel_exporters.assembly.run import Round, Run
 
+_LOOK_BACK = 16
 _HAND_OFF = re.compile(r"(?:transfer|hand_?off|hand_?over)_(?:back_)?to_(.+)")
 
 
 class Setting(NamedTuple):
     """Where a call was made."""
 
-    tree: object
+    tree: dict[Run, None]
+    """The runs of its tree so far."""
     owner: Agent | None
     conversation_id: str | None
 
@@ -56,7 +59,7 @@ class Loops:
         elif matching.carries_results(messages):
             run = self._continued(call, messages, turn, setting)
             if run is None:
-                run = Run(owner=setting.owner, lost=reasons.FIRST_ROUND_MISSING)
+                run = _rewound(call, setting) or Run(owner=setting.owner, lost=reasons.FIRST_ROUND_MISSING)
             elif successor := _successor(run, call, setting.owner):
                 ended, run = [run], successor
             run.rounds.append(Round(call))
@@ -128,7 +131,18 @@ class Loops:
             return []
         earlier = messages[:end]
         run = self._continued(call, earlier, fingerprint(earlier[: matching.turn_length(earlier)]), setting)
+        if run is not None:
+            run.interrupted = True
         return [run] if run else []
+
+
+def _rewound(call: ModelCall, setting: Setting) -> Run | None:
+    """The run whose last round the agent is asking again, having rejected the reply, without that round."""
+    for run in islice(reversed(setting.tree), _LOOK_BACK) if setting.owner else ():
+        if run.owner is setting.owner and len(run.rounds) > 1 and run.last.input == call.input:
+            run.rounds.pop()
+            return run
+    return None
 
 
 def _prefer(runs: list[Run], better: Callable[[Run], bool]) -> list[Run]:

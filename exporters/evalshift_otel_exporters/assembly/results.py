@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import deque
+from itertools import islice
 
+from evalshift_otel.jsonio import parse
 from evalshift_otel.records import ABSENT, Failure, Message, ModelCall, ToolRequest, ToolRun
 from evalshift_otel_exporters.assembly.run import Round, Run
 
@@ -37,6 +39,7 @@ def _own_id(tool: ToolRun) -> str:
 def pair_by_hand(run: Run) -> None:
     """Each tool takes the id of the first unclaimed request that has its name and fits its arguments."""
     unclaimed: dict[str, deque[ToolRequest]] = {}
+    budget = 100_000  # Comparisons. Thousands of requests that fit no tool would take quadratic time.
     for record in sorted([*(r.call for r in run.rounds), *run.others], key=lambda record: record.start):
         if isinstance(record, ModelCall):
             for request in _identified(record):
@@ -44,7 +47,8 @@ def pair_by_hand(run: Run) -> None:
         elif isinstance(record, ToolRun):
             record.call_id = record.call_id or _own_id(record)
             waiting = unclaimed.get(record.name, deque())
-            for index, request in enumerate(waiting):
+            for index, request in enumerate(islice(waiting, max(budget, 4))):
+                budget -= 1
                 if fits(request, record):
                     record.call_id = request.call_id
                     del waiting[index]
@@ -92,7 +96,7 @@ def _pair_round(round_: Round, free: list[ToolRun], until: int) -> list[ToolRun]
     for index, request in enumerate(_identified(call)):
         tool, sure = matches.get(index, (None, False))
         echoed = round_.echoed.get(index)
-        if echoed is not None and not (tool and sure and _is_told(tool) and not _hides_error(tool)):
+        if echoed is not None and not (tool and sure and _agrees(tool, echoed)):
             tool = tool or ToolRun(
                 name=request.name, trace_id=call.trace_id, span_id=call.span_id, start=call.end, end=call.end
             )
@@ -114,11 +118,22 @@ def _same_call(request: ToolRequest, tool: ToolRun) -> bool:
     return _same_id(request, tool) and fits(request, tool)
 
 
-def _hides_error(tool: ToolRun) -> bool:
-    return tool.failure is not None and not tool.failure.message
+def _agrees(tool: ToolRun, message: Message) -> bool:
+    """Whether the model was sent what the span holds. Applications trim, reword and redact results."""
+    sent = message["content"]
+    if not isinstance(sent, str) or (tool.result is ABSENT and not tool.failure):
+        return False
+    if tool.failure:
+        return bool(tool.failure.message) and tool.failure.message in sent
+    if sent == tool.result:
+        return True
+    try:
+        return parse(sent) in (tool.result, {"result": tool.result})  # Gemini's client wraps results so.
+    except ValueError:
+        return sent == str(tool.result)
 
 
 def _take_result(tool: ToolRun, message: Message) -> None:
     content = message["content"]
-    failed = isinstance(content, str) and (message.get("is_error") or _hides_error(tool))
+    failed = isinstance(content, str) and (message.get("is_error") or tool.failure)
     tool.result, tool.failure = (ABSENT, Failure("ToolError", str(content))) if failed else (content, None)

@@ -57,6 +57,9 @@ class Run:
     hands_over_to: str | None = None
     """The name of the agent that took over from this one."""
 
+    interrupted: bool = False
+    """Its last results reached the model only together with a new message from the user."""
+
     final_output: str | None = None
     abandoned: bool = False
     failure: Failure | None = None

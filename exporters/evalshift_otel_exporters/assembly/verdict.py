@@ -7,7 +7,6 @@ from evalshift_otel.outcomes import Reason
 from evalshift_otel.records import Guardrail, ToolRun
 from evalshift_otel_exporters.assembly import results
 from evalshift_otel_exporters.assembly.run import Run
-from evalshift_otel_exporters.dialects.gaps import HISTORY_UNKNOWN
 
 
 def conclude(run: Run) -> Run:
@@ -22,13 +21,8 @@ def conclude(run: Run) -> Run:
 
 
 def _conclude_by_hand(run: Run) -> None:
-    rounds = run.rounds
-    # An attempt that was made again leaves no event.
-    run.rounds = [
-        round_
-        for round_, after in zip(rounds, [*rounds[1:], None], strict=False)
-        if not (round_.call.failure and after and after.call.input == round_.call.input)
-    ]
+    # A failed attempt that another followed leaves no event.
+    run.rounds = [round_ for round_ in run.rounds if not round_.call.failure or round_ is run.rounds[-1]]
     results.pair_by_hand(run)
     calls = [round_.call for round_ in run.rounds]
     run.gap = run.gap or next((record.gap for record in (*calls, *run.others) if record.gap), None)
@@ -48,7 +42,7 @@ def _conclude_loop(run: Run) -> None:
     results.pair(run)
     calls, last = [round_.call for round_ in run.rounds], run.last
     run.failure = run.failure or last.failure
-    if len(calls) > 1 and calls[0].gap is HISTORY_UNKNOWN:
+    if len(calls) > 1 and calls[0].gap is reasons.HISTORY_UNKNOWN:
         calls[0].gap = None  # A later round has this gap too, unless the application resends its history.
     run.gap = next((call.gap for call in calls if call.gap), None) or run.gap or _flaw(run)
     for record in run.others:  # OpenAI Agents names a tripped guardrail only in the agent's error.
@@ -57,13 +51,14 @@ def _conclude_loop(run: Run) -> None:
     if run.lost and run.gap in (reasons.TRUNCATED, reasons.NO_CONTENT):
         run.lost = run.gap
 
-    if last.requested and run.final_output == last.output:
-        run.final_output = None
-    unanswered = last.requested and run.final_output is None and not run.hands_over_to and not last.forced
-    if unanswered and (last.output.strip() or run.abandoned):
-        run.gap = run.gap or reasons.UNANSWERED
-    if run.final_output is None and not last.output.strip() and any(call.output.strip() for call in calls):
-        run.final_output = ""  # Or the CLI would take an earlier round's "Let me check" for the answer.
+    if last.requested:
+        if not (run.hands_over_to or last.forced) and (last.output.strip() or run.abandoned):
+            run.gap = run.gap or reasons.UNANSWERED
+        if run.interrupted or run.hands_over_to:
+            # Given these results, replay would ask for a further round, and expect it to call no tool.
+            run.rounds[-1].tools.clear()
+    if (last.requested or not last.output.strip()) and any(call.output.strip() for call in calls):
+        run.final_output = ""  # Or the CLI would take a "Let me check" for the answer.
 
     offered = [call.tools.tools if call.tools else None for call in calls]
     if offered[-1] == () and any(offered[:-1]):  # Taking the tools away is a common way to force an answer.

@@ -17,8 +17,3 @@ CONTENT_SHORTENED = Reason(
     "The anthropic client shortened the content on its span. "
     "Raise ANTHROPIC_OPEN_TELEMETRY_TRACES_MAX_CONTENT_BYTES.",
 )
-HISTORY_UNKNOWN = Reason(
-    "history_unknown",
-    "The emitter does not record previous_response_id, so a Responses API prompt with no history may be "
-    "the end of a longer one. Capture with EvalShiftInstrumentor, or trace with OpenInference.",
-)

@@ -153,7 +153,7 @@ def _note_held_history(call: ModelCall, span: SpanData) -> None:
         if span.attributes.get("gen_ai.conversation.compacted"):
             call.gap = call.gap or reasons.HISTORY_LOST
         elif "assistant" not in roles:
-            call.gap = call.gap or gaps.HISTORY_UNKNOWN
+            call.gap = call.gap or reasons.HISTORY_UNKNOWN
 
 
 def _tool(span: SpanData) -> ToolRun | None:

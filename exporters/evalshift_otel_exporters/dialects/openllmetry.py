@@ -79,7 +79,7 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
     ]
     calls.offer(call, span, tools or None)
     if emitters.may_hide_history(span) and all(message["role"] != "assistant" for message in call.input):
-        call.gap = call.gap or gaps.HISTORY_UNKNOWN
+        call.gap = call.gap or reasons.HISTORY_UNKNOWN
 
 
 def _message(item: Attributes) -> Json:

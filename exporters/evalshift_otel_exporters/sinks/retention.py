@@ -7,7 +7,7 @@ import os
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from evalshift_otel import lifecycle
@@ -35,14 +35,14 @@ class _Suite:
         with self._lock:
             if cap is None and ttl is None:
                 if self._scanned is None:
-                    for _ in _captures(self._folder):  # Only to sweep.
+                    for _ in _captures(self._folder, {}):  # Only to sweep.
                         pass
                 self._scanned = -math.inf
                 return
+            if path is not None:
+                self._add(path, modified)
             if path is None or self._scanned is None or time.monotonic() - self._scanned >= RESCAN_SECONDS:
                 self._scan()
-            else:
-                self._add(path, modified)
             if ttl is not None:
                 oldest = time.time_ns() - ttl * 1e9
                 while self._files and next(iter(self._files.values())) < oldest:
@@ -51,10 +51,12 @@ class _Suite:
                 self._remove(next(iter(next(iter(self._units.values())))))
 
     def _scan(self) -> None:
-        self._units.clear()
-        self._files.clear()
-        for modified, path in sorted(_captures(self._folder)):
-            self._add(path, modified)
+        found = dict(_captures(self._folder, self._files))
+        if found != self._files:
+            self._units.clear()
+            self._files.clear()
+            for path in sorted(found, key=lambda path: (found[path], path)):
+                self._add(path, found[path])
         self._scanned = time.monotonic()
 
     def _unit(self, path: str) -> str:
@@ -79,16 +81,18 @@ class _Suite:
                     os.rmdir(unit)
 
 
-def _captures(folder: str, *, nested: bool = False) -> Iterator[tuple[int, str]]:
-    """Each capture's time and path. What cannot be read is passed over, and links are not followed."""
+def _captures(folder: str, known: Mapping[str, int], *, nested: bool = False) -> Iterator[tuple[str, int]]:
+    """Each capture's path and time. What cannot be read is passed over, and links are not followed."""
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             try:
-                if entry.name.startswith("cap_") and entry.name.endswith(".json"):
+                if modified := known.get(entry.path):  # A capture is never changed.
+                    yield entry.path, modified
+                elif entry.name.startswith("cap_") and entry.name.endswith(".json"):
                     if entry.is_file(follow_symlinks=False):
-                        yield entry.stat().st_mtime_ns, entry.path
+                        yield entry.path, entry.stat().st_mtime_ns
                 elif not nested and FOLDER.fullmatch(entry.name) and entry.is_dir(follow_symlinks=False):
-                    yield from _captures(entry.path, nested=True)
+                    yield from _captures(entry.path, known, nested=True)
                 else:
                     sweep(entry)
             except OSError:

@@ -7,13 +7,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from evalshift_otel import lifecycle
-from evalshift_otel.bounded import Recent
-
 _SECRET = re.compile(r"(?:^|_)(?:(?:api|access|secret|private)_?key|secret|password|passwd|token)$", re.I)
 
 
-class _Binder:
+class _Parameters:
     def __init__(self, function: Callable[..., Any]) -> None:
         found = inspect.signature(function)
         # A default that looks like a credential is masked by its name: no pattern can know them all.
@@ -41,13 +38,17 @@ class _Binder:
         return arguments
 
 
-_binders: Recent[Callable[..., Any], _Binder] = Recent(4096)
-lifecycle.after_fork(_binders.reset)
+class Binder:
+    """For one decorated function. Its signature is read at the first call that is recorded."""
 
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._parameters: _Parameters | None = None
 
-def by_name(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """The arguments with defaults applied, and without `self` or `cls`."""
-    try:
-        return (_binders.get(function) or _binders.setdefault(function, _Binder)).bind(args, kwargs)
-    except (TypeError, ValueError):
-        return {"args": args, "kwargs": kwargs}
+    def by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """The arguments with defaults applied, and without `self` or `cls`."""
+        try:
+            self._parameters = self._parameters or _Parameters(self._function)
+            return self._parameters.bind(args, kwargs)
+        except (TypeError, ValueError):
+            return {"args": args, "kwargs": kwargs}

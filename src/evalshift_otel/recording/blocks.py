@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from types import FrameType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from evalshift_otel import ambient, gate
@@ -36,7 +38,13 @@ class Session(_Block[object | None]):
         self._step: Step | None = None
 
     def __enter__(self) -> object | None:
-        self._step = self._begin(None, self._input, None)
+        return self._enter(sys._getframe(1))
+
+    async def __aenter__(self) -> object | None:
+        return self._enter(sys._getframe(1))
+
+    def _enter(self, caller: FrameType) -> object | None:
+        self._step = self._begin(None, self._input, caller)
         if self._step is None:
             return None
         self._outer = self._step.enter()

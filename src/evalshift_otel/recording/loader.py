@@ -42,13 +42,13 @@ def preload() -> None:
 
 
 def run_starter(options: RunOptions) -> Begin:
-    """What begins a run of a function or, given None for that, a session whose input is `args`."""
+    """What begins a run. A session has no `binder`: its `args` are its input, and its `kwargs` its frame."""
 
-    def begin(function: Any, args: Any, kwargs: Any) -> Step | None:
+    def begin(binder: Any, args: Any, kwargs: Any) -> Step | None:
         try:
             if not is_open():
                 return None
-            step: Step | None = (_steps or steps()).begin_run(options, function, args, kwargs)
+            step: Step | None = (_steps or steps()).begin_run(options, binder, args, kwargs)
         except Exception as error:
             report(error)
             return LeftOut((True,))
@@ -57,11 +57,11 @@ def run_starter(options: RunOptions) -> Begin:
     return begin
 
 
-def begin_tool(name: str, function: Any, args: Any, kwargs: Any) -> Step | None:
+def begin_tool(name: str, binder: Any, args: Any, kwargs: Any) -> Step | None:
     if not gate.opened or ambient.left_out.get():
         return None
     try:
-        step: Step | None = steps().begin_tool(name, function, args, kwargs)
+        step: Step | None = steps().begin_tool(name, binder, args, kwargs)
     except Exception as error:
         report(error)
         return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec
 
@@ -17,6 +17,7 @@ from evalshift_otel.tracing import spans, tracker
 from evalshift_otel.tracing.scope import Scope
 from evalshift_otel.values import Copier, amount, text_of, whole
 from evalshift_otel.wire import generation, given
+from evalshift_otel.wire.api import MALFORMED
 from evalshift_otel.wire.transcript import arguments_of
 
 P = ParamSpec("P")
@@ -61,8 +62,8 @@ class HandCall:
     def _set_request(self, input: Any, tools: Any) -> None:
         record = self._record
         try:
-            record.input = given.readable(self._copier.copy(input))
-        except ValueError:
+            record.input = given.readable(self._copy(input))
+        except MALFORMED:
             record.gap = reasons.UNREADABLE
         if tools is not None:
             record.tools = given_toolset(tools)
@@ -70,6 +71,11 @@ class HandCall:
             record.tools = run.tools
         else:
             record.tools, record.tools_inferred = inferred_toolset(), True
+
+    def _copy(self, content: Any) -> Json:
+        if isinstance(content, (Iterator, AsyncIterator)):  # We may not read it, and its name is no content.
+            self._record.gap = reasons.UNREADABLE
+        return self._copier.copy(content)
 
     def _run_with_tools(self) -> Agent | None:
         scope: Scope | None = self.parent
@@ -102,9 +108,11 @@ class HandCall:
 
     @_while_recording
     def add_text(self, text: Any) -> None:
-        if text is not None:
-            self._texts.append(piece := text if type(text) is str else text_of(text))
-            self._copier.size += len(piece)
+        if not isinstance(text, str):
+            self._record.gap = self._record.gap if text is None else reasons.UNREADABLE
+        else:
+            self._texts.append(text)
+            self._copier.size += len(text)
             if self._copier.size > limits.BYTES_PER_RUN:
                 raise Refused(reasons.TOO_LARGE)
 
@@ -126,7 +134,7 @@ class HandCall:
 
     @_while_recording
     def _set_output(self, output: Any) -> None:
-        self._record.output = self._copier.copy(output)
+        self._record.output = self._copy(output)
 
     def _end(self, error: BaseException | None) -> None:
         if self._scope is not None:

@@ -6,15 +6,14 @@ import inspect
 import typing
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from evalshift_otel import lifecycle, outcomes
-from evalshift_otel.bounded import Recent
+from evalshift_otel import outcomes
 from evalshift_otel.jsonio import Json
 from evalshift_otel.recording import declared
 from evalshift_otel.toolsets import NotAFunction, Toolset, read_toolset
 
-_definitions: Recent[object, dict[str, Json]] = Recent(4096)
-lifecycle.after_fork(_definitions.reset)
+_schemas: WeakKeyDictionary[Any, Json] = WeakKeyDictionary()
 
 _SCHEMA_MAPS = ("properties", "$defs", "patternProperties")
 _SCHEMA_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
@@ -39,23 +38,18 @@ def inferred_toolset() -> Toolset | None:
 
 
 def _definition(function: Callable[..., Any]) -> dict[str, Json]:
-    key = getattr(function, "__func__", function)
-    definition = _definitions.get(key)
-    if definition is None:
-        name = declared.name_of(function)
+    key, name = getattr(function, "__func__", function), declared.name_of(function)
+    if key not in _schemas:
         try:
-            schema = _schema(function)
+            _schemas[key] = _schema(function)
         except Exception as error:  # Evaluating annotations runs the user's code.
             outcomes.warn_once(
                 f"No JSON schema can be made for the tool {name!r} ({type(error).__name__}). "
                 "Pass its definition in tools=."
             )
             raise NotAFunction from None
-        description = inspect.getdoc(getattr(function, "func", function)) or ""
-        _definitions.put(
-            key, definition := {"name": name, "description": description, "input_schema": schema}
-        )
-    return definition
+    description = inspect.getdoc(getattr(function, "func", function)) or ""
+    return {"name": name, "description": description, "input_schema": _schemas[key]}
 
 
 def _schema(function: Callable[..., Any]) -> Json:

@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from logging import DEBUG
 from typing import Any
 
 from opentelemetry import context
 from opentelemetry.context import Context
 
-from evalshift_otel import ambient, outcomes, reasons, wiring
+from evalshift_otel import ambient, limits, outcomes, reasons, wiring
 from evalshift_otel.ambient import LeftOut
 from evalshift_otel.checks import check_redact, check_suite
 from evalshift_otel.config import settings
 from evalshift_otel.conversations import Conversation, is_drawn
 from evalshift_otel.format import paths
+from evalshift_otel.format.hashes import input_hash
+from evalshift_otel.outcomes import Refused
 from evalshift_otel.recording import declared
-from evalshift_otel.recording.arguments import by_name
+from evalshift_otel.recording.arguments import Binder
 from evalshift_otel.recording.model_calls import HandCall
 from evalshift_otel.recording.offered import given_toolset
 from evalshift_otel.recording.options import RunOptions
 from evalshift_otel.recording.wrappers import YIELDED, Step
 from evalshift_otel.records import Agent, Role, ToolRun
-from evalshift_otel.tracing import inheritance, providers, spans, threads, tracker
+from evalshift_otel.tracing import generators, inheritance, providers, spans, threads, tracker
 from evalshift_otel.tracing.scope import Scope, is_suppressed
 from evalshift_otel.values import Copier, text_of, whole
 
@@ -41,7 +44,6 @@ class _SpanStep:
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         self.recording = scope.record.kept is not False
-        self._entered: Context | None = None
         self._resume: Context | None = None
         self._conversation = ambient.conversation.get()
 
@@ -51,8 +53,6 @@ class _SpanStep:
             outer = (self.scope.enter(), ambient.conversation.get(), ambient.left_out.get())
             if self._resume is not None:
                 context.attach(self._resume)
-            else:
-                self._entered = context.get_current()
             if outer[1] is not self._conversation:
                 ambient.conversation.set(self._conversation)
             if outer[2]:
@@ -76,10 +76,10 @@ class _SpanStep:
     def pause(self, outer: Any) -> None:
         if outer is not None:
             try:
-                inside = context.get_current()
-                self._resume = None if inside is self._entered else inside
+                (before, entered), inside = outer[0], context.get_current()
+                self._resume = None if inside is entered else inside
                 self._conversation = ambient.conversation.get()
-                context.attach(outer[0])
+                context.attach(before)
                 ambient.conversation.set(outer[1])
                 ambient.left_out.set(outer[2])
             except Exception as fault:
@@ -92,6 +92,10 @@ class _SpanStep:
         record = self.scope.record
         if isinstance(error, GeneratorExit) and isinstance(record, Agent):
             record.abandoned, error = True, None
+        try:
+            generators.discard(self.scope)
+        except Exception as fault:
+            tracker.drop(self.scope.group, fault)
         spans.finish(self.scope, error)
 
 
@@ -133,7 +137,7 @@ def conversation_block(conversation_id: object) -> list[str] | None:
     return None if conversation_id is None or conversation_id == "" else [text_of(conversation_id)]
 
 
-def begin_run(options: RunOptions, function: Any, args: Any, kwargs: Any) -> Step | None:
+def begin_run(options: RunOptions, binder: Binder | None, args: Any, kwargs: Any) -> Step | None:
     ctx = _current_context()
     draw = _random()
     current = settings()
@@ -144,26 +148,29 @@ def begin_run(options: RunOptions, function: Any, args: Any, kwargs: Any) -> Ste
         and draw >= rate
         and not (ctx or _conversation_block() or current.sdk_disabled or _is_logged(DEBUG))
         and providers.is_hostless()
-        and function is not None
+        and binder is not None
         and options.conversation_id is None
         and not (tracker.finders and tracker.enclosing(ctx))
     ):
         _sampled_out[0] += 1
         return LeftOut((True,))
-    return _begin_run(options, function, args, kwargs, ctx, draw)
+    return _begin_run(options, binder, args, kwargs, ctx, draw)
 
 
 def _begin_run(
-    options: RunOptions, function: Any, args: Any, kwargs: Any, ctx: Context, draw: float
+    options: RunOptions, binder: Binder | None, args: Any, kwargs: Any, ctx: Context, draw: float
 ) -> Step | None:
     if not spans.may_begin_run(ctx):
         return None
-    if function is None:
+    if binder is None:
         _check_session(options)
     outer = tracker.enclosing(ctx)
-    conversation = _conversation(options, function is not None, outer, ctx)
+    if outer is not None and generators.is_suspended(outer):  # This is its consumer, and no sub-agent.
+        outer = None
+    in_generator = binder is None and generators.can_yield(kwargs)
+    conversation = _conversation(options, binder is not None, outer, ctx)
     kept = _is_kept(draw, conversation, outer, ctx)
-    if not kept and providers.host() is None:
+    if not kept and providers.host() is None and not in_generator:
         threads.install()
         outcomes.count("skipped", reasons.SAMPLED_OUT)
         return LeftOut((True,))
@@ -184,13 +191,26 @@ def _begin_run(
     elif outer and outer.group:
         record.parent_capture_id = paths.capture_id(outer.group.root.record, settings().suite)
     if kept:
-        copier = Copier()
-        record.input = copier.copy(args if function is None else by_name(function, args, kwargs))
-        record.size = copier.size
+        _note_input(record, args if binder is None else binder.by_name(args, kwargs))
         if options.tools is not None:
             record.tools = given_toolset(options.tools)
             record.tools_given = True
-    return _SpanStep(spans.begin(record, outer, ctx))
+    scope = spans.begin(record, outer, ctx)
+    if in_generator:
+        generators.add(kwargs, scope, ctx)
+    return _SpanStep(scope)
+
+
+def _note_input(record: Agent, given: Any) -> None:
+    """The input is only ever hashed, so no size of it loses the run."""
+    copier = Copier()
+    with suppress(Refused):
+        record.input = copier.copy(given)
+        if copier.size < limits.MIB:
+            record.size = copier.size
+        else:
+            record.input_hash = input_hash(record.input, record.conversation, record.turn_index)
+            record.input = None
 
 
 def _check_session(options: RunOptions) -> None:
@@ -235,14 +255,14 @@ def _run_in_progress() -> tuple[Scope | None, Context]:
     return None if is_suppressed(ctx) else tracker.enclosing(ctx), ctx
 
 
-def begin_tool(name: str, function: Any, args: Any, kwargs: Any) -> Step | None:
+def begin_tool(name: str, binder: Binder, args: Any, kwargs: Any) -> Step | None:
     parent, ctx = _run_in_progress()
-    if parent is None or parent.group is None:
+    if parent is None or parent.group is None or (parent.group.dropped and providers.host() is None):
         return None
     try:
         record, copier = ToolRun(name=text_of(name)), Copier()
         if parent.record.kept is not False and not parent.group.dropped:
-            record.arguments = copier.copy(by_name(function, args, kwargs))
+            record.arguments = copier.copy(binder.by_name(args, kwargs))
         return _ToolStep(spans.begin(record, parent, ctx), record, copier)
     except Exception as fault:
         tracker.drop(parent.group, fault)

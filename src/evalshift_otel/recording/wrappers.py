@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
+import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from types import CoroutineType
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, Protocol, TypeVar, cast
 
 from evalshift_otel import gate
 from evalshift_otel.ambient import LeftOut, left_out
+from evalshift_otel.recording.arguments import Binder
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -32,32 +34,36 @@ class Step(Protocol):
 
 
 Begin = Callable[[Any, tuple[Any, ...], dict[str, Any]], Step | None]
+_LAZY = frozenset({CoroutineType, GeneratorType, AsyncGeneratorType})
+_FUTURE_MODULES = ("_asyncio", "asyncio.tasks", "asyncio.futures", "concurrent.futures._base")
 _is_left_out = left_out.get
 YIELDED: Any = object()
 """A generator's result is what it yielded."""
 
 
-def wrap(function: F, begin: Begin, *, needs_run: bool) -> F:
+def wrap(function: F, begin: Begin, *, is_tool: bool) -> F:
     """Wrap `function`, keeping its signature, its kind and its picklability."""
     if isinstance(function, (staticmethod, classmethod)):
-        return cast(F, type(function)(wrap(function.__func__, begin, needs_run=needs_run)))
+        return cast(F, type(function)(wrap(function.__func__, begin, is_tool=is_tool)))
     if not callable(function):
         raise TypeError(f"expected a function, not {type(function).__name__}; pass options by keyword")
     bodies = (function, type(function).__call__)
     if any(map(inspect.isasyncgenfunction, bodies)):
         wrapper = _async_generator(function, begin)
     elif any(map(inspect.iscoroutinefunction, bodies)):
-        wrapper = _coroutine(function, begin)
+        wrapper = _coroutine(function, begin, is_tool)
     elif any(map(inspect.isgeneratorfunction, bodies)):
         wrapper = _generator(function, begin)
     else:
-        wrapper = _plain(function, begin, needs_run)
+        wrapper = _plain(function, begin, is_tool)
     return cast(F, functools.wraps(function)(wrapper))
 
 
-def _plain(function: Callable[..., Any], begin: Begin, needs_run: bool) -> Callable[..., Any]:
+def _plain(function: Callable[..., Any], begin: Begin, is_tool: bool) -> Callable[..., Any]:
+    binder = Binder(function)
+
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        step = begin(function, args, kwargs)
+        step = begin(binder, args, kwargs)
         if step is None:
             return function(*args, **kwargs)
         if type(step) is LeftOut:  # Its own methods would double the cost of a run that is sampled out.
@@ -67,7 +73,7 @@ def _plain(function: Callable[..., Any], begin: Begin, needs_run: bool) -> Calla
             finally:
                 left_out.reset(token)
                 step.clear()
-            return _awaited(LeftOut((True,)), result) if type(result) is CoroutineType else result
+            return _returned(LeftOut((True,)), result, is_tool) if type(result) in _LAZY else result
         outer = step.enter()
         try:
             result = function(*args, **kwargs)
@@ -76,20 +82,45 @@ def _plain(function: Callable[..., Any], begin: Begin, needs_run: bool) -> Calla
             step.finish(None, error)
             raise
         step.leave(outer)
-        if type(result) is CoroutineType:  # An async function behind another library's plain decorator.
-            return _awaited(step, result)
-        step.finish(result, None)
-        return result
+        return _returned(step, result, is_tool)
 
     def in_run(*args: Any, **kwargs: Any) -> Any:
         if _is_left_out() or not gate.opened:
             return function(*args, **kwargs)
         return wrapper(*args, **kwargs)
 
-    return in_run if needs_run else wrapper
+    return in_run if is_tool else wrapper
 
 
-async def _awaited(step: Step, work: Awaitable[Any]) -> Any:
+def _returned(step: Step, result: Any, is_tool: bool) -> Any:
+    """Finish the step, unless its work goes on in the coroutine, stream or future that it returns."""
+    kind = type(result)
+    if kind is CoroutineType:
+        return _awaited(step, result, is_tool)
+    if not is_tool and kind in _LAZY:
+        return _followed(step, result)
+    if not is_tool and kind.__module__ in _FUTURE_MODULES and hasattr(kind, "add_done_callback"):
+        # Not `exception()`, after which asyncio would no longer report one that nobody retrieves.
+        result.add_done_callback(
+            lambda done: step.finish(None, GeneratorExit() if done.cancelled() else done._exception)
+        )
+    else:
+        step.finish(result, None)
+    return result
+
+
+def _followed(step: Step, body: Any) -> Any:
+    def begin(*call: object) -> Step:
+        unstarted.detach()
+        return step
+
+    stream = (_generator if type(body) is GeneratorType else _async_generator)(lambda: body, begin)()
+    unstarted = weakref.finalize(stream, step.finish, None, GeneratorExit())  # It would run none of its code.
+    unstarted.atexit = False
+    return stream
+
+
+async def _awaited(step: Step, work: Awaitable[Any], is_tool: bool) -> Any:
     outer = step.enter()
     try:
         result = await work
@@ -98,19 +129,20 @@ async def _awaited(step: Step, work: Awaitable[Any]) -> Any:
         step.finish(None, error)
         raise
     step.leave(outer)
-    step.finish(result, None)
-    return result
+    return _returned(step, result, is_tool)
 
 
-def _coroutine(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
+def _coroutine(function: Callable[..., Any], begin: Begin, is_tool: bool) -> Callable[..., Any]:
+    binder = Binder(function)
+
     async def call(args: Any, kwargs: Any) -> Any:  # So that wrong arguments raise inside the step.
         return await function(*args, **kwargs)
 
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
-        step = begin(function, args, kwargs)
+        step = begin(binder, args, kwargs)
         if step is None:
             return await function(*args, **kwargs)
-        return await _awaited(step, call(args, kwargs))
+        return await _awaited(step, call(args, kwargs), is_tool)
 
     return wrapper
 
@@ -139,9 +171,11 @@ class _Resumed:
 
 
 def _generator(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
+    binder = Binder(function)
+
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         body = function(*args, **kwargs)
-        step = begin(function, args, kwargs)
+        step = begin(binder, args, kwargs)
         if step is None:
             return (yield from body)
         resumed = _Resumed(step, StopIteration)
@@ -162,9 +196,11 @@ def _generator(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]
 
 
 def _async_generator(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
+    binder = Binder(function)
+
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         body = function(*args, **kwargs)
-        resumed = _Resumed(begin(function, args, kwargs), StopAsyncIteration)
+        resumed = _Resumed(begin(binder, args, kwargs), StopAsyncIteration)
         pending = _first_step(body)
         while True:
             try:

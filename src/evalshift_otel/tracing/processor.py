@@ -10,12 +10,12 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 from opentelemetry.sdk.trace.export import SpanExporter
 
-from evalshift_otel import attributes, gate, lifecycle, wiring
+from evalshift_otel import attributes, gate, wiring
 from evalshift_otel.bounded import Recent
 from evalshift_otel.outcomes import guard
 from evalshift_otel.records import Record, Source
 from evalshift_otel.tracing import inheritance, tracker
-from evalshift_otel.tracing.scope import Scope, is_suppressed
+from evalshift_otel.tracing.scope import OWN_WORK, Scope
 
 claims: WeakSet[Recent[tuple[int, int], None]] = WeakSet()
 """One for each exporter behind a stock processor: the spans that it must leave to us."""
@@ -48,7 +48,8 @@ class EvalShiftSpanProcessor(SpanProcessor):
         if not (gate.opened or gate.is_open()):
             return False
         now = context.get_current()
-        if is_suppressed(now) or ((known := tracker.by_span.get(key)) and known.span is span):
+        # Not any suppression: Logfire calls its processors inside one.
+        if OWN_WORK in now or ((known := tracker.by_span.get(key)) and known.span is span):
             return True
         ctx = now if ctx is None else ctx
         parent = tracker.enclosing(ctx) or (tracker.enclosing(now) if ctx is not now and not ctx else None)
@@ -79,11 +80,8 @@ class EvalShiftSpanProcessor(SpanProcessor):
             tracker.drop(scope.group if scope else None, error)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
-        return lifecycle.flush_captures(timeout_millis / 1000)
-
-    def shutdown(self) -> None:
-        """Only a flush: other providers, and recording by hand, may go on."""
-        self.force_flush(0)
+        """Runs are exported as they end. Waiting for a bucket is left to `flush_captures`."""
+        return True
 
 
 def _text_bytes(span: ReadableSpan) -> int:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from opentelemetry import context
 from opentelemetry.context import Context
-from opentelemetry.trace import set_span_in_context
+from opentelemetry.trace import get_current_span, set_span_in_context
 
 from evalshift_otel import attributes
 from evalshift_otel.records import Record
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 KEY = context.create_key("evalshift-scope")
 """Under this key the innermost of our scopes travels in the OpenTelemetry context."""
 
+OWN_WORK = context.create_key("evalshift-own-work")
+
 _SUPPRESS = context._SUPPRESS_INSTRUMENTATION_KEY
 _order = itertools.count()
 
@@ -31,7 +33,7 @@ def is_suppressed(ctx: Context) -> bool:
 
 def suppressed() -> Context:
     """A context for our own work, which no instrumentation should record."""
-    return Context({_SUPPRESS: True, "suppress_instrumentation": True})
+    return Context({OWN_WORK: True, _SUPPRESS: True, "suppress_instrumentation": True})
 
 
 class SpanTree(list["ReadableSpan"]):
@@ -109,17 +111,29 @@ class Scope:
         # OpenInference sets them only at the end, so nothing but the scope's name tells.
         return str(getattr(self.span.instrumentation_scope, "name", "")).startswith("openinference.")
 
-    def enter(self) -> Context:
-        """Make this the innermost scope. Returns the context to give to `leave`."""
+    def is_in(self, other: Scope) -> bool:
+        scope: Scope | None = self
+        while scope is not None and scope is not other:
+            scope = scope.parent
+        return scope is other
+
+    def enter(self) -> tuple[Context, Context]:
+        """Make this the innermost scope. Returns the contexts before and after, for `leave`."""
         outer = context.get_current()
         inner = context.set_value(KEY, self, outer)
-        context.attach(inner if self.beneath is not None else set_span_in_context(self.span, inner))
-        return outer
+        if self.beneath is None:
+            inner = set_span_in_context(self.span, inner)
+        context.attach(inner)
+        return outer, inner
 
-    def leave(self, outer: Context) -> None:
+    def leave(self, entered: tuple[Context, Context]) -> None:
         # Not `detach`, which logs an error when a generator is closed by another task than its first.
-        scope: Any = context.get_value(KEY)
-        while scope is not None and scope is not self:
-            scope = scope.parent
-        if scope is self:
+        outer, inner = entered
+        now = context.get_current()
+        innermost: Any = now.get(KEY)
+        if now is inner:
             context.attach(outer)
+        elif innermost is not None and innermost.is_in(self):  # What the application has attached stays.
+            if get_current_span(now) is self.span:
+                now = set_span_in_context(get_current_span(outer), now)
+            context.attach(context.set_value(KEY, outer.get(KEY), now))

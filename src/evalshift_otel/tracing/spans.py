@@ -13,6 +13,7 @@ from evalshift_otel import gate, lifecycle, outcomes, wiring
 from evalshift_otel.config import settings
 from evalshift_otel.records import Agent, Failure, ModelCall, Record, Role, Source
 from evalshift_otel.tracing import describe, inheritance, providers, threads, tracker
+from evalshift_otel.tracing.providers import Outlet
 from evalshift_otel.tracing.sampler import KEPT
 from evalshift_otel.tracing.scope import Scope, is_suppressed
 from evalshift_otel.values import text_of
@@ -82,17 +83,24 @@ def _start_span(scope: Scope, ctx: Context) -> None:
         scope.span = host.tracer.start_span(name, own, kind, found, start_time=record.start)
         record.service = host.service
         if scope.span.is_recording():
-            # The host's spans hang under ours only where that cannot change whether they are sampled.
-            above = current.get_span_context()
-            if _is_exported(scope.span) and (
-                above.trace_flags.sampled if above.is_valid else host.keeps_roots
-            ):
+            if _may_be_current(scope, current, host):
                 scope.beneath = None
             return
     # Only our exporter sees a private span, and it reads the record, so attributes would be wasted.
     private = providers.private()
     scope.span = private.tracer.start_span(name, ctx, kind, start_time=record.start)
     record.service = (host or private).service
+
+
+def _may_be_current(scope: Scope, current: Any, host: Outlet) -> bool:
+    """Only if that changes neither how the host's spans are sampled, nor where its own code writes."""
+    above = current.get_span_context()
+    if not (_is_exported(scope.span) and (above.trace_flags.sampled if above.is_valid else host.keeps_roots)):
+        return False
+    is_the_hosts = current.is_recording() and not (
+        scope.parent and scope.parent.own and current is scope.parent.span
+    )
+    return scope.record.source is Source.HOOK or not is_the_hosts
 
 
 def _is_exported(span: Any) -> bool:

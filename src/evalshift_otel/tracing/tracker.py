@@ -14,6 +14,7 @@ from evalshift_otel import lifecycle, limits, outcomes, reasons, wiring
 from evalshift_otel.bounded import Recent
 from evalshift_otel.config import settings
 from evalshift_otel.outcomes import Refused, guard
+from evalshift_otel.tracing import generators
 from evalshift_otel.tracing.scope import KEY, Group, Scope
 
 if TYPE_CHECKING:
@@ -39,6 +40,8 @@ def enclosing(ctx: Context) -> Scope | None:
     """The innermost GenAI span of a run in progress, as seen from `ctx`."""
     own: Any = ctx.get(KEY)
     found = _in_run(own)
+    if generators.sessions and (running := generators.running()) and not (found and found.is_in(running)):
+        found = _in_run(running)
     if not (finders or by_span):
         return found
     current = get_current_span(ctx).get_span_context()

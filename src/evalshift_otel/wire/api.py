@@ -31,5 +31,5 @@ def server_events(data: bytes) -> Iterator[Json]:
             lines.append(line[5:])
         elif not line and lines:
             payload, lines = b"\n".join(lines).strip(), []
-            if payload and payload != b"[DONE]":
-                yield parse(payload.decode())
+            if payload:
+                yield {"done": True} if payload == b"[DONE]" else parse(payload.decode())

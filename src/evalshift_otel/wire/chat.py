@@ -85,6 +85,8 @@ def join_stream(events: Iterable[Json]) -> Json:
     for event in events:
         if event.get("error"):
             return None
+        if event.get("done") and (content or calls):  # Some compatible servers give no finish reason.
+            finish = finish or "stop"
         for key in ("id", "usage"):
             if event.get(key):
                 body[key] = event[key]

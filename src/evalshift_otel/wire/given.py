@@ -4,23 +4,34 @@ from __future__ import annotations
 
 from evalshift_otel.jsonio import Json
 from evalshift_otel.wire import gemini, parts
-from evalshift_otel.wire.api import MALFORMED
 from evalshift_otel.wire.transcript import Transcript, block
 
+_LANGCHAIN = {"system": "system", "human": "user", "ai": "assistant", "tool": "tool"}
 _MEDIA = {"image", "image_url", "input_image", "input_audio", "file", "input_file", "document", "audio"}
 
 
 def readable(given: Json) -> Json:
-    """Convert messages that have `parts`, and drop the data of images and files. Raises `ValueError`."""
+    """Convert LangChain's messages and those with `parts`, and drop media data. Raises `MALFORMED`."""
     if type(given) is not list:
         return given
     for index, message in enumerate(given):
-        if type(message) is dict and type(content := message.get("content")) is not str:
+        if type(message) is not dict:
+            continue
+        if "role" not in message and str(message.get("type")) in _LANGCHAIN:
+            given[index] = message = _from_langchain(message)
+        if type(content := message.get("content")) is not str:
             if "parts" in message and content is None:
                 return _from_parts(given)
             if type(content) is list:
                 given[index] = {**message, "content": [_without_data(part) for part in content]}
     return given
+
+
+def _from_langchain(message: Json) -> Json:
+    result = {"role": _LANGCHAIN[message["type"]], "content": message.get("content")}
+    if calls := message.get("tool_calls"):
+        result["tool_calls"] = [{"id": c["id"], "name": c["name"], "arguments": c["args"]} for c in calls]
+    return {**result, "tool_call_id": message["tool_call_id"]} if "tool_call_id" in message else result
 
 
 def _without_data(part: Json) -> Json:
@@ -29,14 +40,11 @@ def _without_data(part: Json) -> Json:
 
 def _from_parts(messages: list[Json]) -> Json:
     transcript = Transcript()
-    try:
-        for message in messages:
-            if "parts" not in message:
-                transcript.messages.append(message)
-            elif any(isinstance(part, dict) and "type" in part for part in message["parts"]):
-                parts.read_messages(transcript, [message])
-            else:
-                gemini.read_contents(transcript, [message])
-    except MALFORMED:
-        raise ValueError("messages with parts of an unknown shape") from None
+    for message in messages:
+        if "parts" not in message:
+            transcript.messages.append(message)
+        elif any(isinstance(part, dict) and "type" in part for part in message["parts"]):
+            parts.read_messages(transcript, [message])
+        else:
+            gemini.read_contents(transcript, [message])
     return transcript.messages
