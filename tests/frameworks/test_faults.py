@@ -26,7 +26,7 @@ pytestmark = pytest.mark.faults
 # entry would be the application's own call failing. Everything that they call gets one.
 OUTERMOST = re.compile(
     r"(capture|wrappers|blocks|loader|patching|outcomes|tee|stainless|genai)\.py:|gate\.py:is_open"
-    r"|steps\.py:_(Span|Tool)Step\.(enter|leave|pause|yielded|finish|_copy)|spans\.py:finish|threads\.py:_on"
+    r"|span_steps\.py:(Span|Tool)Step\.(enter|leave|pause|yielded|finish|_copy)|spans\.py:finish|threads\.py:_on"
     r"|model_calls\.py:(_while_recording|HandCall\.(begin|finish|record_at_once|_end))"
     r"|exchange\.py:Exchange\.(feed|finish|_claim|await_stream)"
 )

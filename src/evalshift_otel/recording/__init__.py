@@ -1,1 +1,1 @@
-"""The machinery behind `capture`. Only `steps` and `model_calls` import OpenTelemetry."""
+"""The machinery behind `capture`. What needs OpenTelemetry is reached through `loader`."""

@@ -1,4 +1,4 @@
-"""Runs and tool calls that are recorded by hand, as spans."""
+"""Begins the runs, tool calls and model calls that are recorded by hand."""
 
 from __future__ import annotations
 
@@ -22,7 +22,8 @@ from evalshift_otel.recording.arguments import Binder
 from evalshift_otel.recording.model_calls import HandCall
 from evalshift_otel.recording.offered import given_toolset
 from evalshift_otel.recording.options import RunOptions
-from evalshift_otel.recording.wrappers import YIELDED, Step
+from evalshift_otel.recording.span_steps import SpanStep, ToolStep
+from evalshift_otel.recording.wrappers import Step
 from evalshift_otel.records import Agent, Role, ToolRun
 from evalshift_otel.tracing import generators, inheritance, providers, spans, threads, tracker
 from evalshift_otel.tracing.scope import Scope, is_suppressed
@@ -36,96 +37,6 @@ _random, _conversation_block, _is_logged = (
 )
 _current_context = context._RUNTIME_CONTEXT.get_current
 _sampled_out = outcomes.counter("skipped", reasons.SAMPLED_OUT)
-
-
-class _SpanStep:
-    """The `Step` of a span."""
-
-    def __init__(self, scope: Scope) -> None:
-        self.scope = scope
-        self.recording = scope.record.kept is not False
-        self._resume: Context | None = None
-        self._conversation = ambient.conversation.get()
-
-    def enter(self) -> Any:
-        """A generator's body keeps its conversation and its own spans, whoever resumes it."""
-        try:
-            outer = (self.scope.enter(), ambient.conversation.get(), ambient.left_out.get())
-            if self._resume is not None:
-                context.attach(self._resume)
-            if outer[1] is not self._conversation:
-                ambient.conversation.set(self._conversation)
-            if outer[2]:
-                ambient.left_out.set(None)
-        except Exception as fault:
-            tracker.drop(self.scope.group, fault)
-            return None
-        return outer
-
-    def leave(self, outer: Any) -> None:
-        if outer is not None:
-            try:
-                self.scope.leave(outer[0])
-                if outer[1] is not self._conversation:
-                    ambient.conversation.set(outer[1])
-                if outer[2]:
-                    ambient.left_out.set(outer[2])
-            except Exception as fault:
-                tracker.drop(self.scope.group, fault)
-
-    def pause(self, outer: Any) -> None:
-        if outer is not None:
-            try:
-                (before, entered), inside = outer[0], context.get_current()
-                self._resume = None if inside is entered else inside
-                self._conversation = ambient.conversation.get()
-                context.attach(before)
-                ambient.conversation.set(outer[1])
-                ambient.left_out.set(outer[2])
-            except Exception as fault:
-                tracker.drop(self.scope.group, fault)
-
-    def yielded(self, item: Any) -> None:
-        return None
-
-    def finish(self, result: Any, error: BaseException | None) -> None:
-        record = self.scope.record
-        if isinstance(error, GeneratorExit) and isinstance(record, Agent):
-            record.abandoned, error = True, None
-        try:
-            generators.discard(self.scope)
-        except Exception as fault:
-            tracker.drop(self.scope.group, fault)
-        spans.finish(self.scope, error)
-
-
-class _ToolStep(_SpanStep):
-    def __init__(self, scope: Scope, record: ToolRun, copier: Copier) -> None:
-        super().__init__(scope)
-        self._record, self._copier = record, copier
-        self._items: list[Any] = []
-
-    def _copy(self, value: Any) -> Any:
-        group = self.scope.group
-        if not self.recording or group is None or group.dropped:
-            return None
-        try:
-            return self._copier.copy(value)
-        except Exception as fault:
-            tracker.drop(group, fault)
-            return None
-
-    def yielded(self, item: Any) -> None:
-        if (copy := self._copy([item])) is not None:
-            self._items += copy
-
-    def finish(self, result: Any, error: BaseException | None) -> None:
-        if isinstance(error, GeneratorExit):  # The application has taken all that it wanted.
-            error = None
-        if error is None:
-            self._record.result = self._items if result is YIELDED else self._copy(result)
-        self._record.size = self._copier.size
-        spans.finish(self.scope, error)
 
 
 def warm_up() -> None:
@@ -198,7 +109,7 @@ def _begin_run(
     scope = spans.begin(record, outer, ctx)
     if in_generator:
         generators.add(kwargs, scope, ctx)
-    return _SpanStep(scope)
+    return SpanStep(scope)
 
 
 def _note_input(record: Agent, given: Any) -> None:
@@ -263,7 +174,7 @@ def begin_tool(name: str, binder: Binder, args: Any, kwargs: Any) -> Step | None
         record, copier = ToolRun(name=text_of(name)), Copier()
         if parent.record.kept is not False and not parent.group.dropped:
             record.arguments = copier.copy(binder.by_name(args, kwargs))
-        return _ToolStep(spans.begin(record, parent, ctx), record, copier)
+        return ToolStep(spans.begin(record, parent, ctx), record, copier)
     except Exception as fault:
         tracker.drop(parent.group, fault)
         return None

@@ -1,0 +1,103 @@
+"""The `Step` of a run or tool that has a span."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opentelemetry import context
+from opentelemetry.context import Context
+
+from evalshift_otel import ambient
+from evalshift_otel.recording.wrappers import YIELDED
+from evalshift_otel.records import Agent, ToolRun
+from evalshift_otel.tracing import generators, spans, tracker
+from evalshift_otel.tracing.scope import Scope
+from evalshift_otel.values import Copier
+
+
+class SpanStep:
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+        self.recording = scope.record.kept is not False
+        self._resume: Context | None = None
+        self._conversation = ambient.conversation.get()
+
+    def enter(self) -> Any:
+        """A generator's body keeps its conversation and its own spans, whoever resumes it."""
+        try:
+            outer = (self.scope.enter(), ambient.conversation.get(), ambient.left_out.get())
+            if self._resume is not None:
+                context.attach(self._resume)
+            if outer[1] is not self._conversation:
+                ambient.conversation.set(self._conversation)
+            if outer[2]:
+                ambient.left_out.set(None)
+        except Exception as fault:
+            tracker.drop(self.scope.group, fault)
+            return None
+        return outer
+
+    def leave(self, outer: Any) -> None:
+        if outer is not None:
+            try:
+                self.scope.leave(outer[0])
+                if outer[1] is not self._conversation:
+                    ambient.conversation.set(outer[1])
+                if outer[2]:
+                    ambient.left_out.set(outer[2])
+            except Exception as fault:
+                tracker.drop(self.scope.group, fault)
+
+    def pause(self, outer: Any) -> None:
+        if outer is not None:
+            try:
+                (before, entered), inside = outer[0], context.get_current()
+                self._resume = None if inside is entered else inside
+                self._conversation = ambient.conversation.get()
+                context.attach(before)
+                ambient.conversation.set(outer[1])
+                ambient.left_out.set(outer[2])
+            except Exception as fault:
+                tracker.drop(self.scope.group, fault)
+
+    def yielded(self, item: Any) -> None:
+        return None
+
+    def finish(self, result: Any, error: BaseException | None) -> None:
+        record = self.scope.record
+        if isinstance(error, GeneratorExit) and isinstance(record, Agent):
+            record.abandoned, error = True, None
+        try:
+            generators.discard(self.scope)
+        except Exception as fault:
+            tracker.drop(self.scope.group, fault)
+        spans.finish(self.scope, error)
+
+
+class ToolStep(SpanStep):
+    def __init__(self, scope: Scope, record: ToolRun, copier: Copier) -> None:
+        super().__init__(scope)
+        self._record, self._copier = record, copier
+        self._items: list[Any] = []
+
+    def _copy(self, value: Any) -> Any:
+        group = self.scope.group
+        if not self.recording or group is None or group.dropped:
+            return None
+        try:
+            return self._copier.copy(value)
+        except Exception as fault:
+            tracker.drop(group, fault)
+            return None
+
+    def yielded(self, item: Any) -> None:
+        if (copy := self._copy([item])) is not None:
+            self._items += copy
+
+    def finish(self, result: Any, error: BaseException | None) -> None:
+        if isinstance(error, GeneratorExit):  # The application has taken all that it wanted.
+            error = None
+        if error is None:
+            self._record.result = self._items if result is YIELDED else self._copy(result)
+        self._record.size = self._copier.size
+        spans.finish(self.scope, error)
