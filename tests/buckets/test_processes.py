@@ -154,6 +154,32 @@ def test_the_captures_of_multiprocessing_workers_arrive(s3, method):
     assert s3.questions() == numbered(20, "pool") + numbered(5, "process")
 
 
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_in_an_outage_workers_give_up_and_their_parent_waits_in_their_place(s3, start, method):
+    source = """
+        import multiprocessing, sys
+        from evalshift_otel_exporters.buckets import uploads
+        from tests.buckets.agent import ask, numbered
+
+        uploads.EXIT_SECONDS = 600
+        if __name__ == "__main__":
+            for question in numbered(2):
+                worker = multiprocessing.get_context(sys.argv[1]).Process(target=ask, args=(question,))
+                worker.start()
+                worker.join()
+            print("joined")
+    """
+    s3.proxy.fail(503)
+    parent = start(source, method)
+    until(lambda: backlog(s3.uri)[1] == 2)
+    assert parent.stdout.readline() == "joined\n"
+    before = len(s3.proxy.seen)
+    until(lambda: len(s3.proxy.seen) > before + uploader.FEW_ATTEMPTS)
+    s3.proxy.answer = None
+    assert parent.wait(60) == 0
+    assert s3.questions() == numbered(2)
+
+
 def test_a_run_that_ends_only_at_exit_is_uploaded(bucket):
     result = python("""
         import atexit, evalshift_otel.lifecycle
@@ -222,8 +248,8 @@ def test_a_server_that_stays_away_is_one_warning(s3, monkeypatch, caplog):
     assert "Uploads keep failing (EndpointConnectionError)" in message
 
 
-def test_a_capture_that_the_bucket_always_rejects_holds_up_no_other(s3):
-    s3.proxy.answer = lambda request: 400 if b"rejected" in request.body else None
+def test_a_capture_that_always_fails_holds_up_no_other(s3):
+    s3.proxy.answer = lambda request: 500 if b"rejected" in request.body else None
     ask_many(3, "rejected")
     until(lambda: len(s3.proxy.seen) > 4)
     ask_many(10)

@@ -145,7 +145,7 @@ def test_denied_access_is_one_warning_with_the_fix_and_the_spool_keeps_the_files
     bucket.proxy.fail(403)
     ask_many(5)
     assert [flush_captures(), flush_captures()] == [False, False]
-    [warning] = [record.getMessage() for record in caplog.records if record.name == "evalshift"]
+    [warning] = caplog.messages
     assert "denied access. Give this process" in warning
     assert bucket.name not in warning
     assert backlog(bucket.uri)[1] == 5

@@ -302,3 +302,19 @@ def test_help_loads_nothing_that_only_a_command_needs():
     source = "import sys, evalshift_otel.cli.check, evalshift_otel.cli.doctor, evalshift_otel.cli.show"
     loaded = run(sys.executable, "-c", f"{source}; print(*sys.modules)").stdout.split()
     assert not {"pydantic", "yaml", "opentelemetry.sdk.trace", "evalshift_otel_exporters"} & set(loaded)
+
+
+@pytest.mark.parametrize("within", ["", FOLDER])
+def test_the_folder_of_a_suite_or_conversation_checks_that_suite(within):
+    write("cap_1", [model_call()], folder=FOLDER, conversation_id="c")
+    write("cap_2", [model_call(tools=None)], "billing")
+    report = checked(BASE / "captures/support" / within)
+    assert (totals(report), report["ok"]) == ([1, 1, 0, 1, 0], True)
+    assert found(checked(BASE / "captures/billing")) == {"tools_unknown": ["cap_2"]}
+
+
+def test_a_suites_folder_outside_captures_is_refused_with_the_fix():
+    write("cap_1", [model_call()]).parent.rename("copied")
+    result = ours("check", "copied")
+    assert result.exit_code == 2
+    assert "captures/<suite>/" in result.output

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from evalshift_otel import reset_config
+from evalshift_otel import __version__, reset_config
 from evalshift_otel.cli import checkup
 from evalshift_otel_exporters.sinks import layout
 from tests.cli.tools import ours, said
@@ -138,6 +138,18 @@ def test_it_warns_just_when_the_instrumentor_would_not_load(doctor, variables, t
     assert (text or "No known fault") in output
     loaded, _ = instrumented_python(script(APP)).stdout.split()
     assert loaded == str(text is None)
+
+
+def test_a_distro_without_its_exporter_is_no_problem_since_runs_are_still_written(doctor, captures):
+    code, output = doctor(OTEL_LOGS_EXPORTER=None)
+    assert code == 0
+    assert "unless the application calls instrument() or records by hand" in output
+    instrumented_python(script(APP))
+    assert captures.one()["suite"] == "support"
+
+
+def test_the_command_tells_its_version():
+    assert run(BIN / "evalshift-otel", "--version").stdout == f"evalshift-otel {__version__}\n"
 
 
 def test_otlp_over_http_is_found_installed(doctor):

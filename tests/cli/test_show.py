@@ -1,4 +1,5 @@
 import random
+import re
 import unicodedata
 
 import openai
@@ -15,6 +16,7 @@ from tests.support import agents
 from tests.support.processes import BIN, run
 
 ID = f"cap_1a2b3c4d{'0' * 24}"
+JOINERS_AND_EMOJI = re.compile(r"[\u200c\u200d\U0001f300-\U0001faff]")
 
 
 def at(seconds):
@@ -72,6 +74,9 @@ def test_a_conversation_shows_each_message_once(layout, llm, captures, monkeypat
     assert [output.count(text) for text in texts] == [1, 1, 2, 1, 1, 1]
     assert sorted(texts, key=output.index) == texts
     assert ours("show", captures.paths()[0].parent).output == output
+    assert ours("show", BASE / "captures/default").output == output
+    # The tools are known only from the next request, so only the rounds were timed.
+    assert {line.split()[0] for line in output.splitlines() if "━" in line} == {"round"}
     assert ours("show", "--full", "conv-42").output.count(fake_llm.QUESTION) == 2
     assert fake_llm.QUESTION in ours("show", captures.paths()[1]).output
 
@@ -135,7 +140,9 @@ def test_long_text_is_clipped_unless_all_is_asked_for():
 
 @given(
     st.lists(
-        st.sampled_from(["\x1b[2J", "[/b]", ":smile:", "\n", "\r", "\t", "\u202e", "界", "\ud83d"])
+        st.sampled_from(
+            ["\x1b[2J", "[/b]", ":smile:", "\n", "\r", "\t", "\u202e", "\u200d", "\xa0", "界", "\ud83d"]
+        )
         | st.text()
     )
 )
@@ -148,9 +155,25 @@ def test_recorded_text_stays_text_within_the_width(pieces):
     result = ours("show", "--full", write("cap_1", events))
     assert result.exit_code == 0
     for line in result.output.split("\n")[3:]:
-        assert not any(unicodedata.category(character).startswith("C") for character in line)
+        assert not any(
+            unicodedata.category(character).startswith("C") for character in JOINERS_AND_EMOJI.sub("", line)
+        )
         assert cell_len(line) <= 80
         assert line[:11].strip() in ("", "input", "round 1", "assistant", "tool")
+
+
+def test_joiners_and_spaces_stay_and_what_reorders_or_hides_text_is_spelled_out():
+    ordinary = "\u0645\u06cc\u200c\u0631\u0648\u0645 👩\u200d💻 5\xa0km 界\u3000界"
+    output = ours("show", write("cap_1", [model_call(ordinary, "\u202e\u2066\x85\u2028\U000e0041")])).output
+    assert ordinary in output
+    assert r"\u202e\u2066\x85\u2028\U000e0041" in output
+
+
+def test_a_suites_folder_shows_its_conversations_and_its_single_runs():
+    write("cap_1", [model_call("alone")])
+    write("cap_2", [model_call("a turn")], folder=f"conv_{'a' * 16}", conversation_id="c")
+    output = ours("show", BASE / "captures/support").output
+    assert ("alone" in output, "a turn" in output) == (True, True)
 
 
 def test_markup_is_shown_as_it_was_recorded():

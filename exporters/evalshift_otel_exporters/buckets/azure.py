@@ -16,7 +16,7 @@ from evalshift_otel_exporters.buckets.provider import (
     READ_SECONDS,
     Denied,
     Put,
-    Rejected,
+    rejection,
 )
 from evalshift_otel_exporters.buckets.uri import Store
 
@@ -34,6 +34,12 @@ _OPTIONS: dict[str, Any] = {
     # The client logs each request's URL and headers at INFO, which would fill the application's log.
     "logger": logging.Logger("evalshift.azure", logging.WARNING),
 }
+
+
+def _name_the_error(response: Any) -> None:
+    """The client logs a warning for each error that has no code, as a gateway's has not."""
+    if response.http_response.status_code >= 400:
+        response.http_response.headers.setdefault("x-ms-error-code", "Unknown")
 
 
 def _from_connection_string(store: Store) -> BlobServiceClient | None:
@@ -64,7 +70,13 @@ def connect(store: Store) -> Put:
 
     def put(key: str, data: bytes) -> None:
         try:
-            container.upload_blob(key, data, overwrite=False, content_settings=ContentSettings(CONTENT_TYPE))
+            container.upload_blob(
+                key,
+                data,
+                overwrite=False,
+                content_settings=ContentSettings(CONTENT_TYPE),
+                raw_response_hook=_name_the_error,
+            )
         except HttpResponseError as error:
             if getattr(error, "error_code", None) in _EXISTS:
                 return
@@ -73,7 +85,7 @@ def connect(store: Store) -> Put:
             if error.status_code == 404:
                 raise Denied(_NO_CONTAINER) from None
             if error.status_code:
-                raise Rejected(f"HTTP {error.status_code}") from None
+                raise rejection(error.status_code) from None
             raise
 
     return put

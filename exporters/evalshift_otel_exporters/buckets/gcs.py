@@ -8,7 +8,14 @@ from google.api_core import exceptions
 from google.auth.exceptions import DefaultCredentialsError, RefreshError
 from google.cloud.storage import Client
 
-from evalshift_otel_exporters.buckets.provider import CONNECT_SECONDS, CONTENT_TYPE, READ_SECONDS, Denied, Put
+from evalshift_otel_exporters.buckets.provider import (
+    CONNECT_SECONDS,
+    CONTENT_TYPE,
+    READ_SECONDS,
+    Denied,
+    Put,
+    rejection,
+)
 from evalshift_otel_exporters.buckets.uri import Store
 
 _NO_ACCESS = (
@@ -49,6 +56,8 @@ def connect(store: Store) -> Put:
                 raise Denied(_NO_ACCESS) from None
         except exceptions.NotFound:
             raise Denied(_NO_BUCKET) from None
+        except exceptions.GoogleAPICallError as error:
+            raise rejection(error.code and int(error.code)) from None
         except RefreshError as error:
             if error.retryable:
                 raise

@@ -24,6 +24,19 @@ class Denied(Rejected):
     """A failure that lasts until someone acts. Its text gives the fix."""
 
 
+class Invalid(Rejected):
+    """The request will not do as it is. The fault may be the object's, or that of the whole set-up."""
+
+
+class TooLarge(Invalid):
+    """The fault is plainly the object's."""
+
+
+def rejection(status: int | None) -> Rejected:
+    kind = TooLarge if status == 413 else Invalid if status in (400, 414, 415, 422) else Rejected
+    return kind(f"HTTP {status}")
+
+
 class Provider(Protocol):
     def endpoint(self, store: Store) -> str:
         """The server that the settings name in place of the provider's own, or "". Uses no network."""

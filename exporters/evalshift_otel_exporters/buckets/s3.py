@@ -19,11 +19,15 @@ from evalshift_otel_exporters.buckets.provider import (
     Denied,
     Put,
     Rejected,
+    TooLarge,
+    rejection,
 )
 from evalshift_otel_exporters.buckets.uri import Store
 
 _NO_ACCESS = "S3 denied access. Give this process AWS credentials that allow s3:PutObject under the prefix."
 _NO_BUCKET = "S3 has no such bucket. Create it, or correct the store URI or AWS_ENDPOINT_URL."
+# These come with status 400, but tell of a bad connection or of load.
+_PASSING = ("RequestTimeout", "IncompleteBody", "BadDigest", "ThrottlingException", "KMS.ThrottlingException")
 _NO_CREDENTIALS = (
     exceptions.NoCredentialsError,
     exceptions.PartialCredentialsError,
@@ -82,6 +86,10 @@ def connect(store: Store) -> Put:
                 raise Denied(_NO_ACCESS) from None
             if status == 404 or code == "InvalidBucketName":
                 raise Denied(_NO_BUCKET) from None
-            raise Rejected(f"HTTP {status}") from None
+            if code in _PASSING:
+                raise Rejected(f"HTTP {status}, {code}") from None
+            if code == "EntityTooLarge":
+                raise TooLarge(f"HTTP {status}, {code}") from None
+            raise rejection(status) from None
 
     return put

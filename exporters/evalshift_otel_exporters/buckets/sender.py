@@ -12,7 +12,7 @@ from evalshift_otel import outcomes
 from evalshift_otel.bounded import Recent
 from evalshift_otel.outcomes import Reason
 from evalshift_otel_exporters.buckets import spool, traffic
-from evalshift_otel_exporters.buckets.provider import Denied, Put
+from evalshift_otel_exporters.buckets.provider import Denied, Invalid, Put, TooLarge
 from evalshift_otel_exporters.buckets.uri import Store
 
 DAMAGED = Reason(
@@ -20,7 +20,13 @@ DAMAGED = Reason(
     "A capture in the spool could not be read, as after a power cut, and was removed. "
     "If this recurs, check the disk.",
 )
+REJECTED = Reason(
+    "upload_rejected",
+    "The bucket keeps rejecting this capture, so it was set aside in the spool. "
+    "Check the limits of the bucket and of any proxy; `evalshift-otel doctor` shows how to send it again.",
+)
 
+_MOST_STRIKES = 3
 _TOOLSET_SECONDS = 600.0  # Then it is offered again: a lifecycle rule may have expired it.
 
 
@@ -33,6 +39,8 @@ class Sender:
         self._toolsets: Recent[str, float] = Recent(1024)
         self._lock = threading.Lock()
         self._lost = False
+        self._failed_at = self._accepted_from = -math.inf
+        """When the last failed upload ended, and when the last accepted one began."""
 
     def all_sent(self) -> bool:
         """Whether no entry was removed unsent since this was last asked."""
@@ -40,18 +48,37 @@ class Sender:
         return not lost
 
     def send(self, path: str) -> bool:
-        """Upload the entry and remove it. False if another process has it. Raises what the client raises."""
+        """Upload the entry, or give it up. False if another process has it. Raises what the client raises."""
         with spool.claim(path) as data:
             if data is None:
                 return False
             if objects := spool.objects_in(data):
-                self._upload(objects)
+                began = time.monotonic()
+                try:
+                    self._upload(objects)
+                except Exception as error:
+                    if not self._is_to_blame(error) or spool.strike(path, data) < _MOST_STRIKES:
+                        raise
+                    self._lose(REJECTED, f"({error})")
+                    spool.set_aside(path)
+                    return True
+                self._accepted_from = began
             else:
-                self._lost = True
-                outcomes.count("lost", DAMAGED)
+                self._lose(DAMAGED)
             with suppress(FileNotFoundError):
                 os.unlink(path)
         return True
+
+    def _is_to_blame(self, error: Exception) -> bool:
+        """An outage can answer 400 too, so that counts only if the upload just before it was accepted."""
+        if isinstance(error, TooLarge):
+            return True
+        was_accepting, self._failed_at = self._accepted_from > self._failed_at, time.monotonic()
+        return was_accepting and isinstance(error, Invalid)
+
+    def _lose(self, reason: Reason, detail: str = "") -> None:
+        self._lost = True
+        outcomes.count("lost", reason, detail)
 
     def _upload(self, objects: spool.Objects) -> None:
         *toolsets, (capture, content) = objects

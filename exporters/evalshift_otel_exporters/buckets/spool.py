@@ -4,6 +4,7 @@
     <temporary folder>/evalshift-spool-<uid>/v1/<store>/...        where the first cannot be written
 
 An entry is `{"objects": [{"path": ..., "text": ...}, ...]}`: a capture's toolsets, then the capture.
+A newline follows for each time that the bucket rejected it. In the end it moves to `<store>/rejected/`.
 """
 
 from __future__ import annotations
@@ -35,7 +36,7 @@ MOST_BYTES = 1024 * limits.MIB
 FULL = Reason(
     "spool_full",
     f"{MOST_CAPTURES:,} captures or {MOST_BYTES // limits.MIB:,} MiB wait for the bucket already. "
-    "Restore access to it, or lower EVALSHIFT_SAMPLE_RATE.",
+    "Restore access to it, or lower EVALSHIFT_SAMPLE_RATE. `evalshift-otel doctor` shows what waits.",
 )
 UNWRITABLE = Reason(
     "spool_unwritable",
@@ -49,14 +50,16 @@ Objects = list[tuple[str, bytes]]
 _ENTRY = re.compile(r"\d{20}-[0-9a-f]{16}-(\d+)\.entry")
 _RECOUNT_SECONDS = 1.0
 _BLOCK = 4096
+_REJECTED = "rejected"
 
 
-class _Folder:
+class Folder:
     """One store's entries under one root, which must be this user's alone."""
 
     def __init__(self, root: str, store: str) -> None:
         self._root = root
         self.path = os.path.join(root, "v1", store)
+        self.rejected = os.path.join(self.path, _REJECTED)
         self._captures = self._bytes = 0
         """What may still be added before the folder is counted again."""
         self._refused_until = -math.inf
@@ -70,14 +73,33 @@ class _Folder:
         if sys.platform != "win32" and status.st_mode & 0o077:
             os.chmod(self._root, 0o700)
 
-    def entries(self) -> dict[str, int]:
+    def is_foreign(self) -> bool:
+        try:
+            self._check()
+        except OSError as error:
+            return not isinstance(error, FileNotFoundError)
+        return False
+
+    def is_full(self) -> bool:
+        captures, used = self._usage()
+        return captures >= MOST_CAPTURES or used >= MOST_BYTES
+
+    def siblings(self) -> list[Folder]:
+        """The folders of other stores under this root."""
+        try:
+            stores = sorted(os.listdir(os.path.dirname(self.path)))
+        except OSError:
+            return []
+        return [Folder(self._root, store) for store in stores if store != os.path.basename(self.path)]
+
+    def entries(self, *, rejected: bool = False) -> dict[str, int]:
         """The size of each entry, by its path. Also sweeps up after writes that were killed."""
-        found = {}
+        found, folder = {}, self.rejected if rejected else self.path
         with suppress(OSError):
             self._check()
             # What cannot be removed, as in a read-only image, would be sent for ever.
-            if os.access(self.path, os.W_OK):
-                with os.scandir(self.path) as entries:
+            if os.access(folder, os.W_OK):
+                with os.scandir(folder) as entries:
                     for entry in entries:
                         if name := _ENTRY.fullmatch(entry.name):
                             found[entry.path] = int(name[1])
@@ -96,17 +118,22 @@ class _Folder:
         atomic.write_file(path, data, mode=0o600)
         return path
 
+    def _usage(self) -> tuple[int, int]:
+        """Captures and bytes. Rejected entries count, or they could fill the disk."""
+        sizes = [*self.entries().values(), *self.entries(rejected=True).values()]
+        return len(sizes), sum(map(_on_disk, sizes))
+
     def _reserve(self, size: int) -> None:
         """To count at each write would take quadratic time, so a process takes 1% of the limit at a time."""
         if (self._captures < 1 or self._bytes < size) and time.monotonic() >= self._refused_until:
-            sizes = self.entries().values()
-            captures, used = MOST_CAPTURES - len(sizes), sum(map(_on_disk, sizes))
+            held, used = self._usage()
+            captures = MOST_CAPTURES - held
             # The application needs its disk too: the spool takes at most half of the room.
             room = min(MOST_BYTES - used, (shutil.disk_usage(self._root).free - used) // 2)
             self._captures = min(captures, math.ceil(MOST_CAPTURES / 100))
             self._bytes = min(room, max(size, MOST_BYTES // 100))
             self._full = captures < 1 or used + size > MOST_BYTES
-            if sizes and (self._full or room < size):
+            if held and (self._full or room < size):
                 self._refused_until = time.monotonic() + _RECOUNT_SECONDS
         if self._captures < 1 or self._bytes < size:
             raise Refused(FULL) if self._full else OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -123,9 +150,9 @@ class Spool:
 
     def __init__(self, store: Store, endpoint: str) -> None:
         self._store = hashlib.sha256("\n".join([*store, endpoint]).encode(errors="replace")).hexdigest()[:32]
-        self._folders: dict[str, _Folder] = {}
+        self._folders: dict[str, Folder] = {}
 
-    def _places(self) -> Iterator[_Folder]:
+    def _places(self) -> Iterator[Folder]:
         """Where an entry may go, best first. The settings and the user can change while a process runs."""
         for find in (_base_root, _temporary_root):
             try:
@@ -133,10 +160,10 @@ class Spool:
             except OSError:  # The working directory is gone, or no temporary folder can be written.
                 continue
             if root not in self._folders:
-                self._folders[root] = _Folder(root, self._store)
+                self._folders[root] = Folder(root, self._store)
             yield self._folders[root]
 
-    def folders(self) -> list[_Folder]:
+    def folders(self) -> list[Folder]:
         """Those in use now, and those that this process used before."""
         return list(dict.fromkeys([*self._places(), *list(self._folders.values())]))
 
@@ -189,6 +216,20 @@ def _lock(file: BinaryIO) -> bool:
     return True
 
 
+def strike(path: str, data: bytes) -> int:
+    """Note a rejection in the claimed entry, where later processes see it too. Returns their number."""
+    with open(path, "r+b") as file:
+        file.seek(0, os.SEEK_END)
+        file.write(b"\n")
+    return len(data) - len(data.rstrip(b"\n")) + 1
+
+
+def set_aside(path: str) -> None:
+    folder, name = os.path.split(path)
+    os.makedirs(os.path.join(folder, _REJECTED), exist_ok=True)
+    os.replace(path, os.path.join(folder, _REJECTED, name))
+
+
 def objects_in(data: bytes) -> Objects | None:
     """An entry's objects, or None if it is damaged."""
     try:
@@ -197,11 +238,14 @@ def objects_in(data: bytes) -> Objects | None:
         return None
 
 
+def folders_for(uri: str) -> list[Folder]:
+    """The store's spool folders, best first. Creates nothing."""
+    store = parse(uri)
+    return Spool(store, store.provider.endpoint(store)).folders()
+
+
 def backlog(uri: str) -> tuple[str, int, int]:
     """The store's spool folder, and the captures and bytes that wait for it. Creates nothing."""
-    store = parse(uri)
-    found = {
-        folder.path: folder.entries() for folder in Spool(store, store.provider.endpoint(store)).folders()
-    }
+    found = {folder.path: folder.entries() for folder in folders_for(uri)}
     sizes = [size for entries in found.values() for size in entries.values()]
     return max(found, key=lambda path: len(found[path]), default=""), len(sizes), sum(sizes)

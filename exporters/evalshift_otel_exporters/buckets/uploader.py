@@ -14,7 +14,7 @@ from opentelemetry import context
 
 from evalshift_otel.outcomes import guard, warn_once
 from evalshift_otel.tracing.scope import suppressed
-from evalshift_otel_exporters.buckets.provider import Denied, Rejected
+from evalshift_otel_exporters.buckets.provider import Denied, Invalid, Rejected, TooLarge
 from evalshift_otel_exporters.buckets.sender import Sender
 from evalshift_otel_exporters.buckets.spool import Objects, Spool
 from evalshift_otel_exporters.buckets.uri import Store
@@ -49,7 +49,8 @@ class Uploader:
         self._changed = threading.Condition()
         # Failed entries go last, so that one which the bucket always rejects holds up no other.
         self._fresh: OrderedDict[str, None] = OrderedDict()
-        self._failed: OrderedDict[str, None] = OrderedDict()
+        self._failed: OrderedDict[str, bool] = OrderedDict()
+        """For each, whether the bucket called the request invalid."""
         self._sending: set[str] = set()
         self._threads = self._failures = 0
         self._denied = self._standing_by = self._resting = False
@@ -73,7 +74,7 @@ class Uploader:
     def wait(self, timeout: float | None, *, attempts: float = math.inf) -> bool:
         """Whether all that is in the spool now, any process's, is in the bucket within `timeout` seconds.
 
-        Gives up early if access is denied, or after so many failed `attempts` in a row.
+        Gives up early if waiting will not help, or after so many failed `attempts` in a row.
         """
         deadline = time.monotonic() + (STALLED_SECONDS if timeout is None else timeout)
         found = self.spool.entries()
@@ -91,15 +92,20 @@ class Uploader:
                     deadline = time.monotonic() + STALLED_SECONDS
                 continue
             with self._changed:
-                # Twice, as the first may answer a request from before access was restored.
-                denied = self._denied and self._failures > 1 and not self._sending
                 left = deadline - time.monotonic()
-                if denied or self._failures >= attempts or left <= 0:
+                if self._is_hopeless() or self._failures >= attempts or left <= 0:
                     return False
                 if not self._threads:  # None could be started, or the last has just seen the spool empty.
                     return not any(map(os.path.exists, waiting)) and self._sender.all_sent()
                 self._changed.wait(min(_POLL_SECONDS, left))
         return self._sender.all_sent()
+
+    def _is_hopeless(self) -> bool:
+        if self._sending:
+            return False
+        if self._denied:  # Twice, as the first may answer a request from before access was restored.
+            return self._failures > 1
+        return self._failures > FEW_ATTEMPTS and not self._fresh and set(self._failed.values()) == {True}
 
     def stand_by(self) -> None:
         """Keep a thread for the work at exit: by then, Python 3.12 starts no more."""
@@ -193,10 +199,13 @@ class Uploader:
         finally:
             with self._changed:
                 self._sending.discard(path)
-                self._failed[path] = None
-                longest = _LONGEST_PAUSE_IF_DENIED if denied else _LONGEST_PAUSE
-                pause = min(_FIRST_PAUSE * 2 ** min(self._failures, 16), longest)
-                self._paused_until = time.monotonic() + pause * _jitter.uniform(0.5, 1)
-                self._failures += 1
+                self._failed[path] = isinstance(error, Invalid)
+                if isinstance(error, TooLarge):  # The bucket is up, so the others need not wait.
+                    self._failures = 0
+                else:
+                    longest = _LONGEST_PAUSE_IF_DENIED if denied else _LONGEST_PAUSE
+                    pause = min(_FIRST_PAUSE * 2 ** min(self._failures, 16), longest)
+                    self._paused_until = time.monotonic() + pause * _jitter.uniform(0.5, 1)
+                    self._failures += 1
                 self._denied = denied
                 self._changed.notify_all()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -42,14 +43,26 @@ def _stand_by() -> None:
             uploader.stand_by()
 
 
+def _sits_out_an_outage(uploader: Uploader) -> bool:
+    """A `multiprocessing` child would hold up its parent, which waits in its place.
+
+    Any other process that made no run, such as a helper script, does not wait for others.
+    """
+    multiprocessing = sys.modules.get("multiprocessing")
+    if multiprocessing and multiprocessing.parent_process():
+        return False
+    # Whatever the start method, one of these is imported when the first child starts.
+    had_children = any(f"multiprocessing.popen_{kind}" in sys.modules for kind in ("fork", "spawn_win32"))
+    return uploader.written or had_children
+
+
 def _finish() -> None:
     """Several exit handlers lead here, and share the one deadline."""
     global _spent_at_exit
     start, left = time.monotonic(), 0
     deadline = start + EXIT_SECONDS - _spent_at_exit
     for uploader in _in_use():
-        # A process that made no run, such as a helper script, does not sit out an outage for others.
-        attempts = math.inf if uploader.written else FEW_ATTEMPTS
+        attempts = math.inf if _sits_out_an_outage(uploader) else FEW_ATTEMPTS
         if not uploader.wait(max(0.0, deadline - time.monotonic()), attempts=attempts):
             left += len(uploader.spool.entries())
         uploader.rest()

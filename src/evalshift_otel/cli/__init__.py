@@ -8,6 +8,8 @@ import sys
 from importlib import import_module
 from importlib.util import find_spec
 
+from evalshift_otel import __version__
+
 _COMMANDS = {"doctor": "doctor", "check": "check", "show": "show", "import": "import_", "serve": "serve"}
 _EXTRA = ("typer", "rich", "yaml", "starlette", "uvicorn", "opentelemetry.proto")
 
@@ -30,6 +32,18 @@ def main() -> None:
         add_completion=False,
         pretty_exceptions_enable=False,  # Its tracebacks show local variables, and so recorded content.
     )
+
+    def show_version(asked: bool) -> None:
+        if asked:
+            print(f"evalshift-otel {__version__}")
+            raise typer.Exit
+
+    @app.callback()
+    def options(
+        version: bool = typer.Option(False, "--version", callback=show_version, help="Show the version."),
+    ) -> None:
+        """Typer takes the options that precede a subcommand from this signature."""
+
     for name, module in _COMMANDS.items():
         app.command(name)(import_module(f"{__name__}.{module}").command)
     app()

@@ -15,7 +15,7 @@ def command(
             metavar="[DIR]",
             exists=True,
             file_okay=False,
-            help="The folder that holds captures/, by default EVALSHIFT_DIR or .evalshift.",
+            help="The folder that holds captures/, or one suite's. By default EVALSHIFT_DIR or .evalshift.",
         ),
     ] = None,
     config: Annotated[
@@ -34,7 +34,10 @@ def command(
     from evalshift_otel.cli.promotion.report import report
 
     base = folders.base(folder)
-    result = report(str(base), config or folders.config_for(base))
+    if folder and folders.captures_in(base) and not (base / "captures").is_dir():
+        raise typer.BadParameter("Sync reads captures only in captures/<suite>/. Move these there.")
+    suite = folder and folders.suite_folder(folder)
+    result = report(str(base), config or folders.config_for(base), suite.name if suite else None)
     if as_json:
         print(json.dumps(result, default=vars, indent=2))
     else:

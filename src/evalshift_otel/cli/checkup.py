@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import os
+import shlex
 import tempfile
 from collections.abc import Iterator
 from importlib import metadata
@@ -17,6 +18,7 @@ from evalshift_otel_exporters.buckets import spool, uri
 from evalshift_otel_exporters.sinks import layout
 
 _DIR = "EVALSHIFT_DIR"
+_MOVE_DIR = f"Point {_DIR} at a folder that the application can write to."
 _OURS = {field: v.name for field, v in environment.VARIABLES.items() if v.name.startswith("EVALSHIFT_")}
 _NONE_MEANS = {
     "suite": "the agent's or service's name",
@@ -30,6 +32,7 @@ class Finding(NamedTuple):
     """With a problem, nothing is written at all."""
     text: str
     fix: str = ""
+    command: str = ""
 
 
 def variable(name: str) -> str:
@@ -78,16 +81,21 @@ def _gate() -> Finding:
     return Finding("problem", f"Capture is off{why}.", f"Set {gate.VARIABLE}=1 where the application runs.")
 
 
+def _write_fault(folder: Path) -> str:
+    """Why nothing can be written in `folder`, or "". Unlike `os.access`, a trial meets every refusal."""
+    nearest = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
+    try:
+        with tempfile.TemporaryFile(dir=nearest) as file:
+            file.write(b"0")
+    except OSError as error:
+        return str(error.strerror)
+    return ""
+
+
 def _folder() -> Finding:
     base = Path(environment.base_folder())
-    try:
-        for folder in (base / "captures", base / "toolsets"):
-            nearest = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
-            with tempfile.TemporaryFile(dir=nearest):  # Unlike `os.access`, this meets every refusal.
-                pass
-    except OSError as error:
-        text = f"Captures cannot be written to {base}: {error.strerror}."
-        return Finding("problem", text, f"Point {_DIR} at a folder that the application can write to.")
+    if fault := _write_fault(base / "captures") or _write_fault(base / "toolsets"):
+        return Finding("problem", f"Captures cannot be written to {base}: {fault}.", _MOVE_DIR)
     return Finding("ok", f"Captures go to {base}, which {'is writable' if base.exists() else 'can be made'}.")
 
 
@@ -98,6 +106,9 @@ def _bucket(store: str) -> Iterator[Finding]:
         yield Finding("problem", f"{_OURS['store']} cannot be used, so nothing is captured.", str(error))
         return
     yield Finding("ok", "Captures go to a bucket. Access to it was not tried.")
+    folders = spool.folders_for(store)
+    yield from _spool_room(folders)
+    stranded = [finding for folder in folders for finding in _stranded(folder)]
     folder, waiting, size = spool.backlog(store)
     if waiting:
         yield Finding(
@@ -105,8 +116,45 @@ def _bucket(store: str) -> Iterator[Finding]:
             f"Waiting for upload in {folder}: {counted(waiting, 'capture')}, {size / 1000:,.0f} kB.",
             "The next process that captures to this bucket sends them. If they stay, check its credentials.",
         )
-    else:
+    elif not stranded:
         yield Finding("ok", "Nothing is waiting for upload.")
+    yield from stranded
+
+
+def _spool_room(folders: list[spool.Folder]) -> Iterator[Finding]:
+    usable = next((f for f in folders if not (f.is_foreign() or _write_fault(Path(f.path)))), None)
+    if usable is None:
+        text = f"Neither {_DIR} nor the temporary folder can hold captures until their upload."
+        yield Finding("problem", text, _MOVE_DIR)
+    elif usable.is_full():
+        text = f"The spool in {usable.path} is full, so new runs are lost."
+        yield Finding("problem", text, "Have its captures sent, or delete them.")
+
+
+def _stranded(folder: spool.Folder) -> Iterator[Finding]:
+    """Entries that no process will send to this store until they are moved."""
+    if rejected := folder.entries(rejected=True):
+        yield Finding(
+            "warning",
+            f"Rejected by the bucket, and kept in {folder.rejected}: {counted(len(rejected), 'capture')}.",
+            "Delete them or, once the bucket or its proxy will take them, move them back:",
+            _move(folder.rejected, folder.path),
+        )
+    for sibling in folder.siblings():
+        if entries := sibling.entries():
+            yield Finding(
+                "warning",
+                f"Waiting for another store URI or endpoint in {sibling.path}: "
+                f"{counted(len(entries), 'capture')}.",
+                "They may be another application's. If they were meant for this bucket, move them:",
+                _move(sibling.path, folder.path),
+            )
+
+
+def _move(source: str, target: str) -> str:
+    """With `find`, since a full spool has more names than a command line can hold."""
+    source, target = shlex.quote(source), shlex.quote(target)
+    return f"mkdir -p {target} && find {source} -maxdepth 1 -name '*.entry' -exec mv {{}} {target} ';'"
 
 
 def _settings() -> Iterator[Finding]:

@@ -68,8 +68,9 @@ def _exporters() -> Iterator[Finding]:
         install = "opentelemetry-exporter-otlp" if set(missing.values()) <= {*_OTLP.values()} else "it"
         yield Finding(
             "warning",
-            "opentelemetry-instrument will load no instrumentor, and so capture nothing: "
-            f"the OpenTelemetry distro wants an exporter that is not installed ({wanted}).",
+            "opentelemetry-instrument will load no instrumentor: "
+            f"the OpenTelemetry distro wants an exporter that is not installed ({wanted}). "
+            "Nothing is captured unless the application calls instrument() or records by hand.",
             f"Install {install}, or set {' '.join(f'{name}=none' for name in missing)}",
         )
 

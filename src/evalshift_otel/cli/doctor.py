@@ -8,7 +8,8 @@ import typer
 def command() -> None:
     """Show the settings in force here, and whatever would keep a run from being captured.
 
-    Run it in the application's environment and folder. Exits with 1 if nothing would be written.
+    Run it in the application's environment and folder. Exits with 1 if nothing would be written,
+    however the application is started.
     """
     import logging
 
@@ -26,8 +27,10 @@ def command() -> None:
     out.print("A call to configure() in the application beats these.\n", style="dim")
 
     findings = [*checkup.findings(), *checkup_otel.findings()]
-    for level, text, fix in findings:
+    for level, text, fix, shell in findings:
         hanging(out, Text.assemble(MARKS[level], " "), plain(text))
         if fix:
             hanging(out, Text("  Fix: ", "bold"), plain(fix))
+        if shell:
+            out.print(plain(f"       {shell}"), soft_wrap=True)  # On one line, to be copied.
     raise typer.Exit(1 if any(finding.level == "problem" for finding in findings) else 0)

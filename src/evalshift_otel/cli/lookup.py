@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from evalshift_otel.cli.folders import captures_in
 from evalshift_otel.cli.promotion import files
 from evalshift_otel.conversations import FOLDER, Conversation
 from evalshift_otel.format.envelope import CaptureEnvelope
@@ -22,7 +23,7 @@ def paths_of(wanted: str, base: Path) -> list[Path]:
     """Raises `LookupError`, with a message for the user."""
     if os.path.isfile(wanted):
         return [Path(wanted)]
-    if os.path.isdir(wanted) and (inside := sorted(Path(wanted).glob("cap_*.json"))):
+    if os.path.isdir(wanted) and (inside := captures_in(Path(wanted))):
         return inside
     found = [Path(file.path) for file in files.find(str(base))]
     word = wanted.strip().lower()

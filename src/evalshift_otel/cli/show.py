@@ -13,7 +13,8 @@ def command(
         str,
         typer.Argument(
             metavar="PATH_OR_ID",
-            help="A capture's file, id or the beginning of its id; or a conversation's folder or id.",
+            help="A capture's file, id or the beginning of its id; a conversation's folder or id; "
+            "or a suite's folder.",
         ),
     ],
     folder: Annotated[

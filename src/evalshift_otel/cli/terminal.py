@@ -9,6 +9,8 @@ from rich.console import Console
 from rich.text import Text
 
 MARKS = {"ok": ("✓", "green"), "note": ("·", "cyan"), "warning": ("!", "yellow"), "problem": ("✗", "red")}
+# `isprintable` refuses these parts of ordinary text: joiners, spaces, and emoji newer than this Python.
+_ORDINARY = re.compile(r"[\u200c\u200d\xa0\u2000-\u200a\u202f\u205f\u3000\U0001f300-\U0001faff]")
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -16,9 +18,11 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def printable(value: object) -> str:
-    """`value` on one line, with each control or invisible character spelled out."""
+    """`value` on one line, with each character spelled out that could steer the terminal or hide text."""
     text = str(value)
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or _ORDINARY.match(c) else ascii(c)[1:-1] for c in text)
 
 
 def plain(value: object, style: str = "") -> Text:

@@ -33,6 +33,7 @@ def rows_of(capture: fmt.CaptureEnvelope, shown: list[Message]) -> Iterator[Row]
     if calls:
         yield from _prompt(calls[0].input, shown)
     results = _results(events)
+    call_spans = {str(span) for call in calls if (span := _ours(call, "span_id"))}
     said, rounds = None, 0
     for place, event in enumerate(events):
         if event.type == "model_call":
@@ -42,7 +43,9 @@ def rows_of(capture: fmt.CaptureEnvelope, shown: list[Message]) -> Iterator[Row]
                 yield Row("assistant", said := _text(event.output))
             yield from _not_run(event, events, place)
         elif event.type == "tool_call":
-            yield from _tool(event, results.get(place))
+            # A tool known only from the next request borrows its model call's span. Nobody timed it.
+            timed = str(_ours(event, "span_id")) not in call_spans
+            yield from _tool(event, results.get(place), timed)
         elif event.type == "retrieval":
             yield Row("retrieval", f"{event.source}: {event.query}")
             yield from (Row("result", f"→ {_text(document)}", "") for document in event.documents)
@@ -102,11 +105,10 @@ def _not_run(call: fmt.ModelCallEvent, events: list[fmt.Event], place: int) -> I
             yield Row("requested", _signature(name, request.get("arguments")))
 
 
-def _tool(call: fmt.ToolCallEvent, result: fmt.ToolResultEvent | None) -> Iterator[Row]:
+def _tool(call: fmt.ToolCallEvent, result: fmt.ToolResultEvent | None, timed: bool) -> Iterator[Row]:
     start = call.timestamp.timestamp()
     seconds = result.timestamp.timestamp() - start if result else 0
-    # A result that is known only from the next request has no time of its own.
-    span = Span(start, seconds) if seconds > 0 else None
+    span = Span(start, seconds) if timed and seconds > 0 else None
     yield Row("tool", _signature(call.name, call.arguments), span=span)
     if result and result.error:
         yield Row("error", f"✗ {result.error}", "")
@@ -123,10 +125,14 @@ def _summary(call: fmt.ModelCallEvent) -> str:
 def _span(call: fmt.ModelCallEvent) -> Span | None:
     if not 0 < call.latency_ms < 2**53:
         return None
-    seconds, ours = call.latency_ms / 1000, call.metadata.get("evalshift")
-    end = ours.get("end_ts") if isinstance(ours, dict) else None
+    seconds, end = call.latency_ms / 1000, _ours(call, "end_ts")
     # A call recorded after the fact has its timestamp at its end.
     return Span(end - seconds if isinstance(end, float) else call.timestamp.timestamp(), seconds)
+
+
+def _ours(event: fmt.Event, key: str) -> Json:
+    ours = event.metadata.get("evalshift")
+    return ours.get(key) if isinstance(ours, dict) else None
 
 
 def _signature(name: str, arguments: Json) -> str:

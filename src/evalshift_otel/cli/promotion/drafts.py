@@ -21,6 +21,7 @@ from evalshift_otel.jsonio import Json
 from evalshift_otel.outcomes import Reason
 from evalshift_otel.toolsets import NO_TOOLS
 
+# What the CLI sends on replay. It does not follow from what we record, and files may be another writer's.
 _REPLAYED = {
     "temperature",
     "response_format",

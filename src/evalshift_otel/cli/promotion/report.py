@@ -47,7 +47,8 @@ class Report:
     suites: list[SuiteReport]
 
 
-def report(base: str, config: Path) -> Report:
+def report(base: str, config: Path, suite_folder: str | None) -> Report:
+    """With `suite_folder`, only the suites that have a file in it."""
     limits, used, remarks = project.Limits(), None, []
     if config.exists():
         try:
@@ -58,7 +59,11 @@ def report(base: str, config: Path) -> Report:
         remarks.append(
             "Sync first fetches from captures.store. To check those too, run: evalshift capture fetch"
         )
-    suites = [_suite_report(suite, base) for suite in forecast(base, limits)]
+    suites = [
+        _suite_report(suite, base)
+        for suite in forecast(base, limits)
+        if suite_folder is None or any(draft.file.suite_folder == suite_folder for draft in suite.drafts)
+    ]
     ok = not any(group.level == "error" for suite in suites for group in suite.findings)
     return Report(base, used, remarks, ok, suites)
 
