@@ -40,11 +40,14 @@ class Pipeline:
         """Whether some run may still go on."""
         return self._assembler.waiting
 
-    def accept(self, records: Sequence[Record], rate: float | None, now: float) -> None:
-        """Take one root span and all that is under it. Roots come in the order in which they happened."""
+    def accept(self, records: Sequence[Record], rate: float | None, now: float, lasts: float = 0.0) -> None:
+        """Take one root span and all that is under it. Roots come in the order in which they happened.
+
+        If `now` is the root's start, `lasts` is the time to its end, from which silence is counted.
+        """
         with guard:
             with self._lock:
-                runs = self._assembler.accept(records, rate, now)
+                runs = self._assembler.accept(records, rate, now, lasts)
             self._write(runs)
 
     def expire(self, now: float = math.inf) -> None:

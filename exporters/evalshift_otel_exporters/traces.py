@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from evalshift_otel import limits
+from evalshift_otel.bounded import Recent
 from evalshift_otel.outcomes import Reason
 from evalshift_otel.records import Agent, ModelCall, Record, Role, Source
 from evalshift_otel_exporters.assembly.matching import is_later_round
@@ -19,8 +20,8 @@ _STAND_IN = 2**64  # No span has this id.
 
 AGENT_MISSING = Reason(
     "agent_span_missing",
-    "Steps recorded by hand arrived without the span of their run. Export every span, and import all the "
-    "files of a period together.",
+    "Steps arrived without the span that they were made in, which may have failed or held more. "
+    "Export every span, and import all the files of a period together.",
 )
 
 
@@ -28,10 +29,11 @@ def is_run(record: Record) -> bool:
     return isinstance(record, Agent) and record.role is Role.RUN
 
 
-def trees(records: Iterable[Record]) -> list[list[Record]]:
+def trees(records: Iterable[Record], dependent: Container[int]) -> list[list[Record]]:
     """Split one trace at its outermost GenAI spans and, as in process, at each run that the user marked.
 
-    The trees are in time order, each root first.
+    `dependent` has the ids of the spans whose parent should be among `records`. The trees are in time
+    order, each root first.
     """
     by_id = {record.span_id: record for record in records}
     children: dict[int, list[Record]] = {}
@@ -41,6 +43,7 @@ def trees(records: Iterable[Record]) -> list[list[Record]]:
     found: list[list[Record]] = []
     strays: dict[int, list[Record]] = {}
     visited: set[int] = set()
+    cut_off: set[int] = set()  # Spans whose line of parents, within their process, ends at a missing one.
     # Spans whose parents form a cycle have no top, and are reached last.
     for top in sorted(by_id.values(), key=lambda record: (record.parent_id in by_id, _order(record))):
         above = top.parent_id
@@ -50,6 +53,8 @@ def trees(records: Iterable[Record]) -> list[list[Record]]:
             if record.span_id in visited:
                 continue
             visited.add(record.span_id)
+            if record.span_id in dependent and (record.parent_id in cut_off or record.parent_id not in by_id):
+                cut_off.add(record.span_id)
             if type(record) is not Record:
                 if tree is None and record.source is Source.HAND and not is_run(record):
                     # Alone, a later round recorded by hand would pass for a whole run.
@@ -64,6 +69,11 @@ def trees(records: Iterable[Record]) -> list[list[Record]]:
                 if own.lost_its_record(record):  # It may have been any step, so the rest proves nothing.
                     tree[0].gap = tree[0].gap or record.gap
             stack += [(child, tree, parent_id) for child in reversed(children.get(record.span_id, ()))]
+    for members in found:
+        # An agent's own span tells how its turn ended, whatever was around it.
+        if members[0].span_id in cut_off and type(members[0]) is not Agent:
+            for record in members:
+                record.gap = record.gap or AGENT_MISSING
     return sorted(found, key=lambda tree: _order(tree[0]))
 
 
@@ -88,6 +98,7 @@ def _stand_in(step: Record) -> Agent:
 @dataclass
 class _Trace:
     records: dict[int, Record] = field(default_factory=dict)
+    dependent: set[int] = field(default_factory=set)
     touched: float = 0.0
     rooted: bool = False
     size: int = 0
@@ -99,6 +110,8 @@ class TraceBuffer:
     def __init__(self) -> None:
         self._traces: OrderedDict[int, _Trace] = OrderedDict()
         self._changed: set[int] = set()
+        self._passed: Recent[tuple[int, int], None] = Recent(limits.REMEMBERED)
+        """The spans that have left, by their ids: work may outlive the span that began it."""
         self._size = 0
 
     def __bool__(self) -> bool:
@@ -108,6 +121,8 @@ class TraceBuffer:
         trace = self._traces.setdefault(span.trace_id, _Trace())
         self._traces.move_to_end(span.trace_id)
         record = trace.records[span.span_id] = translate(span)
+        if span.has_local_parent and (span.trace_id, span.parent_id) not in self._passed:
+            trace.dependent.add(span.span_id)
         trace.touched = now
         trace.rooted = trace.rooted or span.is_local_root
         trace.size += record.size + _RECORD_BYTES
@@ -120,7 +135,7 @@ class TraceBuffer:
         ready = [self._pop(key) for key in list(self._changed) if _looks_whole(self._traces[key].records)]
         self._changed.clear()
         ready += self._overdue(silent_since)
-        found = [tree for trace in ready for tree in trees(trace.records.values())]
+        found = [tree for trace in ready for tree in trees(trace.records.values(), trace.dependent)]
         return sorted(found, key=lambda tree: tree[0].start)
 
     def _overdue(self, silent_since: float) -> Iterator[_Trace]:
@@ -134,6 +149,8 @@ class TraceBuffer:
     def _pop(self, key: int) -> _Trace:
         trace = self._traces.pop(key)
         self._size -= trace.size
+        for span_id in trace.records:
+            self._passed.put((key, span_id), None)
         return trace
 
 

@@ -48,7 +48,8 @@ def write(spans, captures, suite=None):
     for each in spans:
         by_trace.setdefault(each.trace_id, []).append(translate(each))
     pipeline = Pipeline(Writer(lambda: FolderSink(captures.base)), suite=suite)
-    trees = [tree for records in by_trace.values() for tree in traces.trees(records)]
+    dependent = {each.span_id for each in spans if each.has_local_parent}
+    trees = [tree for records in by_trace.values() for tree in traces.trees(records, dependent)]
     for tree in sorted(trees, key=lambda tree: tree[0].start):
         pipeline.accept(tree, settings().sample_rate, 0)
     pipeline.expire()

@@ -4,10 +4,12 @@ import json
 
 import pytest
 
-from evalshift_otel import configure, stats
+from evalshift_otel import MemorySink, configure, stats
 from evalshift_otel.records import ABSENT, Record
 from evalshift_otel_exporters.dialects import translate
 from evalshift_otel_exporters.dialects.span import SpanEvent
+from evalshift_otel_exporters.pipeline import Pipeline
+from evalshift_otel_exporters.writer import Writer
 from tests.dialects.replay import load, refusals, span, stories, write
 from tests.support.captures import events, gap, rounds
 
@@ -142,6 +144,42 @@ def test_a_tool_that_starts_in_the_same_millisecond_as_the_next_call_keeps_its_r
     assert [(result["call_id"], result["result"]) for result in results] == [("c1", "rain"), ("c2", "sun")]
 
 
+SCRUBBED = "[Scrubbed due to 'auth']"
+
+
+@pytest.mark.parametrize("sent", ["__REDACTED__", {"payment": SCRUBBED}, json.dumps({"a": [SCRUBBED]})])
+def test_a_placeholder_in_a_tool_message_never_becomes_a_result(sent, captures):
+    spans = [chat(reply=asks()), tool("rain"), chat([QUESTION, asks(), tells(response=sent)])]
+    steps = [span(attributes, number=number, parent=1) for number, attributes in enumerate(spans, 2)]
+    write([span(AGENT, end=9 * 10**9), *steps], captures)
+    assert (refusals(), stories(captures)) == ({"content_scrubbed": 1}, [])
+
+
+def test_a_scrubbed_tool_span_is_made_good_by_the_model_calls(captures):
+    spans = [chat(reply=asks()), tool(json.dumps([SCRUBBED]), city=SCRUBBED), loop()[1].attributes]
+    steps = [span(attributes, number=number, parent=1) for number, attributes in enumerate(spans, 2)]
+    write([span(AGENT, end=9 * 10**9), *steps], captures)
+    assert len(stories(captures)) == 1
+    assert b"Scrubbed" not in captures.every_byte()
+
+
+@pytest.mark.parametrize("given", ["{persona} Be kind.", "[INST] Be kind.", '{"tone": "kind"}', "[{x}] Hi"])
+def test_plain_instructions_may_begin_with_a_brace(given):
+    assert translate(span(chat(**{"gen_ai.system_instructions": given}))).input[0]["content"] == given
+
+
+@pytest.mark.parametrize("client_first", [True, False])
+@pytest.mark.parametrize(("tokens", "lost"), [(7, {}), (8, {"no_content": 1})])
+def test_a_clients_span_without_content_is_the_twin_of_the_one_around_it(client_first, tokens, lost):
+    bare = {"gen_ai.operation.name": "chat", "gen_ai.response.id": "r1", "gen_ai.usage.output_tokens": tokens}
+    spans = [span(chat(), scope="framework", end=5 * 10**9), span(bare, number=2, trace=2, scope="client")]
+    pipeline = Pipeline(Writer(MemorySink))
+    for each in reversed(spans) if client_first else spans:
+        pipeline.accept([translate(each)], None, 0)
+    pipeline.expire()
+    assert (stats()["written"], refusals()) == (1, lost)
+
+
 IMAGE = {"type": "blob", "modality": "image", "content": "QUJD" * 50}
 
 
@@ -150,6 +188,10 @@ IMAGE = {"type": "blob", "modality": "image", "content": "QUJD" * 50}
     [
         (chat(reply=ANSWER | {"finish_reason": "length"}), "reply_stopped"),
         (chat(**{"gen_ai.response.finish_reasons": ["MAX_TOKENS"]}), "reply_stopped"),
+        (chat(reply=text("assistant", "Let me check") | {"finish_reason": "tool_calls"}), "reply_stopped"),
+        (chat(**{"gen_ai.system_instructions": '[{"type": "text", "cont'}), "attribute_truncated"),
+        (chat(reply=asks(city={"near": [SCRUBBED]})), "content_scrubbed"),
+        (chat([QUESTION, asks(city=SCRUBBED), tells(), ANSWER, QUESTION]), "content_scrubbed"),
         (chat(**{"gen_ai.request.stream": True}), "cut_short"),
         (chat(reply=None, **{"gen_ai.usage.output_tokens": 0}), "cut_short"),
         (chat(reply=None), "no_content"),

@@ -156,6 +156,7 @@ FORMS = {
         json.dumps(json.loads(x), indent=2) for x in data.splitlines()
     ).encode(),
     "a list": lambda data: json.dumps(list(map(json.loads, data.splitlines())), indent=2).encode(),
+    "a list of lines": lambda data: b"[\n" + b",\n".join(data.splitlines()) + b"\n]\n",
     "gzip files joined": lambda data: b"".join(map(gzip.compress, data.splitlines(keepends=True))),
     "with metrics": lambda data: b'{"resourceMetrics": []}\n{}\n' + data,
 }
@@ -196,6 +197,28 @@ def test_a_bad_line_in_the_middle_costs_no_other_line(line, problem):
     [found] = imported("bad").problems
     assert found.startswith(f"bad:2: {problem}")
     assert (stats()["written"], stats()["incomplete"]) == (2, {})
+
+
+def test_each_of_two_cut_lines_in_a_row_is_named():
+    data = AGENT.read_bytes()
+    Path("bad").write_bytes(data[:80] + b"\n" + data[:90] + b"\n" + data)
+    assert [problem[:6] for problem in imported("bad").problems] == ["bad:1:", "bad:2:"]
+    assert stats()["written"] == 2
+
+
+def test_a_file_that_is_imported_half_written_and_then_whole_gives_each_turn_once():
+    imported(save(recorded("pydantic-ai")[:3]))
+    imported(AGENT)
+    assert stats()["incomplete"] == {"agent_span_missing": 1}
+    assert_support_cases(Captures("out").cases())
+
+
+def test_silence_is_counted_from_the_end_of_a_slow_call():
+    first, second, other = recorded("otel-genai-openai.bare")
+    [slow] = spans_in([first])
+    slow["startTimeUnixNano"] = str(int(slow["startTimeUnixNano"]) - 240 * SECOND)
+    imported(save([first, *moved([other], 70), *moved([second], 90)]))
+    assert (stats()["written"], stats()["lost"]) == (2, {})
 
 
 def test_a_cut_gzip_file_gives_what_it_holds():

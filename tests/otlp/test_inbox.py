@@ -81,6 +81,33 @@ def test_the_rounds_of_a_loop_may_be_minutes_apart():
     assert Receiving().send(first).wait(4 * 60).send(*rest).wait(SETTLE_SECONDS).files() == at_once(requests)
 
 
+def first_round_under_a_request():
+    requests = recorded("otel-genai-openai.bare")
+    [call] = spans_in(requests[:1])
+    call["parentSpanId"] = "f" * 16
+    return requests, plain_span(call["traceId"], 2**64 - 1, parent="")
+
+
+def test_a_later_round_waits_for_the_one_before_while_that_waits_for_its_request_span():
+    requests, request_span = first_round_under_a_request()
+    receiving = Receiving().send(requests[0]).wait(4).send(*requests[1:]).wait(35)
+    assert len(receiving.files()) == 1  # The next turn needs neither.
+    assert receiving.send(request_span).wait(SETTLE_SECONDS).files() == at_once([*requests, request_span])
+    assert (stats()["lost"], stats()["incomplete"]) == ({}, {})
+
+
+def test_a_loop_whose_request_span_never_comes_is_one_incomplete_capture():
+    requests, _ = first_round_under_a_request()
+    Receiving().send(*requests[:2]).wait(limits.STRAGGLER_SECONDS)
+    assert (stats()["lost"], stats()["incomplete"]) == ({}, {"agent_span_missing": 1})
+
+
+def test_calls_that_outlive_their_request_span_are_whole():
+    requests, request_span = first_round_under_a_request()
+    Receiving().send(request_span).wait(60).send(*requests).wait(SETTLE_SECONDS)
+    assert (stats()["written"], stats()["incomplete"]) == (2, {})
+
+
 def under_a_missing_span():
     requests = recorded("pydantic-ai")
     for span in spans_in(requests):

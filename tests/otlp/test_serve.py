@@ -51,7 +51,7 @@ def message_of(response):
     return Status.FromString(response.content).message
 
 
-@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_spans_and_logs_resent_in_both_encodings_are_written_once_when_it_is_stopped(stop):
     with serving() as server:
         for request in reversed(recorded("otel-genai-openai.events", "otel-genai-openai.events.logs")):

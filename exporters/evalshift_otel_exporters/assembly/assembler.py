@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from itertools import islice
 
 from evalshift_otel import limits, outcomes, reasons
 from evalshift_otel.bounded import Recent
@@ -18,6 +19,8 @@ from evalshift_otel_exporters.assembly.tree import Tree, own_spans_missing
 from evalshift_otel_exporters.assembly.twins import Sighting, Sightings
 from evalshift_otel_exporters.assembly.verdict import conclude
 
+_BLANKS = 64  # Calls without content, and with the same token count, that a call is compared with.
+
 
 class Assembler:
     """`suite` beats every name in the spans. Times are seconds, on any one clock."""
@@ -29,8 +32,8 @@ class Assembler:
         self._loops = Loops()
         self._waiting: OrderedDict[Run, tuple[float, int]] = OrderedDict()
         self._waiting_bytes = 0
-        self._blank: dict[str, Run] = {}
-        """Lone calls without content, by response id, in case another emitter's span has it."""
+        self._blank: dict[object, dict[Run, Sighting]] = {}
+        """Lone calls without content, by their keys, in case another emitter's span has it."""
         self._unread: Recent[object, ModelCall] = Recent(limits.REMEMBERED)
         """By emitter and conversation, the latest call that could not be read."""
 
@@ -38,8 +41,10 @@ class Assembler:
     def waiting(self) -> bool:
         return bool(self._waiting)
 
-    def accept(self, records: Sequence[Record], rate: float | None, now: float) -> list[Run]:
-        """Take a root span and all that is under it. Returns the runs that are over."""
+    def accept(
+        self, records: Sequence[Record], rate: float | None, now: float, lasts: float = 0.0
+    ) -> list[Run]:
+        """Take a root span, which ends at `now + lasts`, and all under it. Returns the runs now over."""
         if (plain := plain_run(records, self._suite)) is not None:
             return [conclude(plain)]
         tree = Tree(records)
@@ -69,7 +74,7 @@ class Assembler:
         for run in runs:
             self._stop_waiting(run)
             if self._may_go_on(run):
-                self._wait(run, now)
+                self._wait(run, now + lasts)
             else:
                 over.append(self._end(run))
         return over + self.expire(now)
@@ -94,9 +99,11 @@ class Assembler:
             return False
         if twins.is_readable(call):
             self._sightings.add(sighting)
-            blank = self._blank.get(call.response_id or "")
-            if blank is not None and sighting.is_twin(Sighting.of(blank.first)):
-                self._stop_waiting(blank)
+            for key in sighting.keys if self._blank else ():
+                blanks = islice(reversed(self._blank.get(key, {}).items()), _BLANKS)
+                if blank := next((run for run, other in blanks if sighting.is_twin(other)), None):
+                    self._stop_waiting(blank)
+                    break
         return True
 
     def _join(self, tree: Tree, observed: list[ModelCall], by_hand: list[ModelCall]) -> list[Run]:
@@ -128,7 +135,9 @@ class Assembler:
 
     def _may_go_on(self, run: Run) -> bool:
         if run.owner is None and run.first.input is None and run.first.response_id:
-            self._blank[run.first.response_id] = run
+            sighting = Sighting.of(run.first)
+            for key in sighting.keys:
+                self._blank.setdefault(key, {})[run] = sighting
             return True
         if run not in self._loops:
             return False
@@ -151,8 +160,9 @@ class Assembler:
     def _stop_waiting(self, run: Run) -> None:
         if (entry := self._waiting.pop(run, None)) is not None:
             self._waiting_bytes -= entry[1]
-            if self._blank.get(key := run.first.response_id or "") is run:
-                del self._blank[key]
+            for key in Sighting.of(run.first).keys if run.first.input is None else ():
+                if self._blank.get(key, {}).pop(run, None) and not self._blank[key]:
+                    del self._blank[key]
 
     def _end(self, run: Run) -> Run:
         if run in self._loops and run.last.requested:

@@ -8,7 +8,6 @@ from itertools import islice
 from typing import NamedTuple
 
 from evalshift_otel import reasons
-from evalshift_otel.jsonio import fingerprint
 from evalshift_otel.records import Agent, Message, ModelCall
 from evalshift_otel_exporters.assembly import matching
 from evalshift_otel_exporters.assembly.matching import Echo
@@ -51,7 +50,7 @@ class Loops:
         """Put `call` into its run. Returns that run, after any earlier one that the call has ended."""
         messages = matching.dialogue(call)
         goes_on = call.requested or has_failed(call)
-        turn = fingerprint(messages[: matching.turn_length(messages)]) if goes_on or self._open else b""
+        turn = matching.turn_key(messages) if goes_on or self._open else b""
         ended: list[Run] = []
         run = self._retried(call, turn, setting)
         if run is not None:
@@ -130,7 +129,7 @@ class Loops:
         if not (self._open and end and messages[end - 1]["role"] == "tool"):
             return []
         earlier = messages[:end]
-        run = self._continued(call, earlier, fingerprint(earlier[: matching.turn_length(earlier)]), setting)
+        run = self._continued(call, earlier, matching.turn_key(earlier), setting)
         if run is not None:
             run.interrupted = True
         return [run] if run else []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from evalshift_otel.jsonio import fingerprint
 from evalshift_otel.records import HistoryCall, Message, ModelCall, ToolRequest
 
 
@@ -19,6 +20,11 @@ def instructions(call: ModelCall) -> list[Message]:
 def turn_length(messages: list[Message]) -> int:
     """How many messages there are up to and including the last from the user."""
     return next((n for n in range(len(messages), 0, -1) if messages[n - 1]["role"] == "user"), 0)
+
+
+def turn_key(messages: list[Message]) -> bytes:
+    """What the rounds of one tool loop have in common."""
+    return fingerprint(messages[: turn_length(messages)])
 
 
 def carries_results(messages: list[Message]) -> bool:

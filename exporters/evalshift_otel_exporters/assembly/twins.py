@@ -32,6 +32,7 @@ class Sighting(NamedTuple):
     end: int
     response_id: str | None
     exchange: bytes | None
+    output_tokens: int
 
     @classmethod
     def of(cls, call: ModelCall) -> Sighting:
@@ -40,14 +41,29 @@ class Sighting(NamedTuple):
             asked = [request[:2] for request in call.requested or ()]
             last = call.input[-1]
             exchange = fingerprint([last["content"] if last["role"] == "user" else None, call.output, asked])
-        return cls(call.emitter, call.start, call.end, call.response_id, exchange)
+        return cls(call.emitter, call.start, call.end, call.response_id, exchange, call.output_tokens)
 
     def is_twin(self, other: Sighting) -> bool:
         if self.emitter == other.emitter or self.start > other.end or other.start > self.end:
             return False
         if self.response_id and other.response_id:
             return self.response_id == other.response_id
-        return self.exchange is not None and self.exchange == other.exchange
+        if self.exchange is not None and other.exchange is not None:
+            return self.exchange == other.exchange
+        return self._wraps(other) or other._wraps(self)
+
+    def _wraps(self, inner: Sighting) -> bool:
+        """Whether this is a framework's span, with no id, around the client's, which has only an id."""
+        return (
+            bool(self.exchange and inner.response_id)
+            and self.start <= inner.start <= inner.end <= self.end
+            and self.output_tokens == inner.output_tokens > 0
+        )
+
+    @property
+    def keys(self) -> list[str | bytes | int]:
+        """A twin has one of them too. The token count stands in for an id or exchange that is not known."""
+        return [key for key in (self.response_id, self.exchange, self.output_tokens) if key][:2]
 
 
 class Sightings:
@@ -57,13 +73,12 @@ class Sightings:
         self._recent: Recent[object, list[Sighting]] = Recent(2 * limits.REMEMBERED)
 
     def has_twin(self, sighting: Sighting) -> bool:
-        keys = (sighting.response_id, sighting.exchange)
+        keys = sighting.keys
         return any(sighting.is_twin(other) for key in keys for other in self._recent.get(key) or ())
 
     def add(self, sighting: Sighting) -> None:
-        for key in (sighting.response_id, sighting.exchange):
-            if key is not None:
-                self._recent.put(key, [*(self._recent.get(key) or ())[-7:], sighting])
+        for key in sighting.keys:
+            self._recent.put(key, [*(self._recent.get(key) or ())[-7:], sighting])
 
 
 def distinct_calls(tree: Tree) -> list[ModelCall]:

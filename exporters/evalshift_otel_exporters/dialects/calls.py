@@ -20,6 +20,7 @@ from evalshift_otel_exporters.dialects.fields import (
     Attributes,
     failure_of,
     first,
+    holds_placeholder,
     is_placeholder,
     label,
     structure,
@@ -37,6 +38,7 @@ _STOPPED = frozenset(
         *("content_filtered", "guardrail_intervened"),
     }
 )
+_ASKED_FOR_TOOLS = frozenset({"tool_call", "tool_calls", "tool_use", "function_call"})
 
 
 def model_call(span: SpanData, read_content: Callable[[ModelCall, SpanData], None]) -> ModelCall:
@@ -73,12 +75,19 @@ def _outline(span: SpanData) -> ModelCall:
 def _check(call: ModelCall) -> None:
     if not call.input or is_placeholder(call.output):
         raise Refused(reasons.NO_CONTENT)
+    exchanged: list[Json] = [request.arguments for request in call.requested or ()]
     for message in call.input:
         role, content = message["role"], message["content"]
         if role not in _ROLES or (role == "tool" and "tool_call_id" not in message):
             raise Refused(reasons.UNREADABLE)
         if (role != "tool" and is_placeholder(content)) or (role == "user" and not content):
             raise Refused(reasons.NO_CONTENT)
+        if role == "tool":
+            exchanged.append(content)
+        elif "tool_calls" in message:
+            exchanged += [request["arguments"] for request in message["tool_calls"]]
+    if holds_placeholder(exchanged):  # The rest is kept, so that the call still joins its loop.
+        call.gap = gaps.CONTENT_SCRUBBED
     call.model = text_of(call.model)
     call.response_id = text_of(call.response_id) if call.response_id else None
     if call.held and call.held.previous_id:
@@ -147,7 +156,7 @@ def answer(call: ModelCall, messages: list[Json], *, choices: object = None) -> 
 def finish(call: ModelCall, given: Iterable[object], *, streamed: bool = False) -> None:
     """Judge a reply by the finish reasons `given` for it. A stream that has none was abandoned."""
     found = {reason.lower().replace("-", "_") for reason in given if isinstance(reason, str) and reason}
-    if found & _STOPPED:
+    if found & _STOPPED or (call.requested == [] and found & _ASKED_FOR_TOOLS):
         call.gap = call.gap or reasons.REPLY_STOPPED
     elif streamed and not found:
         call.gap = call.gap or reasons.CUT_SHORT

@@ -20,6 +20,7 @@ _LIST_TOOLS = frozenset(
     }
 )
 _OPENAI_CLIENT = ("opentelemetry.instrumentation.genai.openai", "opentelemetry.instrumentation.openai")
+_OPENINFERENCE = "openinference.instrumentation."
 _STOCK_NAMES = ("Agent workflow", "AgentExecutor", "LangGraph", "Runnable")
 
 
@@ -35,6 +36,21 @@ def may_hide_history(span: SpanData) -> bool:
     return span.scope.startswith(_OPENAI_CLIENT) and (
         span.name == "openai.response" or label(span.attributes, "openai.api.type") == "responses"
     )
+
+
+def left_open(span: SpanData) -> bool:
+    """Whether an OpenInference instrumentor ended the span without marking it as done, as it does a stream
+    that was abandoned. Gemini counts tokens in every chunk, and other providers only in the last.
+    """
+    if span.is_marked_ok or span.error is not None or not span.scope.startswith(_OPENINFERENCE):
+        return False
+    return span.scope.endswith(".google_genai") or not span.attributes.get("llm.token_count.completion")
+
+
+def is_outermost_chain(span: SpanData) -> bool:
+    """Whether an OpenInference chain is a whole graph or chain of LangChain's, and no node of one."""
+    is_node = '"langgraph_node"' in label(span.attributes, "metadata")
+    return span.scope == f"{_OPENINFERENCE}langchain" and not is_node
 
 
 def speaks_converse(span: SpanData) -> bool:

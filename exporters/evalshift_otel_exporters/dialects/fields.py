@@ -20,7 +20,9 @@ Attributes: TypeAlias = Mapping[str, Any]
 UNUSABLE = (*MALFORMED, RecursionError, Refused)
 """What reading a value of the wrong shape, or past a limit, raises."""
 
-_PLACEHOLDERS = re.compile(r"(?:(?:__REDACTED__|\[REDACTED\]|<elided>|\[Scrubbed due to [^\]]*\])\n?)+")
+_PLACEHOLDER = r"(?:__REDACTED__|\[REDACTED\]|<elided>|\[Scrubbed due to [^\]]{0,200}\])"
+_PLACEHOLDERS = re.compile(rf"(?:{_PLACEHOLDER}\n?)+")
+_QUOTED_PLACEHOLDER = re.compile(rf"""["']{_PLACEHOLDER}\\*["']""")
 
 
 def first(attributes: Attributes, *keys: str) -> Any:
@@ -39,6 +41,15 @@ def label(attributes: Attributes, *keys: str) -> str:
 def is_placeholder(value: object) -> bool:
     """Whether an emitter put this in place of content that it was told to hide."""
     return isinstance(value, str) and _PLACEHOLDERS.fullmatch(value) is not None
+
+
+def holds_placeholder(value: Json) -> bool:
+    """Whether it is one or has one as a value, at any depth, also inside JSON text."""
+    if isinstance(value, str):
+        return is_placeholder(value) or _QUOTED_PLACEHOLDER.search(value) is not None
+    if isinstance(value, dict):
+        return any(map(holds_placeholder, value.values()))
+    return isinstance(value, list) and any(map(holds_placeholder, value))
 
 
 def structure(value: Any) -> Json:

@@ -17,3 +17,8 @@ CONTENT_SHORTENED = Reason(
     "The anthropic client shortened the content on its span. "
     "Raise ANTHROPIC_OPEN_TELEMETRY_TRACES_MAX_CONTENT_BYTES.",
 )
+CONTENT_SCRUBBED = Reason(
+    "content_scrubbed",
+    "The emitter put a placeholder in a tool call's arguments or result. "
+    "Exempt messages from its scrubbing, or capture with EvalShiftInstrumentor.",
+)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -44,6 +45,8 @@ _INPUT = (names.INPUT_MESSAGES, "gen_ai.prompt")
 _OUTPUT = (names.OUTPUT_MESSAGES, "gen_ai.completion")
 _DETAILS = ("gen_ai.client.inference.operation.details", "gen_ai.content.prompt", "gen_ai.content.completion")
 _STREAMED = ("gen_ai.request.stream", "gen_ai.is_streaming", "gen_ai.response.time_to_first_chunk")
+# How JSON for parts begins, even if it is cut. Plain text may begin with a bracket or brace too.
+_PARTS = re.compile(r'\s*(?:\[\s*(?:\{\s*(?:"|$)|\]\s*$)|\{\s*"(?:type|content|parts|role)")')
 
 
 def read(span: SpanData) -> Record | None:
@@ -113,7 +116,7 @@ def _prompt(span: SpanData, messages: list[Json]) -> Json:
         raise Refused(reasons.NO_CONTENT)
     transcript = Transcript()
     given = span.attributes.get(_INSTRUCTIONS)
-    if isinstance(given, str) and not given.lstrip("[ \n").startswith(("{", "]")):  # Plain text.
+    if isinstance(given, str) and not _PARTS.match(given):
         if looks_cut(given, span.attributes):
             raise Refused(reasons.TRUNCATED)
         given = [{"type": "text", "content": given}]

@@ -14,7 +14,7 @@ from evalshift_otel.values import snapshot
 from evalshift_otel.wire import anthropic, chat, generation, parts, responses
 from evalshift_otel.wire.api import MALFORMED, Api
 from evalshift_otel.wire.transcript import Transcript
-from evalshift_otel_exporters.dialects import calls, chat_shape, emitters, findings, gaps
+from evalshift_otel_exporters.dialects import calls, chat_shape, emitters, findings, gaps, media
 from evalshift_otel_exporters.dialects.fields import (
     Attributes,
     failure_of,
@@ -26,7 +26,7 @@ from evalshift_otel_exporters.dialects.fields import (
     loose,
     structure,
 )
-from evalshift_otel_exporters.dialects.span import SpanData
+from evalshift_otel_exporters.dialects.span import SpanData, Step
 from evalshift_otel_exporters.dialects.tools import tool_run
 
 _INPUT, _OUTPUT = "input.value", "output.value"
@@ -56,7 +56,8 @@ def _agent(span: SpanData, kind: str) -> Agent:
     name = label(span.attributes, "agent.name") or span.name
     # LangChain's emitter takes whatever is called "agent" for one, as LangGraph's model step is.
     role = Role.AGENT if kind == "AGENT" and name != "agent" else Role.FLOW
-    return Agent(role=role, name=emitters.agent_name(name), failure=failure)
+    is_whole = role is Role.AGENT or emitters.is_outermost_chain(span)
+    return (Agent if is_whole else Step)(role=role, name=emitters.agent_name(name), failure=failure)
 
 
 def _read_call(call: ModelCall, span: SpanData) -> None:
@@ -76,7 +77,9 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
         texts = [value for key, value in fields.items() if key.startswith(_NEEDED) and isinstance(value, str)]
         if any(len(text) == limit if limit else looks_cut(text, fields) for text in texts):
             raise Refused(reasons.TRUNCATED)
-    _read_flattened(call, span)
+    _read_flattened(call, span, request)
+    if media.in_cut_request(fields[_INPUT]) if request_cut else media.in_request(request):
+        call.gap = call.gap or reasons.NON_TEXT
 
 
 def _body(fields: Attributes, side: str) -> tuple[Json, int | None]:
@@ -110,18 +113,19 @@ def _read_wire(call: ModelCall, request: Json, reply: Json) -> bool:
     return True
 
 
-def _read_flattened(call: ModelCall, span: SpanData) -> None:
+def _read_flattened(call: ModelCall, span: SpanData, request: Json) -> None:
     fields = span.attributes
     transcript = Transcript()
     parts.read_messages(transcript, map(_message, indexed(fields, _NEEDED[0])))
     call.input = transcript.messages
     if not call.input and fields.get(_INPUT) and not is_placeholder(fields[_INPUT]):
-        raise Refused(reasons.UNREADABLE)
+        were_hidden = isinstance(request, dict) and first(request, "messages", "contents")
+        raise Refused(reasons.NO_CONTENT if were_hidden else reasons.UNREADABLE)
 
     settings = structure(fields.get("llm.invocation_parameters")) or {}
     if replies := [_message(item) for item in indexed(fields, _NEEDED[1])]:
         calls.answer(call, replies, choices=settings.get("n"))
-        calls.finish(call, [fields.get("llm.finish_reason")])
+        calls.finish(call, [fields.get("llm.finish_reason")], streamed=emitters.left_open(span))
     else:
         calls.no_reply(call)
     call.model = label(settings, "model", "model_name") or call.model

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from evalshift_otel.records import Service
+from evalshift_otel.records import Agent, Service
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import ReadableSpan
@@ -21,6 +21,12 @@ class SpanEvent(NamedTuple):
     """Of a log record, which may arrive out of order."""
 
 
+class Step(Agent):
+    """A flow that may be only a part of an agent's turn, so that it is no whole run without its parent."""
+
+    __slots__ = ()
+
+
 @dataclass(slots=True, kw_only=True)
 class SpanData:
     trace_id: int
@@ -28,6 +34,8 @@ class SpanData:
     parent_id: int = 0
     is_local_root: bool = False
     """It has no parent, or one in another process."""
+    has_local_parent: bool = False
+    """It is known to have a parent in its own process. Older SDKs say neither this nor the opposite."""
     name: str = ""
     start: int = 0
     end: int = 0
@@ -37,6 +45,7 @@ class SpanData:
     dropped_events: int = 0
     error: str | None = None
     """The description of an error status, perhaps empty; None if the span did not fail."""
+    is_marked_ok: bool = False
     scope: str = ""
     service: Service = Service()  # noqa: RUF009
 
@@ -48,6 +57,7 @@ class SpanData:
             span_id=ids.span_id,
             parent_id=span.parent.span_id if span.parent else 0,
             is_local_root=span.parent is None or span.parent.is_remote,
+            has_local_parent=span.parent is not None and not span.parent.is_remote,
             name=span.name,
             start=span.start_time or 0,
             end=span.end_time or 0,
@@ -56,6 +66,7 @@ class SpanData:
             dropped_attributes=span.dropped_attributes,
             dropped_events=span.dropped_events,
             error=None if span.status.is_ok else span.status.description or "",
+            is_marked_ok=span.status.is_ok and not span.status.is_unset,
             scope=span.instrumentation_scope.name if span.instrumentation_scope else "",
             service=Service.of(span.resource.attributes),
         )

@@ -15,7 +15,7 @@ from evalshift_otel_exporters.dialects import converse, emitters
 from evalshift_otel_exporters.dialects.fields import (
     UNUSABLE,
     failure_of,
-    is_placeholder,
+    holds_placeholder,
     label,
     looks_cut,
     loose,
@@ -28,15 +28,15 @@ def tool_run(span: SpanData, *, name: str, call_id: str, arguments: Any, result:
     tool = ToolRun(name=name or span.name, call_id=call_id or None, failure=failure_of(span))
     with suppress(*UNUSABLE):
         given = loose(arguments)
-        tool.arguments = given if isinstance(given, dict) else None
-    if result is not None and not is_placeholder(result) and not looks_cut(result, span.attributes):
+        tool.arguments = given if isinstance(given, dict) and not holds_placeholder(given) else None
+    if result is not None and not looks_cut(result, span.attributes):
         with suppress(*UNUSABLE):
             _take_result(tool, loose(result), span)
     return tool
 
 
 def _take_result(tool: ToolRun, result: Json, span: SpanData) -> None:
-    if _is_command(result):
+    if _is_command(result) or holds_placeholder(result):
         return
     failed = False
     if message := _tool_message(result):

@@ -15,9 +15,10 @@ Log = tuple[int, int, SpanEvent]
 """A log record, after the ids of its trace and span."""
 
 _MALFORMED = (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError)
-_REMOTE_PARENT = 0x300  # Two bits of `flags`: whether this is known, and whether it is so.
+# Two bits of `flags`: whether it is known if the parent is remote, and whether it is.
+_LOCAL_PARENT, _REMOTE_PARENT = 0x100, 0x300
 _SIGNALS = frozenset({"resourceSpans", "resourceLogs", "resourceMetrics", "resourceProfiles"})
-_ERROR = (2, "STATUS_CODE_ERROR")
+_OK, _ERROR = (1, "STATUS_CODE_OK"), (2, "STATUS_CODE_ERROR")
 
 
 class NotOtlp(ValueError):
@@ -77,12 +78,13 @@ def _span(span: Json, scope: str, service: Service) -> SpanData:
     trace_id, span_id, parent_id = _id(span, "traceId", 16), _id(span, "spanId"), _id(span, "parentSpanId")
     if not (trace_id and span_id):
         raise NotOtlp("a span has no traceId or no spanId")
-    status = span.get("status") or {}
+    status, whereabouts = span.get("status") or {}, _number(span.get("flags")) & _REMOTE_PARENT
     return SpanData(
         trace_id=trace_id,
         span_id=span_id,
         parent_id=parent_id,
-        is_local_root=not parent_id or _number(span.get("flags")) & _REMOTE_PARENT == _REMOTE_PARENT,
+        is_local_root=not parent_id or whereabouts == _REMOTE_PARENT,
+        has_local_parent=bool(parent_id) and whereabouts == _LOCAL_PARENT,
         name=_text(span.get("name")),
         start=_number(span.get("startTimeUnixNano")),
         end=_number(span.get("endTimeUnixNano")),
@@ -94,6 +96,7 @@ def _span(span: Json, scope: str, service: Service) -> SpanData:
         dropped_attributes=_number(span.get("droppedAttributesCount")),
         dropped_events=_number(span.get("droppedEventsCount")),
         error=_text(status.get("message")) if status.get("code") in _ERROR else None,
+        is_marked_ok=status.get("code") in _OK,
         scope=scope,
         service=service,
     )

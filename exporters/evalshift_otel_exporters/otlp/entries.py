@@ -11,6 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 from evalshift_otel import limits, reasons
+from evalshift_otel.bounded import Recent
 from evalshift_otel.config import settings
 from evalshift_otel.outcomes import Refused, guard
 from evalshift_otel.records import Agent, Record, Service, Source
@@ -22,6 +23,9 @@ from evalshift_otel_exporters.traces import trees
 
 _MARSHAL = 2  # The last version that gives equal values equal bytes, by which a resent log is known.
 _KEPT_BYTES = 8 * limits.MIB  # Of one trace. The content of further spans is read again when it is needed.
+
+Passed = Recent[tuple[int, int], int]
+"""The start of each span that has left, by its ids."""
 
 
 class Entry(NamedTuple):
@@ -36,7 +40,8 @@ class Entry(NamedTuple):
 def pack_span(span: SpanData) -> bytes:
     events = [(event.name, event.attributes) for event in span.events]
     dropped = span.dropped_attributes, span.dropped_events
-    fields = span.name, span.end, span.attributes, events, dropped, span.error, span.scope, *span.service
+    state = span.error, span.is_marked_ok, span.has_local_parent
+    fields = span.name, span.end, span.attributes, events, dropped, state, span.scope, *span.service
     return marshal.dumps(fields, _MARSHAL)  # type: ignore[arg-type]
 
 
@@ -51,24 +56,28 @@ def pack_logs(logs: Iterable[Log]) -> Iterator[tuple[Log, bytes]]:
 
 
 def _read(entry: Entry, logs: list[Entry]) -> Record:
-    name, end, attributes, events, dropped, error, scope, *service = marshal.loads(entry.load())
+    return translate(_unpack(entry, logs))
+
+
+def _unpack(entry: Entry, logs: list[Entry]) -> SpanData:
+    name, end, attributes, events, dropped, state, scope, *service = marshal.loads(entry.load())
     events += map(marshal.loads, dict.fromkeys(log.load() for log in logs))
-    return translate(
-        SpanData(
-            trace_id=entry.trace_id,
-            span_id=entry.span_id,
-            parent_id=entry.parent_id or 0,
-            name=name,
-            start=entry.time,
-            end=end,
-            attributes=attributes,
-            events=[SpanEvent(*event) for event in events],
-            dropped_attributes=dropped[0],
-            dropped_events=dropped[1],
-            error=error,
-            scope=scope,
-            service=Service(*service),
-        )
+    return SpanData(
+        trace_id=entry.trace_id,
+        span_id=entry.span_id,
+        parent_id=entry.parent_id or 0,
+        name=name,
+        start=entry.time,
+        end=end,
+        attributes=attributes,
+        events=[SpanEvent(*event) for event in events],
+        dropped_attributes=dropped[0],
+        dropped_events=dropped[1],
+        error=state[0],
+        is_marked_ok=state[1],
+        has_local_parent=state[2],
+        scope=scope,
+        service=Service(*service),
     )
 
 
@@ -89,13 +98,13 @@ class Gathered(NamedTuple):
         root = self.records[0]
         return root.start, root.trace_id, root.span_id
 
-    def deliver(self, pipeline: Pipeline, now: float) -> None:
+    def deliver(self, pipeline: Pipeline, now: float, lasts: float = 0.0) -> None:
         """A span that cannot be read loses its whole tree, which without it could be a wrong case."""
         with guard:
             size = sum(record.size for record in self.records)
             if len(self.records) > limits.SPANS_PER_RUN or size > limits.WAITING_BYTES:
                 raise Refused(reasons.TOO_LARGE)
-            pipeline.accept(list(map(self._whole, self.records)), settings().sample_rate, now)
+            pipeline.accept(list(map(self._whole, self.records)), settings().sample_rate, now, lasts)
 
     def _whole(self, record: Record) -> Record:
         if record not in self.unread:
@@ -105,8 +114,11 @@ class Gathered(NamedTuple):
         return whole
 
 
-def gather(entries: Iterable[Entry]) -> Iterator[Gathered]:
-    """The trees of one trace, from its entries in order of arrival. An entry may be there many times."""
+def gather(entries: Iterable[Entry], passed: Passed | None = None) -> Iterator[Gathered]:
+    """The trees of one trace, from its entries in order of arrival. An entry may be there many times.
+
+    A parent that has `passed` is not missing.
+    """
     spans: dict[int, Entry] = {}
     logs: dict[int, list[Entry]] = {}
     for entry in sorted(entries, key=lambda entry: (entry.time, entry.parent_id is None)):
@@ -115,24 +127,28 @@ def gather(entries: Iterable[Entry]) -> Iterator[Gathered]:
             continue
         if spans.get(entry.span_id, entry).time != entry.time:
             # A program that seeds `random` repeats its ids, so this is the start of another trace.
-            yield from _trees(spans.values(), logs)
+            yield from _trees(spans.values(), logs, passed)
             spans, logs = {}, {}
         spans[entry.span_id] = entry
-    yield from _trees(spans.values(), logs)
+    yield from _trees(spans.values(), logs, passed)
 
 
-def _trees(spans: Iterable[Entry], logs: dict[int, list[Entry]]) -> Iterator[Gathered]:
-    records, unread, size = [], {}, 0
+def _trees(spans: Iterable[Entry], logs: dict[int, list[Entry]], passed: Passed | None) -> Iterator[Gathered]:
+    records, size, dependent = [], 0, set()
+    unread: dict[Record, Callable[[], Record]] = {}
     for entry in spans:
-        read, record = partial(_read, entry, logs.get(entry.span_id, [])), None
+        own_logs, record = logs.get(entry.span_id, []), None
         with suppress(Exception):  # It is raised again, and counted, when the tree is delivered.
-            record = read()
+            span = _unpack(entry, own_logs)
+            if span.has_local_parent and not (passed and (span.trace_id, span.parent_id) in passed):
+                dependent.add(span.span_id)
+            record = translate(span)
             size += record.size
         if record is None or (size > _KEPT_BYTES and type(record) is not Record):
             record = _shell(entry, record or Record(source=Source.THIRD_PARTY))
-            unread[record] = read
+            unread[record] = partial(_read, entry, own_logs)
         records.append(record)
-    for tree in trees(records):
+    for tree in trees(records, dependent):
         yield Gathered(tree, unread)
 
 
@@ -144,6 +160,7 @@ def _shell(entry: Entry, record: Record) -> Record:
         span_id=entry.span_id,
         parent_id=entry.parent_id or 0,
         start=entry.time,
+        end=record.end,
         source=record.source,
         emitter=record.emitter,
         gap=record.gap,

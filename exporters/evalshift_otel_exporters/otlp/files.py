@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import gzip
 import json
+import re
 import zlib
 from collections.abc import Iterator
 from io import BufferedReader
@@ -15,6 +16,7 @@ from evalshift_otel.jsonio import Json, parse
 
 DOCUMENT_BYTES = 256 * limits.MIB
 _GZIP = b"\x1f"  # One byte of its mark: a pipe may not have more yet, and no JSON begins so.
+_SIGNAL = re.compile(rb'"resource[A-Z][a-z]+"')
 
 
 class Document(NamedTuple):
@@ -28,6 +30,7 @@ def documents(file: BufferedReader) -> Iterator[Document]:
     """Reading goes on after a broken document, but not after one that is too large."""
     stream = gzip.GzipFile(fileobj=file) if file.peek(1).startswith(_GZIP) else file
     block, first, number, indented = bytearray(), 0, 0, False
+    item_is_due = False
     try:
         while line := stream.readline(DOCUMENT_BYTES + 1):
             number += 1
@@ -40,7 +43,9 @@ def documents(file: BufferedReader) -> Iterator[Document]:
                 return
             line = line.removeprefix(codecs.BOM_UTF8)  # On any line, since files get joined with `cat`.
             text = line.strip()
-            if block and line.startswith(b"{") and text.endswith(b"}") and b'"resource' in text:
+            # A list may have a request to a line too, but then a comma or its bracket follows each.
+            is_item = item_is_due and (text.endswith((b",", b"]")) or stream.peek(1)[:1] not in (b"", b"{"))
+            if block and not is_item and line.startswith(b"{") and _SIGNAL.search(text):
                 yield _parsed(first, block)  # It was no document's beginning, but a line that was cut.
                 block.clear()
             if block:
@@ -53,7 +58,9 @@ def documents(file: BufferedReader) -> Iterator[Document]:
                 block += line
             elif text:
                 yield _parsed(number, text)
-            indented = line[:1].isspace() if text else indented
+            if text:
+                indented = line[:1].isspace()
+                item_is_due = block.startswith(b"[") and (text == b"[" or text.endswith(b","))
     except (EOFError, gzip.BadGzipFile, zlib.error):
         yield Document(number + 1, problem="the gzip data is cut or damaged from here on")
         return

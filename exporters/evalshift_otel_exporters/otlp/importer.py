@@ -120,7 +120,8 @@ class Importer:
     def write(self) -> Iterator[None]:
         for tree in self.spool.trees():
             self.has_genai = True
-            tree.deliver(self._pipeline, now=tree.records[0].start / 1e9)
+            root = tree.records[0]
+            tree.deliver(self._pipeline, now=root.start / 1e9, lasts=max(root.end - root.start, 0) / 1e9)
             yield
         self._pipeline.expire()
         if not (self.has_genai or self.problems):

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from evalshift_otel import attributes as names
 from evalshift_otel import limits
 from evalshift_otel.bounded import Recent
+from evalshift_otel.records import ModelCall, Source
+from evalshift_otel_exporters.assembly import matching
 from evalshift_otel_exporters.dialects.span import SpanData
 from evalshift_otel_exporters.otlp.decode import Log
-from evalshift_otel_exporters.otlp.entries import Entry, Gathered, gather, pack_logs, pack_span
+from evalshift_otel_exporters.otlp.entries import Entry, Gathered, Passed, gather, pack_logs, pack_span
 from evalshift_otel_exporters.pipeline import Pipeline
 from evalshift_otel_exporters.traces import AGENT_MISSING, has_its_descendants, is_run
 
@@ -34,12 +36,17 @@ class _Trace:
     needs: set[int] = field(default_factory=set)
     """The parents that spans name in their own process."""
     has_own_spans: bool = False
+    loops: set[object] = field(default_factory=set)
+    """The keys of the tool loops that it had rounds of, when it was last looked into."""
+    looked: float = -math.inf
 
 
 class _Ready(NamedTuple):
     tree: Gathered
     since: float
     size: int
+    continues: object
+    """The key of the tool loop that it begins in the middle of, if any."""
 
 
 class Inbox:
@@ -49,8 +56,7 @@ class Inbox:
         self._pipeline, self._capacity = pipeline, capacity
         self._traces: OrderedDict[int, _Trace] = OrderedDict()
         self._ready: list[_Ready] = []
-        self._passed: Recent[tuple[int, int], int] = Recent(_PASSED_SPANS)
-        """The start of each span that has left, by its ids."""
+        self._passed: Passed = Recent(_PASSED_SPANS)
         self._size = 0
 
     @property
@@ -100,12 +106,34 @@ class Inbox:
         overdue = [ready.tree.order[0] for ready in self._ready if now >= ready.since + SETTLE_SECONDS]
         horizon = max([horizon, *overdue])
         self._ready.sort(key=lambda ready: ready.tree.order, reverse=True)
+        due = []
         while self._ready and self._ready[-1].tree.order[0] <= horizon:
-            tree, _, size = self._ready.pop()
+            due.append(self._ready.pop())
+        begun = self._loops_begun(max((r.tree.order[0] for r in due if r.continues), default=-1), now)
+        for ready in due:
+            tree, since, size, continues = ready
+            is_early = begun.get(continues, math.inf) < tree.order[0]
+            if is_early and now - since < limits.STRAGGLER_SECONDS and not self.is_full:
+                self._ready.append(ready)
+                continue
             self._size -= size
             # A finite time, or no loop would be left waiting for the round that is next in line.
             tree.deliver(self._pipeline, now if now < math.inf else 0.0)
         self._pipeline.expire(now)
+
+    def _loops_begun(self, before: int, now: float) -> dict[object, float]:
+        """The tool loops with a round in a trace that is still held, each with the start of that trace."""
+        begun: dict[object, float] = {}
+        for trace in self._traces.values():
+            if trace.start >= before:
+                continue
+            # A later round has had to settle, so a look that is younger than that has seen the one before.
+            if trace.looked <= trace.touched and now - trace.looked >= SETTLE_SECONDS:
+                trace.looked = now
+                trace.loops = {key for tree in gather(trace.entries.values()) for key in _loops_in(tree)}
+            for key in trace.loops:
+                begun[key] = min(trace.start, begun.get(key, math.inf))
+        return begun
 
     def _review(self, trace_id: int, trace: _Trace, now: float) -> None:
         """The trace has settled. Let it go if it is whole, or else those of our own runs in it that are."""
@@ -114,7 +142,7 @@ class Inbox:
         rooted = present and all((trace_id, parent) in self._passed for parent in trace.needs - present)
         if not (rooted or trace.has_own_spans):
             return
-        found = list(gather(trace.entries.values()))
+        found = list(gather(trace.entries.values(), self._passed))
         whole = [tree for tree in found if has_its_descendants(tree.records)]
         if rooted and len(whole) == len(found):
             self._pass(trace_id, found, list(trace.entries), now)
@@ -134,7 +162,7 @@ class Inbox:
 
     def _release(self, trace_id: int, now: float) -> None:
         entries = self._traces[trace_id].entries
-        self._pass(trace_id, list(gather(entries.values())), list(entries), now)
+        self._pass(trace_id, list(gather(entries.values(), self._passed)), list(entries), now)
 
     def _pass(
         self, trace_id: int, found: list[Gathered], keys: Iterable[tuple[int, int | bytes]], now: float
@@ -148,8 +176,25 @@ class Inbox:
         if not trace.entries:
             del self._traces[trace_id]
         share = size // max(len(found), 1)
-        self._ready += [_Ready(tree, now, share) for tree in found]
+        self._ready += [_Ready(tree, now, share, _loop_continued(tree)) for tree in found]
         self._size -= size - share * len(found)
+
+
+def _calls(tree: Gathered) -> Iterator[ModelCall]:
+    return (r for r in tree.records if isinstance(r, ModelCall) and r.source is not Source.HAND)
+
+
+def _loops_in(tree: Gathered) -> Iterator[object]:
+    for call in _calls(tree):
+        if call.requested:
+            yield from filter(None, (matching.turn_key(matching.dialogue(call)), call.response_id))
+
+
+def _loop_continued(tree: Gathered) -> object:
+    call = next(_calls(tree), None)
+    if call is None or not matching.is_later_round(call):
+        return None
+    return (call.held and call.held.previous_id) or matching.turn_key(matching.dialogue(call))
 
 
 def _size(entry: Entry) -> int:

@@ -53,6 +53,8 @@ def command(
     # Uvicorn raises the signal again once it has stopped, which by default ends the process on the spot.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, server.handle_exit)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
+        signal.signal(signal.SIGHUP, server.handle_exit)
 
     address, port = listener.getsockname()[:2]
     _say(f"Listening for OTLP/HTTP on http://{f'[{address}]' if ':' in address else address}:{port}")
