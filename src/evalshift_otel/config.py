@@ -34,15 +34,16 @@ class Settings(NamedTuple):
 
 
 _configured: dict[str, Any] = {}
-_settings: Settings | None = None
+in_force: Settings | None = None
+"""None until `settings()` is next called."""
 
 
 def settings() -> Settings:
     """The settings in force. The environment is read on first use, so after a `load_dotenv()`."""
-    global _settings
-    current = _settings
+    global in_force
+    current = in_force
     if current is None:
-        current = _settings = Settings(**{**environment.read()[0], **_configured})
+        current = in_force = Settings(**{**environment.read()[0], **_configured})
     return current
 
 
@@ -66,7 +67,7 @@ def configure(
     `sink` may be a store URI. `None` switches off `sample_rate`, `max_captures` and `capture_ttl`, and
     returns `sink` and `redact` to their defaults. A wrong argument raises, and changes nothing.
     """
-    global _settings
+    global in_force
     changes = {name: value for name, value in locals().items() if value is not _KEEP}
     check_redact(changes.get("redact"))
     check_rate(changes.get("sample_rate"))
@@ -86,24 +87,24 @@ def configure(
     for name in ("sink", "redact"):
         if _configured.get(name) is None:
             _configured.pop(name, None)
-    _settings = None
+    in_force = None
 
 
 def reset_config() -> None:
     """Discard what `configure()` set, read the environment again, and forget which runs were stored."""
-    global _settings
+    global in_force
     _configured.clear()
-    _settings = None
+    in_force = None
     lifecycle.reset()
 
 
 @contextmanager
 def set_aside() -> Iterator[None]:
     """Inside, nothing is configured and the environment is read anew. Afterwards all is as it was."""
-    global _configured, _settings
-    usual = _configured, _settings
-    _configured, _settings = {}, None
+    global _configured, in_force
+    usual = _configured, in_force
+    _configured, in_force = {}, None
     try:
         yield
     finally:
-        _configured, _settings = usual
+        _configured, in_force = usual

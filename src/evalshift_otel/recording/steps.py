@@ -9,7 +9,7 @@ from typing import Any
 from opentelemetry import context
 from opentelemetry.context import Context
 
-from evalshift_otel import ambient, limits, outcomes, reasons, wiring
+from evalshift_otel import ambient, config, limits, outcomes, reasons, wiring
 from evalshift_otel.ambient import LeftOut
 from evalshift_otel.checks import check_redact, check_suite
 from evalshift_otel.config import settings
@@ -35,6 +35,7 @@ _random, _conversation_block, _is_logged = (
     ambient.conversation.get,
     outcomes.log.isEnabledFor,
 )
+_is_hostless = providers.is_hostless
 _current_context = context._RUNTIME_CONTEXT.get_current
 _sampled_out = outcomes.counter("skipped", reasons.SAMPLED_OUT)
 
@@ -51,14 +52,14 @@ def conversation_block(conversation_id: object) -> list[str] | None:
 def begin_run(options: RunOptions, binder: Binder | None, args: Any, kwargs: Any) -> Step | None:
     ctx = _current_context()
     draw = _random()
-    current = settings()
-    rate = current.sample_rate
+    current = config.in_force
     # Most runs of a busy service end here: drawn out, with nothing around them that could say otherwise.
     if (
-        rate is not None
+        current is not None
+        and (rate := current.sample_rate) is not None
         and draw >= rate
         and not (ctx or _conversation_block() or current.sdk_disabled or _is_logged(DEBUG))
-        and providers.is_hostless()
+        and _is_hostless()
         and binder is not None
         and options.conversation_id is None
         and not (tracker.finders and tracker.enclosing(ctx))
@@ -180,6 +181,6 @@ def begin_tool(name: str, binder: Binder, args: Any, kwargs: Any) -> Step | None
         return None
 
 
-def hand_call(model_id: Any, input: Any, tools: Any, config: Any) -> HandCall | None:
+def hand_call(model_id: Any, input: Any, tools: Any, generation: Any) -> HandCall | None:
     parent, ctx = _run_in_progress()
-    return None if parent is None else HandCall(parent, ctx).asked(model_id, input, tools, config)
+    return None if parent is None else HandCall(parent, ctx).asked(model_id, input, tools, generation)

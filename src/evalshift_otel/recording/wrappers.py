@@ -36,7 +36,7 @@ class Step(Protocol):
 Begin = Callable[[Any, tuple[Any, ...], dict[str, Any]], Step | None]
 _LAZY = frozenset({CoroutineType, GeneratorType, AsyncGeneratorType})
 _FUTURE_MODULES = ("_asyncio", "asyncio.tasks", "asyncio.futures", "concurrent.futures._base")
-_is_left_out = left_out.get
+_is_left_out, _set_left_out, _reset_left_out = left_out.get, left_out.set, left_out.reset
 YIELDED: Any = object()
 """A generator's result is what it yielded."""
 
@@ -67,11 +67,11 @@ def _plain(function: Callable[..., Any], begin: Begin, is_tool: bool) -> Callabl
         if step is None:
             return function(*args, **kwargs)
         if type(step) is LeftOut:  # Its own methods would double the cost of a run that is sampled out.
-            token = left_out.set(step)
+            token = _set_left_out(step)
             try:
                 result = function(*args, **kwargs)
             finally:
-                left_out.reset(token)
+                _reset_left_out(token)
                 step.clear()
             return _returned(LeftOut((True,)), result, is_tool) if type(result) in _LAZY else result
         outer = step.enter()
