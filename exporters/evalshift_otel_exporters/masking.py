@@ -10,6 +10,7 @@ from evalshift_otel.values import unused_key
 KEY = "[REDACTED_KEY]"
 EMAIL = "[REDACTED_EMAIL]"
 
+_SCALARS = frozenset({int, float, bool, type(None)})
 _ESCAPES = (
     r"\\[nrt]",
     r"\\u[0-9a-fA-F]{4}",
@@ -108,28 +109,34 @@ class Memo(dict[str, str]):
 
 def masked(value: Any, memo: Memo) -> Any:
     if isinstance(value, dict):
-        result: dict[Any, Any] = {}
+        result = {**value}
+        renamed = False
         for key, item in value.items():
-            name = memo[key] if type(key) is str else masked(key, memo)
-            if name is not key and name != key:
-                name = unused_key(name, value, result) if isinstance(name, str) else (*name, len(result))
-            result[name] = memo[item] if type(item) is str else masked(item, memo)
-        return result
+            if type(key) is not str or memo[key] != key:
+                renamed = True
+            if type(item) is str:
+                if (clean := memo[item]) is not item:
+                    result[key] = clean
+            elif type(item) not in _SCALARS:
+                result[key] = masked(item, memo)
+        return _with_masked_keys(result, memo) if renamed else result
+    if isinstance(value, list):
+        return [masked(item, memo) for item in value]
     if isinstance(value, str):
         return memo[value]
-    if isinstance(value, list):
-        return [(type(item) is dict and _untouched(item, memo)) or masked(item, memo) for item in value]
     if isinstance(value, tuple):
         return tuple(masked(item, memo) for item in value)
     return value
 
 
-def _untouched(message: dict[Any, Any], memo: Memo) -> dict[str, str] | None:
-    """A copy of a dict of plain text with nothing to mask, as most messages are."""
-    for key, item in message.items():
-        if type(item) is not str or type(key) is not str or memo[item] != item or memo[key] != key:
-            return None
-    return message.copy()
+def _with_masked_keys(entries: dict[Any, Any], memo: Memo) -> dict[Any, Any]:
+    result: dict[Any, Any] = {}
+    for key, item in entries.items():
+        name = masked(key, memo)
+        if name is not key and name != key:
+            name = unused_key(name, entries, result) if isinstance(name, str) else (*name, len(result))
+        result[name] = item
+    return result
 
 
 def mask_text(text: str) -> str:

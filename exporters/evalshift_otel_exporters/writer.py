@@ -50,7 +50,8 @@ class Writer:
         first_input = run.rounds[0].call.input if run.rounds else None
         known_by = first_input if place.input is None else place.input
         digest = place.input_hash or input_hash(known_by, place.conversation, place.turn_index)
-        identity = _identity(run, digest) if settings().dedup else None
+        flaw = _flaw(run)
+        identity = _identity(run, digest, flaw) if settings().dedup else None
         if identity is not None and identity in self._stored:
             return outcomes.count("skipped", reasons.DUPLICATE)
 
@@ -58,7 +59,7 @@ class Writer:
         if identity is not None:
             self._stored.put(identity, None)
         outcomes.count("written", outcomes.STORED)
-        if flaw := _flaw(run):
+        if flaw:
             outcomes.count("incomplete", flaw)
         return None
 
@@ -76,7 +77,7 @@ class Writer:
             raise outcomes.Counted from None
 
 
-def _identity(run: Run, digest: str) -> bytes | None:
+def _identity(run: Run, digest: str, flaw: Reason | None) -> bytes | None:
     """What a duplicate has in common with this run, or None if it can have none."""
     place = run.place
     first_input = run.rounds[0].call.input if run.rounds else None
@@ -84,7 +85,7 @@ def _identity(run: Run, digest: str) -> bytes | None:
         return None
     if not first_input and not place.input and not place.input_hash:
         return None
-    return fingerprint([place.suite, digest, first_input, bool(run.failure or _flaw(run))])
+    return fingerprint([place.suite, digest, first_input, bool(run.failure or flaw)])
 
 
 def _flaw(run: Run) -> Reason | None:

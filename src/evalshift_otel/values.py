@@ -88,11 +88,12 @@ class Copier:
         for key, item in source.copy().items():  # Another thread may be changing the original.
             if type(key) is not str:
                 key = self._key(key, source, result)
-            if type(item) is str:
+            kind = type(item)
+            if kind is str:
                 self.size += len(item)
-                result[key] = item
-            else:
-                result[key] = self.copy(item)
+            elif not ((kind is int or kind is float) and -_LARGEST_COUNT < item < _LARGEST_COUNT):
+                item = self.copy(item)
+            result[key] = item
         return result
 
     def _key(self, key: object, source: dict[Any, Any], result: dict[str, Json]) -> str:

@@ -14,7 +14,7 @@ from evalshift_otel_exporters.assembly.run import Round, Run
 def fits(request: ToolRequest, tool: ToolRun) -> bool:
     """Whether the request's arguments are among the tool's own, which may include defaults and `**kwargs`."""
     own = tool.arguments or {}
-    return all(
+    return request.arguments.items() <= own.items() or all(
         own[key] == value
         if key in own
         else any(type(extra) is dict and extra.get(key, ABSENT) == value for extra in own.values())
@@ -27,7 +27,9 @@ def _identified(call: ModelCall) -> list[ToolRequest]:
     requests, taken = call.requested or [], set()
     for index, request in enumerate(requests):
         if not request.call_id or request.call_id in taken:
-            requests[index] = request._replace(call_id=f"call_{call.span_id:016x}_{index}")
+            requests[index] = ToolRequest(
+                request.name, request.arguments, f"call_{call.span_id:016x}_{index}"
+            )
         taken.add(request.call_id)
     return requests
 

@@ -57,9 +57,9 @@ class FileSink(FolderSink):
 
     def _wrote(self, envelope: CaptureEnvelope, path: str, modified: int) -> None:
         with guard:
-            folder = os.path.dirname(path)
-            is_turn = os.path.basename(folder) != paths.suite_folder(envelope.suite)
-            retention.retain(os.path.dirname(folder) if is_turn else folder, path, modified)
+            above, folder, _ = path.rsplit(os.sep, 2)
+            is_turn = folder == envelope.conversation_folder
+            retention.retain(above if is_turn else f"{above}{os.sep}{folder}", path, modified)
 
 
 def _under(base: str, relative: str) -> str:

@@ -147,9 +147,8 @@ def _request(call: Json) -> ToolRequest | None:
     if not isinstance(call, dict):
         return None
     function = call["function"] if isinstance(call.get("function"), dict) else call
-    arguments = arguments_of(
-        next((function[k] for k in ("arguments", "args", "input") if k in function), None)
-    )
+    given = function.get("arguments") or function.get("args") or function.get("input")
+    arguments = given if type(given) is dict else arguments_of(given)
     if not function.get("name") or arguments is None:
         return None
     call_id = call.get("call_id") or call.get("id")

@@ -24,6 +24,7 @@ KEY = context.create_key("evalshift-scope")
 OWN_WORK = context.create_key("evalshift-own-work")
 
 _SUPPRESS = context._SUPPRESS_INSTRUMENTATION_KEY
+_SUPPRESSED = Context({OWN_WORK: True, _SUPPRESS: True, "suppress_instrumentation": True})
 _order = itertools.count()
 
 
@@ -33,7 +34,7 @@ def is_suppressed(ctx: Context) -> bool:
 
 def suppressed() -> Context:
     """A context for our own work, which no instrumentation should record."""
-    return Context({OWN_WORK: True, _SUPPRESS: True, "suppress_instrumentation": True})
+    return _SUPPRESSED
 
 
 class SpanTree(list["ReadableSpan"]):

@@ -132,8 +132,11 @@ def finish(scope: Scope, error: BaseException | None = None) -> None:
 
 def _complete(scope: Scope) -> None:
     record, span = scope.record, scope.span
-    known = span.attributes
-    late = {key: value for key, value in describe.attributes(record).items() if key not in known}
+    late = {}
+    # Attributes cost, so they are set at the start. Only a failure, or a model's reply, adds any.
+    if record.failure or (isinstance(record, ModelCall) and record.end != record.start):
+        known = span.attributes
+        late = {key: value for key, value in describe.attributes(record).items() if key not in known}
     if settings().export_content:
         if isinstance(record, Agent) and scope.group and scope.group.root is scope:
             record.spans = scope.group.own_spans
