@@ -6,6 +6,7 @@ import math
 import threading
 import time
 from collections.abc import Sequence
+from functools import partial
 from weakref import WeakSet
 
 from opentelemetry.sdk.trace import ReadableSpan
@@ -25,7 +26,24 @@ from evalshift_otel_exporters.sinks.default import prepare
 from evalshift_otel_exporters.traces import TraceBuffer
 
 
-class EvalShiftSpanExporter(SpanExporter):
+class TreeExporter(SpanExporter):
+    """The one behind our own processors, which hand over whole runs."""
+
+    def __init__(self) -> None:
+        with guard:
+            metrics.publish()
+            if gate.is_open():
+                prepare()
+
+    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        with guard:
+            assert isinstance(spans, SpanTree)
+            pipeline.accept(list(map(_record, spans, spans.records)), spans.rate)
+            return SpanExportResult.SUCCESS
+        return SpanExportResult.FAILURE
+
+
+class EvalShiftSpanExporter(TreeExporter):
     """Turns each run's spans into a capture, and gives it to the configured sink.
 
     Behind `EvalShiftSpanProcessor` it gets whole runs. Behind a stock processor it gathers each trace itself,
@@ -35,15 +53,9 @@ class EvalShiftSpanExporter(SpanExporter):
     def __init__(self) -> None:
         self._claimed: Recent[tuple[int, int], None] = Recent(5 * limits.REMEMBERED)
         self._forget()
-        self._attend()
-        with guard:
-            metrics.publish()
-            if gate.is_open():
-                prepare()
-
-    def _attend(self) -> None:
         processor.claims.add(self._claimed)
         _exporters.add(self)
+        super().__init__()
 
     def _forget(self) -> None:
         self._claimed.reset()
@@ -51,10 +63,10 @@ class EvalShiftSpanExporter(SpanExporter):
         self._lock = threading.RLock()
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        if isinstance(spans, SpanTree):
+            return super().export(spans)
         with guard:
-            if isinstance(spans, SpanTree):
-                pipeline.accept(list(map(_record, spans, spans.records)), spans.rate)
-            elif gate.is_open():
+            if gate.is_open():
                 lifecycle.serially(lambda: self._gather(spans))
             return SpanExportResult.SUCCESS
         return SpanExportResult.FAILURE
@@ -88,13 +100,6 @@ class EvalShiftSpanExporter(SpanExporter):
             lifecycle.finish()
 
 
-class TreeExporter(EvalShiftSpanExporter):
-    """The one behind our own processors, which gets whole runs only."""
-
-    def _attend(self) -> None:
-        return None
-
-
 def _record(span: ReadableSpan, known: Record) -> Record:
     if known.source is not Source.THIRD_PARTY:
         return known
@@ -111,7 +116,7 @@ _exporters: WeakSet[EvalShiftSpanExporter] = WeakSet()
 
 def _release_all() -> None:
     for exporter in list(_exporters):
-        lifecycle.serially(lambda: exporter._release(math.inf))  # noqa: B023
+        lifecycle.serially(partial(exporter._release, math.inf))
 
 
 def _forget_all() -> None:

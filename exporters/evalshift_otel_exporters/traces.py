@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from evalshift_otel import limits
 from evalshift_otel.bounded import Recent
 from evalshift_otel.outcomes import Reason
-from evalshift_otel.records import Agent, ModelCall, Record, Role, Source
+from evalshift_otel.records import Agent, ModelCall, Record, Role, Source, is_run
 from evalshift_otel_exporters.assembly.matching import is_later_round
 from evalshift_otel_exporters.assembly.tree import own_spans_missing
 from evalshift_otel_exporters.dialects import own, translate
@@ -23,10 +23,6 @@ AGENT_MISSING = Reason(
     "Steps arrived without the span that they were made in, which may have failed or held more. "
     "Export every span, and import all the files of a period together.",
 )
-
-
-def is_run(record: Record) -> bool:
-    return isinstance(record, Agent) and record.role is Role.RUN
 
 
 def trees(records: Iterable[Record], dependent: Container[int]) -> list[list[Record]]:

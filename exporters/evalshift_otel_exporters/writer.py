@@ -10,7 +10,7 @@ from evalshift_otel.bounded import Recent
 from evalshift_otel.config import settings
 from evalshift_otel.format.envelope import AgentTrace, CaptureEnvelope
 from evalshift_otel.format.hashes import input_hash
-from evalshift_otel.jsonio import fingerprint
+from evalshift_otel.jsonio import Json, fingerprint
 from evalshift_otel.outcomes import Reason, Refused
 from evalshift_otel.protocols import Sink
 from evalshift_otel_exporters.assembly.run import Run
@@ -51,7 +51,7 @@ class Writer:
         known_by = first_input if place.input is None else place.input
         digest = place.input_hash or input_hash(known_by, place.conversation, place.turn_index)
         flaw = _flaw(run)
-        identity = _identity(run, digest, flaw) if settings().dedup else None
+        identity = _identity(run, first_input, digest, flaw) if settings().dedup else None
         if identity is not None and identity in self._stored:
             return outcomes.count("skipped", reasons.DUPLICATE)
 
@@ -77,10 +77,9 @@ class Writer:
             raise outcomes.Counted from None
 
 
-def _identity(run: Run, digest: str, flaw: Reason | None) -> bytes | None:
+def _identity(run: Run, first_input: Json, digest: str, flaw: Reason | None) -> bytes | None:
     """What a duplicate has in common with this run, or None if it can have none."""
     place = run.place
-    first_input = run.rounds[0].call.input if run.rounds else None
     if place.conversation and place.conversation.folder and place.turn_index is None:
         return None
     if not first_input and not place.input and not place.input_hash:

@@ -137,6 +137,10 @@ class Agent(Record):
     """It was a generator, and was closed before its end."""
 
 
+def is_run(record: Record) -> bool:
+    return isinstance(record, Agent) and record.role is Role.RUN
+
+
 @dataclass(slots=True, kw_only=True, eq=False)
 class ModelCall(Record):
     model: str = ""

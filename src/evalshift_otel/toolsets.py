@@ -14,7 +14,7 @@ from evalshift_otel.values import snapshot, text_of
 from evalshift_otel.wire.gemini_schema import json_schema, snake_keys
 
 SIDECAR_VERSION = "1.0.0"
-_SCHEMA_KEYS = ("input_schema", "parameters", "parameters_json_schema", "inputSchema")
+SCHEMA_KEYS = ("input_schema", "parameters", "parameters_json_schema", "inputSchema")
 
 
 class Toolset(NamedTuple):
@@ -73,7 +73,7 @@ def _tools_in(item: Json) -> Iterator[dict[str, Json]]:
         return
 
     body = item["function"] if isinstance(item.get("function"), dict) else item
-    key = next((key for key in _SCHEMA_KEYS if body.get(key) is not None), None)
+    key = next((key for key in SCHEMA_KEYS if body.get(key) is not None), None)
     schema = body[key] if key else {}
     # To Anthropic "custom" is a plain function; to OpenAI it takes free text, and has no schema.
     plain = item.get("type") in (None, "function") or (item["type"] == "custom" and key == "input_schema")

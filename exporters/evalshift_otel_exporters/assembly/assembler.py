@@ -8,7 +8,7 @@ from itertools import islice
 
 from evalshift_otel import limits, outcomes, reasons
 from evalshift_otel.bounded import Recent
-from evalshift_otel.records import ABSENT, Agent, ModelCall, Record, Role, Source, ToolRun
+from evalshift_otel.records import ABSENT, Agent, ModelCall, Record, Source, ToolRun, is_run
 from evalshift_otel_exporters.assembly import twins
 from evalshift_otel_exporters.assembly.filing import file_runs
 from evalshift_otel_exporters.assembly.history import History
@@ -57,9 +57,8 @@ class Assembler:
         fresh = [call for call in observed if self._is_fresh(call)]
         for call in fresh:
             self._history.complete(call)
-        is_run = isinstance(root, Agent) and root.role is Role.RUN
-        if root.kept is False or (observed and not fresh and not by_hand and not is_run):
-            if is_run:
+        if root.kept is False or (observed and not fresh and not by_hand and not is_run(root)):
+            if is_run(root):
                 outcomes.count("skipped", reasons.SAMPLED_OUT)
             return []
         if own_spans_missing(tree.records):

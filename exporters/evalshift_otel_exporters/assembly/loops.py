@@ -81,7 +81,10 @@ class Loops:
             run
             for run in self._index.get(key, ())
             if run.last.start <= call.start
-            and ((other := self._open[run][0]).tree is setting.tree or other[2] == setting.conversation_id)
+            and (
+                (other := self._open[run][0]).tree is setting.tree
+                or other.conversation_id == setting.conversation_id
+            )
         ]
 
     def _retried(self, call: ModelCall, turn: bytes, setting: Setting) -> Run | None:

@@ -11,7 +11,7 @@ from evalshift_otel import reasons
 from evalshift_otel.jsonio import Json
 from evalshift_otel.outcomes import Refused
 from evalshift_otel.records import ModelCall
-from evalshift_otel.toolsets import NO_TOOLS, NotAFunction, Toolset, read_toolset
+from evalshift_otel.toolsets import NO_TOOLS, SCHEMA_KEYS, NotAFunction, Toolset, read_toolset
 from evalshift_otel.values import text_of, whole
 from evalshift_otel.wire import generation, parts
 from evalshift_otel_exporters.dialects import emitters, gaps
@@ -28,7 +28,6 @@ from evalshift_otel_exporters.dialects.fields import (
 from evalshift_otel_exporters.dialects.span import SpanData
 
 _ROLES = ("system", "user", "assistant", "tool")
-_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema")
 # Few emitters translate the provider's finish reason.
 _STOPPED = frozenset(
     {
@@ -135,7 +134,7 @@ def _toolset(definitions: Iterable[Json]) -> Toolset | None:
         if isinstance(tool.get("parameters"), str):
             tool = {**tool, "parameters": structure(tool["parameters"])}
         body = tool.get("function") or tool
-        if "name" in body and all(body.get(key) is None for key in _SCHEMA_KEYS):
+        if "name" in body and all(body.get(key) is None for key in SCHEMA_KEYS):
             bare.append(tool)
         tools.append(tool)
     toolset = read_toolset(tools)

@@ -11,13 +11,13 @@ from typing import NamedTuple
 from evalshift_otel import attributes as names
 from evalshift_otel import limits
 from evalshift_otel.bounded import Recent
-from evalshift_otel.records import ModelCall, Source
+from evalshift_otel.records import ModelCall, Source, is_run
 from evalshift_otel_exporters.assembly import matching
 from evalshift_otel_exporters.dialects.span import SpanData
 from evalshift_otel_exporters.otlp.decode import Log
 from evalshift_otel_exporters.otlp.entries import Entry, Gathered, Passed, gather, pack_logs, pack_span
 from evalshift_otel_exporters.pipeline import Pipeline
-from evalshift_otel_exporters.traces import AGENT_MISSING, has_its_descendants, is_run
+from evalshift_otel_exporters.traces import AGENT_MISSING, has_its_descendants
 
 SETTLE_SECONDS = 10.0  # Twice the time for which the SDKs collect a batch.
 LONGEST_SECONDS = 3600.0

@@ -11,7 +11,7 @@ from opentelemetry.trace import SpanKind, StatusCode, get_current_span, set_span
 from evalshift_otel import attributes as names
 from evalshift_otel import gate, lifecycle, outcomes, wiring
 from evalshift_otel.config import settings
-from evalshift_otel.records import Agent, Failure, ModelCall, Record, Role, Source
+from evalshift_otel.records import Agent, Failure, ModelCall, Record, Source, is_run
 from evalshift_otel.tracing import describe, inheritance, providers, threads, tracker
 from evalshift_otel.tracing.providers import Outlet
 from evalshift_otel.tracing.sampler import KEPT
@@ -38,12 +38,12 @@ def sample_rate() -> float | None:
 def begin(record: Record, parent: Scope | None, ctx: Context) -> Scope:
     """Start the span for `record`. Whoever calls this must `finish` the scope, or `abandon` it."""
     scope = Scope(record, parent, own=True)
-    is_run = isinstance(record, Agent) and record.role is Role.RUN
+    marked = is_run(record)
     redact = record.redact
     inheritance.inherit(scope, ctx)
-    if is_run:
+    if marked:
         record.redact = redact
-    if parent is None or parent.group is None or is_run:
+    if parent is None or parent.group is None or marked:
         threads.install()
         lifecycle.arm_exit()
         group = tracker.open_group(scope, sample_rate())
