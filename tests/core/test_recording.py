@@ -453,6 +453,13 @@ def test_messages_with_parts_are_converted(part, captures):
     assert events(captures.one())[0]["input"] == [{"role": "user", "content": "hi"}]
 
 
+@pytest.mark.parametrize("arguments", [[], 0, False, "{cut"])
+def test_a_request_whose_arguments_are_no_object_makes_the_list_unknown(arguments, captures):
+    with capture.agent_session(suite="s"):
+        ask("hi", requested_tool_calls=[{"name": "t", "arguments": arguments}])
+    assert events(captures.one())[0]["requested_tool_calls"] is None
+
+
 def test_langchains_messages_are_converted(captures):
     said = {"type": "ai", "content": "", "tool_calls": [{"id": "c", "name": "t", "args": {"x": 1}}]}
     with capture.agent_session(suite="s", tools=[]):

@@ -147,7 +147,7 @@ def _request(call: Json) -> ToolRequest | None:
     if not isinstance(call, dict):
         return None
     function = call["function"] if isinstance(call.get("function"), dict) else call
-    given = function.get("arguments") or function.get("args") or function.get("input")
+    given = function.get("arguments", function.get("args", function.get("input")))
     arguments = given if type(given) is dict else arguments_of(given)
     if not function.get("name") or arguments is None:
         return None
