@@ -88,6 +88,7 @@ def test_pending_runs_reach_the_configured_bucket_when_it_is_stopped(monkeypatch
         s3 = boto3.client("s3")
         s3.create_bucket(Bucket="served")
         with serving(EVALSHIFT_CAPTURE_STORE="s3://served/team") as server:
+            assert server.process.stdout.readline().startswith("Runs go to the bucket in EVALSHIFT_")
             for request in recorded("pydantic-ai"):
                 post(server.url, request)
             assert server.stop().all() == []

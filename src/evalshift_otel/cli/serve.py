@@ -58,7 +58,8 @@ def command(
 
     address, port = listener.getsockname()[:2]
     _say(f"Listening for OTLP/HTTP on http://{f'[{address}]' if ':' in address else address}:{port}")
-    place = settings().store or environment.base_folder()
+    # Not the URI, which may hold a pasted secret.
+    place = "the bucket in EVALSHIFT_CAPTURE_STORE" if settings().store else environment.base_folder()
     _say(f"Runs go to {place}, each once its trace has been quiet for {SETTLE_SECONDS:.0f} s.")
     try:
         server.run([listener])
