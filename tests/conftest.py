@@ -16,7 +16,8 @@ os.environ.update(OFFLINE)
 pytest.register_assert_rewrite("tests.support")
 
 import fake_llm  # noqa: E402
-from evalshift_otel import EvalShiftInstrumentor, lifecycle, outcomes, reset_config, stats  # noqa: E402
+from evalshift_otel import EvalShiftInstrumentor, reset_config, stats  # noqa: E402
+from evalshift_otel._internal import lifecycle, outcomes  # noqa: E402
 from evalshift_otel.recording import declared  # noqa: E402
 from tests.support.captures import Captures  # noqa: E402
 

@@ -12,18 +12,19 @@ from weakref import WeakSet
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from evalshift_otel import gate, lifecycle, limits, metrics
-from evalshift_otel.bounded import Recent
-from evalshift_otel.config import settings
-from evalshift_otel.outcomes import guard
-from evalshift_otel.records import Record, Source
+from evalshift_otel._internal import lifecycle, limits, metrics
+from evalshift_otel._internal.bounded import Recent
+from evalshift_otel._internal.guard import guard
+from evalshift_otel.model.records import Record, Source
+from evalshift_otel.settings import gate
+from evalshift_otel.settings.configuration import settings
 from evalshift_otel.tracing import processor
-from evalshift_otel.tracing.scope import SpanTree
+from evalshift_otel.tracking.scope import SpanTree
 from evalshift_otel_exporters import pipeline
 from evalshift_otel_exporters.dialects import translate
 from evalshift_otel_exporters.dialects.span import SpanData
+from evalshift_otel_exporters.intake.traces import TraceBuffer
 from evalshift_otel_exporters.sinks.default import prepare
-from evalshift_otel_exporters.traces import TraceBuffer
 
 
 class TreeExporter(SpanExporter):
@@ -106,7 +107,7 @@ def _record(span: ReadableSpan, known: Record) -> Record:
     record = translate(SpanData.of(span))
     record.parent_id, record.kept, record.redact = known.parent_id, known.kept, known.redact
     record.conversation = known.conversation or record.conversation
-    record.gap = known.gap or record.gap
+    record.mark_incomplete(*known.flaws)
     record.end = record.end or known.end
     return record
 

@@ -11,11 +11,11 @@ from functools import partial
 
 from opentelemetry import context
 
-from evalshift_otel import lifecycle
-from evalshift_otel.outcomes import guard
-from evalshift_otel.protocols import Sink
-from evalshift_otel.records import Record
-from evalshift_otel.tracing.scope import suppressed
+from evalshift_otel._internal import lifecycle
+from evalshift_otel._internal.guard import guard
+from evalshift_otel.model.protocols import Sink
+from evalshift_otel.model.records import Record
+from evalshift_otel.tracking.scope import suppressed
 from evalshift_otel_exporters.assembly.assembler import Assembler
 from evalshift_otel_exporters.assembly.run import Run
 from evalshift_otel_exporters.sinks.default import configured_sink

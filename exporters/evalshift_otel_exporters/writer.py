@@ -5,17 +5,18 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 
-from evalshift_otel import lifecycle, limits, outcomes, reasons
-from evalshift_otel.bounded import Recent
-from evalshift_otel.config import settings
+from evalshift_otel._internal import lifecycle, limits, outcomes
+from evalshift_otel._internal.bounded import Recent
+from evalshift_otel._internal.jsonio import Json, fingerprint
+from evalshift_otel._internal.outcomes import Reason, Refused
 from evalshift_otel.format.envelope import AgentTrace, CaptureEnvelope
 from evalshift_otel.format.hashes import input_hash
-from evalshift_otel.jsonio import Json, fingerprint
-from evalshift_otel.outcomes import Reason, Refused
-from evalshift_otel.protocols import Sink
+from evalshift_otel.model import reasons
+from evalshift_otel.model.protocols import Sink
+from evalshift_otel.settings.configuration import settings
 from evalshift_otel_exporters.assembly.run import Run
-from evalshift_otel_exporters.events import events_of, moment
-from evalshift_otel_exporters.masker import Masker
+from evalshift_otel_exporters.envelope.events import events_of, moment
+from evalshift_otel_exporters.envelope.masker import Masker
 from evalshift_otel_exporters.sinks.file import FolderSink
 
 
@@ -39,14 +40,14 @@ class Writer:
 
     def write(self, run: Run) -> None:
         """Store the run, or count why not. May raise `Refused`, for the caller's guard to count."""
-        if not run.place.kept:
+        if not run.destination.kept:
             return outcomes.count("skipped", reasons.SAMPLED_OUT)
         if run.lost:
             return outcomes.count("lost", run.lost)
         if not run.rounds and settings().require_model_call:
             return outcomes.count("skipped", reasons.NO_MODEL_CALL)
 
-        place = run.place
+        place = run.destination
         first_input = run.rounds[0].call.input if run.rounds else None
         known_by = first_input if place.input is None else place.input
         digest = place.input_hash or input_hash(known_by, place.conversation, place.turn_index)
@@ -79,7 +80,7 @@ class Writer:
 
 def _identity(run: Run, first_input: Json, digest: str, flaw: Reason | None) -> bytes | None:
     """What a duplicate has in common with this run, or None if it can have none."""
-    place = run.place
+    place = run.destination
     if place.conversation and place.conversation.folder and place.turn_index is None:
         return None
     if not first_input and not place.input and not place.input_hash:
@@ -91,15 +92,15 @@ def _flaw(run: Run) -> Reason | None:
     """Why the CLI will refuse a run that did not fail."""
     if run.failure or not run.rounds:
         return None
-    if run.gap:
-        return run.gap
+    if run.flaws:
+        return run.incomplete_reason
     if run.rounds[0].call.tools is None:
         return reasons.TOOLS_UNKNOWN
     return reasons.TOOLS_CHANGED if len(run.toolsets()) > 1 else None
 
 
 def _envelope(run: Run, digest: str) -> CaptureEnvelope:
-    place, mask = run.place, Masker(run.place.redact)
+    place, mask = run.destination, Masker(run.destination.redact)
     return CaptureEnvelope(
         capture_id=place.capture_id,
         suite=place.suite,

@@ -9,15 +9,17 @@ from types import ModuleType
 
 import wrapt
 
-from evalshift_otel import gate, outcomes
-from evalshift_otel.outcomes import Reason, guard
-from evalshift_otel.patching import Patches
+from evalshift_otel._internal import outcomes
+from evalshift_otel._internal.guard import guard
+from evalshift_otel._internal.outcomes import Reason
+from evalshift_otel._internal.patching import Patches
+from evalshift_otel.settings import gate
 
 LIBRARIES = {
-    "openai": ("openai", "openai._base_client"),
-    "anthropic": ("anthropic", "anthropic._base_client"),
-    "google-genai": ("genai", "google.genai._api_client"),
-    "langchain-core": ("langchain", "langchain_core.tracers.context"),
+    "openai": ("http.openai", "openai._base_client"),
+    "anthropic": ("http.anthropic", "anthropic._base_client"),
+    "google-genai": ("http.genai", "google.genai._api_client"),
+    "langchain-core": ("langchain.handler", "langchain_core.tracers.context"),
 }
 """By distribution: our module, whose `hook(module, patches)` does the work, and the module to hook."""
 

@@ -10,10 +10,9 @@ from importlib import import_module
 TYPE_CHECKING = False  # Spares the import of `typing`.
 if TYPE_CHECKING:
     from evalshift_otel import capture as capture
+    from evalshift_otel._internal.lifecycle import flush_captures as flush_captures
+    from evalshift_otel._internal.outcomes import stats as stats
     from evalshift_otel.capture import record_model_call as record_model_call
-    from evalshift_otel.config import SinkConfigurationError as SinkConfigurationError
-    from evalshift_otel.config import configure as configure
-    from evalshift_otel.config import reset_config as reset_config
     from evalshift_otel.format.envelope import SCHEMA_VERSION as SCHEMA_VERSION
     from evalshift_otel.format.envelope import CaptureEnvelope as CaptureEnvelope
     from evalshift_otel.format.errors import InvalidSchemaVersionError as InvalidSchemaVersionError
@@ -27,24 +26,27 @@ if TYPE_CHECKING:
     from evalshift_otel.format.reading import load_capture as load_capture
     from evalshift_otel.format.reading import load_envelope as load_envelope
     from evalshift_otel.instrumentor import EvalShiftInstrumentor as EvalShiftInstrumentor
-    from evalshift_otel.lifecycle import flush_captures as flush_captures
-    from evalshift_otel.outcomes import stats as stats
-    from evalshift_otel.protocols import Redactor as Redactor
-    from evalshift_otel.protocols import Sink as Sink
+    from evalshift_otel.model.protocols import Redactor as Redactor
+    from evalshift_otel.model.protocols import Sink as Sink
+    from evalshift_otel.settings.configuration import SinkConfigurationError as SinkConfigurationError
+    from evalshift_otel.settings.configuration import configure as configure
+    from evalshift_otel.settings.configuration import reset_config as reset_config
     from evalshift_otel.tracing.processor import EvalShiftSpanProcessor as EvalShiftSpanProcessor
     from evalshift_otel.tracing.sampler import ConversationSampler as ConversationSampler
+    from evalshift_otel_exporters.envelope.masking import default_redactor as default_redactor
     from evalshift_otel_exporters.exporter import EvalShiftSpanExporter as EvalShiftSpanExporter
-    from evalshift_otel_exporters.masking import default_redactor as default_redactor
     from evalshift_otel_exporters.sinks.file import FileSink as FileSink
     from evalshift_otel_exporters.sinks.memory import MemorySink as MemorySink
     from evalshift_otel_exporters.sinks.object_store import ObjectStoreSink as ObjectStoreSink
-    from evalshift_otel_instrumentors.langchain import EvalShiftCallbackHandler as EvalShiftCallbackHandler
+    from evalshift_otel_instrumentors.langchain.handler import (
+        EvalShiftCallbackHandler as EvalShiftCallbackHandler,
+    )
 
 __version__ = "0.1.0"
 
 _EXPORTS = {
     "evalshift_otel.capture": "record_model_call",
-    "evalshift_otel.config": "SinkConfigurationError configure reset_config",
+    "evalshift_otel.settings.configuration": "SinkConfigurationError configure reset_config",
     "evalshift_otel.format.envelope": "SCHEMA_VERSION CaptureEnvelope",
     "evalshift_otel.format.errors": (
         "InvalidSchemaVersionError MigrationError MissingSchemaVersionError NoMigrationPathError "
@@ -53,17 +55,17 @@ _EXPORTS = {
     "evalshift_otel.format.migrations": "register_migration",
     "evalshift_otel.format.reading": "load_capture load_envelope",
     "evalshift_otel.instrumentor": "EvalShiftInstrumentor",
-    "evalshift_otel.lifecycle": "flush_captures",
-    "evalshift_otel.outcomes": "stats",
-    "evalshift_otel.protocols": "Redactor Sink",
+    "evalshift_otel._internal.lifecycle": "flush_captures",
+    "evalshift_otel._internal.outcomes": "stats",
+    "evalshift_otel.model.protocols": "Redactor Sink",
     "evalshift_otel.tracing.processor": "EvalShiftSpanProcessor",
     "evalshift_otel.tracing.sampler": "ConversationSampler",
     "evalshift_otel_exporters.exporter": "EvalShiftSpanExporter",
-    "evalshift_otel_exporters.masking": "default_redactor",
+    "evalshift_otel_exporters.envelope.masking": "default_redactor",
     "evalshift_otel_exporters.sinks.file": "FileSink",
     "evalshift_otel_exporters.sinks.memory": "MemorySink",
     "evalshift_otel_exporters.sinks.object_store": "ObjectStoreSink",
-    "evalshift_otel_instrumentors.langchain": "EvalShiftCallbackHandler",
+    "evalshift_otel_instrumentors.langchain.handler": "EvalShiftCallbackHandler",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar, overload
 
-from evalshift_otel.checks import check_redact, check_suite
 from evalshift_otel.recording import declared, loader
 from evalshift_otel.recording.blocks import ConversationBlock, ModelCallRecorder, Session
 from evalshift_otel.recording.options import RunOptions
 from evalshift_otel.recording.wrappers import wrap
+from evalshift_otel.settings.checks import check_redact, check_suite
 
 F = TypeVar("F", bound=Callable[..., Any])
 

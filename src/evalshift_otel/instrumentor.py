@@ -8,8 +8,10 @@ from typing import Any
 
 from opentelemetry.instrumentation.instrumentor import BaseInstrumentor  # type: ignore[attr-defined]
 
-from evalshift_otel import config, gate, wiring
-from evalshift_otel.outcomes import guard, warn_once
+from evalshift_otel import wiring
+from evalshift_otel._internal.guard import guard
+from evalshift_otel._internal.outcomes import warn_once
+from evalshift_otel.settings import configuration, gate
 from evalshift_otel.tracing import providers, threads
 
 _NOT_OURS = ("meter_provider", "logger_provider", "event_logger_provider")
@@ -36,7 +38,7 @@ class EvalShiftInstrumentor(BaseInstrumentor):  # type: ignore[misc]
             options.pop(name, None)
         with guard:  # An exception here would stop the other instrumentors from loading.
             try:
-                config.configure(**options)
+                configuration.configure(**options)
             except (TypeError, ValueError) as error:
                 # Going on without a sink or a redactor that was asked for could leak.
                 warn_once(f"instrument() got a wrong option, and did nothing: {error}", level=logging.ERROR)

@@ -19,7 +19,8 @@ def evalshift_captures(monkeypatch: pytest.MonkeyPatch) -> Iterator[MemorySink]:
     `.captures` holds the runs that have ended. `.flush()` first ends the test's tool loops that still wait
     for results, then returns all captures and forgets them.
     """
-    from evalshift_otel import MemorySink, config, environment, gate, wiring
+    from evalshift_otel import MemorySink, wiring
+    from evalshift_otel.settings import configuration, environment, gate
 
     class Captures(MemorySink):
         def flush(self) -> list[CaptureEnvelope]:
@@ -30,5 +31,5 @@ def evalshift_captures(monkeypatch: pytest.MonkeyPatch) -> Iterator[MemorySink]:
         monkeypatch.delenv(variable.name, raising=False)
     monkeypatch.setenv(gate.VARIABLE, "1")
     sink = Captures()
-    with config.set_aside(), wiring.diverted(sink) as end_waiting_runs:
+    with configuration.set_aside(), wiring.diverted(sink) as end_waiting_runs:
         yield sink

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
 
     from opentelemetry.sdk.trace.export import SpanExporter
 
-    from evalshift_otel.protocols import Sink
-    from evalshift_otel.records import Record
+    from evalshift_otel.model.protocols import Sink
+    from evalshift_otel.model.records import Record
 
 
 @cache
@@ -38,13 +38,13 @@ def store_sink(uri: str) -> Sink:
 
 def shown_conversation(record: Record) -> str | None:
     """The conversation id as a span may carry it."""
-    from evalshift_otel_exporters.masker import shown_id
+    from evalshift_otel_exporters.envelope.masker import shown_id
 
     return record.conversation and shown_id(record.conversation, record.redact)
 
 
 def content_attributes(record: Record) -> dict[str, str]:
-    from evalshift_otel_exporters.span_content import content_attributes
+    from evalshift_otel_exporters.envelope.span_content import content_attributes
 
     return content_attributes(record)
 

@@ -8,7 +8,7 @@ from functools import cache
 import pytest
 
 from evalshift_otel import reset_config
-from evalshift_otel_exporters.buckets import uploads
+from evalshift_otel_exporters.sinks.buckets import uploads
 from tests.buckets import servers
 from tests.support import processes
 

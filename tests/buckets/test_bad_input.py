@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evalshift_otel import ObjectStoreSink, SinkConfigurationError, configure, flush_captures, stats
-from evalshift_otel_exporters.buckets.uri import parse
+from evalshift_otel_exporters.sinks.buckets.uri import parse
 from tests.buckets.agent import ask
 from tests.support.processes import python
 

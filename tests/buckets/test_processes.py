@@ -7,10 +7,11 @@ import time
 
 import pytest
 
-from evalshift_otel import flush_captures, lifecycle, stats
-from evalshift_otel_exporters.buckets import uploader, uploads
-from evalshift_otel_exporters.buckets.spool import backlog
+from evalshift_otel import flush_captures, stats
+from evalshift_otel._internal import lifecycle
 from evalshift_otel_exporters.sinks import object_store
+from evalshift_otel_exporters.sinks.buckets import uploader, uploads
+from evalshift_otel_exporters.sinks.buckets.spool import backlog
 from tests.buckets.agent import ask, ask_many, numbered
 from tests.buckets.servers import free_port, until
 from tests.support.processes import instrumented_python, python, script
@@ -116,7 +117,7 @@ def test_a_fork_waits_for_a_request_in_flight_but_not_for_one_that_hangs(s3, sta
     s3.proxy.answer = lambda request: release.wait(60) and None
     application = start("""
         import os, sys
-        from evalshift_otel_exporters.buckets import traffic
+        from evalshift_otel_exporters.sinks.buckets import traffic
         from tests.buckets.agent import ask
 
         ask("hangs")
@@ -158,7 +159,7 @@ def test_the_captures_of_multiprocessing_workers_arrive(s3, method):
 def test_in_an_outage_workers_give_up_and_their_parent_waits_in_their_place(s3, start, method):
     source = """
         import multiprocessing, sys
-        from evalshift_otel_exporters.buckets import uploads
+        from evalshift_otel_exporters.sinks.buckets import uploads
         from tests.buckets.agent import ask, numbered
 
         uploads.EXIT_SECONDS = 600
@@ -182,7 +183,7 @@ def test_in_an_outage_workers_give_up_and_their_parent_waits_in_their_place(s3, 
 
 def test_a_run_that_ends_only_at_exit_is_uploaded(bucket):
     result = python("""
-        import atexit, evalshift_otel.lifecycle
+        import atexit, evalshift_otel._internal.lifecycle
         from tests.buckets.agent import ask
         atexit.register(ask, "last")
     """)
@@ -206,7 +207,7 @@ def test_exit_keeps_its_deadline_in_total_and_says_what_is_left(s3, monkeypatch,
 def test_a_process_exits_cleanly_while_its_upload_hangs(s3):
     s3.proxy.flowing.clear()
     result = python("""
-        from evalshift_otel_exporters.buckets import uploads
+        from evalshift_otel_exporters.sinks.buckets import uploads
         from tests.buckets.agent import ask
         uploads.EXIT_SECONDS = 1
         ask("hangs")
@@ -220,7 +221,7 @@ def test_a_process_that_made_no_run_does_not_sit_out_an_outage(s3, start):
     python("import os, tests.buckets.agent as agent; agent.ask('left'); os._exit(0)")
     bystander = start("""
         import tests.buckets.agent
-        from evalshift_otel_exporters.buckets import uploads
+        from evalshift_otel_exporters.sinks.buckets import uploads
         uploads.EXIT_SECONDS = 600
     """)
     assert bystander.wait(60) == 0

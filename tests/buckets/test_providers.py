@@ -18,8 +18,8 @@ from evalshift_otel import (
     reset_config,
     stats,
 )
-from evalshift_otel_exporters.buckets import sender
-from evalshift_otel_exporters.buckets.spool import backlog
+from evalshift_otel_exporters.sinks.buckets import sender
+from evalshift_otel_exporters.sinks.buckets.spool import backlog
 from tests.buckets.agent import TOOLS, ask, ask_many, numbered
 from tests.buckets.servers import Azure
 from tests.support.processes import BIN, python, run
@@ -182,7 +182,7 @@ def test_a_wrong_azure_key_is_denied_until_it_is_put_right(new_bucket, monkeypat
 
 
 def test_a_connection_string_for_another_account_is_not_used(monkeypatch):
-    from evalshift_otel_exporters.buckets import azure, uri
+    from evalshift_otel_exporters.sinks.buckets import azure, uri
 
     text = f"AccountName=other;AccountKey={Azure.KEY};BlobEndpoint=http://127.0.0.1:1/other"
     monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", text)

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from evalshift_otel import ObjectStoreSink, configure, flush_captures, stats
-from evalshift_otel_exporters.buckets import spool
-from evalshift_otel_exporters.buckets.spool import backlog
+from evalshift_otel_exporters.sinks.buckets import spool
+from evalshift_otel_exporters.sinks.buckets.spool import backlog
 from tests.buckets.agent import ask, ask_many, numbered
 from tests.buckets.servers import until
 from tests.support.processes import python, run, script

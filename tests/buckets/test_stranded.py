@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from evalshift_otel import flush_captures, stats
-from evalshift_otel_exporters.buckets import spool, uploader
+from evalshift_otel_exporters.sinks.buckets import spool, uploader
 from tests.buckets.agent import ask, ask_many, numbered
 from tests.buckets.servers import until
 from tests.cli.tools import ours, said
@@ -60,7 +60,7 @@ def test_short_processes_between_them_set_aside_what_is_refused_while_others_arr
     reject(s3, 400)
     source = """
         import sys
-        from evalshift_otel_exporters.buckets import uploads
+        from evalshift_otel_exporters.sinks.buckets import uploads
         from tests.buckets.agent import ask
         from evalshift_otel import flush_captures
         uploads.EXIT_SECONDS = 600

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from evalshift_otel import capture, record_model_call
-from evalshift_otel.toolsets import NO_TOOLS, Toolset
+from evalshift_otel.model.toolsets import NO_TOOLS, Toolset
 from tests.cli.tools import (
     BASE,
     OTHER_TOOLS,

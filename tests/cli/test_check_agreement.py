@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from evalshift_otel.toolsets import NO_TOOLS, Toolset
+from evalshift_otel.model.toolsets import NO_TOOLS, Toolset
 from tests.cli.tools import (
     BASE,
     OTHER_TOOLS,

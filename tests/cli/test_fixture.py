@@ -10,7 +10,8 @@ from tests.support.processes import ROOT, run, script
 AGENT = """
     import os
     import pytest
-    from evalshift_otel import MemorySink, capture, config, configure, record_model_call
+    from evalshift_otel import MemorySink, capture, configure, record_model_call
+    from evalshift_otel.settings import configuration
 
     @capture.agent(suite="support", tools=[])
     def answer(question):
@@ -33,7 +34,7 @@ def test_a_test_gets_its_own_captures_whatever_the_user_has_set_and_the_next_tes
     theirs = MemorySink()
     configure(sink=theirs, redact=False)
     os.environ["EVALSHIFT_CAPTURE"] = "0"
-    SETTINGS = config.settings()
+    SETTINGS = configuration.settings()
 
     def variables():
         return {name: value for name, value in os.environ.items() if name.startswith(("EVAL", "OTEL"))}
@@ -57,9 +58,9 @@ def test_a_test_gets_its_own_captures_whatever_the_user_has_set_and_the_next_tes
     def test_without():
         answer("b")
         assert theirs.captures == ()
-        assert config.settings() == SETTINGS
+        assert configuration.settings() == SETTINGS
         configure(dedup=True)  # Works the settings out again.
-        assert config.settings() == SETTINGS
+        assert configuration.settings() == SETTINGS
         assert variables() == VARIABLES
     """
     passes(AGENT + source, 4, EVALSHIFT_SAMPLE_RATE="1e-9", OTEL_SDK_DISABLED="true")

@@ -8,7 +8,7 @@ import typer
 from typer.testing import CliRunner
 
 from evalshift_otel.cli import check, doctor, show
-from evalshift_otel.toolsets import NO_TOOLS, Toolset
+from evalshift_otel.model.toolsets import NO_TOOLS, Toolset
 
 BASE = Path(".evalshift")
 TOOLS = Toolset.of([{"name": name, "description": "", "input_schema": {}} for name in ("look", "pay")])

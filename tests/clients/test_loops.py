@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 
-from evalshift_otel import capture, configure, flush_captures, lifecycle, limits, record_model_call, stats
+from evalshift_otel import capture, configure, flush_captures, record_model_call, stats
+from evalshift_otel._internal import lifecycle, limits
 from fake_llm import ANSWER, CALLS, QUESTION, THANKS, Call, Canned, Reply
 from tests.support import agents
 from tests.support.captures import assert_support_captures, events, gap, kinds

@@ -11,7 +11,8 @@ import pytest
 from google import genai
 
 import fake_llm
-from evalshift_otel import EvalShiftInstrumentor, capture, configure, flush_captures, lifecycle, stats
+from evalshift_otel import EvalShiftInstrumentor, capture, configure, flush_captures, stats
+from evalshift_otel._internal import lifecycle
 from fake_llm import Canned
 from tests.support import agents
 from tests.support.captures import assert_support_captures, events, gap, kinds

@@ -1,7 +1,7 @@
 import pytest
 
 from evalshift_otel import FileSink, capture, configure, reset_config, stats
-from evalshift_otel.conversations import Conversation
+from evalshift_otel.model.conversations import Conversation
 from evalshift_otel_exporters.sinks import layout
 from tests.support.recording import ask, run, warnings
 

@@ -8,8 +8,9 @@ import time
 
 import pytest
 
-from evalshift_otel import FileSink, capture, configure, lifecycle, limits, stats
-from evalshift_otel.bounded import Recent
+from evalshift_otel import FileSink, capture, configure, stats
+from evalshift_otel._internal import lifecycle, limits
+from evalshift_otel._internal.bounded import Recent
 from tests.support.captures import events, gap, kinds
 from tests.support.hosts import Host
 from tests.support.processes import python

@@ -6,7 +6,7 @@ import pytest
 import evalshift_otel as otel
 from evalshift_otel.format import migrations
 from evalshift_otel.format.paths import toolset_path
-from evalshift_otel.toolsets import read_toolset
+from evalshift_otel.model.toolsets import read_toolset
 from tests.support.recording import run, warnings
 
 STORED = Path(__file__).with_name("stored")

@@ -15,9 +15,7 @@ from multiprocessing.pool import ThreadPool
 import pytest
 from opentelemetry import context
 
-from evalshift_otel import MemorySink, capture, configure, record_model_call, stats
-from evalshift_otel_exporters import pipeline
-from evalshift_otel_exporters.assembly import assembler
+from evalshift_otel import capture, configure, record_model_call, stats
 from tests.support.captures import events, gap, kinds
 from tests.support.recording import ask, run, warnings
 
@@ -495,26 +493,6 @@ def test_require_model_call_drops_runs_without_one(captures):
         echo(1)
     assert captures.all() == []
     assert stats()["skipped"] == {"no_model_call": 1}
-
-
-@pytest.mark.parametrize("ending", [None, OSError])
-def test_the_short_cut_for_plain_runs_agrees_with_the_general_rules(ending, captures, monkeypatch):
-    trees = []
-    monkeypatch.setattr(pipeline, "accept", lambda records, rate: trees.append(records))
-    options = {"conversation_id": "c1", "turn_index": 1, "code_version": "v", "parent_capture_id": "p"}
-    with contextlib.suppress(OSError), capture.agent_session(suite="s", agent_input=1, **options):
-        ask("hi", requested_tool_calls=[{"name": "echo"}])
-        echo(1)
-        if ending:
-            raise ending
-    assert assembler.plain_run(trees[0], None)
-    configure(sink=(sink := MemorySink()))
-    configure(dedup=False)
-    pipeline.shared.accept(trees[0], None, 0)
-    monkeypatch.setattr(assembler, "plain_run", lambda *given: None)
-    pipeline.shared.accept(trees[0], None, 0)
-    short, general = sink.captures
-    assert short == general
 
 
 def in_session(user):

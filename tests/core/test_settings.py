@@ -1,7 +1,7 @@
 import pytest
 
 from evalshift_otel import MemorySink, Sink, configure, flush_captures, reset_config
-from evalshift_otel.config import Settings, settings
+from evalshift_otel.settings.configuration import Settings, settings
 from tests.support.processes import python
 from tests.support.recording import run, warnings
 

@@ -7,13 +7,14 @@ from unittest.mock import patch
 from typer import Typer
 from typer.testing import CliRunner
 
-from evalshift_otel import outcomes, stats
+from evalshift_otel import stats
+from evalshift_otel._internal import outcomes
 from evalshift_otel.cli.import_ import command
-from evalshift_otel.config import settings
-from evalshift_otel_exporters import traces
+from evalshift_otel.settings.configuration import settings
 from evalshift_otel_exporters.dialects import translate
 from evalshift_otel_exporters.dialects.span import SpanData
-from evalshift_otel_exporters.otlp.decode import read_logs, read_spans
+from evalshift_otel_exporters.intake import traces
+from evalshift_otel_exporters.intake.decode import read_logs, read_spans
 from evalshift_otel_exporters.pipeline import Pipeline
 from evalshift_otel_exporters.sinks.file import FolderSink
 from evalshift_otel_exporters.writer import Writer

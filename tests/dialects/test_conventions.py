@@ -5,7 +5,7 @@ import json
 import pytest
 
 from evalshift_otel import MemorySink, configure, stats
-from evalshift_otel.records import ABSENT, Record
+from evalshift_otel.model.records import ABSENT, Record
 from evalshift_otel_exporters.dialects import translate
 from evalshift_otel_exporters.dialects.span import SpanEvent
 from evalshift_otel_exporters.pipeline import Pipeline
@@ -234,7 +234,7 @@ def test_a_failed_attempt_that_was_retried_leaves_no_event(captures):
 def test_only_the_first_of_several_choices_is_the_answer():
     both = {"gen_ai.output.messages": json.dumps([ANSWER, text("assistant", "No.")])}
     assert translate(span(chat(**both, **{"gen_ai.request.choice.count": 2}))).output == "Yes."
-    assert translate(span(chat(**both))).gap.name == "unreadable"
+    assert translate(span(chat(**both))).incomplete_reason.name == "unreadable"
 
 
 CALL = {"id": "c1", "type": "function", "function": {"name": "weather", "arguments": '{"city": "Bern"}'}}
@@ -280,7 +280,7 @@ OLD_PROMPT = [
 )
 def test_older_conventions_give_the_same_call_as_the_current(old_events):
     old, new = translate(span(OLD_KEYS, events=old_events)), translate(loop()[1])
-    assert (old.input, old.output, old.gap) == (new.input, "Yes.", None)
+    assert (old.input, old.output, old.incomplete_reason) == (new.input, "Yes.", None)
     assert (old.provider, old.input_tokens) == ("openai", 9)
 
 
@@ -290,13 +290,13 @@ def test_a_tool_message_of_plain_text_answers_the_open_call():
 
 def test_log_records_without_content_are_no_content():
     blank = [SpanEvent("gen_ai.user.message", {}), SpanEvent("gen_ai.choice", {"body": {"message": {}}})]
-    assert translate(span(OLD_KEYS, events=blank)).gap.name == "no_content"
+    assert translate(span(OLD_KEYS, events=blank)).incomplete_reason.name == "no_content"
 
 
 def test_flattened_text_of_a_round_length_is_taken_for_cut():
     def gap_for(question):
         flat = {"gen_ai.prompt.0.content": question, "gen_ai.completion.0.content": "Yes."}
-        return translate(span({"llm.request.type": "chat", **flat})).gap
+        return translate(span({"llm.request.type": "chat", **flat})).incomplete_reason
 
     assert gap_for("x" * 4096).name == "attribute_truncated"
     assert gap_for("x" * 4099) is None

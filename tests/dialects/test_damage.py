@@ -12,8 +12,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evalshift_otel import outcomes, stats
-from evalshift_otel.records import ModelCall
+from evalshift_otel import stats
+from evalshift_otel._internal import outcomes
+from evalshift_otel.model.records import ModelCall
 from evalshift_otel_exporters.dialects import translate
 from tests.dialects.replay import NAMES, files, import_, load, refusals, stories, write
 from tests.support.captures import Captures, events
@@ -145,7 +146,7 @@ def test_spoiled_spans_never_raise_and_give_only_files_that_the_cli_reads(captur
         for call in map(translate, spans):
             if isinstance(call, ModelCall):
                 assert isinstance(call.output, str)
-                assert call.input or call.gap
+                assert call.input or call.incomplete_reason
         write(spans, captures, suite=f"run{next(runs)}")
 
     spoil_and_write()

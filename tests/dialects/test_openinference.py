@@ -22,7 +22,7 @@ def gap_of(body, more=QUESTION | FINISHED, **fields):
         "llm.output_messages.0.message.role": "assistant",
         "llm.output_messages.0.message.content": "Order A",
     }
-    gap = translate(span(attributes | more, **fields)).gap
+    gap = translate(span(attributes | more, **fields)).incomplete_reason
     return gap and gap.name
 
 

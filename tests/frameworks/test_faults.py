@@ -16,7 +16,8 @@ import pytest
 from google import genai
 from langchain_core.language_models import FakeListChatModel
 
-from evalshift_otel import capture, configure, lifecycle, outcomes, record_model_call
+from evalshift_otel import capture, configure, record_model_call
+from evalshift_otel._internal import lifecycle, outcomes
 from tests.support import agents
 from tests.support.hosts import Host
 
@@ -25,7 +26,7 @@ pytestmark = pytest.mark.faults
 # The ways in, and the guard itself. These hold the `try` or only pass control on, so a fault at their very
 # entry would be the application's own call failing. Everything that they call gets one.
 OUTERMOST = re.compile(
-    r"(capture|wrappers|blocks|loader|patching|outcomes|tee|stainless|genai)\.py:|gate\.py:is_open"
+    r"(capture|wrappers|blocks|loader|patching|outcomes|guard|tee|stainless|genai)\.py:|gate\.py:is_open"
     r"|span_steps\.py:(Span|Tool)Step\.(enter|leave|pause|yielded|finish|_copy)|spans\.py:finish|threads\.py:_on"
     r"|model_calls\.py:(_while_recording|HandCall\.(begin|finish|record_at_once|_end))"
     r"|exchange\.py:Exchange\.(feed|finish|_claim|await_stream)"

@@ -19,14 +19,8 @@ from langgraph.graph import MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
 import fake_llm
-from evalshift_otel import (
-    EvalShiftCallbackHandler,
-    EvalShiftInstrumentor,
-    capture,
-    configure,
-    lifecycle,
-    stats,
-)
+from evalshift_otel import EvalShiftCallbackHandler, EvalShiftInstrumentor, capture, configure, stats
+from evalshift_otel._internal import lifecycle
 from fake_llm import CALLS, QUESTION, SYSTEM, THANKS, Call, Canned, Reply
 from tests.support import agents
 from tests.support.captures import assert_support_cases, events, gap, kinds

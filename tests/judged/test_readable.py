@@ -8,7 +8,8 @@ from evalshift_cli.captures import reader
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evalshift_otel import FileSink, capture, configure, limits, outcomes, record_model_call, stats
+from evalshift_otel import FileSink, capture, configure, record_model_call, stats
+from evalshift_otel._internal import limits, outcomes
 from tests.support.captures import Captures
 from tests.support.recording import ask
 

@@ -9,13 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evalshift_otel import MemorySink, load_envelope, stats
-from evalshift_otel.records import ModelCall, Record
+from evalshift_otel.model.records import ModelCall, Record
 from evalshift_otel_exporters.dialects import own
 from evalshift_otel_exporters.dialects.span import SpanEvent
-from evalshift_otel_exporters.otlp import entries
-from evalshift_otel_exporters.otlp.decode import NotOtlp, read_logs, read_spans
-from evalshift_otel_exporters.otlp.files import documents
-from evalshift_otel_exporters.otlp.spool import Spool
+from evalshift_otel_exporters.intake import entries
+from evalshift_otel_exporters.intake.decode import NotOtlp, read_logs, read_spans
+from evalshift_otel_exporters.intake.files import documents
+from evalshift_otel_exporters.intake.spool import Spool
 from evalshift_otel_exporters.pipeline import Pipeline
 from evalshift_otel_exporters.writer import Writer
 from tests.otlp.support import recorded

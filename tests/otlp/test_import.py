@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from evalshift_otel import stats
-from evalshift_otel_exporters.otlp import entries, files
-from evalshift_otel_exporters.otlp.importer import Importer
+from evalshift_otel_exporters.intake import entries, files
+from evalshift_otel_exporters.intake.importer import Importer
 from tests.otlp.support import RECORDINGS, SECOND, files_of, import_, recorded, save, spans_in
 from tests.support.captures import Captures, assert_support_cases
 from tests.support.processes import BIN, environment

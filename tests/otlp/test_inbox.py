@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evalshift_otel import MemorySink, limits, stats
-from evalshift_otel_exporters.otlp.decode import read_logs, read_spans
-from evalshift_otel_exporters.otlp.inbox import LONGEST_SECONDS, SETTLE_SECONDS, Inbox
+from evalshift_otel import MemorySink, stats
+from evalshift_otel._internal import limits
+from evalshift_otel_exporters.intake.decode import read_logs, read_spans
+from evalshift_otel_exporters.intake.inbox import LONGEST_SECONDS, SETTLE_SECONDS, Inbox
 from evalshift_otel_exporters.pipeline import Pipeline
 from evalshift_otel_exporters.writer import Writer
 from tests.otlp.support import recorded, spans_in

@@ -15,13 +15,14 @@ from opentelemetry.sdk.trace import SpanLimits
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 import fake_llm
-from evalshift_otel import EvalShiftInstrumentor, capture, configure, lifecycle, record_model_call
-from evalshift_otel_exporters.otlp.decode import read_spans
-from evalshift_otel_exporters.otlp.inbox import SETTLE_SECONDS, Inbox
+from evalshift_otel import EvalShiftInstrumentor, capture, configure, record_model_call
+from evalshift_otel._internal import lifecycle
+from evalshift_otel_exporters.intake.decode import read_spans
+from evalshift_otel_exporters.intake.inbox import SETTLE_SECONDS, Inbox
 from evalshift_otel_exporters.pipeline import Pipeline
 from evalshift_otel_exporters.sinks.file import FolderSink
 from evalshift_otel_exporters.writer import Writer
-from evalshift_otel_instrumentors.langchain import EvalShiftCallbackHandler
+from evalshift_otel_instrumentors.langchain.handler import EvalShiftCallbackHandler
 from tests.otlp.support import import_, save, serving
 from tests.support import agents
 from tests.support.captures import Captures, assert_support_cases, gap

@@ -21,8 +21,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 )
 
 from evalshift_otel import MemorySink
-from evalshift_otel_exporters.otlp import inbox
-from evalshift_otel_exporters.otlp.receiver import REQUEST_BYTES, Receiver
+from evalshift_otel_exporters.intake import inbox
+from evalshift_otel_exporters.intake.receiver import REQUEST_BYTES, Receiver
 from evalshift_otel_exporters.pipeline import Pipeline
 from evalshift_otel_exporters.writer import Writer
 from tests.otlp.support import as_protobuf, recorded, serving, spans_in

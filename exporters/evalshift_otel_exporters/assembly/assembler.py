@@ -6,18 +6,18 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from itertools import islice
 
-from evalshift_otel import limits, outcomes, reasons
-from evalshift_otel.bounded import Recent
-from evalshift_otel.records import ABSENT, Agent, ModelCall, Record, Source, ToolRun, is_run
-from evalshift_otel_exporters.assembly import twins
-from evalshift_otel_exporters.assembly.filing import file_runs
+from evalshift_otel._internal import limits, outcomes
+from evalshift_otel._internal.bounded import Recent
+from evalshift_otel.model import reasons
+from evalshift_otel.model.records import ABSENT, Agent, ModelCall, Record, Source, ToolRun, is_run
+from evalshift_otel_exporters.assembly import observers
+from evalshift_otel_exporters.assembly.agent_runs import assign_to_agents
+from evalshift_otel_exporters.assembly.conclusion import conclude
 from evalshift_otel_exporters.assembly.history import History
 from evalshift_otel_exporters.assembly.loops import Loops, Setting
-from evalshift_otel_exporters.assembly.plain import plain_run
+from evalshift_otel_exporters.assembly.observers import Sighting, Sightings
 from evalshift_otel_exporters.assembly.run import Round, Run
 from evalshift_otel_exporters.assembly.tree import Tree, own_spans_missing
-from evalshift_otel_exporters.assembly.twins import Sighting, Sightings
-from evalshift_otel_exporters.assembly.verdict import conclude
 
 _BLANKS = 64  # Calls without content, and with the same token count, that a call is compared with.
 
@@ -45,15 +45,13 @@ class Assembler:
         self, records: Sequence[Record], rate: float | None, now: float, lasts: float = 0.0
     ) -> list[Run]:
         """Take a root span, which ends at `now + lasts`, and all under it. Returns the runs now over."""
-        if (plain := plain_run(records, self._suite)) is not None:
-            return [conclude(plain)]
         tree = Tree(records)
         if not tree.records:
             return []
         root = next(iter(tree.position))
         by_hand = [r for r in tree.records if isinstance(r, ModelCall) and r.source is Source.HAND]
-        observed = twins.distinct_calls(tree)
-        by_hand = twins.unmerged_hand_calls(by_hand, observed) if observed else by_hand
+        observed = observers.distinct_calls(tree)
+        by_hand = observers.unmerged_hand_calls(by_hand, observed) if observed else by_hand
         fresh = [call for call in observed if self._is_fresh(call)]
         for call in fresh:
             self._history.complete(call)
@@ -62,10 +60,10 @@ class Assembler:
                 outcomes.count("skipped", reasons.SAMPLED_OUT)
             return []
         if own_spans_missing(tree.records):
-            root.gap = root.gap or reasons.ROUND_MISSING
+            root.mark_incomplete(reasons.ROUND_MISSING)
 
         runs = self._join(tree, fresh, by_hand)
-        runs = file_runs(tree, runs, rate, self._suite)
+        runs = assign_to_agents(tree, runs, rate, self._suite)
         if not runs and isinstance(root, Agent):
             outcomes.count("skipped", reasons.NO_MODEL_CALL)
 
@@ -96,7 +94,7 @@ class Assembler:
         sighting = Sighting.of(call)
         if self._sightings.has_twin(sighting):
             return False
-        if twins.is_readable(call):
+        if observers.is_readable(call):
             self._sightings.add(sighting)
             for key in sighting.keys if self._blank else ():
                 blanks = islice(reversed(self._blank.get(key, {}).items()), _BLANKS)
@@ -113,14 +111,15 @@ class Assembler:
             conversation = tree.conversation_of(call)
             if hand or call.input is None:
                 # Calls by hand stay as given, and those that cannot be read are counted once.
-                call.gap = call.gap or (None if hand else reasons.NO_CONTENT)
                 run = pools.setdefault((owner or call, hand), Run(owner=owner, by_hand=hand))
                 run.rounds.append(Round(call))
                 runs[run] = None
                 if not hand:
+                    if not call.flaws:
+                        call.mark_incomplete(reasons.NO_CONTENT)
                     self._unread.put((call.emitter, conversation), call)
                 continue
-            if call.tools is None and call.gap is None and owner and owner.tools and call.within is None:
+            if call.tools is None and not call.flaws and owner and owner.tools and call.within is None:
                 # Strands adds a tool for structured output, which its agent span does not list.
                 listed = {request.name for request in call.requested or ()}.issubset(owner.tools.names)
                 call.tools = owner.tools if listed else None
@@ -165,8 +164,8 @@ class Assembler:
 
     def _end(self, run: Run) -> Run:
         if run in self._loops and run.last.requested:
-            unread = self._unread.get((run.last.emitter, run.place.conversation))
+            unread = self._unread.get((run.last.emitter, run.destination.conversation))
             if unread and unread.start > run.last.start:  # It may have been the next round.
-                run.gap = run.gap or unread.gap
+                run.mark_incomplete(*unread.flaws)
         self._loops.close(run)
         return conclude(run)

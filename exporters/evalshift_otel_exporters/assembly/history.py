@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from evalshift_otel import limits, reasons
-from evalshift_otel.bounded import Recent
-from evalshift_otel.outcomes import Reason
-from evalshift_otel.records import Message, ModelCall
-from evalshift_otel.toolsets import Toolset
-from evalshift_otel.wire.transcript import Transcript
+from evalshift_otel._internal import limits
+from evalshift_otel._internal.bounded import Recent
+from evalshift_otel._internal.outcomes import Reason
+from evalshift_otel.messages.transcript import Transcript
+from evalshift_otel.model import reasons
+from evalshift_otel.model.records import Message, ModelCall
+from evalshift_otel.model.toolsets import Toolset
 
 
 class _Held(NamedTuple):
     messages: list[Message]
     tools: Toolset | None
-    gap: Reason | None
+    flaws: frozenset[Reason]
     size: int
 
 
@@ -31,19 +32,19 @@ class History:
         if held.previous_id:
             before = self._responses.get(held.previous_id)
             if before is None:
-                call.gap = reasons.HISTORY_LOST
+                call.mark_incomplete(reasons.HISTORY_LOST)
             else:
                 own = call.input
                 call.input = [*own[: held.instructions], *before.messages, *own[held.instructions :]]
-                call.gap = call.gap or before.gap
+                call.mark_incomplete(*before.flaws)
                 call.size += before.size
                 if held.keeps_setup:
                     call.tools = before.tools
         if call.response_id and call.requested is not None:
             # What a reply lacked is no flaw in the history that it becomes.
-            gap = None if call.gap is reasons.REPLY_STOPPED else call.gap
+            flaws = call.flaws - {reasons.REPLY_STOPPED}
             messages = [*call.input[held.instructions :], _reply(call)]
-            self._responses.put(call.response_id, _Held(messages, call.tools, gap, call.size), call.size)
+            self._responses.put(call.response_id, _Held(messages, call.tools, flaws, call.size), call.size)
 
 
 def _reply(call: ModelCall) -> Message:

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from itertools import islice
 from typing import NamedTuple
 
-from evalshift_otel import reasons
-from evalshift_otel.records import Agent, Message, ModelCall
+from evalshift_otel.model import reasons
+from evalshift_otel.model.records import Agent, Message, ModelCall
 from evalshift_otel_exporters.assembly import matching
 from evalshift_otel_exporters.assembly.matching import Echo
 from evalshift_otel_exporters.assembly.run import Round, Run
@@ -27,7 +27,7 @@ class Setting(NamedTuple):
 
 
 def has_failed(call: ModelCall) -> bool:
-    return call.failure is not None or call.gap is reasons.CUT_SHORT
+    return call.failure is not None or reasons.CUT_SHORT in call.flaws
 
 
 class Loops:
@@ -120,7 +120,7 @@ class Loops:
         runs = _prefer(runs, lambda run: _setup(run.last) == _setup(call))
         if len(runs) > 1 and any(_story(run) != _story(runs[0]) for run in runs[1:]):
             for run in runs:  # All of them: the last one left would otherwise look like a sure match.
-                run.gap = reasons.AMBIGUOUS
+                run.mark_incomplete(reasons.AMBIGUOUS)
         runs[0].rounds[-1].echoed = echoes[runs[0]].results
         return runs[0]
 
@@ -168,7 +168,7 @@ def _story(run: Run) -> object:
     """All that the run would put into a case. Runs with the same story can stand in for one another."""
     calls = [round_.call for round_ in run.rounds]
     told = [(_setup(c), c.config, c.output, [request[:2] for request in c.requested or ()]) for c in calls]
-    return run.place.suite, run.first.input, told
+    return run.destination.suite, run.first.input, told
 
 
 def _successor(run: Run, call: ModelCall, owner: Agent | None) -> Run | None:
@@ -184,6 +184,6 @@ def _successor(run: Run, call: ModelCall, owner: Agent | None) -> Run | None:
     run.hands_over_to = name
     successor = Run(owner=owner, handed_over_by=run, lost=run.lost)
     # Replay drops all that follows the question. Dropping the hand-off itself takes nothing from the model.
-    if len(run.rounds) > 1 or len(run.last.requested or ()) > 1 or run.gap is reasons.NO_QUESTION:
-        successor.gap = reasons.NO_QUESTION
+    if len(run.rounds) > 1 or len(run.last.requested or ()) > 1 or reasons.NO_QUESTION in run.flaws:
+        successor.mark_incomplete(reasons.NO_QUESTION)
     return successor

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from evalshift_otel.jsonio import fingerprint
-from evalshift_otel.records import HistoryCall, Message, ModelCall, ToolRequest
+from evalshift_otel._internal.jsonio import fingerprint
+from evalshift_otel.model.records import HistoryCall, Message, ModelCall, ToolRequest
 
 
 def dialogue(call: ModelCall) -> list[Message]:

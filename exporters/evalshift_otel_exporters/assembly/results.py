@@ -6,8 +6,8 @@ from bisect import bisect_left
 from collections import deque
 from itertools import islice
 
-from evalshift_otel.jsonio import parse
-from evalshift_otel.records import ABSENT, Failure, Message, ModelCall, ToolRequest, ToolRun
+from evalshift_otel._internal.jsonio import parse
+from evalshift_otel.model.records import ABSENT, Failure, Message, ModelCall, ToolRequest, ToolRun
 from evalshift_otel_exporters.assembly.run import Round, Run
 
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from evalshift_otel.conversations import Conversation
-from evalshift_otel.jsonio import Json
-from evalshift_otel.outcomes import Reason
-from evalshift_otel.protocols import Redactor
-from evalshift_otel.records import Agent, Failure, Message, ModelCall, Record, ToolRun
-from evalshift_otel.toolsets import Toolset
+from evalshift_otel._internal.jsonio import Json
+from evalshift_otel._internal.outcomes import Reason
+from evalshift_otel.model.conversations import Conversation
+from evalshift_otel.model.protocols import Redactor
+from evalshift_otel.model.records import Agent, Failure, MayBeIncomplete, Message, ModelCall, Record, ToolRun
+from evalshift_otel.model.toolsets import Toolset
 
 
-class Place(NamedTuple):
+class Destination(NamedTuple):
     """What a capture is filed under."""
 
     anchor: Record
@@ -30,7 +30,7 @@ class Place(NamedTuple):
     input_hash: str | None = None
 
 
-UNPLACED = Place(Record())
+UNDECIDED = Destination(Record())
 
 
 @dataclass(slots=True, eq=False)
@@ -44,13 +44,13 @@ class Round:
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
-class Run:
+class Run(MayBeIncomplete):
     rounds: list[Round] = field(default_factory=list)
     others: list[Record] = field(default_factory=list)
     """Retrievals, guardrails, and tools that are in no round."""
     by_hand: bool = False
     owner: Agent | None = None
-    place: Place = UNPLACED
+    destination: Destination = UNDECIDED
     end: int = 0
 
     handed_over_by: Run | None = None
@@ -63,8 +63,8 @@ class Run:
     final_output: str | None = None
     abandoned: bool = False
     failure: Failure | None = None
-    gap: Reason | None = None
-    """Why it is written as incomplete."""
+    shortened: Reason | None = None
+    """Why its case ends before the run did."""
     lost: Reason | None = None
     """Why it is not written."""
 

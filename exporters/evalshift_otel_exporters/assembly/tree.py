@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from evalshift_otel.attributes import SCOPE
-from evalshift_otel.conversations import Conversation
-from evalshift_otel.records import Agent, Record, Role, ToolRun
+from evalshift_otel.model.attributes import SCOPE
+from evalshift_otel.model.conversations import Conversation
+from evalshift_otel.model.records import Agent, Record, Role, ToolRun
 
 
 class Position(NamedTuple):

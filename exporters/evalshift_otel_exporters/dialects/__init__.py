@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from evalshift_otel import attributes as names
-from evalshift_otel.conversations import Conversation
-from evalshift_otel.records import Agent, Record, Source
+from evalshift_otel.model import attributes as names
+from evalshift_otel.model.conversations import Conversation
+from evalshift_otel.model.records import Agent, Record, Source
 from evalshift_otel_exporters.dialects import genai, openinference, openllmetry, own, vercel
 from evalshift_otel_exporters.dialects.fields import UNUSABLE, label
 from evalshift_otel_exporters.dialects.span import SpanData

@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 
-from evalshift_otel import attributes as names
-from evalshift_otel import reasons
-from evalshift_otel.jsonio import Json
-from evalshift_otel.outcomes import Refused
-from evalshift_otel.records import ModelCall
-from evalshift_otel.toolsets import NO_TOOLS, SCHEMA_KEYS, NotAFunction, Toolset, read_toolset
-from evalshift_otel.values import text_of, whole
-from evalshift_otel.wire import generation, parts
-from evalshift_otel_exporters.dialects import emitters, gaps
+from evalshift_otel._internal.jsonio import Json
+from evalshift_otel._internal.outcomes import Refused
+from evalshift_otel.messages import generation, parts
+from evalshift_otel.model import attributes as names
+from evalshift_otel.model import reasons
+from evalshift_otel.model.records import ModelCall
+from evalshift_otel.model.toolsets import NO_TOOLS, SCHEMA_KEYS, NotAFunction, Toolset, read_toolset
+from evalshift_otel.model.values import text_of, whole
+from evalshift_otel_exporters.dialects import emitters
 from evalshift_otel_exporters.dialects.fields import (
     UNUSABLE,
     Attributes,
@@ -48,11 +48,12 @@ def model_call(span: SpanData, read_content: Callable[[ModelCall, SpanData], Non
         _check(call)
     except UNUSABLE as error:
         call = _outline(span)
-        call.gap = reasons.NO_CONTENT if isinstance(error, parts.Skeleton) else reasons.UNREADABLE
+        flaw = reasons.NO_CONTENT if isinstance(error, parts.Skeleton) else reasons.UNREADABLE
         if isinstance(error, Refused):
-            call.gap = error.reason
-        if span.dropped_attributes and call.gap in (reasons.NO_CONTENT, reasons.UNREADABLE):
-            call.gap = gaps.ATTRIBUTES_EVICTED
+            flaw = error.reason
+        call.mark_incomplete(flaw)
+        if span.dropped_attributes and flaw in (reasons.NO_CONTENT, reasons.UNREADABLE):
+            call.mark_incomplete(reasons.ATTRIBUTES_EVICTED)
     return call
 
 
@@ -86,7 +87,7 @@ def _check(call: ModelCall) -> None:
         elif "tool_calls" in message:
             exchanged += [request["arguments"] for request in message["tool_calls"]]
     if holds_placeholder(exchanged):  # The rest is kept, so that the call still joins its loop.
-        call.gap = gaps.CONTENT_SCRUBBED
+        call.mark_incomplete(reasons.CONTENT_SCRUBBED)
     call.model = text_of(call.model)
     call.response_id = text_of(call.response_id) if call.response_id else None
     if call.held and call.held.previous_id:
@@ -107,7 +108,7 @@ def offer(call: ModelCall, span: SpanData, definitions: Any) -> None:
         try:
             call.tools = toolset_of(definitions)
         except NotAFunction:
-            call.gap = call.gap or reasons.BUILT_IN_TOOL
+            call.mark_incomplete(reasons.BUILT_IN_TOOL)
     elif not call.requested and (definitions is not None or emitters.lists_tools(span)):
         call.tools = NO_TOOLS
 
@@ -156,9 +157,9 @@ def finish(call: ModelCall, given: Iterable[object], *, streamed: bool = False) 
     """Judge a reply by the finish reasons `given` for it. A stream that has none was abandoned."""
     found = {reason.lower().replace("-", "_") for reason in given if isinstance(reason, str) and reason}
     if found & _STOPPED or (call.requested == [] and found & _ASKED_FOR_TOOLS):
-        call.gap = call.gap or reasons.REPLY_STOPPED
+        call.mark_incomplete(reasons.REPLY_STOPPED)
     elif streamed and not found:
-        call.gap = call.gap or reasons.CUT_SHORT
+        call.mark_incomplete(reasons.CUT_SHORT)
 
 
 def no_reply(call: ModelCall) -> None:
@@ -166,4 +167,4 @@ def no_reply(call: ModelCall) -> None:
     if call.failure is None:
         if call.output_tokens:
             raise Refused(reasons.NO_CONTENT)
-        call.gap = call.gap or reasons.CUT_SHORT
+        call.mark_incomplete(reasons.CUT_SHORT)

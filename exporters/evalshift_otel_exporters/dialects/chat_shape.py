@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from evalshift_otel.jsonio import Json
-from evalshift_otel.wire.chat import pieces
-from evalshift_otel.wire.parts import Skeleton
+from evalshift_otel._internal.jsonio import Json
+from evalshift_otel.messages.chat import pieces
+from evalshift_otel.messages.parts import Skeleton
 
 
 def as_message(message: Json) -> Json:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from evalshift_otel import attributes as names
+from evalshift_otel.model import attributes as names
 from evalshift_otel_exporters.dialects.fields import label
 from evalshift_otel_exporters.dialects.span import SpanData
 

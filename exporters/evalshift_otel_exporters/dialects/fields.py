@@ -6,13 +6,13 @@ import re
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from evalshift_otel import attributes as names
-from evalshift_otel import reasons
-from evalshift_otel.jsonio import Json, parse
-from evalshift_otel.outcomes import Refused
-from evalshift_otel.records import Failure
-from evalshift_otel.values import snapshot, text_of
-from evalshift_otel.wire.api import MALFORMED
+from evalshift_otel._internal.jsonio import Json, parse
+from evalshift_otel._internal.outcomes import Refused
+from evalshift_otel.messages.api import MALFORMED
+from evalshift_otel.model import attributes as names
+from evalshift_otel.model import reasons
+from evalshift_otel.model.records import Failure
+from evalshift_otel.model.values import snapshot, text_of
 from evalshift_otel_exporters.dialects.span import SpanData
 
 Attributes: TypeAlias = Mapping[str, Any]

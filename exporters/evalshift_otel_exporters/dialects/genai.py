@@ -6,23 +6,15 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from evalshift_otel import attributes as names
-from evalshift_otel import reasons
-from evalshift_otel.jsonio import Json
-from evalshift_otel.outcomes import Refused
-from evalshift_otel.records import Agent, HeldHistory, ModelCall, Record, Retrieval, Role, ToolRun
-from evalshift_otel.toolsets import NO_TOOLS, NotAFunction
-from evalshift_otel.wire import parts
-from evalshift_otel.wire.transcript import Transcript
-from evalshift_otel_exporters.dialects import (
-    calls,
-    chat_shape,
-    converse,
-    emitters,
-    gaps,
-    genai_events,
-    pydantic_ai,
-)
+from evalshift_otel._internal.jsonio import Json
+from evalshift_otel._internal.outcomes import Refused
+from evalshift_otel.messages import converse, parts
+from evalshift_otel.messages.transcript import Transcript
+from evalshift_otel.model import attributes as names
+from evalshift_otel.model import reasons
+from evalshift_otel.model.records import Agent, HeldHistory, ModelCall, Record, Retrieval, Role, ToolRun
+from evalshift_otel.model.toolsets import NO_TOOLS, NotAFunction
+from evalshift_otel_exporters.dialects import calls, chat_shape, emitters, genai_events, pydantic_ai
 from evalshift_otel_exporters.dialects.fields import (
     UNUSABLE,
     Attributes,
@@ -34,8 +26,8 @@ from evalshift_otel_exporters.dialects.fields import (
     loose,
     structure,
 )
-from evalshift_otel_exporters.dialects.findings import retrieval
 from evalshift_otel_exporters.dialects.span import SpanData
+from evalshift_otel_exporters.dialects.steps import retrieval
 from evalshift_otel_exporters.dialects.tools import tool_run
 
 _INSTRUCTIONS = "gen_ai.system_instructions"
@@ -85,9 +77,9 @@ def _with_details(span: SpanData) -> SpanData:
 def _read_call(call: ModelCall, span: SpanData) -> None:
     fields = span.attributes
     if fields.get("anthropic.content.truncated"):
-        raise Refused(gaps.CONTENT_SHORTENED)
+        raise Refused(reasons.CONTENT_SHORTENED)
     if span.dropped_events and any(event.name.startswith("gen_ai.") for event in span.events):
-        raise Refused(gaps.EVENTS_EVICTED)
+        raise Refused(reasons.EVENTS_EVICTED)
     given = first(fields, *_INPUT)
     if given is None:
         prompt, replies = genai_events.read_messages(span)
@@ -104,7 +96,7 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
     if span.dropped_attributes and not (
         definitions and names.REQUEST_MODEL in fields and call.input[0]["role"] == "system"
     ):
-        raise Refused(gaps.ATTRIBUTES_EVICTED)
+        raise Refused(reasons.ATTRIBUTES_EVICTED)
 
 
 def _messages(given: Any) -> list[Json]:
@@ -141,7 +133,7 @@ def _read_reply(call: ModelCall, fields: Attributes, replies: list[Json]) -> Non
         calls.finish(call, finishes, streamed=any(map(fields.get, _STREAMED)))
     else:
         calls.finish(call, finishes)
-        if call.gap is None:
+        if not call.flaws:
             calls.no_reply(call)
 
 
@@ -149,14 +141,14 @@ def _note_held_history(call: ModelCall, span: SpanData) -> None:
     previous = label(span.attributes, "gen_ai.request.previous_response.id")
     roles = [message["role"] for message in call.input]
     if previous and "assistant" in roles:  # It may be the held history, or come on top of it.
-        call.gap = call.gap or reasons.HISTORY_LOST
+        call.mark_incomplete(reasons.HISTORY_LOST)
     elif previous or (call.response_id or "").startswith("resp_"):
         call.held = HeldHistory(previous or None, instructions=int(_INSTRUCTIONS in span.attributes))
     if not previous and emitters.may_hide_history(span):
         if span.attributes.get("gen_ai.conversation.compacted"):
-            call.gap = call.gap or reasons.HISTORY_LOST
+            call.mark_incomplete(reasons.HISTORY_LOST)
         elif "assistant" not in roles:
-            call.gap = call.gap or reasons.HISTORY_UNKNOWN
+            call.mark_incomplete(reasons.HISTORY_UNKNOWN)
 
 
 def _tool(span: SpanData) -> ToolRun | None:
@@ -186,9 +178,10 @@ def _agent(span: SpanData, role: Role) -> Agent:
         try:
             agent.tools = calls.toolset_of(definitions)
         except NotAFunction:
-            agent.gap = reasons.BUILT_IN_TOOL
+            agent.mark_incomplete(reasons.BUILT_IN_TOOL)
         except UNUSABLE as error:
-            agent.gap = error.reason if isinstance(error, Refused) else None
+            if isinstance(error, Refused):
+                agent.mark_incomplete(error.reason)
     elif span.scope.startswith("strands.") and not (
         span.dropped_attributes or "gen_ai.agent.tools" in fields
     ):

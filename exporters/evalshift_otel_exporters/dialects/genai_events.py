@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from evalshift_otel import reasons
-from evalshift_otel.jsonio import Json
-from evalshift_otel.outcomes import Refused
-from evalshift_otel.wire.gemini_schema import snake_keys
-from evalshift_otel_exporters.dialects import chat_shape, converse, emitters
+from evalshift_otel._internal.jsonio import Json
+from evalshift_otel._internal.outcomes import Refused
+from evalshift_otel.messages import converse
+from evalshift_otel.model import reasons
+from evalshift_otel.model.gemini_schema import snake_keys
+from evalshift_otel_exporters.dialects import chat_shape, emitters
 from evalshift_otel_exporters.dialects.fields import first, is_placeholder, structure
 from evalshift_otel_exporters.dialects.span import SpanData, SpanEvent
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from evalshift_otel.jsonio import Json
+from evalshift_otel._internal.jsonio import Json
 
 _TEXTUAL = (
     *(None, "text", "input_text", "output_text", "refusal"),

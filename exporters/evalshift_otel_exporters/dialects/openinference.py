@@ -5,16 +5,16 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
-from evalshift_otel import attributes as names
-from evalshift_otel import reasons
-from evalshift_otel.jsonio import Json
-from evalshift_otel.outcomes import Refused
-from evalshift_otel.records import Agent, Guardrail, ModelCall, Record, Retrieval, Role, ToolRun
-from evalshift_otel.values import snapshot
-from evalshift_otel.wire import anthropic, chat, generation, parts, responses
-from evalshift_otel.wire.api import MALFORMED, Api
-from evalshift_otel.wire.transcript import Transcript
-from evalshift_otel_exporters.dialects import calls, chat_shape, emitters, findings, gaps, media
+from evalshift_otel._internal.jsonio import Json
+from evalshift_otel._internal.outcomes import Refused
+from evalshift_otel.messages import anthropic, chat, generation, parts, responses
+from evalshift_otel.messages.api import MALFORMED, Api
+from evalshift_otel.messages.transcript import Transcript
+from evalshift_otel.model import attributes as names
+from evalshift_otel.model import reasons
+from evalshift_otel.model.records import Agent, Guardrail, ModelCall, Record, Retrieval, Role, ToolRun
+from evalshift_otel.model.values import snapshot
+from evalshift_otel_exporters.dialects import calls, chat_shape, emitters, media, steps
 from evalshift_otel_exporters.dialects.fields import (
     Attributes,
     failure_of,
@@ -26,7 +26,7 @@ from evalshift_otel_exporters.dialects.fields import (
     loose,
     structure,
 )
-from evalshift_otel_exporters.dialects.span import SpanData, Step
+from evalshift_otel_exporters.dialects.span import PartialFlow, SpanData
 from evalshift_otel_exporters.dialects.tools import tool_run
 
 _INPUT, _OUTPUT = "input.value", "output.value"
@@ -57,7 +57,7 @@ def _agent(span: SpanData, kind: str) -> Agent:
     # LangChain's emitter takes whatever is called "agent" for one, as LangGraph's model step is.
     role = Role.AGENT if kind == "AGENT" and name != "agent" else Role.FLOW
     is_whole = role is Role.AGENT or emitters.is_outermost_chain(span)
-    return (Agent if is_whole else Step)(role=role, name=emitters.agent_name(name), failure=failure)
+    return (Agent if is_whole else PartialFlow)(role=role, name=emitters.agent_name(name), failure=failure)
 
 
 def _read_call(call: ModelCall, span: SpanData) -> None:
@@ -66,9 +66,9 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
     with suppress(*MALFORMED):
         if (reply or call.failure or _OUTPUT not in fields) and _read_wire(call, request, reply):
             return
-    call.gap = call.held = call.tools = None
+    call.flaws, call.held, call.tools = frozenset(), None, None
     if span.dropped_attributes:
-        raise Refused(gaps.ATTRIBUTES_EVICTED)
+        raise Refused(reasons.ATTRIBUTES_EVICTED)
     limit = request_cut or reply_cut
     if limit and span.name.lower() == "response":
         # In the Responses API only the bodies have the ids that history hangs on, and all built-in tools.
@@ -79,7 +79,7 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
             raise Refused(reasons.TRUNCATED)
     _read_flattened(call, span, request)
     if media.in_cut_request(fields[_INPUT]) if request_cut else media.in_request(request):
-        call.gap = call.gap or reasons.NON_TEXT
+        call.mark_incomplete(reasons.NON_TEXT)
 
 
 def _body(fields: Attributes, side: str) -> tuple[Json, int | None]:
@@ -131,7 +131,7 @@ def _read_flattened(call: ModelCall, span: SpanData, request: Json) -> None:
     call.model = label(settings, "model", "model_name") or call.model
     generation.configure(call, settings)
     if first(settings, "previous_response_id", "conversation", "cached_content"):
-        call.gap = call.gap or reasons.HISTORY_LOST
+        call.mark_incomplete(reasons.HISTORY_LOST)
     listed = [tool["tool.json_schema"] for tool in indexed(fields, "llm.tools.")]
     if (definitions := settings.get("tools") or settings.get("functions") or listed) or settings:
         calls.offer(call, span, definitions or None)
@@ -186,7 +186,7 @@ def _retrieval(span: SpanData) -> Retrieval:
         }
         for item in indexed(span.attributes, "retrieval.documents.")
     ]
-    return findings.retrieval(span.name, label(span.attributes, _INPUT), documents)
+    return steps.retrieval(span.name, label(span.attributes, _INPUT), documents)
 
 
 def _guardrail(span: SpanData) -> Guardrail:
@@ -198,4 +198,4 @@ def _guardrail(span: SpanData) -> Guardrail:
         outcome = "pass" if passed else "fail"
     elif isinstance(triggered := first(details, "tripwire_triggered", "triggered"), bool):
         outcome = "fail" if triggered else "pass"
-    return findings.guardrail(span, span.name, outcome, label(details, "reason"))
+    return steps.guardrail(span, span.name, outcome, label(details, "reason"))

@@ -5,14 +5,14 @@ Its newer model calls follow the GenAI conventions, and are left to that dialect
 
 from __future__ import annotations
 
-from evalshift_otel import attributes as names
-from evalshift_otel import reasons
-from evalshift_otel.jsonio import Json
-from evalshift_otel.outcomes import Refused
-from evalshift_otel.records import Agent, ModelCall, Record, Role, ToolRun
-from evalshift_otel.wire import parts
-from evalshift_otel.wire.transcript import Transcript
-from evalshift_otel_exporters.dialects import calls, chat_shape, emitters, findings, gaps
+from evalshift_otel._internal.jsonio import Json
+from evalshift_otel._internal.outcomes import Refused
+from evalshift_otel.messages import parts
+from evalshift_otel.messages.transcript import Transcript
+from evalshift_otel.model import attributes as names
+from evalshift_otel.model import reasons
+from evalshift_otel.model.records import Agent, ModelCall, Record, Role, ToolRun
+from evalshift_otel_exporters.dialects import calls, chat_shape, emitters, steps
 from evalshift_otel_exporters.dialects.fields import (
     Attributes,
     failure_of,
@@ -41,7 +41,7 @@ def read(span: SpanData) -> Record | None:
         return Agent(role=Role.AGENT if is_agent else Role.FLOW, name=name, failure=failure_of(span))
     if outcome := label(fields, "gen_ai.guardrail.status"):
         name = label(fields, "gen_ai.guardrail.name") or span.name
-        return findings.guardrail(span, name, outcome, label(fields, "gen_ai.guardrail.error.message"))
+        return steps.guardrail(span, name, outcome, label(fields, "gen_ai.guardrail.error.message"))
     return calls.model_call(span, _read_call) if _is_flattened_call(span) else None
 
 
@@ -60,7 +60,7 @@ def _is_flattened_call(span: SpanData) -> bool:
 def _read_call(call: ModelCall, span: SpanData) -> None:
     fields = span.attributes
     if span.dropped_attributes:
-        raise Refused(gaps.ATTRIBUTES_EVICTED)
+        raise Refused(reasons.ATTRIBUTES_EVICTED)
     prompt, replies = indexed(fields, _PROMPT), indexed(fields, _COMPLETION)
     if any(looks_cut(value, fields) for item in (*prompt, *replies) for value in item.values()):
         raise Refused(reasons.TRUNCATED)
@@ -79,7 +79,7 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
     ]
     calls.offer(call, span, tools or None)
     if emitters.may_hide_history(span) and all(message["role"] != "assistant" for message in call.input):
-        call.gap = call.gap or reasons.HISTORY_UNKNOWN
+        call.mark_incomplete(reasons.HISTORY_UNKNOWN)
 
 
 def _message(item: Attributes) -> Json:

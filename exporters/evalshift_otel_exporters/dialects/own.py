@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from evalshift_otel import attributes as names
-from evalshift_otel import reasons
-from evalshift_otel.checks import check_suite
-from evalshift_otel.conversations import FOLDER, Conversation
-from evalshift_otel.jsonio import Json, parse
-from evalshift_otel.outcomes import Reason
-from evalshift_otel.records import (
+from evalshift_otel._internal.jsonio import Json, parse
+from evalshift_otel.messages import chat
+from evalshift_otel.messages.api import MALFORMED
+from evalshift_otel.messages.transcript import as_text
+from evalshift_otel.model import attributes as names
+from evalshift_otel.model import reasons
+from evalshift_otel.model.conversations import FOLDER, Conversation
+from evalshift_otel.model.records import (
     ABSENT,
     Agent,
     Failure,
@@ -24,11 +25,9 @@ from evalshift_otel.records import (
     ToolRequest,
     ToolRun,
 )
-from evalshift_otel.toolsets import read_toolset
-from evalshift_otel.values import amount, snapshot, whole
-from evalshift_otel.wire import chat
-from evalshift_otel.wire.api import MALFORMED
-from evalshift_otel.wire.transcript import as_text
+from evalshift_otel.model.toolsets import read_toolset
+from evalshift_otel.model.values import amount, snapshot, whole
+from evalshift_otel.settings.checks import check_suite
 from evalshift_otel_exporters.dialects.span import SpanData
 
 _KINDS: dict[str, type[Any]] = {
@@ -38,7 +37,6 @@ _KINDS: dict[str, type[Any]] = {
     names.EXECUTE_TOOL: ToolRun,
     names.RETRIEVAL: Retrieval,
 }
-_REASONS = {reason.name: reason for reason in vars(reasons).values() if isinstance(reason, Reason)}
 
 
 def _object(value: Json) -> dict[str, Json]:
@@ -61,10 +59,11 @@ _FIELDS: dict[str, Callable[[Json], Any]] = {
     **dict.fromkeys(["input", "output", "result"], lambda value: value),
     **dict.fromkeys(["config", "arguments"], _object),
     "cost_usd": amount,
+    "unknown_fields": lambda fields: tuple(map(str, fields)),
     "suite": check_suite,
     "source": Source,
     "role": Role,
-    "gap": _REASONS.__getitem__,
+    "flaws": lambda flaws: frozenset(reasons.BY_NAME[name] for name in flaws),
     "conversation": _conversation,
     "failure": lambda pair: Failure(*map(str, pair)),
     "tools": read_toolset,
@@ -83,7 +82,7 @@ def write(record: Record) -> Json:
     if record.kept is False:  # Only enough to tell that the run was left out on purpose.
         return snapshot({name: getattr(record, name) for name in _LEFT_OUT if hasattr(record, name)})
     fields = {name: getattr(record, name, ABSENT) for name in _FIELDS}
-    fields["gap"] = record.gap and record.gap.name
+    fields["flaws"] = sorted(flaw.name for flaw in record.flaws)
     fields["tools"] = ABSENT if fields["tools"] in (None, ABSENT) else fields["tools"].tools
     return snapshot({name: value for name, value in fields.items() if value is not ABSENT})
 
@@ -101,7 +100,7 @@ def read(span: SpanData) -> Record | None:
     except MALFORMED:
         record = kind() if kind is ModelCall else kind(name="")
         record.source = Source.THIRD_PARTY
-        record.gap = reasons.NO_CONTENT if text is None else reasons.TRUNCATED
+        record.mark_incomplete(reasons.NO_CONTENT if text is None else reasons.TRUNCATED)
     record.emitter = f"{names.SCOPE}.{record.source.name}"
     return record
 
@@ -112,6 +111,8 @@ def lost_its_record(record: Record) -> bool:
 
 
 def _fields(given: dict[str, Json]) -> dict[str, Any]:
+    if given.get("gap"):  # Trace files written with 0.1.0 name one flaw.
+        given = {**given, "flaws": [given["gap"]]}
     return {
         name: None if value is None else _FIELDS[name](value)
         for name, value in given.items()

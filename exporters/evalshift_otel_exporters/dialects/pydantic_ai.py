@@ -5,11 +5,11 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from evalshift_otel import reasons
-from evalshift_otel.jsonio import Json
-from evalshift_otel.records import ModelCall
-from evalshift_otel.toolsets import Toolset, read_toolset
-from evalshift_otel.values import snapshot
+from evalshift_otel._internal.jsonio import Json
+from evalshift_otel.model import reasons
+from evalshift_otel.model.records import ModelCall
+from evalshift_otel.model.toolsets import Toolset, read_toolset
+from evalshift_otel.model.values import snapshot
 from evalshift_otel_exporters.dialects.fields import Attributes, structure
 
 
@@ -27,7 +27,7 @@ def refine(call: ModelCall, attributes: Attributes) -> None:
     setup = _read(given)
     call.tools, call.forced = setup.tools, setup.forced
     if setup.has_built_in:
-        call.gap = call.gap or reasons.BUILT_IN_TOOL
+        call.mark_incomplete(reasons.BUILT_IN_TOOL)
     if setup.response_format:
         call.config["response_format"] = snapshot(setup.response_format)
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from evalshift_otel.records import Agent, Service
+from evalshift_otel.model.records import Agent, Service
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import ReadableSpan
@@ -21,7 +21,7 @@ class SpanEvent(NamedTuple):
     """Of a log record, which may arrive out of order."""
 
 
-class Step(Agent):
+class PartialFlow(Agent):
     """A flow that may be only a part of an agent's turn, so that it is no whole run without its parent."""
 
     __slots__ = ()

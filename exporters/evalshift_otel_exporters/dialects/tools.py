@@ -8,10 +8,10 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
-from evalshift_otel.jsonio import Json
-from evalshift_otel.records import Failure, ToolRun
-from evalshift_otel.wire import parts
-from evalshift_otel_exporters.dialects import converse, emitters
+from evalshift_otel._internal.jsonio import Json
+from evalshift_otel.messages import converse, parts
+from evalshift_otel.model.records import Failure, ToolRun
+from evalshift_otel_exporters.dialects import emitters
 from evalshift_otel_exporters.dialects.fields import (
     UNUSABLE,
     failure_of,

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from evalshift_otel import attributes as names
-from evalshift_otel import reasons
-from evalshift_otel.jsonio import Json
-from evalshift_otel.outcomes import Refused
-from evalshift_otel.records import Agent, ModelCall, Record
-from evalshift_otel.wire import parts
-from evalshift_otel.wire.transcript import Transcript
-from evalshift_otel_exporters.dialects import calls, gaps
+from evalshift_otel._internal.jsonio import Json
+from evalshift_otel._internal.outcomes import Refused
+from evalshift_otel.messages import parts
+from evalshift_otel.messages.transcript import Transcript
+from evalshift_otel.model import attributes as names
+from evalshift_otel.model import reasons
+from evalshift_otel.model.records import Agent, ModelCall, Record
+from evalshift_otel_exporters.dialects import calls
 from evalshift_otel_exporters.dialects.fields import failure_of, first, label, looks_cut, structure
 from evalshift_otel_exporters.dialects.span import SpanData
 from evalshift_otel_exporters.dialects.tools import tool_run
@@ -38,7 +38,7 @@ def read(span: SpanData) -> Record | None:
 def _read_call(call: ModelCall, span: SpanData) -> None:
     fields = span.attributes
     if span.dropped_attributes:
-        raise Refused(gaps.ATTRIBUTES_EVICTED)
+        raise Refused(reasons.ATTRIBUTES_EVICTED)
     transcript = Transcript()
     parts.read_messages(transcript, map(_message, structure(fields.get("ai.prompt.messages")) or ()))
     call.input = transcript.messages

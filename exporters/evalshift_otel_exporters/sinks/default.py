@@ -6,10 +6,11 @@ import logging
 import os
 from functools import cache
 
-from evalshift_otel import config, environment, lifecycle, outcomes
-from evalshift_otel.config import SinkConfigurationError, settings
-from evalshift_otel.outcomes import Reason, Refused
-from evalshift_otel.protocols import Sink
+from evalshift_otel._internal import lifecycle, outcomes
+from evalshift_otel._internal.outcomes import Reason, Refused
+from evalshift_otel.model.protocols import Sink
+from evalshift_otel.settings import configuration, environment
+from evalshift_otel.settings.configuration import SinkConfigurationError, settings
 from evalshift_otel_exporters.sinks.file import FileSink
 
 BAD_STORE = Reason("bad_store", "EVALSHIFT_CAPTURE_STORE cannot be used, so nothing is captured.")
@@ -31,7 +32,7 @@ def configured_sink() -> Sink:
 def prepare() -> None:
     """At start-up: report a bad store, import its client, and upload what earlier processes left."""
     # Not `settings()`, which would fix them before the application's own `load_dotenv()`.
-    sink = config.configured().get("sink")
+    sink = configuration.configured().get("sink")
     if sink is None and (uri := os.environ.get(environment.VARIABLES["store"].name, "").strip()):
         sink = _store_sink(uri)
     if sink is not None:

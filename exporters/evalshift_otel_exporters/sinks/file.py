@@ -6,11 +6,13 @@ import itertools
 import os
 from pathlib import Path
 
-from evalshift_otel import environment, outcomes, reasons
-from evalshift_otel.checks import check_layout
+from evalshift_otel._internal import outcomes
+from evalshift_otel._internal.guard import guard
 from evalshift_otel.format import paths
 from evalshift_otel.format.envelope import CaptureEnvelope
-from evalshift_otel.outcomes import guard
+from evalshift_otel.model import reasons
+from evalshift_otel.settings import environment
+from evalshift_otel.settings.checks import check_layout
 from evalshift_otel_exporters.sinks import atomic, layout, retention
 
 

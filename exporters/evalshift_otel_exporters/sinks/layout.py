@@ -6,11 +6,12 @@ import re
 from functools import cache
 from importlib import metadata
 
-from evalshift_otel import lifecycle, limits, reasons
-from evalshift_otel.config import settings
+from evalshift_otel._internal import lifecycle, limits
+from evalshift_otel._internal.outcomes import Refused, warn_once
 from evalshift_otel.format import paths
 from evalshift_otel.format.envelope import CaptureEnvelope
-from evalshift_otel.outcomes import Refused, warn_once
+from evalshift_otel.model import reasons
+from evalshift_otel.settings.configuration import settings
 
 _FIRST_CLI_WITH_FOLDERS = (1, 6)
 

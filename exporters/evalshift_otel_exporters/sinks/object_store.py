@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 
-from evalshift_otel import gate
-from evalshift_otel.checks import check_layout
+from evalshift_otel._internal.guard import guard
+from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel.format import paths
 from evalshift_otel.format.envelope import CaptureEnvelope
-from evalshift_otel.outcomes import guard, warn_once
-from evalshift_otel_exporters.buckets import uploads
-from evalshift_otel_exporters.buckets.uploader import FEW_ATTEMPTS, Uploader
-from evalshift_otel_exporters.buckets.uri import parse
+from evalshift_otel.settings import gate
+from evalshift_otel.settings.checks import check_layout
+from evalshift_otel_exporters.sinks.buckets import uploads
+from evalshift_otel_exporters.sinks.buckets.uploader import FEW_ATTEMPTS, Uploader
+from evalshift_otel_exporters.sinks.buckets.uri import parse
 from evalshift_otel_exporters.sinks.layout import capture_bytes, capture_path
 
 LAMBDA_SECONDS = 5.0

@@ -10,10 +10,10 @@ from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from evalshift_otel import lifecycle
-from evalshift_otel.bounded import Recent
-from evalshift_otel.config import settings
-from evalshift_otel.conversations import FOLDER
+from evalshift_otel._internal import lifecycle
+from evalshift_otel._internal.bounded import Recent
+from evalshift_otel.model.conversations import FOLDER
+from evalshift_otel.settings.configuration import settings
 from evalshift_otel_exporters.sinks.atomic import sweep
 
 RESCAN_SECONDS = 5.0

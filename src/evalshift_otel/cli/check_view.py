@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from evalshift_otel.cli.promotion.report import Group, Report
+from evalshift_otel.cli.promotion.report import FindingSummary, Report
 from evalshift_otel.cli.terminal import MARKS, counted, hanging, plain, short_ids
 
 _EXAMPLES = 2
@@ -48,7 +48,7 @@ def _totals(report: Report) -> Table:
     return table
 
 
-def _draw_group(group: Group, console: Console) -> None:
+def _draw_group(group: FindingSummary, console: Console) -> None:
     title = Text.assemble(_MARKS[group.level], " ", plain(group.reason, "bold"))
     console.print(title.append(f"  {counted(group.count, 'capture')}"))
     hanging(console, Text("  "), plain(group.text))

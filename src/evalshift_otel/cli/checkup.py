@@ -11,11 +11,12 @@ from importlib import metadata
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from evalshift_otel import environment, gate, wiring
+from evalshift_otel import wiring
 from evalshift_otel.cli.terminal import counted
-from evalshift_otel.config import Settings, SinkConfigurationError, settings
-from evalshift_otel_exporters.buckets import spool, uri
+from evalshift_otel.settings import environment, gate
+from evalshift_otel.settings.configuration import Settings, SinkConfigurationError, settings
 from evalshift_otel_exporters.sinks import layout
+from evalshift_otel_exporters.sinks.buckets import spool, uri
 
 _DIR = "EVALSHIFT_DIR"
 _MOVE_DIR = f"Point {_DIR} at a folder that the application can write to."
@@ -27,7 +28,7 @@ _NONE_MEANS = {
 }
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):
     level: Literal["ok", "note", "warning", "problem"]
     """With a problem, nothing is written at all."""
     text: str
@@ -64,7 +65,7 @@ def _shown(field: str, current: Settings) -> str:
     return str(value) if value else _NONE_MEANS.get(field, "no limit")
 
 
-def findings() -> Iterator[Finding]:
+def findings() -> Iterator[Diagnosis]:
     yield _gate()
     store = settings().store
     yield from [_folder()] if store is None else _bucket(store)
@@ -73,12 +74,12 @@ def findings() -> Iterator[Finding]:
     yield _libraries()
 
 
-def _gate() -> Finding:
+def _gate() -> Diagnosis:
     if gate.is_open():
-        return Finding("ok", "Capture is on.")
+        return Diagnosis("ok", "Capture is on.")
     word = variable(gate.VARIABLE).lower()
     why = f", because {gate.VARIABLE} is not one of 1, true, yes, on" if word and word not in gate.OFF else ""
-    return Finding("problem", f"Capture is off{why}.", f"Set {gate.VARIABLE}=1 where the application runs.")
+    return Diagnosis("problem", f"Capture is off{why}.", f"Set {gate.VARIABLE}=1 where the application runs.")
 
 
 def _write_fault(folder: Path) -> str:
@@ -92,49 +93,51 @@ def _write_fault(folder: Path) -> str:
     return ""
 
 
-def _folder() -> Finding:
+def _folder() -> Diagnosis:
     base = Path(environment.base_folder())
     if fault := _write_fault(base / "captures") or _write_fault(base / "toolsets"):
-        return Finding("problem", f"Captures cannot be written to {base}: {fault}.", _MOVE_DIR)
-    return Finding("ok", f"Captures go to {base}, which {'is writable' if base.exists() else 'can be made'}.")
+        return Diagnosis("problem", f"Captures cannot be written to {base}: {fault}.", _MOVE_DIR)
+    return Diagnosis(
+        "ok", f"Captures go to {base}, which {'is writable' if base.exists() else 'can be made'}."
+    )
 
 
-def _bucket(store: str) -> Iterator[Finding]:
+def _bucket(store: str) -> Iterator[Diagnosis]:
     try:
         uri.parse(store)
     except SinkConfigurationError as error:
-        yield Finding("problem", f"{_OURS['store']} cannot be used, so nothing is captured.", str(error))
+        yield Diagnosis("problem", f"{_OURS['store']} cannot be used, so nothing is captured.", str(error))
         return
-    yield Finding("ok", "Captures go to a bucket. Access to it was not tried.")
+    yield Diagnosis("ok", "Captures go to a bucket. Access to it was not tried.")
     folders = spool.folders_for(store)
     yield from _spool_room(folders)
     stranded = [finding for folder in folders for finding in _stranded(folder)]
     folder, waiting, size = spool.backlog(store)
     if waiting:
-        yield Finding(
+        yield Diagnosis(
             "warning",
             f"Waiting for upload in {folder}: {counted(waiting, 'capture')}, {size / 1000:,.0f} kB.",
             "The next process that captures to this bucket sends them. If they stay, check its credentials.",
         )
     elif not stranded:
-        yield Finding("ok", "Nothing is waiting for upload.")
+        yield Diagnosis("ok", "Nothing is waiting for upload.")
     yield from stranded
 
 
-def _spool_room(folders: list[spool.Folder]) -> Iterator[Finding]:
+def _spool_room(folders: list[spool.Folder]) -> Iterator[Diagnosis]:
     usable = next((f for f in folders if not (f.is_foreign() or _write_fault(Path(f.path)))), None)
     if usable is None:
         text = f"Neither {_DIR} nor the temporary folder can hold captures until their upload."
-        yield Finding("problem", text, _MOVE_DIR)
+        yield Diagnosis("problem", text, _MOVE_DIR)
     elif usable.is_full():
         text = f"The spool in {usable.path} is full, so new runs are lost."
-        yield Finding("problem", text, "Have its captures sent, or delete them.")
+        yield Diagnosis("problem", text, "Have its captures sent, or delete them.")
 
 
-def _stranded(folder: spool.Folder) -> Iterator[Finding]:
+def _stranded(folder: spool.Folder) -> Iterator[Diagnosis]:
     """Entries that no process will send to this store until they are moved."""
     if rejected := folder.entries(rejected=True):
-        yield Finding(
+        yield Diagnosis(
             "warning",
             f"Rejected by the bucket, and kept in {folder.rejected}: {counted(len(rejected), 'capture')}.",
             "Delete them or, once the bucket or its proxy will take them, move them back:",
@@ -142,7 +145,7 @@ def _stranded(folder: spool.Folder) -> Iterator[Finding]:
         )
     for sibling in folder.siblings():
         if entries := sibling.entries():
-            yield Finding(
+            yield Diagnosis(
                 "warning",
                 f"Waiting for another store URI or endpoint in {sibling.path}: "
                 f"{counted(len(entries), 'capture')}.",
@@ -157,41 +160,41 @@ def _move(source: str, target: str) -> str:
     return f"mkdir -p {target} && find {source} -maxdepth 1 -name '*.entry' -exec mv {{}} {target} ';'"
 
 
-def _settings() -> Iterator[Finding]:
+def _settings() -> Iterator[Diagnosis]:
     for complaint in environment.read()[1].values():
-        yield Finding("warning", complaint, "Correct it, or unset it.")
+        yield Diagnosis("warning", complaint, "Correct it, or unset it.")
     known = {name.removeprefix("EVALSHIFT_"): name for name in (gate.VARIABLE, _DIR, *_OURS.values())}
     for name in sorted(os.environ.keys() - known.values()):
         prefix, _, rest = name.upper().partition("_")
         if prefix == "EVALSHIFT" and (meant := difflib.get_close_matches(rest, known, 1, 0.75)):
-            yield Finding("warning", f"{name} is not a setting.", f"Rename it to {known[meant[0]]}.")
+            yield Diagnosis("warning", f"{name} is not a setting.", f"Rename it to {known[meant[0]]}.")
     if (rate := settings().sample_rate or 1) < 1:
         text = f"Only {rate * 100:g}% of runs are kept."
-        yield Finding("note", text, f"Unset {_OURS['sample_rate']} to keep all.")
+        yield Diagnosis("note", text, f"Unset {_OURS['sample_rate']} to keep all.")
     if not settings().redact:
-        yield Finding("warning", "Emails and keys are written unmasked.", f"Unset {_OURS['redact']}.")
+        yield Diagnosis("warning", "Emails and keys are written unmasked.", f"Unset {_OURS['redact']}.")
 
 
-def _cli() -> Finding:
+def _cli() -> Diagnosis:
     version, upgrade = layout.cli_version(), "pip install --upgrade 'evalshift>=1.6'"
     if version is None:
         text = "The evalshift CLI is not in this environment. Wherever it runs, it must be 1.6 or later."
-        return Finding("note", text)
+        return Diagnosis("note", text)
     if not layout.cli_is_too_old():
-        return Finding("ok", f"The evalshift CLI {version} is installed.")
+        return Diagnosis("ok", f"The evalshift CLI {version} is installed.")
     effect = (
         "captures are written flat" if layout.effective_layout(None) == "flat" else "it misses those turns"
     )
     text = f"The evalshift CLI {version} cannot see conversation folders, so {effect}."
-    return Finding("warning", text, upgrade)
+    return Diagnosis("warning", text, upgrade)
 
 
-def _libraries() -> Finding:
+def _libraries() -> Diagnosis:
     names = wiring.hookable_libraries()
     found = [f"{name} {d.version}" for name in names for d in list(metadata.distributions(name=name))[:1]]
     if found:
-        return Finding("ok", f"Libraries that can be hooked: {', '.join(found)}.")
-    return Finding(
+        return Diagnosis("ok", f"Libraries that can be hooked: {', '.join(found)}.")
+    return Diagnosis(
         "note",
         f"No library that can be hooked is installed ({', '.join(names)}).",
         "Run this in the application's environment, or record calls with record_model_call().",

@@ -8,18 +8,18 @@ from importlib.metadata import entry_points
 
 from opentelemetry.sdk.trace import SpanLimits
 
-from evalshift_otel.cli.checkup import Finding, variable
+from evalshift_otel.cli.checkup import Diagnosis, variable
 from evalshift_otel.cli.terminal import counted
-from evalshift_otel.config import settings
+from evalshift_otel.settings.configuration import settings
 
 _OTLP = {"grpc": "otlp_proto_grpc", "http/protobuf": "otlp_proto_http"}
 _EXPORTERS = {signal: f"OTEL_{signal.upper()}_EXPORTER" for signal in ("traces", "metrics", "logs")}
 _USUAL_ATTRIBUTES = 128
 
 
-def findings() -> Iterator[Finding]:
+def findings() -> Iterator[Diagnosis]:
     found = [*_switched_off(), *_exporters(), *_sampler(), *_limits()]
-    yield from found or [Finding("ok", "No known fault in the OpenTelemetry set-up.")]
+    yield from found or [Diagnosis("ok", "No known fault in the OpenTelemetry set-up.")]
 
 
 def _names(group: str) -> set[str]:
@@ -30,9 +30,9 @@ def _listed(text: str) -> list[str]:
     return [] if text.lower() in ("", "none") else [name.strip() for name in text.split(",")]
 
 
-def _switched_off() -> Iterator[Finding]:
+def _switched_off() -> Iterator[Diagnosis]:
     if settings().sdk_disabled:
-        yield Finding(
+        yield Diagnosis(
             "problem",
             "OTEL_SDK_DISABLED switches off all spans, and so capture.",
             "Unset it. To export nothing, set OTEL_TRACES_EXPORTER=none instead.",
@@ -40,13 +40,13 @@ def _switched_off() -> Iterator[Finding]:
     name = "OTEL_PYTHON_DISABLED_INSTRUMENTATIONS"
     for entry in sorted({"evalshift", "*"}.intersection(_listed(variable(name)))):
         text = f"{name} keeps opentelemetry-instrument from loading evalshift-otel."
-        yield Finding("warning", text, f"Take {entry} out of it.")
+        yield Diagnosis("warning", text, f"Take {entry} out of it.")
 
 
-def _exporters() -> Iterator[Finding]:
+def _exporters() -> Iterator[Diagnosis]:
     if not _names("configurator"):
         if _listed(variable(_EXPORTERS["traces"])):
-            yield Finding(
+            yield Diagnosis(
                 "warning",
                 "OTEL_TRACES_EXPORTER is ignored, because no OpenTelemetry distro is installed.",
                 "Capture works without it. To have it read: pip install opentelemetry-distro",
@@ -66,7 +66,7 @@ def _exporters() -> Iterator[Finding]:
     if missing:
         wanted = ", ".join(dict.fromkeys(missing.values()))
         install = "opentelemetry-exporter-otlp" if set(missing.values()) <= {*_OTLP.values()} else "it"
-        yield Finding(
+        yield Diagnosis(
             "warning",
             "opentelemetry-instrument will load no instrumentor: "
             f"the OpenTelemetry distro wants an exporter that is not installed ({wanted}). "
@@ -75,9 +75,9 @@ def _exporters() -> Iterator[Finding]:
         )
 
 
-def _sampler() -> Iterator[Finding]:
+def _sampler() -> Iterator[Diagnosis]:
     if (sampler := variable("OTEL_TRACES_SAMPLER")).endswith(("always_off", "traceidratio")):
-        yield Finding(
+        yield Diagnosis(
             "note",
             f"Spans of other instrumentations that the sampler {sampler} drops are not captured. "
             "Hooked libraries and runs recorded by hand are not affected.",
@@ -85,21 +85,21 @@ def _sampler() -> Iterator[Finding]:
         )
 
 
-def _limits() -> Iterator[Finding]:
+def _limits() -> Iterator[Diagnosis]:
     try:
         limits = SpanLimits()
     except ValueError as error:
-        yield Finding("warning", f"No tracer provider can be made: {error}.", "Correct it, or unset it.")
+        yield Diagnosis("warning", f"No tracer provider can be made: {error}.", "Correct it, or unset it.")
         return
     whose = "Runs known only from another instrumentation's spans may give no case."
     if limits.max_span_attribute_length is not None:
-        yield Finding(
+        yield Diagnosis(
             "warning",
             f"Span attributes are cut at {limits.max_span_attribute_length:,} characters. {whose}",
             _unset("OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT", "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"),
         )
     if limits.max_span_attributes is not None and limits.max_span_attributes < _USUAL_ATTRIBUTES:
-        yield Finding(
+        yield Diagnosis(
             "warning",
             f"Spans keep only {counted(limits.max_span_attributes, 'attribute')}. {whose}",
             _unset("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "OTEL_ATTRIBUTE_COUNT_LIMIT"),

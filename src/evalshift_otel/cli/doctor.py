@@ -15,7 +15,7 @@ def command() -> None:
 
     from rich.text import Text
 
-    from evalshift_otel import outcomes
+    from evalshift_otel._internal import outcomes
     from evalshift_otel.cli import checkup, checkup_otel
     from evalshift_otel.cli.terminal import MARKS, console, hanging, plain
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from evalshift_otel import environment
+from evalshift_otel.settings import environment
 
 _DEFAULT = ".evalshift"
 

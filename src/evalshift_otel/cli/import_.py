@@ -10,15 +10,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from evalshift_otel import environment, outcomes, reasons
-from evalshift_otel.checks import check_suite
+from evalshift_otel._internal import outcomes
+from evalshift_otel._internal.jsonio import encode
 from evalshift_otel.cli.terminal import console, counted, plain
-from evalshift_otel.jsonio import encode
+from evalshift_otel.model import reasons
+from evalshift_otel.settings import environment
+from evalshift_otel.settings.checks import check_suite
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from evalshift_otel_exporters.otlp.importer import Importer
+    from evalshift_otel_exporters.intake.importer import Importer
 
 
 def command(
@@ -36,8 +38,8 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Turn files of spans into captures. A second import adds nothing, and nothing is deleted."""
-    from evalshift_otel_exporters.otlp.importer import Importer
-    from evalshift_otel_exporters.otlp.report import Report
+    from evalshift_otel_exporters.intake.importer import Importer
+    from evalshift_otel_exporters.intake.report import Summary
 
     try:
         suite = None if suite is None else check_suite(suite.strip())
@@ -48,7 +50,7 @@ def command(
     outcomes.log.addFilter(_adds_to_the_report)
     _run(importer, files)
 
-    report, notes = Report.now(importer.folder.present), importer.notes()
+    report, notes = Summary.now(importer.folder.present), importer.notes()
     suites = dict(sorted(importer.folder.added.items()))
     if as_json:
         result = {"dir": base, "spans": importer.spans, **report.to_json(), "suites": suites}

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from evalshift_otel._internal.jsonio import parse
 from evalshift_otel.cli.folders import captures_in
 from evalshift_otel.cli.promotion import files
-from evalshift_otel.conversations import FOLDER, Conversation
 from evalshift_otel.format.envelope import CaptureEnvelope
 from evalshift_otel.format.errors import MigrationError
 from evalshift_otel.format.reading import load_envelope
-from evalshift_otel.jsonio import parse
+from evalshift_otel.model.conversations import FOLDER, Conversation
 
 _events: TypeAdapter[files.Events] = TypeAdapter(files.Events)
 _turn_index: TypeAdapter[int | None] = TypeAdapter(int | None)

@@ -10,9 +10,10 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from evalshift_otel import environment, lifecycle, outcomes
+from evalshift_otel._internal import lifecycle, outcomes
 from evalshift_otel.cli.terminal import console, plain
-from evalshift_otel.config import settings
+from evalshift_otel.settings import environment
+from evalshift_otel.settings.configuration import settings
 
 TOKEN = "EVALSHIFT_SERVE_TOKEN"
 _LAST_REQUESTS_SECONDS = 5
@@ -25,9 +26,9 @@ def command(
     """Receive spans and logs over OTLP/HTTP, and store their runs as captures."""
     import uvicorn
 
-    from evalshift_otel_exporters.otlp.inbox import SETTLE_SECONDS, Inbox
-    from evalshift_otel_exporters.otlp.receiver import Receiver
-    from evalshift_otel_exporters.otlp.report import Report
+    from evalshift_otel_exporters.intake.inbox import SETTLE_SECONDS, Inbox
+    from evalshift_otel_exporters.intake.receiver import Receiver
+    from evalshift_otel_exporters.intake.report import Summary
     from evalshift_otel_exporters.pipeline import Pipeline
     from evalshift_otel_exporters.sinks.default import configured_sink
     from evalshift_otel_exporters.writer import Writer
@@ -42,7 +43,7 @@ def command(
 
     def show_progress() -> None:
         nonlocal shown
-        report = Report.now()
+        report = Summary.now()
         if report.written != shown:
             shown = report.written
             _say(f"{next(report.lines())} so far")
@@ -66,7 +67,7 @@ def command(
     finally:
         receiver.finish()
         lifecycle.finish()
-    for line in Report.now().lines():
+    for line in Summary.now().lines():
         _say(line)
 
 

@@ -7,7 +7,7 @@ from itertools import groupby
 from rich.console import Console
 from rich.text import Text
 
-from evalshift_otel.cli.promotion.prompts import Message
+from evalshift_otel.cli.promotion.prompts import CaseMessage
 from evalshift_otel.cli.terminal import counted, plain, short_ids
 from evalshift_otel.cli.timeline import Row, Span, rows_of
 from evalshift_otel.format.envelope import CaptureEnvelope
@@ -36,7 +36,7 @@ def draw(captures: list[CaptureEnvelope], console: Console, *, full: bool) -> No
         if len(turns) > 1:
             title += plain(f" · {counted(len(turns), 'capture' if conversation is None else 'turn')}")
         console.print(title)
-        shown: list[Message] = []
+        shown: list[CaseMessage] = []
         for capture in turns:
             rows = list(rows_of(capture, [] if full or conversation is None else shown))
             whole = _whole([row.span for row in rows if row.span])

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
-from evalshift_otel.cli.promotion.prompts import Message, Transcript
+from evalshift_otel._internal.jsonio import Json
+from evalshift_otel.cli.promotion.prompts import CaseHistory, CaseMessage
 from evalshift_otel.format import envelope as fmt
-from evalshift_otel.jsonio import Json
 
 
 class Span(NamedTuple):
@@ -26,7 +26,7 @@ class Row(NamedTuple):
     span: Span | None = None
 
 
-def rows_of(capture: fmt.CaptureEnvelope, shown: list[Message]) -> Iterator[Row]:
+def rows_of(capture: fmt.CaptureEnvelope, shown: list[CaseMessage]) -> Iterator[Row]:
     """`shown` is the dialogue so far: history that repeats it is left out, and this turn is added to it."""
     events = capture.trace.events
     calls = [event for event in events if event.type == "model_call"]
@@ -59,8 +59,8 @@ def rows_of(capture: fmt.CaptureEnvelope, shown: list[Message]) -> Iterator[Row]
             yield Row("error", ": ".join(filter(None, (event.category, event.message))))
 
 
-def _prompt(value: Json, shown: list[Message]) -> Iterator[Row]:
-    transcript = Transcript.of(value)
+def _prompt(value: Json, shown: list[CaseMessage]) -> Iterator[Row]:
+    transcript = CaseHistory.of(value)
     if transcript is None:
         if value:
             yield Row("user", _text(value), "input")

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, TypeAlias
 
-from evalshift_otel.jsonio import Json, encode
-from evalshift_otel.toolsets import Toolset
+from evalshift_otel._internal.jsonio import Json, encode
+from evalshift_otel.model.toolsets import Toolset
 
 SCHEMA_VERSION = "2.1.0"
 INCOMPLETE = "IncompleteCapture"

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from evalshift_otel.conversations import Conversation
-from evalshift_otel.jsonio import Json, canonical_hash
+from evalshift_otel._internal.jsonio import Json, canonical_hash
+from evalshift_otel.model.conversations import Conversation
 
 
 def input_hash(agent_input: Json, conversation: Conversation | None, turn_index: int | None) -> str:

@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from evalshift_otel._internal.jsonio import Json
 from evalshift_otel.format.errors import InvalidSchemaVersionError, NoMigrationPathError
-from evalshift_otel.jsonio import Json
 
 Capture = dict[str, Json]
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 import re
 
-from evalshift_otel.checks import RESERVED_SUITE
-from evalshift_otel.records import Record
+from evalshift_otel.model.records import Record
+from evalshift_otel.settings.checks import RESERVED_SUITE
 
 _LONGEST_DERIVED_SUITE = 100
 

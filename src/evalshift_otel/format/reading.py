@@ -5,7 +5,8 @@ from __future__ import annotations
 from datetime import datetime, timezone
 from typing import Any, TypeVar, get_args
 
-from evalshift_otel.conversations import FOLDER, Conversation
+from evalshift_otel._internal.jsonio import Json, parse
+from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel.format.envelope import SCHEMA_VERSION, AgentTrace, CaptureEnvelope, Event
 from evalshift_otel.format.errors import (
     MissingSchemaVersionError,
@@ -14,8 +15,7 @@ from evalshift_otel.format.errors import (
     UnsupportedSchemaVersionError,
 )
 from evalshift_otel.format.migrations import Capture, parse_version, upgrade
-from evalshift_otel.jsonio import Json, parse
-from evalshift_otel.outcomes import warn_once
+from evalshift_otel.model.conversations import FOLDER, Conversation
 
 T = TypeVar("T")
 

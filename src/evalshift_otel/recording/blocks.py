@@ -6,9 +6,10 @@ import sys
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from evalshift_otel import ambient, gate
 from evalshift_otel.recording import loader
 from evalshift_otel.recording.options import RunOptions
+from evalshift_otel.settings import gate
+from evalshift_otel.tracking import conversation_block
 
 if TYPE_CHECKING:
     from evalshift_otel.recording.model_calls import HandCall
@@ -61,20 +62,20 @@ class ConversationBlock(_Block[None]):
         self._id = conversation_id
 
     def __enter__(self) -> None:
-        self._outer = ambient.conversation.get()
+        self._outer = conversation_block.conversation.get()
         self._mine: list[str] | None = None
         try:
             if gate.is_open():
-                self._mine = loader.steps().conversation_block(self._id)
+                self._mine = loader.steps().name_conversation(self._id)
             elif isinstance(self._id, str) and self._id:  # The gate may open inside the block.
                 self._mine = [self._id]
         except Exception as error:
             loader.report(error)
-        ambient.conversation.set(self._mine)
+        conversation_block.conversation.set(self._mine)
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if ambient.conversation.get() is self._mine:  # Not so if a generator is closed by another task.
-            ambient.conversation.set(self._outer)
+        if conversation_block.conversation.get() is self._mine:
+            conversation_block.conversation.set(self._outer)
 
 
 class ModelCallRecorder(_Block["ModelCallRecorder"]):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from evalshift_otel import ambient, gate
-from evalshift_otel.ambient import LeftOut
-from evalshift_otel.gate import is_open
+from evalshift_otel.settings import gate
+from evalshift_otel.settings.gate import is_open
+from evalshift_otel.tracking import conversation_block
+from evalshift_otel.tracking.conversation_block import LeftOut
 
 if TYPE_CHECKING:
     from evalshift_otel.recording.model_calls import HandCall
@@ -27,9 +28,9 @@ def steps() -> Any:
 
 
 def report(error: Exception) -> None:
-    from evalshift_otel import outcomes
+    from evalshift_otel._internal import guard
 
-    outcomes.report(error)
+    guard.report(error)
 
 
 def preload() -> None:
@@ -58,7 +59,7 @@ def run_starter(options: RunOptions) -> Begin:
 
 
 def begin_tool(name: str, binder: Any, args: Any, kwargs: Any) -> Step | None:
-    if not gate.opened or ambient.left_out.get():
+    if not gate.opened or conversation_block.left_out.get():
         return None
     try:
         step: Step | None = steps().begin_tool(name, binder, args, kwargs)
@@ -69,7 +70,7 @@ def begin_tool(name: str, binder: Any, args: Any, kwargs: Any) -> Step | None:
 
 
 def hand_call(model_id: Any, input: Any, tools: Any, config: Any) -> HandCall | None:
-    if not gate.opened or ambient.left_out.get():
+    if not gate.opened or conversation_block.left_out.get():
         return None
     try:
         call: HandCall | None = steps().hand_call(model_id, input, tools, config)

@@ -8,17 +8,19 @@ from typing import Any, Concatenate, ParamSpec
 
 from opentelemetry.context import Context
 
-from evalshift_otel import limits, reasons
-from evalshift_otel.jsonio import Json
-from evalshift_otel.outcomes import Refused
-from evalshift_otel.recording.offered import given_toolset, inferred_toolset
-from evalshift_otel.records import Agent, ModelCall, Role, ToolRequest
-from evalshift_otel.tracing import spans, tracker
-from evalshift_otel.tracing.scope import Scope
-from evalshift_otel.values import Copier, amount, text_of, whole
-from evalshift_otel.wire import generation, given
-from evalshift_otel.wire.api import MALFORMED
-from evalshift_otel.wire.transcript import arguments_of
+from evalshift_otel._internal import limits
+from evalshift_otel._internal.jsonio import Json
+from evalshift_otel._internal.outcomes import Refused
+from evalshift_otel.messages import generation, hand_recorded
+from evalshift_otel.messages.api import MALFORMED
+from evalshift_otel.messages.transcript import arguments_of
+from evalshift_otel.model import reasons
+from evalshift_otel.model.records import Agent, ModelCall, Role, ToolRequest
+from evalshift_otel.model.values import Copier, amount, text_of, whole
+from evalshift_otel.recording.function_schemas import given_toolset, inferred_toolset
+from evalshift_otel.tracing import spans
+from evalshift_otel.tracking import tracker
+from evalshift_otel.tracking.scope import Scope
 
 P = ParamSpec("P")
 
@@ -62,9 +64,9 @@ class HandCall:
     def _set_request(self, input: Any, tools: Any) -> None:
         record = self._record
         try:
-            record.input = given.readable(self._copy(input))
+            record.input = hand_recorded.readable(self._copy(input))
         except MALFORMED:
-            record.gap = reasons.UNREADABLE
+            record.mark_incomplete(reasons.UNREADABLE)
         if tools is not None:
             record.tools = given_toolset(tools)
         elif run := self._run_with_tools():
@@ -74,7 +76,7 @@ class HandCall:
 
     def _copy(self, content: Any) -> Json:
         if isinstance(content, (Iterator, AsyncIterator)):  # We may not read it, and its name is no content.
-            self._record.gap = reasons.UNREADABLE
+            self._record.mark_incomplete(reasons.UNREADABLE)
         return self._copier.copy(content)
 
     def _run_with_tools(self) -> Agent | None:
@@ -108,13 +110,13 @@ class HandCall:
 
     @_while_recording
     def add_text(self, text: Any) -> None:
-        if not isinstance(text, str):
-            self._record.gap = self._record.gap if text is None else reasons.UNREADABLE
-        else:
+        if isinstance(text, str):
             self._texts.append(text)
             self._copier.size += len(text)
             if self._copier.size > limits.BYTES_PER_RUN:
                 raise Refused(reasons.TOO_LARGE)
+        elif text is not None:
+            self._record.mark_incomplete(reasons.UNREADABLE)
 
     def begin(self) -> None:
         try:

@@ -7,12 +7,12 @@ from typing import Any
 from opentelemetry import context
 from opentelemetry.context import Context
 
-from evalshift_otel import ambient
+from evalshift_otel.model.records import Agent, ToolRun
+from evalshift_otel.model.values import Copier
 from evalshift_otel.recording.wrappers import YIELDED
-from evalshift_otel.records import Agent, ToolRun
-from evalshift_otel.tracing import generators, spans, tracker
-from evalshift_otel.tracing.scope import Scope
-from evalshift_otel.values import Copier
+from evalshift_otel.tracing import spans
+from evalshift_otel.tracking import conversation_block, generators, tracker
+from evalshift_otel.tracking.scope import Scope
 
 
 class SpanStep:
@@ -20,18 +20,22 @@ class SpanStep:
         self.scope = scope
         self.recording = scope.record.kept is not False
         self._resume: Context | None = None
-        self._conversation = ambient.conversation.get()
+        self._conversation = conversation_block.conversation.get()
 
     def enter(self) -> Any:
         """A generator's body keeps its conversation and its own spans, whoever resumes it."""
         try:
-            outer = (self.scope.enter(), ambient.conversation.get(), ambient.left_out.get())
+            outer = (
+                self.scope.enter(),
+                conversation_block.conversation.get(),
+                conversation_block.left_out.get(),
+            )
             if self._resume is not None:
                 context.attach(self._resume)
             if outer[1] is not self._conversation:
-                ambient.conversation.set(self._conversation)
+                conversation_block.conversation.set(self._conversation)
             if outer[2]:
-                ambient.left_out.set(None)
+                conversation_block.left_out.set(None)
         except Exception as fault:
             tracker.drop(self.scope.group, fault)
             return None
@@ -42,9 +46,9 @@ class SpanStep:
             try:
                 self.scope.leave(outer[0])
                 if outer[1] is not self._conversation:
-                    ambient.conversation.set(outer[1])
+                    conversation_block.conversation.set(outer[1])
                 if outer[2]:
-                    ambient.left_out.set(outer[2])
+                    conversation_block.left_out.set(outer[2])
             except Exception as fault:
                 tracker.drop(self.scope.group, fault)
 
@@ -53,10 +57,10 @@ class SpanStep:
             try:
                 (before, entered), inside = outer[0], context.get_current()
                 self._resume = None if inside is entered else inside
-                self._conversation = ambient.conversation.get()
+                self._conversation = conversation_block.conversation.get()
                 context.attach(before)
-                ambient.conversation.set(outer[1])
-                ambient.left_out.set(outer[2])
+                conversation_block.conversation.set(outer[1])
+                conversation_block.left_out.set(outer[2])
             except Exception as fault:
                 tracker.drop(self.scope.group, fault)
 

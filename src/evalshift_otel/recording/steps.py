@@ -9,30 +9,34 @@ from typing import Any
 from opentelemetry import context
 from opentelemetry.context import Context
 
-from evalshift_otel import ambient, config, limits, outcomes, reasons, wiring
-from evalshift_otel.ambient import LeftOut
-from evalshift_otel.checks import check_redact, check_suite
-from evalshift_otel.config import settings
-from evalshift_otel.conversations import Conversation, is_drawn
+from evalshift_otel import wiring
+from evalshift_otel._internal import limits, outcomes
+from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel.format import paths
 from evalshift_otel.format.hashes import input_hash
-from evalshift_otel.outcomes import Refused
+from evalshift_otel.model import reasons
+from evalshift_otel.model.conversations import Conversation, is_drawn
+from evalshift_otel.model.records import Agent, Role, ToolRun
+from evalshift_otel.model.values import Copier, text_of, whole
 from evalshift_otel.recording import declared
 from evalshift_otel.recording.arguments import Binder
+from evalshift_otel.recording.function_schemas import given_toolset
 from evalshift_otel.recording.model_calls import HandCall
-from evalshift_otel.recording.offered import given_toolset
 from evalshift_otel.recording.options import RunOptions
 from evalshift_otel.recording.span_steps import SpanStep, ToolStep
 from evalshift_otel.recording.wrappers import Step
-from evalshift_otel.records import Agent, Role, ToolRun
-from evalshift_otel.tracing import generators, inheritance, providers, spans, threads, tracker
-from evalshift_otel.tracing.scope import Scope, is_suppressed
-from evalshift_otel.values import Copier, text_of, whole
+from evalshift_otel.settings import configuration
+from evalshift_otel.settings.checks import check_redact, check_suite
+from evalshift_otel.settings.configuration import settings
+from evalshift_otel.tracing import providers, spans, threads
+from evalshift_otel.tracking import conversation_block, generators, inheritance, tracker
+from evalshift_otel.tracking.conversation_block import LeftOut
+from evalshift_otel.tracking.scope import Scope, is_suppressed
 
 # Looked up once, for the path of a run that is sampled out: it takes about a microsecond.
 _random, _conversation_block, _is_logged = (
     providers.rng.random,
-    ambient.conversation.get,
+    conversation_block.conversation.get,
     outcomes.log.isEnabledFor,
 )
 _is_hostless = providers.is_hostless
@@ -44,7 +48,7 @@ def warm_up() -> None:
     wiring.prepare()
 
 
-def conversation_block(conversation_id: object) -> list[str] | None:
+def name_conversation(conversation_id: object) -> list[str] | None:
     threads.install()
     return None if conversation_id is None or conversation_id == "" else [text_of(conversation_id)]
 
@@ -52,7 +56,7 @@ def conversation_block(conversation_id: object) -> list[str] | None:
 def begin_run(options: RunOptions, binder: Binder | None, args: Any, kwargs: Any) -> Step | None:
     ctx = _current_context()
     draw = _random()
-    current = config.in_force
+    current = configuration.in_force
     # Most runs of a busy service end here: drawn out, with nothing around them that could say otherwise.
     if (
         current is not None

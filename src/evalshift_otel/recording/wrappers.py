@@ -10,9 +10,9 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, Protocol, TypeVar, cast
 
-from evalshift_otel import gate
-from evalshift_otel.ambient import LeftOut, left_out
 from evalshift_otel.recording.arguments import Binder
+from evalshift_otel.settings import gate
+from evalshift_otel.tracking.conversation_block import LeftOut, left_out
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -1,1 +1,1 @@
-"""Our spans, and the tracking that tells when a run's spans are all there."""
+"""Our side of OpenTelemetry: our spans, the sampler, the processor and the providers."""

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from evalshift_otel import attributes as names
-from evalshift_otel.records import Agent, ModelCall, Record, Retrieval, Role, ToolRun
-from evalshift_otel.wire.generation import RECORDED
+from evalshift_otel.messages.generation import RECORDED
+from evalshift_otel.model import attributes as names
+from evalshift_otel.model.records import Agent, ModelCall, Record, Retrieval, Role, ToolRun
 
 
 def operation(record: Record) -> tuple[str, str]:
     """The span's operation, and what it acts on."""
     if isinstance(record, ModelCall):
-        return names.CHAT, record.model
+        return record.operation, record.model
     if isinstance(record, ToolRun):
         return names.EXECUTE_TOOL, record.name
     if isinstance(record, Retrieval):
@@ -22,7 +22,6 @@ def operation(record: Record) -> tuple[str, str]:
 
 
 _SUBJECTS = {
-    names.CHAT: names.REQUEST_MODEL,
     names.EXECUTE_TOOL: names.TOOL_NAME,
     names.RETRIEVAL: names.DATA_SOURCE,
     names.INVOKE_WORKFLOW: names.WORKFLOW_NAME,
@@ -33,7 +32,7 @@ _SUBJECTS = {
 def attributes(record: Record) -> dict[str, Any]:
     """All that is known of the span so far."""
     kind, subject = operation(record)
-    found: dict[str, Any] = {names.OPERATION: kind, _SUBJECTS[kind]: subject}
+    found: dict[str, Any] = {names.OPERATION: kind, _SUBJECTS.get(kind, names.REQUEST_MODEL): subject}
     if isinstance(record, ModelCall):
         found[names.PROVIDER] = record.provider
         found[names.RESPONSE_ID] = record.response_id

@@ -10,12 +10,14 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 from opentelemetry.sdk.trace.export import SpanExporter
 
-from evalshift_otel import attributes, gate, wiring
-from evalshift_otel.bounded import Recent
-from evalshift_otel.outcomes import guard
-from evalshift_otel.records import Record, Source
-from evalshift_otel.tracing import inheritance, tracker
-from evalshift_otel.tracing.scope import OWN_WORK, Scope
+from evalshift_otel import wiring
+from evalshift_otel._internal.bounded import Recent
+from evalshift_otel._internal.guard import guard
+from evalshift_otel.model import attributes
+from evalshift_otel.model.records import Record, Source
+from evalshift_otel.settings import gate
+from evalshift_otel.tracking import inheritance, tracker
+from evalshift_otel.tracking.scope import OWN_WORK, Scope
 
 claims: WeakSet[Recent[tuple[int, int], None]] = WeakSet()
 """One for each exporter behind a stock processor: the spans that it must leave to us."""

@@ -14,10 +14,13 @@ from opentelemetry.sdk.trace import SpanLimits, Tracer, TracerProvider
 from opentelemetry.sdk.trace.id_generator import IdGenerator, RandomIdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, DEFAULT_ON, Decision, Sampler, SamplingResult
 
-from evalshift_otel import __version__, attributes, gate, lifecycle
-from evalshift_otel.outcomes import guard
-from evalshift_otel.patching import Patches
-from evalshift_otel.records import Service
+from evalshift_otel import __version__
+from evalshift_otel._internal import lifecycle
+from evalshift_otel._internal.guard import guard
+from evalshift_otel._internal.patching import Patches
+from evalshift_otel.model import attributes
+from evalshift_otel.model.records import Service
+from evalshift_otel.settings import gate
 from evalshift_otel.tracing.processor import EvalShiftSpanProcessor
 from evalshift_otel.tracing.sampler import ConversationSampler
 

@@ -10,13 +10,15 @@ from opentelemetry.sdk.trace.sampling import DEFAULT_ON, Decision, Sampler, Samp
 from opentelemetry.trace import Link, SpanKind, TraceState, get_current_span
 from opentelemetry.util.types import Attributes
 
-from evalshift_otel import attributes as names
-from evalshift_otel import gate, outcomes, reasons
-from evalshift_otel.checks import check_rate
-from evalshift_otel.config import settings
-from evalshift_otel.conversations import Conversation, is_drawn
-from evalshift_otel.outcomes import guard
-from evalshift_otel.tracing import inheritance, tracker
+from evalshift_otel._internal import outcomes
+from evalshift_otel._internal.guard import guard
+from evalshift_otel.model import attributes as names
+from evalshift_otel.model import reasons
+from evalshift_otel.model.conversations import Conversation, is_drawn
+from evalshift_otel.settings import gate
+from evalshift_otel.settings.checks import check_rate
+from evalshift_otel.settings.configuration import settings
+from evalshift_otel.tracking import inheritance, tracker
 
 KEPT = context.create_key("evalshift-kept")
 """Set while one of our own spans starts: whether its run is kept."""

@@ -8,15 +8,19 @@ from opentelemetry import context
 from opentelemetry.context import Context
 from opentelemetry.trace import SpanKind, StatusCode, get_current_span, set_span_in_context
 
-from evalshift_otel import attributes as names
-from evalshift_otel import gate, lifecycle, outcomes, wiring
-from evalshift_otel.config import settings
-from evalshift_otel.records import Agent, Failure, ModelCall, Record, Source, is_run
-from evalshift_otel.tracing import describe, inheritance, providers, threads, tracker
+from evalshift_otel import wiring
+from evalshift_otel._internal import lifecycle, outcomes
+from evalshift_otel._internal.guard import guard
+from evalshift_otel.model import attributes as names
+from evalshift_otel.model.records import Agent, Failure, ModelCall, Record, Source, is_run
+from evalshift_otel.model.values import text_of
+from evalshift_otel.settings import gate
+from evalshift_otel.settings.configuration import settings
+from evalshift_otel.tracing import describe, providers, threads
 from evalshift_otel.tracing.providers import Outlet
 from evalshift_otel.tracing.sampler import KEPT
-from evalshift_otel.tracing.scope import Scope, is_suppressed
-from evalshift_otel.values import text_of
+from evalshift_otel.tracking import inheritance, tracker
+from evalshift_otel.tracking.scope import Scope, is_suppressed
 
 _EMITTERS = {source: f"{names.SCOPE}.{source.name}" for source in Source}
 
@@ -150,7 +154,7 @@ def _complete(scope: Scope) -> None:
 def abandon(scope: Scope, fault: Exception) -> None:
     """Drop the scope's whole run because of a limit or a fault, and end its span."""
     tracker.drop(scope.group, fault)
-    with outcomes.guard:
+    with guard:
         tracker.end(scope, scope.span, None)
         if scope.span is not None and scope.span.is_recording():
             scope.span.end()

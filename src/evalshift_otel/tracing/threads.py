@@ -11,11 +11,11 @@ from typing import Any
 
 from opentelemetry import context
 
-from evalshift_otel import ambient, gate
-from evalshift_otel.outcomes import guard
-from evalshift_otel.patching import Patches
-from evalshift_otel.tracing import tracker
-from evalshift_otel.tracing.scope import KEY
+from evalshift_otel._internal.guard import guard
+from evalshift_otel._internal.patching import Patches
+from evalshift_otel.settings import gate
+from evalshift_otel.tracking import conversation_block, tracker
+from evalshift_otel.tracking.scope import KEY
 
 _patches = Patches()
 _installing = threading.Lock()
@@ -39,7 +39,7 @@ def _on_submit(submit: Callable[..., Any], pool: object, args: Any, kwargs: Any)
     if args and gate.opened:
         with guard:
             scope = tracker.enclosing(context.get_current())
-            carried = (scope, ambient.conversation.get(), ambient.left_out.get())
+            carried = (scope, conversation_block.conversation.get(), conversation_block.left_out.get())
             # An interpreter pool pickles its jobs, as a process pool does.
             if any(carried) and type(pool).__name__ != "InterpreterPoolExecutor":
                 args = (partial(_job, carried, args[0]), *args[1:])
@@ -57,10 +57,10 @@ def _on_pool_job(method: Callable[..., Any], pool: Pool, args: Any, kwargs: Any)
 def _job(carried: tuple[Any, Any, Any], job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     scope, conversation, left_out = carried
     outer = context.attach(context.set_value(KEY, scope))
-    named, left = ambient.conversation.set(conversation), ambient.left_out.set(left_out)
+    named, left = conversation_block.conversation.set(conversation), conversation_block.left_out.set(left_out)
     try:
         return job(*args, **kwargs)
     finally:
-        ambient.left_out.reset(left)
-        ambient.conversation.reset(named)
+        conversation_block.left_out.reset(left)
+        conversation_block.conversation.reset(named)
         context.detach(outer)

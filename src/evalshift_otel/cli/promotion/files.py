@@ -12,11 +12,11 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
+from evalshift_otel._internal.jsonio import Json
 from evalshift_otel.cli.promotion import findings
-from evalshift_otel.cli.promotion.findings import Rejected
-from evalshift_otel.conversations import FOLDER
+from evalshift_otel.cli.promotion.findings import BadFile
 from evalshift_otel.format import envelope as fmt
-from evalshift_otel.jsonio import Json
+from evalshift_otel.model.conversations import FOLDER
 
 _Name = Annotated[str, Field(min_length=1)]
 Events = list[Annotated[fmt.Event, Field(discriminator="type")]]
@@ -88,33 +88,33 @@ def read_json(path: str) -> tuple[Json, bool]:
         with suppress(ValueError):
             return from_json(data), True
         if data.startswith(codecs.BOM_UTF8):
-            raise Rejected(findings.UNREADABLE, "it has a byte order mark: save it as plain UTF-8")
+            raise BadFile(findings.UNREADABLE, "it has a byte order mark: save it as plain UTF-8")
         return json.loads(data.decode()), False
     except json.JSONDecodeError as error:
-        raise Rejected(findings.UNREADABLE, f"not JSON at line {error.lineno}: {error.msg}") from None
+        raise BadFile(findings.UNREADABLE, f"not JSON at line {error.lineno}: {error.msg}") from None
     except UnicodeDecodeError:
-        raise Rejected(findings.STOPS_SYNC, "it is not UTF-8") from None
+        raise BadFile(findings.STOPS_SYNC, "it is not UTF-8") from None
     except FileNotFoundError:
-        raise Rejected(findings.UNREADABLE, "it is gone, or a broken link") from None
+        raise BadFile(findings.UNREADABLE, "it is gone, or a broken link") from None
     except OSError as error:
-        raise Rejected(findings.STOPS_SYNC, str(error.strerror)) from None
+        raise BadFile(findings.STOPS_SYNC, str(error.strerror)) from None
     except (RecursionError, ValueError):
-        raise Rejected(findings.STOPS_SYNC, "it is nested too deeply, or holds too long a number") from None
+        raise BadFile(findings.STOPS_SYNC, "it is nested too deeply, or holds too long a number") from None
 
 
 def capture_of(fields: Json) -> Capture:
-    """The capture, with its events in order. Raises `Rejected`."""
+    """The capture, with its events in order. Raises `BadFile`."""
     version = fields.get("schema_version") if isinstance(fields, dict) else None
     try:
         major = int(version.partition(".")[0] if isinstance(version, str) else "")
     except ValueError:
-        raise Rejected(findings.UNREADABLE, "it has no valid schema_version") from None
+        raise BadFile(findings.UNREADABLE, "it has no valid schema_version") from None
     if major != 2:
-        raise Rejected(findings.OTHER_SCHEMA, f"schema {version:.20}")
+        raise BadFile(findings.OTHER_SCHEMA, f"schema {version:.20}")
     try:
         capture = Capture.model_validate(fields)
     except ValidationError as error:
-        raise Rejected(findings.UNREADABLE, first_fault(error)) from None
+        raise BadFile(findings.UNREADABLE, first_fault(error)) from None
     capture.trace.events.sort(key=lambda event: event.sequence_index)
     _check_events(capture.trace.events)
     return capture
@@ -150,5 +150,5 @@ def _check_events(events: list[fmt.Event]) -> None:
         elif event.type == "guardrail" and event.verdict not in _VERDICTS:
             wrong.append(f"verdict is not one of {', '.join(_VERDICTS)}")
         if wrong:
-            raise Rejected(findings.UNREADABLE, f"event {event.sequence_index}: {min(wrong)}")
+            raise BadFile(findings.UNREADABLE, f"event {event.sequence_index}: {min(wrong)}")
         previous = event.sequence_index

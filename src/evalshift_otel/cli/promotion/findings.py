@@ -1,7 +1,7 @@
 """What `check` can say about a capture, beside the reasons that it shares with the recorder."""
 
-from evalshift_otel import reasons
-from evalshift_otel.outcomes import Reason
+from evalshift_otel._internal.outcomes import Reason
+from evalshift_otel.model import reasons
 
 # No case.
 STOPS_SYNC = Reason(
@@ -113,7 +113,7 @@ ERRORS = frozenset(
 """The findings that make `check` exit with 1."""
 
 
-class Rejected(Exception):
+class BadFile(Exception):
     """A capture gives no case. `detail` says where in it the fault is."""
 
     def __init__(self, reason: Reason, detail: str = "") -> None:

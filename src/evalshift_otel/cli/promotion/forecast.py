@@ -10,16 +10,16 @@ from itertools import count
 from pathlib import Path
 
 from evalshift_otel.cli.promotion import files, findings, project, sidecars
-from evalshift_otel.cli.promotion.drafts import Draft, Finding, draft_of
-from evalshift_otel.cli.promotion.findings import Rejected
+from evalshift_otel.cli.promotion.findings import BadFile
 from evalshift_otel.cli.promotion.project import Case, Limits
 from evalshift_otel.cli.promotion.prompts import Key
+from evalshift_otel.cli.promotion.single_case import Finding, PredictedCase, draft_of
 
 
 @dataclass
 class Suite:
     name: str
-    drafts: list[Draft]
+    drafts: list[PredictedCase]
     conversations: int
     over_limit: int
     """How many of the drafts that could be promoted will find no room. The CLI picks which."""
@@ -34,15 +34,15 @@ class Suite:
 
 
 def forecast(base: str, limits: Limits) -> list[Suite]:
-    by_suite: dict[str, list[Draft]] = {}
+    by_suite: dict[str, list[PredictedCase]] = {}
     sidecar_fault = cache(partial(sidecars.fault_of, base))
     for file in files.find(base):
         try:
             if not file.seen:
-                raise Rejected(findings.MISPLACED)
+                raise BadFile(findings.MISPLACED)
             draft = draft_of(file, sidecar_fault)
-        except Rejected as rejected:
-            draft = Draft(file, file.suite_folder, refusal=Finding(rejected.reason, rejected.detail))
+        except BadFile as rejected:
+            draft = PredictedCase(file, file.suite_folder, refusal=Finding(rejected.reason, rejected.detail))
             if rejected.reason is findings.UNREADABLE and not os.path.basename(file.path).startswith("cap_"):
                 draft.refusal = Finding(findings.NOT_A_CAPTURE)
         by_suite.setdefault(draft.suite, []).append(draft)
@@ -51,10 +51,10 @@ def forecast(base: str, limits: Limits) -> list[Suite]:
     ]
 
 
-def _suite(name: str, drafts: list[Draft], case_folder: Path, limits: Limits) -> Suite:
+def _suite(name: str, drafts: list[PredictedCase], case_folder: Path, limits: Limits) -> Suite:
     # The order matters: of two captures with one prompt, the first becomes the case.
-    alone: list[Draft] = []
-    conversations: dict[str, list[Draft]] = {}
+    alone: list[PredictedCase] = []
+    conversations: dict[str, list[PredictedCase]] = {}
     for draft in sorted((d for d in drafts if not d.empty), key=lambda draft: draft.capture_id or ""):
         if draft.conversation_id is None:
             alone.append(draft)
@@ -71,11 +71,11 @@ def _suite(name: str, drafts: list[Draft], case_folder: Path, limits: Limits) ->
             cases.append(project.read_case(path))
         except ValueError:
             broken = Finding(findings.STOPS_SYNC, "it is no valid case")
-            drafts.append(Draft(files.File(str(path), name, True, True), name, refusal=broken))
+            drafts.append(PredictedCase(files.File(str(path), name, True, True), name, refusal=broken))
     return Suite(name, drafts, len(conversations), _admit(in_order, cases, limits))
 
 
-def _link(turns: list[Draft], limits: Limits) -> None:
+def _link(turns: list[PredictedCase], limits: Limits) -> None:
     """A turn without a history of its own gets the questions and answers of the sound turns before it."""
     present = {turn.turn_index for turn in turns}
     first_gap = next(index for index in count() if index not in present)
@@ -92,7 +92,7 @@ def _link(turns: list[Draft], limits: Limits) -> None:
         history.extend(turn.exchange)
 
 
-def _admit(drafts: list[Draft], cases: list[Case], limits: Limits) -> int:
+def _admit(drafts: list[PredictedCase], cases: list[Case], limits: Limits) -> int:
     """Refuse the drafts that are stale or repeats, and return how many of the rest find no room."""
     by_name = {case.name: case for case in cases}
     by_capture = {case.capture_id: case for case in cases}
@@ -128,7 +128,7 @@ def _admit(drafts: list[Draft], cases: list[Case], limits: Limits) -> int:
     return max(0, len(admitted) - max(0, limits.max_cases - len(staying))) if limits.max_cases else 0
 
 
-def _unfit(draft: Draft, limits: Limits) -> Finding | None:
+def _unfit(draft: PredictedCase, limits: Limits) -> Finding | None:
     if stale := limits.bounded and limits.stale(draft.model, draft.created_at):
         return Finding(stale, draft.model if stale is findings.OTHER_MODEL else "")
     return Finding(findings.TURNS_MISSING) if draft.lacks_turns else None

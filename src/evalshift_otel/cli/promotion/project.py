@@ -10,11 +10,11 @@ from typing import Annotated, Literal, NamedTuple
 import yaml
 from pydantic import BaseModel, Field, ValidationError
 
+from evalshift_otel._internal.jsonio import Json, parse
+from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.cli.promotion import findings
 from evalshift_otel.cli.promotion.files import first_fault
-from evalshift_otel.cli.promotion.prompts import Key, Transcript
-from evalshift_otel.jsonio import Json, parse
-from evalshift_otel.outcomes import Reason
+from evalshift_otel.cli.promotion.prompts import CaseHistory, Key
 
 _MINUTES = {"m": 1, "h": 60, "d": 24 * 60}
 _LONGEST_AGE = timedelta(days=36_500)
@@ -111,7 +111,7 @@ def read_case(path: Path) -> Case:
         return Case(
             path.stem,
             str(fields["from_capture"]),
-            Key(Transcript(example.get("history") or []).messages).asking(example.get("inputs", {})),
+            Key(CaseHistory(example.get("history") or []).messages).asking(example.get("inputs", {})),
             str(fields.get("source_model", "")),
             str(fields.get("captured_at") or fields.get("promoted_at", "")),
             has_results=bool(example.get("tool_result_fixtures")),

@@ -10,7 +10,7 @@ import json
 from contextlib import suppress
 from typing import NamedTuple
 
-from evalshift_otel.jsonio import Json, encode, fingerprint
+from evalshift_otel._internal.jsonio import Json, encode, fingerprint
 
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "developer": "system"}
 _ITEMS = ("message", "function_call", "function_call_output", "reasoning")
@@ -23,7 +23,7 @@ class Call(NamedTuple):
     arguments: dict[str, Json]
 
 
-class Message(NamedTuple):
+class CaseMessage(NamedTuple):
     role: str
     text: str
     calls: tuple[Call, ...] = ()
@@ -33,24 +33,24 @@ class Message(NamedTuple):
 
 class Prompt(NamedTuple):
     inputs: dict[str, Json]
-    history: list[Message] | None = None
+    history: list[CaseMessage] | None = None
     """None when the input was no list of messages. The CLI then builds it from earlier turns."""
     foreign: str | None = None
     """The type of the first part that is not text."""
     cut: bool = False
 
 
-class Transcript:
+class CaseHistory:
     """A recorded list of messages as plain text, and the types of the parts that have none."""
 
     def __init__(self, items: list[dict[str, Json]]) -> None:
-        self.messages: list[Message] = []
+        self.messages: list[CaseMessage] = []
         self.foreign: list[str] = []
         for item in items:
             kind = item.get("type")
             if kind == "function_call":
                 joins = self.messages and self.messages[-1].role == "assistant"
-                last = self.messages.pop() if joins else Message("assistant", "")
+                last = self.messages.pop() if joins else CaseMessage("assistant", "")
                 call = self._call(item.get("call_id"), item, "arguments")
                 self.messages.append(last._replace(calls=(*last.calls, call)))
             elif kind == "function_call_output":
@@ -63,7 +63,7 @@ class Transcript:
                 self.foreign.append(str(kind))
 
     @classmethod
-    def of(cls, value: Json) -> Transcript | None:
+    def of(cls, value: Json) -> CaseHistory | None:
         """None if the CLI does not take `value` for a list of messages."""
         if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
             return None
@@ -84,9 +84,9 @@ class Transcript:
             if not text and role == "assistant" and isinstance(item.get("refusal"), str):
                 text = item["refusal"]
             answers = _id(item.get("tool_call_id")) if role == "tool" else None
-            self.messages.append(Message(role, text, tuple(calls), answers))
+            self.messages.append(CaseMessage(role, text, tuple(calls), answers))
 
-    def _parts(self, content: Json) -> tuple[list[str], list[Call], list[Message]]:
+    def _parts(self, content: Json) -> tuple[list[str], list[Call], list[CaseMessage]]:
         if isinstance(content, str):
             return [content], [], []
         if not isinstance(content, (dict, list)):
@@ -107,8 +107,8 @@ class Transcript:
                 self.foreign.append(kind or type(part).__name__)
         return texts, calls, results
 
-    def _result(self, content: Json, call_id: Json) -> Message:
-        return Message("tool", "\n".join(self._parts(content)[0]), (), _id(call_id))
+    def _result(self, content: Json, call_id: Json) -> CaseMessage:
+        return CaseMessage("tool", "\n".join(self._parts(content)[0]), (), _id(call_id))
 
     def _listed_call(self, entry: Json) -> Call:
         entry = entry if isinstance(entry, dict) else {}
@@ -130,7 +130,7 @@ def _id(value: Json) -> str | None:
 
 
 def prompt_of(value: Json) -> Prompt:
-    transcript = Transcript.of(value)
+    transcript = CaseHistory.of(value)
     if transcript is None:
         if isinstance(value, dict):
             return Prompt(value)
@@ -144,17 +144,17 @@ def prompt_of(value: Json) -> Prompt:
     return Prompt({"input": messages[asked[-1]].text}, history, foreign, cut)
 
 
-def _history(messages: list[Message]) -> tuple[list[Message], bool]:
+def _history(messages: list[CaseMessage]) -> tuple[list[CaseMessage], bool]:
     """One leading system message, and an id on every call and result. Also whether any message is lost.
 
     Missing ids are made up as the CLI makes them, since a history is compared with those of its cases.
     """
-    history: list[Message] = []
+    history: list[CaseMessage] = []
     unanswered: list[str | None] = []
     dropped = False
     for place, message in enumerate(messages):
         if message.role == "system" and len(history) == 1 and history[0].role == "system":
-            history[0] = Message("system", f"{history[0].text}\n{message.text}")
+            history[0] = CaseMessage("system", f"{history[0].text}\n{message.text}")
         elif message.role == "system" and not history:
             history.append(message)
         elif message.role == "tool":
@@ -176,12 +176,12 @@ def _history(messages: list[Message]) -> tuple[list[Message], bool]:
 class Key:
     """Adds up a history, for telling whether two cases replay the same prompt."""
 
-    def __init__(self, history: list[Message]) -> None:
+    def __init__(self, history: list[CaseMessage]) -> None:
         self.system: str | None = None
         self._rest = hashlib.sha256()
         self.extend(history)
 
-    def extend(self, messages: list[Message]) -> None:
+    def extend(self, messages: list[CaseMessage]) -> None:
         for role, text, calls, answers in messages:
             if role == "system":
                 self.system = text if self.system is None else self.system

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.cli.promotion import findings, project
 from evalshift_otel.cli.promotion.forecast import Suite, forecast
-from evalshift_otel.outcomes import Reason
 
 Level = Literal["error", "left_out", "note"]
 _ORDER: tuple[Level, ...] = ("error", "left_out", "note")
 
 
 @dataclass
-class Group:
+class FindingSummary:
     """The captures of one suite that have a finding in common."""
 
     level: Level
@@ -35,7 +35,7 @@ class SuiteReport:
     promoted_before: int
     to_promote: int
     left_out: int
-    findings: list[Group]
+    findings: list[FindingSummary]
 
 
 @dataclass
@@ -69,17 +69,17 @@ def report(base: str, config: Path, suite_folder: str | None) -> Report:
 
 
 def _suite_report(suite: Suite, base: str) -> SuiteReport:
-    groups: dict[Reason, Group] = {}
+    groups: dict[Reason, FindingSummary] = {}
     prefix = os.path.join(base, "")
     for draft in suite.drafts:
         usual: Level = "left_out" if draft.refusal else "note"
         for reason, detail in [draft.refusal] if draft.refusal else draft.notes:
             if reason not in groups:
-                groups[reason] = Group("error" if reason.name in findings.ERRORS else usual, *reason)
+                groups[reason] = FindingSummary("error" if reason.name in findings.ERRORS else usual, *reason)
             groups[reason].count += 1
             groups[reason].files[draft.file.path.removeprefix(prefix)] = detail
     if suite.over_limit:
-        groups[findings.SUITE_FULL] = Group("left_out", *findings.SUITE_FULL, suite.over_limit)
+        groups[findings.SUITE_FULL] = FindingSummary("left_out", *findings.SUITE_FULL, suite.over_limit)
     total, before, new = len(suite.drafts), suite.promoted_before, suite.to_promote
     ordered = sorted(
         groups.values(), key=lambda group: (_ORDER.index(group.level), -group.count, group.reason)

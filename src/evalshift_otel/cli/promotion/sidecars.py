@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 
+from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.cli.promotion import findings
 from evalshift_otel.cli.promotion.files import read_json
-from evalshift_otel.cli.promotion.findings import Rejected
+from evalshift_otel.cli.promotion.findings import BadFile
 from evalshift_otel.format.paths import toolset_path
-from evalshift_otel.outcomes import Reason
-from evalshift_otel.toolsets import Toolset
+from evalshift_otel.model.toolsets import Toolset
 
 
 def fault_of(base: str, ref: str) -> Reason | None:
@@ -19,7 +19,7 @@ def fault_of(base: str, ref: str) -> Reason | None:
     try:
         content, _ = read_json(path)
         toolset = Toolset.of(content["tools"] if isinstance(content, dict) else content)
-    except Rejected as rejected:
+    except BadFile as rejected:
         return findings.STOPS_SYNC if rejected.reason is findings.STOPS_SYNC else findings.TOOLSET_DAMAGED
     except (KeyError, TypeError):
         return findings.TOOLSET_DAMAGED

@@ -1,0 +1,188 @@
+"""One thing, one event: merges what several observers recorded of the same model call or tool call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from evalshift_otel._internal import limits
+from evalshift_otel._internal.bounded import Recent
+from evalshift_otel._internal.jsonio import fingerprint
+from evalshift_otel.model import reasons
+from evalshift_otel.model.records import ABSENT, ModelCall, Record, Source, ToolRun
+from evalshift_otel_exporters.assembly.tree import Tree
+
+R = TypeVar("R", bound=Record)
+
+_NEIGHBOURS = 256  # Spans in progress at once that are compared, which keeps the work linear.
+
+
+def is_readable(call: ModelCall) -> bool:
+    return call.input is not None and reasons.UNREADABLE not in call.flaws
+
+
+def _fullness(call: ModelCall) -> tuple[bool | int, ...]:
+    return is_readable(call), call.source, not call.flaws, call.tools is not None, call.input is not None
+
+
+class Sighting(NamedTuple):
+    """Enough of a call to recognise another emitter's span for it."""
+
+    emitter: str
+    start: int
+    end: int
+    response_id: str | None
+    exchange: bytes | None
+    output_tokens: int
+
+    @classmethod
+    def of(cls, call: ModelCall) -> Sighting:
+        exchange = None
+        if is_readable(call) and call.input:
+            asked = [request[:2] for request in call.requested or ()]
+            last = call.input[-1]
+            exchange = fingerprint([last["content"] if last["role"] == "user" else None, call.output, asked])
+        return cls(call.emitter, call.start, call.end, call.response_id, exchange, call.output_tokens)
+
+    def is_twin(self, other: Sighting) -> bool:
+        if self.emitter == other.emitter or self.start > other.end or other.start > self.end:
+            return False
+        if self.response_id and other.response_id:
+            return self.response_id == other.response_id
+        if self.exchange is not None and other.exchange is not None:
+            return self.exchange == other.exchange
+        return self._wraps(other) or other._wraps(self)
+
+    def _wraps(self, inner: Sighting) -> bool:
+        """Whether this is a framework's span, with no id, around the client's, which has only an id."""
+        return (
+            bool(self.exchange and inner.response_id)
+            and self.start <= inner.start <= inner.end <= self.end
+            and self.output_tokens == inner.output_tokens > 0
+        )
+
+    @property
+    def keys(self) -> list[str | bytes | int]:
+        """A twin has one of them too. The token count stands in for an id or exchange that is not known."""
+        return [key for key in (self.response_id, self.exchange, self.output_tokens) if key][:2]
+
+
+class Sightings:
+    """Calls already dealt with, for twins that arrive in trees of their own."""
+
+    def __init__(self) -> None:
+        self._recent: Recent[object, list[Sighting]] = Recent(2 * limits.REMEMBERED)
+
+    def has_twin(self, sighting: Sighting) -> bool:
+        keys = sighting.keys
+        return any(sighting.is_twin(other) for key in keys for other in self._recent.get(key) or ())
+
+    def add(self, sighting: Sighting) -> None:
+        for key in sighting.keys:
+            self._recent.put(key, [*(self._recent.get(key) or ())[-7:], sighting])
+
+
+def distinct_calls(tree: Tree) -> list[ModelCall]:
+    """Of calls that were not recorded by hand, the fullest record of each."""
+    standing: dict[Record, list[ModelCall]] = {}
+    found: list[ModelCall] = []
+    for call in reversed(tree.position):  # Children first.
+        if isinstance(call, ModelCall) and call.source is not Source.HAND:
+            inner = standing.pop(call, [])
+            if inner and max(map(_fullness, inner)) >= _fullness(call):
+                _absorb(inner[0], call, whole=len(inner) == 1)
+            else:
+                for other in inner:
+                    _absorb(call, other, whole=len(inner) == 1)
+                inner = [call]
+            outer = tree.position[call].nearest
+            nested = isinstance(outer, ModelCall) and outer.source is not Source.HAND
+            (standing.setdefault(outer, []) if outer and nested else found).extend(inner)
+    if len({call.emitter for call in found}) < 2:
+        return sorted(found, key=lambda call: (call.start, call.span_id))
+
+    sightings = {call: Sighting.of(call) for call in found}
+    return _merge_overlapping(found, lambda a, b: sightings[a].is_twin(sightings[b]), _fuller_call)
+
+
+def _fuller_call(one: ModelCall, other: ModelCall) -> ModelCall:
+    winner, loser = (one, other) if _fullness(one) >= _fullness(other) else (other, one)
+    _absorb(winner, loser, whole=True)
+    return winner
+
+
+def _absorb(winner: ModelCall, loser: ModelCall, *, whole: bool) -> None:
+    winner.conversation = winner.conversation or loser.conversation
+    if whole:
+        winner.response_id = winner.response_id or loser.response_id
+        winner.cost_usd = winner.cost_usd or loser.cost_usd
+        if not (winner.input_tokens or winner.output_tokens):
+            winner.input_tokens, winner.output_tokens = loser.input_tokens, loser.output_tokens
+
+
+def _merge_overlapping(records: list[R], same: Callable[[R, R], bool], merge: Callable[[R, R], R]) -> list[R]:
+    kept: list[R] = []
+    for record in sorted(records, key=lambda record: (record.start, record.span_id)):
+        for index in range(len(kept) - 1, max(len(kept) - _NEIGHBOURS, 0) - 1, -1):
+            if kept[index].end >= record.start and same(kept[index], record):
+                kept[index] = merge(kept[index], record)
+                break
+        else:
+            kept.append(record)
+    return sorted(kept, key=lambda record: (record.start, record.span_id))
+
+
+def unmerged_hand_calls(by_hand: list[ModelCall], observed: list[ModelCall]) -> list[ModelCall]:
+    """Merge each hand-recorded call into the latest unclaimed observed call with its output."""
+    left, free, upcoming = [], [], list(reversed(observed))
+    for call in sorted(by_hand, key=lambda call: call.end):
+        while upcoming and upcoming[-1].start <= call.end:
+            free.append(upcoming.pop())
+        twin = next((other for other in reversed(free[-_NEIGHBOURS:]) if _same_reply(call, other)), None)
+        if twin is None:
+            left.append(call)
+        else:
+            free.remove(twin)
+            _absorb(twin, call, whole=True)
+    return sorted(left, key=lambda call: call.start)
+
+
+def _same_reply(by_hand: ModelCall, observed: ModelCall) -> bool:
+    if bool(by_hand.failure) != bool(observed.failure or reasons.CUT_SHORT in observed.flaws):
+        return False
+    if by_hand.failure or not isinstance(by_hand.output, str):  # Nothing, or the client's response object.
+        return (
+            not observed.output or by_hand.model.endswith(observed.model) or observed.model in by_hand.model
+        )
+    return by_hand.output.strip() == str(observed.output).strip()
+
+
+def distinct_tools(tree: Tree, tools: list[ToolRun]) -> list[ToolRun]:
+    """A framework's tool span and the `@capture.tool` function inside it are one call."""
+    if len({tool.emitter for tool in tools}) < 2:
+        return tools
+    merged: dict[ToolRun | None, ToolRun] = {}
+
+    def same(outer: ToolRun, inner: ToolRun) -> bool:
+        if outer.emitter == inner.emitter:
+            return False
+        if merged.get(inner.within, inner.within) is outer:
+            return outer.name == inner.name or (bool(outer.arguments) and outer.arguments == inner.arguments)
+        if outer.name != inner.name or (inner.within is not None and inner.within is not outer.within):
+            return False
+        both_ids = outer.call_id and inner.call_id
+        return outer.call_id == inner.call_id if both_ids else outer.arguments == inner.arguments
+
+    def merge(outer: ToolRun, inner: ToolRun) -> ToolRun:
+        # The outer one's result is what the model was given.
+        merged[inner] = outer
+        outer.call_id = outer.call_id or inner.call_id
+        outer.arguments = inner.arguments if outer.arguments is None else outer.arguments
+        if outer.result is ABSENT and not (outer.failure and outer.failure.message):
+            outer.result, outer.failure = inner.result, inner.failure
+        return outer
+
+    kept = _merge_overlapping(tools, same, merge)
+    for record in tree.records:
+        record.within = merged.get(record.within, record.within)
+    return kept

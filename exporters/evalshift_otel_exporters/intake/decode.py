@@ -1,0 +1,163 @@
+"""Reads a parsed OTLP/JSON export request. Unknown fields are ignored, as the protocol demands."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from evalshift_otel._internal.jsonio import Json
+from evalshift_otel.model.records import Service
+from evalshift_otel_exporters.dialects.span import SpanData, SpanEvent
+
+T = TypeVar("T")
+Log = tuple[int, int, SpanEvent]
+"""A log record, after the ids of its trace and span."""
+
+_MALFORMED = (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError)
+# Two bits of `flags`: whether it is known if the parent is remote, and whether it is.
+_LOCAL_PARENT, _REMOTE_PARENT = 0x100, 0x300
+_SIGNALS = frozenset({"resourceSpans", "resourceLogs", "resourceMetrics", "resourceProfiles"})
+_OK, _ERROR = (1, "STATUS_CODE_OK"), (2, "STATUS_CODE_ERROR")
+
+
+class NotOtlp(ValueError):
+    """The text says what is wrong, and quotes nothing from the request."""
+
+
+def _raise(error: NotOtlp) -> None:
+    raise error
+
+
+def is_request(document: Json) -> bool:
+    """Whether it is an export request of any signal, perhaps an empty one."""
+    return isinstance(document, dict) and (not document or not _SIGNALS.isdisjoint(document))
+
+
+def read_spans(document: Json, rejected: Callable[[NotOtlp], None] = _raise) -> Iterator[SpanData]:
+    """Raises `NotOtlp` if the request is malformed. A single malformed span goes to `rejected`."""
+    return _read(document, ("resourceSpans", "scopeSpans", "spans"), _span, rejected)
+
+
+def read_logs(document: Json, rejected: Callable[[NotOtlp], None] = _raise) -> Iterator[Log]:
+    """The log records that are named events of some span. Errors are as for `read_spans`."""
+    return _read(document, ("resourceLogs", "scopeLogs", "logRecords"), _log, rejected)
+
+
+def _read(
+    document: Json,
+    keys: tuple[str, str, str],
+    read_item: Callable[[Json, str, Service], T | None],
+    rejected: Callable[[NotOtlp], None],
+) -> Iterator[T]:
+    for item, scope, service in _items(document, *keys):
+        try:
+            found = read_item(item, scope, service)
+        except NotOtlp as error:
+            rejected(error)
+        except _MALFORMED:
+            rejected(NotOtlp(f"an entry of {keys[2]} has a field of the wrong type"))
+        else:
+            if found is not None:
+                yield found
+
+
+def _items(document: Json, resources: str, scopes: str, items: str) -> Iterator[tuple[Json, str, Service]]:
+    try:
+        for resource in _list(document.get(resources)):
+            service = Service.of(_attributes((resource.get("resource") or {}).get("attributes")))
+            for scope in _list(resource.get(scopes)):
+                name = _text((scope.get("scope") or {}).get("name"))
+                for item in _list(scope.get(items)):
+                    yield item, name, service
+    except _MALFORMED:
+        raise NotOtlp(f"it is not an object with {resources}, {scopes} and {items}") from None
+
+
+def _span(span: Json, scope: str, service: Service) -> SpanData:
+    trace_id, span_id, parent_id = _id(span, "traceId", 16), _id(span, "spanId"), _id(span, "parentSpanId")
+    if not (trace_id and span_id):
+        raise NotOtlp("a span has no traceId or no spanId")
+    status, whereabouts = span.get("status") or {}, _number(span.get("flags")) & _REMOTE_PARENT
+    return SpanData(
+        trace_id=trace_id,
+        span_id=span_id,
+        parent_id=parent_id,
+        is_local_root=not parent_id or whereabouts == _REMOTE_PARENT,
+        has_local_parent=bool(parent_id) and whereabouts == _LOCAL_PARENT,
+        name=_text(span.get("name")),
+        start=_number(span.get("startTimeUnixNano")),
+        end=_number(span.get("endTimeUnixNano")),
+        attributes=_attributes(span.get("attributes")),
+        events=[
+            SpanEvent(_text(event.get("name")), _attributes(event.get("attributes")))
+            for event in _list(span.get("events"))
+        ],
+        dropped_attributes=_number(span.get("droppedAttributesCount")),
+        dropped_events=_number(span.get("droppedEventsCount")),
+        error=_text(status.get("message")) if status.get("code") in _ERROR else None,
+        is_marked_ok=status.get("code") in _OK,
+        scope=scope,
+        service=service,
+    )
+
+
+def _log(log: Json, scope: str, service: Service) -> Log | None:
+    trace_id, span_id = _id(log, "traceId", 16), _id(log, "spanId")
+    attributes = _attributes(log.get("attributes"))
+    name = _text(log.get("eventName") or attributes.get("event.name"))
+    if not (trace_id and span_id and name):
+        return None
+    if (body := _value(log.get("body"))) is not None:
+        attributes["body"] = body
+    time = _number(log.get("timeUnixNano")) or _number(log.get("observedTimeUnixNano"))
+    return trace_id, span_id, SpanEvent(name, attributes, time)
+
+
+def _id(item: Json, key: str, size: int = 8) -> int:
+    """OTLP/JSON spells an id in hex, and protobuf's own JSON in base64. Their lengths tell them apart."""
+    text = _text(item.get(key))
+    try:
+        raw = bytes.fromhex(text) if len(text) == 2 * size else base64.b64decode(text, validate=True)
+    except ValueError:
+        raw = b""
+    if text and len(raw) != size:
+        raise NotOtlp(f"a {key} is not {2 * size} hex digits")
+    return int.from_bytes(raw, "big")
+
+
+def _number(value: Json) -> int:
+    number = int(value or 0)
+    if not 0 <= number < 2**63:
+        raise NotOtlp("a time or count is out of range")
+    return number
+
+
+def _text(value: Json) -> str:
+    return "" if value is None else str.__str__(value)
+
+
+def _list(value: Json) -> list[Json]:
+    return [] if value is None else list.copy(value)
+
+
+def _attributes(pairs: Json) -> dict[str, Any]:
+    return {_text(pair.get("key")): _value(pair.get("value")) for pair in _list(pairs)}
+
+
+def _value(value: Json) -> Json:
+    for kind, held in (value or {}).items():
+        if held is not None and kind in _VALUES:
+            return _VALUES[kind](held)
+    return None
+
+
+_VALUES: dict[str, Callable[[Json], Json]] = {
+    "stringValue": str.__str__,
+    "bytesValue": str.__str__,  # Left in base64, as the GenAI conventions spell bytes in JSON.
+    "boolValue": bool,
+    "intValue": int,
+    "doubleValue": float,
+    "arrayValue": lambda array: [_value(item) for item in _list(array.get("values"))],
+    "kvlistValue": lambda pairs: _attributes(pairs.get("values")),
+}

@@ -1,0 +1,45 @@
+"""What became of the runs of an import or a receiver, for people and for programs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from evalshift_otel._internal import outcomes
+from evalshift_otel._internal.jsonio import Json
+from evalshift_otel._internal.outcomes import Outcome, Reason
+from evalshift_otel.cli.terminal import counted
+
+ALREADY_IMPORTED = Reason(
+    "already_imported", "Its capture is in the folder already. Delete that file to have it written again."
+)
+_HEADINGS = {"skipped": "Skipped", "incomplete": "Stored, but no case", "lost": "Not written"}
+
+
+@dataclass
+class Summary:
+    written: int
+    others: dict[tuple[Outcome, Reason], int]
+
+    @classmethod
+    def now(cls, already_imported: int = 0) -> Summary:
+        """Of this process. `already_imported` of the captures that it stored were there before."""
+        counts = outcomes.tally()
+        written = counts.pop(("written", outcomes.STORED), 0) - already_imported
+        if already_imported:
+            counts["skipped", ALREADY_IMPORTED] = already_imported
+        return cls(written, dict(sorted(counts.items())))
+
+    def to_json(self) -> dict[str, Json]:
+        result: dict[str, Json] = {"written": self.written, **{outcome: {} for outcome in _HEADINGS}}
+        for (outcome, reason), runs in self.others.items():
+            entry = result[outcome].setdefault(reason.name, {"runs": 0, "fix": reason.text})
+            entry["runs"] += runs
+        return result
+
+    def lines(self) -> Iterator[str]:
+        yield f"Written: {counted(self.written, 'run')}"
+        for wanted, heading in _HEADINGS.items():
+            for (outcome, reason), runs in self.others.items():
+                if outcome == wanted:
+                    yield f"{heading}: {counted(runs, 'run')} ({reason.name}). {reason.text}"

@@ -1,1 +1,0 @@
-"""OTLP intake: files and HTTP requests, read into spans and gathered into runs."""

@@ -1,0 +1,91 @@
+"""Azure Blob Storage."""
+
+from __future__ import annotations
+
+import logging
+import os
+from typing import Any
+
+from azure.core.exceptions import ClientAuthenticationError, HttpResponseError
+from azure.identity import DefaultAzureCredential
+from azure.storage.blob import BlobServiceClient, ContentSettings
+
+from evalshift_otel_exporters.sinks.buckets.provider import (
+    CONNECT_SECONDS,
+    CONTENT_TYPE,
+    READ_SECONDS,
+    Denied,
+    Put,
+    rejection,
+)
+from evalshift_otel_exporters.sinks.buckets.uri import Store
+
+_NO_ACCESS = (
+    "Azure denied access. Give this process an identity with the Storage Blob Data Contributor role "
+    "on the container."
+)
+_NO_CONTAINER = "Azure has no such container. Create it, or correct the store URI."
+# The second is the answer to a credential that may create blobs but not replace them.
+_EXISTS = ("BlobAlreadyExists", "UnauthorizedBlobOverwrite")
+_OPTIONS: dict[str, Any] = {
+    "retry_total": 0,
+    "connection_timeout": CONNECT_SECONDS,
+    "read_timeout": READ_SECONDS,
+    # The client logs each request's URL and headers at INFO, which would fill the application's log.
+    "logger": logging.Logger("evalshift.azure", logging.WARNING),
+}
+
+
+def _name_the_error(response: Any) -> None:
+    """The client logs a warning for each error that has no code, as a gateway's has not."""
+    if response.http_response.status_code >= 400:
+        response.http_response.headers.setdefault("x-ms-error-code", "Unknown")
+
+
+def _from_connection_string(store: Store) -> BlobServiceClient | None:
+    """The application may have set the variable for an account of its own, so it counts only for ours."""
+    try:
+        text = os.environ.get("AZURE_STORAGE_CONNECTION_STRING", "").strip()
+        service = BlobServiceClient.from_connection_string(text, **_OPTIONS)
+    except ValueError:
+        return None
+    return service if service.account_name == store.account else None
+
+
+def _host(store: Store) -> str:
+    return f"{store.account}.blob.core.windows.net"
+
+
+def endpoint(store: Store) -> str:
+    service = _from_connection_string(store)
+    host = str(service.primary_hostname).rstrip("/") if service else ""
+    return "" if host == _host(store) else host
+
+
+def connect(store: Store) -> Put:
+    service = _from_connection_string(store) or BlobServiceClient(
+        f"https://{_host(store)}", DefaultAzureCredential(), **_OPTIONS
+    )
+    container = service.get_container_client(store.bucket)
+
+    def put(key: str, data: bytes) -> None:
+        try:
+            container.upload_blob(
+                key,
+                data,
+                overwrite=False,
+                content_settings=ContentSettings(CONTENT_TYPE),
+                raw_response_hook=_name_the_error,
+            )
+        except HttpResponseError as error:
+            if getattr(error, "error_code", None) in _EXISTS:
+                return
+            if isinstance(error, ClientAuthenticationError) or error.status_code in (401, 403):
+                raise Denied(_NO_ACCESS) from None
+            if error.status_code == 404:
+                raise Denied(_NO_CONTAINER) from None
+            if error.status_code:
+                raise rejection(error.status_code) from None
+            raise
+
+    return put

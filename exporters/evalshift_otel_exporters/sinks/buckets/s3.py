@@ -1,0 +1,95 @@
+"""Amazon S3, and servers that speak its protocol."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+
+import boto3
+import boto3.s3.inject  # Else imported with the first client, which may be built during shutdown.
+import botocore.session
+from botocore import exceptions
+from botocore.config import Config
+from botocore.configprovider import ConfiguredEndpointProvider
+
+from evalshift_otel_exporters.sinks.buckets.provider import (
+    CONNECT_SECONDS,
+    CONTENT_TYPE,
+    READ_SECONDS,
+    Denied,
+    Put,
+    Rejected,
+    TooLarge,
+    rejection,
+)
+from evalshift_otel_exporters.sinks.buckets.uri import Store
+
+_NO_ACCESS = "S3 denied access. Give this process AWS credentials that allow s3:PutObject under the prefix."
+_NO_BUCKET = "S3 has no such bucket. Create it, or correct the store URI or AWS_ENDPOINT_URL."
+# These come with status 400, but tell of a bad connection or of load.
+_PASSING = ("RequestTimeout", "IncompleteBody", "BadDigest", "ThrottlingException", "KMS.ThrottlingException")
+_NO_CREDENTIALS = (
+    exceptions.NoCredentialsError,
+    exceptions.PartialCredentialsError,
+    exceptions.ProfileNotFound,
+    exceptions.SSOError,
+    exceptions.TokenRetrievalError,
+)
+
+
+def endpoint(store: Store) -> str:
+    session = botocore.session.Session()
+    try:
+        files, profile = session.full_config, session.get_scoped_config()
+        if session.get_config_variable("ignore_configured_endpoint_urls"):
+            return ""
+        return str(ConfiguredEndpointProvider(files, profile, "s3").provide() or "").rstrip("/")
+    except exceptions.BotoCoreError:  # A missing profile, say. Captures wait until it is put right.
+        return str(ConfiguredEndpointProvider({}, {}, "s3").provide() or "").rstrip("/")
+
+
+def connect(store: Store) -> Put:
+    config = Config(
+        connect_timeout=CONNECT_SECONDS,
+        read_timeout=READ_SECONDS,
+        retries={"mode": "standard", "total_max_attempts": 1},
+        # Many servers other than Amazon's reject the newer checksums. All take Content-MD5.
+        request_checksum_calculation="when_required",
+    )
+    try:
+        client = boto3.Session().client("s3", config=config)  # The default session is the application's.
+    except _NO_CREDENTIALS:
+        raise Denied(_NO_ACCESS) from None
+    condition = {"IfNoneMatch": "*"}
+
+    def put(key: str, data: bytes) -> None:
+        digest = base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
+        try:
+            client.put_object(
+                Bucket=store.bucket,
+                Key=key,
+                Body=data,
+                ContentType=CONTENT_TYPE,
+                ContentMD5=digest,
+                **condition,
+            )
+        except _NO_CREDENTIALS:
+            raise Denied(_NO_ACCESS) from None
+        except exceptions.ClientError as error:
+            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+            code = error.response.get("Error", {}).get("Code")
+            if status == 412:
+                return
+            if status == 501:  # A server without conditional writes. The retry goes without.
+                condition.clear()
+            if status in (401, 403) or code in ("ExpiredToken", "InvalidToken"):
+                raise Denied(_NO_ACCESS) from None
+            if status == 404 or code == "InvalidBucketName":
+                raise Denied(_NO_BUCKET) from None
+            if code in _PASSING:
+                raise Rejected(f"HTTP {status}, {code}") from None
+            if code == "EntityTooLarge":
+                raise TooLarge(f"HTTP {status}, {code}") from None
+            raise rejection(status) from None
+
+    return put

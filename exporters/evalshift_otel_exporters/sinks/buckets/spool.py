@@ -1,0 +1,252 @@
+"""Captures that wait on local disk for their upload. Every later release must read this layout.
+
+    <EVALSHIFT_DIR>/spool/v1/<store>/<nanoseconds>-<random>-<bytes>.entry
+    <temporary folder>/evalshift-spool-<uid>/v1/<store>/...        where the first cannot be written
+
+An entry is `{"objects": [{"path": ..., "text": ...}, ...]}`: a capture's toolsets, then the capture.
+A newline follows for each time that the bucket rejected it. In the end it moves to `<store>/rejected/`.
+"""
+
+from __future__ import annotations
+
+import errno
+import hashlib
+import math
+import os
+import re
+import shutil
+import stat
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+import orjson
+
+from evalshift_otel._internal import limits
+from evalshift_otel._internal.outcomes import Reason, Refused
+from evalshift_otel.settings import environment
+from evalshift_otel_exporters.sinks import atomic
+from evalshift_otel_exporters.sinks.buckets.uri import Store, parse
+
+MOST_CAPTURES = 50_000
+MOST_BYTES = 1024 * limits.MIB
+
+FULL = Reason(
+    "spool_full",
+    f"{MOST_CAPTURES:,} captures or {MOST_BYTES // limits.MIB:,} MiB wait for the bucket already. "
+    "Restore access to it, or lower EVALSHIFT_SAMPLE_RATE. `evalshift-otel doctor` shows what waits.",
+)
+UNWRITABLE = Reason(
+    "spool_unwritable",
+    "Neither EVALSHIFT_DIR nor the temporary folder could hold the capture until its upload. "
+    "Free some space, or set EVALSHIFT_DIR to a folder that this user can write.",
+)
+
+Objects = list[tuple[str, bytes]]
+"""Paths under the prefix, each with its content, in the order of upload."""
+
+_ENTRY = re.compile(r"\d{20}-[0-9a-f]{16}-(\d+)\.entry")
+_RECOUNT_SECONDS = 1.0
+_BLOCK = 4096
+_REJECTED = "rejected"
+
+
+class Folder:
+    """One store's entries under one root, which must be this user's alone."""
+
+    def __init__(self, root: str, store: str) -> None:
+        self._root = root
+        self.path = os.path.join(root, "v1", store)
+        self.rejected = os.path.join(self.path, _REJECTED)
+        self._captures = self._bytes = 0
+        """What may still be added before the folder is counted again."""
+        self._refused_until = -math.inf
+        self._full = False
+
+    def _check(self) -> None:
+        """Another user's folder, or a link, could expose captures or feed ours with forged ones."""
+        status = os.lstat(self._root)
+        if not stat.S_ISDIR(status.st_mode) or (sys.platform != "win32" and status.st_uid != os.geteuid()):
+            raise PermissionError(errno.EPERM, "The spool's folder is not this user's own")
+        if sys.platform != "win32" and status.st_mode & 0o077:
+            os.chmod(self._root, 0o700)
+
+    def is_foreign(self) -> bool:
+        try:
+            self._check()
+        except OSError as error:
+            return not isinstance(error, FileNotFoundError)
+        return False
+
+    def is_full(self) -> bool:
+        captures, used = self._usage()
+        return captures >= MOST_CAPTURES or used >= MOST_BYTES
+
+    def siblings(self) -> list[Folder]:
+        """The folders of other stores under this root."""
+        try:
+            stores = sorted(os.listdir(os.path.dirname(self.path)))
+        except OSError:
+            return []
+        return [Folder(self._root, store) for store in stores if store != os.path.basename(self.path)]
+
+    def entries(self, *, rejected: bool = False) -> dict[str, int]:
+        """The size of each entry, by its path. Also sweeps up after writes that were killed."""
+        found, folder = {}, self.rejected if rejected else self.path
+        with suppress(OSError):
+            self._check()
+            # What cannot be removed, as in a read-only image, would be sent for ever.
+            if os.access(folder, os.W_OK):
+                with os.scandir(folder) as entries:
+                    for entry in entries:
+                        if name := _ENTRY.fullmatch(entry.name):
+                            found[entry.path] = int(name[1])
+                        else:
+                            atomic.sweep(entry)
+        return found
+
+    def add(self, data: bytes) -> str:
+        try:
+            self._check()
+        except FileNotFoundError:
+            os.makedirs(self._root, 0o700, exist_ok=True)
+            self._check()
+        self._reserve(_on_disk(len(data)))
+        path = os.path.join(self.path, f"{time.time_ns():020d}-{os.urandom(8).hex()}-{len(data)}.entry")
+        atomic.write_file(path, data, mode=0o600)
+        return path
+
+    def _usage(self) -> tuple[int, int]:
+        """Captures and bytes. Rejected entries count, or they could fill the disk."""
+        sizes = [*self.entries().values(), *self.entries(rejected=True).values()]
+        return len(sizes), sum(map(_on_disk, sizes))
+
+    def _reserve(self, size: int) -> None:
+        """To count at each write would take quadratic time, so a process takes 1% of the limit at a time."""
+        if (self._captures < 1 or self._bytes < size) and time.monotonic() >= self._refused_until:
+            held, used = self._usage()
+            captures = MOST_CAPTURES - held
+            # The application needs its disk too: the spool takes at most half of the room.
+            room = min(MOST_BYTES - used, (shutil.disk_usage(self._root).free - used) // 2)
+            self._captures = min(captures, math.ceil(MOST_CAPTURES / 100))
+            self._bytes = min(room, max(size, MOST_BYTES // 100))
+            self._full = captures < 1 or used + size > MOST_BYTES
+            if held and (self._full or room < size):
+                self._refused_until = time.monotonic() + _RECOUNT_SECONDS
+        if self._captures < 1 or self._bytes < size:
+            raise Refused(FULL) if self._full else OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        self._captures -= 1
+        self._bytes -= size
+
+
+def _on_disk(size: int) -> int:
+    return math.ceil(size / _BLOCK) * _BLOCK
+
+
+class Spool:
+    """One store's entries. Any number of threads and processes may share them."""
+
+    def __init__(self, store: Store, endpoint: str) -> None:
+        self._store = hashlib.sha256("\n".join([*store, endpoint]).encode(errors="replace")).hexdigest()[:32]
+        self._folders: dict[str, Folder] = {}
+
+    def _places(self) -> Iterator[Folder]:
+        """Where an entry may go, best first. The settings and the user can change while a process runs."""
+        for find in (_base_root, _temporary_root):
+            try:
+                root = find()
+            except OSError:  # The working directory is gone, or no temporary folder can be written.
+                continue
+            if root not in self._folders:
+                self._folders[root] = Folder(root, self._store)
+            yield self._folders[root]
+
+    def folders(self) -> list[Folder]:
+        """Those in use now, and those that this process used before."""
+        return list(dict.fromkeys([*self._places(), *list(self._folders.values())]))
+
+    def add(self, objects: Objects) -> str:
+        """Write an entry, and return its path. Raises `Refused`."""
+        data = orjson.dumps({"objects": [{"path": path, "text": text.decode()} for path, text in objects]})
+        for folder in self._places():
+            with suppress(OSError):
+                return folder.add(data)
+        raise Refused(UNWRITABLE)
+
+    def entries(self) -> list[str]:
+        """The paths of all entries, oldest first."""
+        return sorted((path for folder in self.folders() for path in folder.entries()), key=os.path.basename)
+
+
+def _base_root() -> str:
+    return os.path.join(environment.base_folder(), "spool")
+
+
+def _temporary_root() -> str:
+    user = "" if sys.platform == "win32" else f"-{os.geteuid()}"
+    return os.path.join(tempfile.gettempdir(), f"evalshift-spool{user}")
+
+
+@contextmanager
+def claim(path: str) -> Iterator[bytes | None]:
+    """Hold an entry against other processes, and give its content: None if one has it, or has sent it."""
+    try:
+        file = open(path, "r+b")  # noqa: SIM115
+    except FileNotFoundError:
+        yield None
+        return
+    with file:
+        if sys.platform == "win32":  # An open file cannot be removed there. At worst it is sent twice.
+            data = file.read()
+            file.close()
+            yield data
+        else:
+            yield file.read() if _lock(file) and os.path.exists(path) else None
+
+
+def _lock(file: BinaryIO) -> bool:
+    """Unlike `flock`, this lock does not pass to a forked child, so it ends with the process that took it."""
+    try:
+        os.lockf(file.fileno(), os.F_TLOCK, 0)
+    except OSError as error:
+        # On a file system without locks an entry may be sent twice, which is harmless.
+        return error.errno not in (errno.EACCES, errno.EAGAIN)
+    return True
+
+
+def strike(path: str, data: bytes) -> int:
+    """Note a rejection in the claimed entry, where later processes see it too. Returns their number."""
+    with open(path, "r+b") as file:
+        file.seek(0, os.SEEK_END)
+        file.write(b"\n")
+    return len(data) - len(data.rstrip(b"\n")) + 1
+
+
+def set_aside(path: str) -> None:
+    folder, name = os.path.split(path)
+    os.makedirs(os.path.join(folder, _REJECTED), exist_ok=True)
+    os.replace(path, os.path.join(folder, _REJECTED, name))
+
+
+def objects_in(data: bytes) -> Objects | None:
+    """An entry's objects, or None if it is damaged."""
+    try:
+        return [(item["path"], item["text"].encode()) for item in orjson.loads(data)["objects"]] or None
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return None
+
+
+def folders_for(uri: str) -> list[Folder]:
+    """The store's spool folders, best first. Creates nothing."""
+    store = parse(uri)
+    return Spool(store, store.provider.endpoint(store)).folders()
+
+
+def backlog(uri: str) -> tuple[str, int, int]:
+    """The store's spool folder, and the captures and bytes that wait for it. Creates nothing."""
+    found = {folder.path: folder.entries() for folder in folders_for(uri)}
+    sizes = [size for entries in found.values() for size in entries.values()]
+    return max(found, key=lambda path: len(found[path]), default=""), len(sizes), sum(sizes)

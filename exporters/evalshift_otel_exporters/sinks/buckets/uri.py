@@ -1,0 +1,76 @@
+"""Store URIs. No message quotes one: it may hold a pasted secret."""
+
+from __future__ import annotations
+
+import re
+from importlib import import_module
+from typing import NamedTuple, cast
+
+from evalshift_otel.settings.configuration import SinkConfigurationError
+from evalshift_otel_exporters.sinks.buckets.provider import Provider
+
+_EXTRAS = {"s3": "s3", "gs": "gcs", "az": "azure"}  # Each names its module in this package, too.
+_FORMS = "Use s3://bucket/prefix, gs://bucket/prefix or az://account/container/prefix."
+_LONGEST_PREFIX = 700  # In bytes. Keys stop at 1,024, and ours add up to 273.
+
+
+class Store(NamedTuple):
+    scheme: str
+    account: str
+    """Azure's storage account, else empty."""
+    bucket: str
+    """On Azure, the container."""
+    prefix: str
+
+    @property
+    def provider(self) -> Provider:
+        return cast(Provider, import_module(f"{__package__}.{_EXTRAS[self.scheme]}"))
+
+    def key(self, path: str) -> str:
+        return f"{self.prefix}/{path}" if self.prefix else path
+
+
+def parse(uri: str) -> Store:
+    """Read `uri` and import its provider's client. Raises `SinkConfigurationError`."""
+    if not isinstance(uri, str):
+        raise TypeError(f"a store URI must be a string, not {type(uri).__name__}")
+    store = _read(uri.strip())
+    try:
+        _ = store.provider
+    except ImportError:
+        extra = _EXTRAS[store.scheme]
+        raise SinkConfigurationError(
+            f"This store needs the `{extra}` extra. Install the package again with it, "
+            f"as in: pip install '.[{extra}]'"
+        ) from None
+    return store
+
+
+def _read(uri: str) -> Store:
+    if "@" in uri or "?" in uri:
+        raise _malformed("holds '@' or '?', but credentials come from the provider's default chain")
+    if "#" in uri or not uri.isprintable():
+        raise _malformed("holds '#' or an unprintable character")
+    scheme, found, path = uri.partition("://")
+    scheme, account = scheme.lower(), ""
+    if not found or scheme not in _EXTRAS:
+        raise _malformed("does not begin with a known scheme")
+    if scheme == "az":
+        account, _, path = path.partition("/")
+        if not re.fullmatch(r"[A-Za-z0-9]{1,24}", account):
+            raise _malformed("names no storage account (up to 24 letters and digits, with no domain)")
+    bucket, _, prefix = path.partition("/")
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,254}", bucket):
+        kind = "container" if account else "bucket"
+        raise _malformed(f"names no {kind} (letters, digits, '.', '_' and '-', with no host or port)")
+    prefix = prefix.strip("/")
+    if len(prefix.encode()) > _LONGEST_PREFIX:
+        raise _malformed(f"has a prefix of more than {_LONGEST_PREFIX} bytes")
+    if {".", ".."} & set(prefix.split("/")):
+        raise _malformed("has '.' or '..' as a folder of its prefix")
+    # Only S3 has names with capitals, on old buckets: there the lower-case name is someone else's.
+    return Store(scheme, account.lower(), bucket if scheme == "s3" else bucket.lower(), prefix)
+
+
+def _malformed(problem: str) -> SinkConfigurationError:
+    return SinkConfigurationError(f"The store URI {problem}. {_FORMS}")

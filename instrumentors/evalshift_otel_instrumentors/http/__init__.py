@@ -1,0 +1,1 @@
+"""Model calls, as seen in their HTTP requests and replies."""

@@ -1,0 +1,186 @@
+"""LangChain's runs in progress, as scopes. All handlers share them, so two on one run record it once."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+from uuid import UUID
+
+from opentelemetry import context
+from opentelemetry.context import Context
+
+from evalshift_otel._internal import lifecycle, limits
+from evalshift_otel._internal.bounded import Recent
+from evalshift_otel.model import reasons
+from evalshift_otel.model.conversations import Conversation
+from evalshift_otel.model.records import Agent, ModelCall, Record, Role, Source, ToolRun
+from evalshift_otel.model.values import text_of
+from evalshift_otel.tracing import spans
+from evalshift_otel.tracking import conversation_block, tracker
+from evalshift_otel.tracking.scope import Scope, is_suppressed
+
+Claim = Callable[[Agent], bool]
+"""Puts a handler's options on a root run's record, and says whether it had any."""
+
+
+@dataclass(slots=True)
+class LangChainRun:
+    scope: Scope
+    """Its own span's or, for a chain that has none, that of the run around it."""
+    has_span: bool
+    name: str = ""
+    wrapper: Scope | None = None
+    """The agent span made around a root run that is not a chain."""
+    root: Scope | None = None
+    thread_id: object = None
+    answering: bool = False
+    """A model's first token has come. What runs in its context from now on is the stream's consumer."""
+
+
+runs: Recent[UUID | None, LangChainRun] = Recent(10 * limits.OPEN_RUNS)
+
+model_call: ContextVar[UUID | None] = ContextVar("evalshift_langchain_call", default=None)
+"""The model run begun last in this context. LangChain's own context does not reach inside model calls."""
+
+
+def _config_here() -> Mapping[str, Any]:
+    """The config that LangChain hands down to what is called at this point."""
+    module = sys.modules.get("langchain_core.runnables.config")
+    return (module and module.var_child_runnable_config.get()) or {}
+
+
+def _innermost() -> Scope | None:
+    """Lets client hooks and `@capture.tool` find the LangChain run that they are called from."""
+    parent_id = getattr(_config_here().get("callbacks"), "parent_run_id", None)
+    found = [
+        run.scope for run in (runs.get(parent_id), runs.get(model_call.get())) if run and not run.answering
+    ]
+    return max(found, key=lambda scope: scope.order, default=None)
+
+
+def begin(claim: Claim, record: Record | None, name: str, details: Mapping[str, Any]) -> LangChainRun | None:
+    """Note a run's start. A chain has no `record`. Returns None if the run needs nothing more."""
+    run_id, parent = details["run_id"], runs.get(details.get("parent_run_id"))
+    if (known := runs.get(run_id)) is not None:
+        if known.root and isinstance(root := known.root.record, Agent) and not root.suite:
+            # The user's handler is on a part of a run that another has begun. It may not unmask the rest.
+            redact = root.redact
+            claim(root)
+            root.redact = root.redact or redact
+        return None
+    ctx = context.get_current()
+    if is_suppressed(ctx):
+        return None
+    inner = None if conversation_block.left_out.get() else tracker.enclosing(ctx)
+    if parent is None or parent.scope.group is None or parent.scope.group.closed:
+        if inner is None and not spans.may_begin_run(ctx):
+            return None
+        run = _begin_root(claim, record, name, details.get("metadata") or {}, inner, ctx)
+    else:
+        run = _begin_child(record, name, details, parent, inner, ctx)
+    run.thread_id = (details.get("metadata") or {}).get("thread_id")
+    runs.put(run_id, run)
+    return run if run.scope.record.kept is not False else None
+
+
+def _begin_root(
+    claim: Claim,
+    record: Record | None,
+    name: str,
+    metadata: Mapping[str, Any],
+    inner: Scope | None,
+    ctx: Context,
+) -> LangChainRun:
+    agent = Agent(
+        source=Source.FRAMEWORK,
+        role=Role.AGENT if name and metadata.get("lc_agent_name") == name else Role.FLOW,
+        name=name if _is_named(name) else "",
+        conversation=_conversation(metadata),
+    )
+    claimed = claim(agent)
+    if claimed and not isinstance(record, ModelCall):  # That may be one round of the user's own loop.
+        agent.role, agent.resumable = Role.AGENT if inner else Role.RUN, False
+    if record is not None and not claimed:
+        record.conversation = agent.conversation
+        return LangChainRun(spans.begin(record, inner, ctx), has_span=True)
+    root = spans.begin(agent, inner, ctx)
+    if record is None:
+        return LangChainRun(root, has_span=True, root=root)
+    return LangChainRun(spans.begin(record, root, ctx), has_span=True, wrapper=root, root=root)
+
+
+def end(run_id: UUID, read: Callable[[Any], None] | None, error: BaseException | None = None) -> None:
+    run = runs.pop(run_id)
+    if run is None or not run.has_span:
+        return
+    record = run.scope.record
+    if _is_control_flow(error):
+        if isinstance(record, Agent):
+            record.abandoned, record.resumable = isinstance(error, GeneratorExit), True
+        elif isinstance(record, ModelCall):
+            record.mark_incomplete(reasons.CUT_SHORT)
+        error = None
+    try:
+        if read is not None and record.kept is not False:
+            read(record)
+        if run.wrapper and isinstance(agent := run.wrapper.record, Agent):
+            said = record.output if isinstance(record, ModelCall) else getattr(record, "result", None)
+            agent.final_output = said if said and isinstance(said, str) else None
+    except Exception as fault:
+        tracker.drop(run.scope.group, fault)
+    spans.finish(run.scope, error)
+    if run.wrapper:
+        spans.finish(run.wrapper, error)
+
+
+def _begin_child(
+    record: Record | None,
+    name: str,
+    details: Mapping[str, Any],
+    parent: LangChainRun,
+    inner: Scope | None,
+    ctx: Context,
+) -> LangChainRun:
+    if not parent.has_span and _is_named(parent.name) and _is_graph_node(details):
+        subgraph = Agent(source=Source.FRAMEWORK, name=parent.name)  # Only its first node shows what it is.
+        parent.scope, parent.has_span = spans.begin(subgraph, parent.scope, ctx), True
+    # The application may have begun a run or tool of its own between two of LangChain's.
+    between = inner and inner.record.source is not Source.FRAMEWORK and inner.is_in(parent.scope)
+    around = inner if inner and between else parent.scope
+    metadata = details.get("metadata") or {}
+    if record is None and metadata.get("thread_id") not in (None, parent.thread_id):  # A thread of its own.
+        name = name if _is_named(name) else ""
+        record = Agent(source=Source.FRAMEWORK, name=name, conversation=_conversation(metadata))
+    elif parent.root is parent.scope and parent.scope.record.conversation is None:
+        # Only LangGraph copies the thread id into the metadata, which is all that a root run's start shows.
+        parent.scope.record.conversation = _conversation(_config_here().get("configurable") or {})
+    if record is None and isinstance(around.record, ToolRun):  # A sub-agent, perhaps.
+        record = Agent(source=Source.FRAMEWORK, role=Role.FLOW, name=name if _is_named(name) else "")
+    scope = around if record is None else spans.begin(record, around, ctx)
+    return LangChainRun(scope, has_span=record is not None, name=name, root=parent.root)
+
+
+def _conversation(fields: Mapping[str, Any]) -> Conversation | None:
+    thread_id = fields.get("thread_id")
+    return None if thread_id in (None, "") else Conversation.named(text_of(thread_id))
+
+
+def _is_named(name: str) -> bool:
+    """Whether the user chose this chain's name."""
+    return bool(name) and not name.startswith(("Runnable", "LangGraph", "AgentExecutor"))
+
+
+def _is_graph_node(details: Mapping[str, Any]) -> bool:
+    return any(tag.startswith("graph:step:") for tag in details.get("tags") or ())
+
+
+def _is_control_flow(error: BaseException | None) -> bool:
+    """A closed stream, or LangGraph's way to pause for a human or to hand over."""
+    return any(kind.__name__ in ("GeneratorExit", "GraphBubbleUp") for kind in type(error).__mro__)
+
+
+tracker.finders.append(_innermost)
+lifecycle.after_fork(runs.reset)

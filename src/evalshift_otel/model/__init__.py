@@ -1,0 +1,1 @@
+"""The data that every route produces: records, toolsets, conversations, values and reasons."""

@@ -1,0 +1,157 @@
+"""The reasons for which a run is left out, incomplete or lost.
+
+Their order here is their rank: a run with several flaws is reported with the first. Causes come before the
+symptoms that they lead to.
+"""
+
+from collections.abc import Iterable
+
+from evalshift_otel._internal import limits
+from evalshift_otel._internal.outcomes import Reason
+
+# Left out on purpose.
+SAMPLED_OUT = Reason("sampled_out", "The run was not drawn. Raise EVALSHIFT_SAMPLE_RATE to keep more.")
+DUPLICATE = Reason("duplicate", "The same run is stored already. Set EVALSHIFT_DEDUP=0 to keep repeats.")
+NO_MODEL_CALL = Reason(
+    "no_model_call", "The run shows no model call. Instrument its model client if it made one."
+)
+
+# Flaws: written, but no case. With NO_CONTENT there is nothing to write, and the run is lost.
+UNFINISHED = Reason(
+    "unfinished",
+    "Part of the run was still going at its deadline or at exit. Let its tasks and streams finish.",
+)
+ATTRIBUTES_EVICTED = Reason(
+    "attributes_evicted",
+    "A model call had more span attributes than the limit (128 by default), and some were dropped. "
+    "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT.",
+)
+EVENTS_EVICTED = Reason(
+    "events_evicted",
+    "A model call had more span events than the limit (128 by default), and some messages were dropped. "
+    "Raise OTEL_SPAN_EVENT_COUNT_LIMIT.",
+)
+TRUNCATED = Reason(
+    "attribute_truncated",
+    "A span attribute that the case needs was cut. Unset OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT and "
+    "OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT.",
+)
+CONTENT_SHORTENED = Reason(
+    "content_shortened",
+    "The anthropic client shortened the content on its span. "
+    "Raise ANTHROPIC_OPEN_TELEMETRY_TRACES_MAX_CONTENT_BYTES.",
+)
+CONTENT_SCRUBBED = Reason(
+    "content_scrubbed",
+    "The emitter put a placeholder in a tool call's arguments or result. "
+    "Exempt messages from its scrubbing, or capture with EvalShiftInstrumentor.",
+)
+UNREADABLE = Reason(
+    "unreadable",
+    "A request or reply was not in a form that evalshift-otel knows. "
+    "Record such calls with record_model_call(), giving it a list of messages and the reply's text.",
+)
+NO_CONTENT = Reason(
+    "no_content",
+    "The spans hold no prompts or replies. Switch on the emitter's content capture, for most with "
+    "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT, and for ours with EVALSHIFT_EXPORT_CONTENT=1.",
+)
+HISTORY_LOST = Reason(
+    "history_lost",
+    "Part of the prompt is held by the provider, and this process never saw it (previous_response_id, "
+    "a thread, conversation, stored prompt, item reference or cached content). Send the whole history.",
+)
+BUILT_IN_TOOL = Reason(
+    "built_in_tool",
+    "The model had a tool that is not a plain function (such as web search), which replay cannot offer. "
+    "Only runs with function tools alone can be replayed.",
+)
+NON_TEXT = Reason(
+    "non_text",
+    "A prompt, reply or tool result holds more than text (an image, say), which replay cannot carry. "
+    "Only text runs can be replayed.",
+)
+CUT_SHORT = Reason(
+    "cut_short", "A stream ended or was abandoned before the reply was whole. Read streams to their end."
+)
+REPLY_STOPPED = Reason(
+    "reply_stopped",
+    "The provider stopped the reply early (token limit, content filter or a malformed tool call). "
+    "Raise the token limit if this is common.",
+)
+HISTORY_UNKNOWN = Reason(
+    "history_unknown",
+    "The emitter does not record previous_response_id, so a Responses API prompt with no history may be "
+    "the end of a longer one. Capture with EvalShiftInstrumentor, or trace with OpenInference.",
+)
+AGENT_MISSING = Reason(
+    "agent_span_missing",
+    "Steps arrived without the span that they were made in, which may have failed or held more. "
+    "Export every span, and import all the files of a period together.",
+)
+ROUND_MISSING = Reason(
+    "round_missing",
+    "A round of the tool loop is missing. Export every span, or use EvalShiftSpanProcessor, "
+    "which drops none.",
+)
+AMBIGUOUS = Reason(
+    "ambiguous_loop",
+    "A round fits several different tool loops. Name conversations with capture.conversation(), "
+    "or mark runs with @capture.agent.",
+)
+NO_QUESTION = Reason(
+    "no_question",
+    "The prompt does not end with a user message, and replay drops whatever follows the last one. "
+    "Put instructions and context before it.",
+)
+UNANSWERED = Reason(
+    "unanswered_request",
+    "The run ends on a tool request, so its last words are no answer. "
+    "If the loop goes on, send the tool results from the same process, within five minutes.",
+)
+TOOLS_UNKNOWN = Reason(
+    "tools_unknown",
+    "The tools offered to the model are not known. When recording by hand pass tools= (tools=[] for none); "
+    "for third-party spans, have the emitter record tool definitions with their schemas.",
+)
+TOOLS_CHANGED = Reason(
+    "tools_changed",
+    "The tools changed within the run, and a case has one toolset. "
+    "Offer the same tools in every round, or record each phase as its own run.",
+)
+
+# Lost.
+FIRST_ROUND_MISSING = Reason(
+    "first_round_missing",
+    "A call carries tool results, but the call that asked for them was never seen. "
+    "Keep a tool loop in one process, and its pauses under five minutes.",
+)
+BAD_ARGUMENT = Reason(
+    "bad_argument", "A recording call got an argument that cannot be made to fit. Correct the call."
+)
+REDACTOR_FAILED = Reason(
+    "redactor_failed",
+    "The redactor raised, or changed the type of a field, so nothing was written. "
+    "Make it accept every JSON value and return the same kind.",
+)
+SINK_FAILED = Reason(
+    "sink_failed", "The capture could not be stored. Check the sink, or that EVALSHIFT_DIR is writable."
+)
+TOO_LARGE = Reason(
+    "too_large",
+    f"The run is past {limits.BYTES_PER_RUN // limits.MIB} MiB or {limits.SPANS_PER_RUN:,} spans. "
+    "Record one turn per run, and keep bulk data out of arguments.",
+)
+TOO_DEEP = Reason("too_deep", f"A recorded value is nested more than {limits.DEPTH} deep. Flatten it.")
+TOO_MANY_OPEN = Reason(
+    "too_many_open",
+    "Too many runs were in progress at once, and the oldest was dropped. "
+    "Make sure that runs end, or lower EVALSHIFT_SAMPLE_RATE.",
+)
+
+BY_NAME = {reason.name: reason for reason in list(globals().values()) if isinstance(reason, Reason)}
+_RANKS = {reason: rank for rank, reason in enumerate(BY_NAME.values())}
+
+
+def foremost(flaws: Iterable[Reason]) -> Reason | None:
+    return min(flaws, key=_RANKS.__getitem__, default=None)

@@ -1,0 +1,203 @@
+"""What a span says, in the one shape that recording, client hooks and dialects all produce.
+
+Content in a record is plain JSON, and not yet masked.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
+
+from evalshift_otel.model import reasons
+from evalshift_otel.model.attributes import CHAT, SERVICE_NAME, SERVICE_VERSION
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from typing_extensions import NotRequired
+
+    from evalshift_otel._internal.jsonio import Json
+    from evalshift_otel._internal.outcomes import Reason
+    from evalshift_otel.model.conversations import Conversation
+    from evalshift_otel.model.protocols import Redactor
+    from evalshift_otel.model.toolsets import Toolset
+
+ABSENT: Any = object()
+"""Stands for a value that was not recorded, where None is a value."""
+
+
+class HistoryCall(TypedDict):
+    id: str
+    name: str
+    arguments: dict[str, Json]
+
+
+class Message(TypedDict):
+    """A message as the CLI reads it. `content` is a list only when it holds more than text."""
+
+    role: str
+    content: str | list[dict[str, Json]]
+    tool_calls: NotRequired[list[HistoryCall]]
+    tool_call_id: NotRequired[str]
+    is_error: NotRequired[bool]
+
+
+class ToolRequest(NamedTuple):
+    name: str
+    arguments: dict[str, Json]
+    call_id: str | None
+
+
+class Failure(NamedTuple):
+    category: str
+    message: str
+
+
+class Service(NamedTuple):
+    name: str = ""
+    version: str = ""
+
+    @classmethod
+    def of(cls, resource: Mapping[str, object]) -> Service:
+        return cls(str(resource.get(SERVICE_NAME, "")), str(resource.get(SERVICE_VERSION, "")))
+
+
+class Source(IntEnum):
+    """Who saw it. When two saw one model call, the higher is believed."""
+
+    HAND = 0
+    THIRD_PARTY = 1
+    FRAMEWORK = 2
+    HOOK = 3
+
+
+class Role(Enum):
+    RUN = "run"
+    """The user marked it as a run: it is a capture, whatever it holds."""
+    AGENT = "agent"
+    """An agent of some framework."""
+    FLOW = "flow"
+    """A chain or workflow: part of the agent around it or, with none, an agent itself."""
+
+
+class HeldHistory(NamedTuple):
+    """The request uses history that the provider keeps, under response ids."""
+
+    previous_id: str | None
+    instructions: int = 0
+    """How many leading messages apply to this request alone."""
+    keeps_setup: bool = False
+    """Whether the system prompt and the tools carry over too."""
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class MayBeIncomplete:
+    """A record or a run, with all the reasons found so far for which it cannot become a case."""
+
+    flaws: frozenset[Reason] = frozenset()
+
+    def mark_incomplete(self, *flaws: Reason) -> None:
+        self.flaws = self.flaws.union(flaws)
+
+    @property
+    def incomplete_reason(self) -> Reason | None:
+        """The one flaw that users are told of."""
+        return reasons.foremost(self.flaws) if self.flaws else None
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Record(MayBeIncomplete):
+    """A span. One of this class itself says nothing but where it hangs. Times are epoch nanoseconds."""
+
+    trace_id: int = 0
+    span_id: int = 0
+    parent_id: int = 0
+    start: int = 0
+    end: int = 0
+    source: Source = Source.HAND
+    emitter: str = ""
+    service: Service = Service()  # noqa: RUF009
+    conversation: Conversation | None = None
+    kept: bool | None = None
+    """The sampling decision, if it has been made."""
+    redact: bool | Redactor | None = None
+    failure: Failure | None = None
+    size: int = 0
+    """Roughly the bytes of content held."""
+    within: ToolRun | None = None
+    """The tool of the same run that this happened in. Assembly sets it."""
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Agent(Record):
+    role: Role = Role.AGENT
+    name: str = ""
+    suite: str | None = None
+    code_version: str = ""
+    input: Json = None
+    input_hash: str | None = None
+    turn_index: int | None = None
+    parent_capture_id: str | None = None
+    tools: Toolset | None = None
+    """For its model calls whose own tools are not known."""
+    tools_given: bool = False
+    final_output: str | None = None
+    resumable: bool = True
+    """Whether a tool request that it ends on may be answered under a later span."""
+    spans: int = 0
+    """On the root of one of our runs: how many spans it had, itself included, so that a loss shows."""
+    abandoned: bool = False
+    """It was a generator, and was closed before its end."""
+
+
+def is_run(record: Record) -> bool:
+    return isinstance(record, Agent) and record.role is Role.RUN
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class ModelCall(Record):
+    model: str = ""
+    provider: str = ""
+    operation: str = CHAT
+    input: Json = None
+    """A list of `Message`, or None if it cannot be read. By hand: whatever was given."""
+    output: Json = ""
+    requested: list[ToolRequest] | None = None
+    tools: Toolset | None = None
+    """None means not known, which is not the same as no tools."""
+    tools_inferred: bool = False
+    config: dict[str, Json] = field(default_factory=dict)
+    unknown_fields: tuple[str, ...] = ()
+    """The names of the request's fields that we cannot class as harmless, replayed or ignored by replay."""
+    forced: bool = False
+    """The model had to call a tool, as for structured output."""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float = 0.0
+    latency_ms: int | None = None
+    response_id: str | None = None
+    held: HeldHistory | None = None
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class ToolRun(Record):
+    name: str
+    call_id: str | None = None
+    arguments: dict[str, Json] | None = None
+    result: Json = ABSENT
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Retrieval(Record):
+    name: str
+    query: str = ""
+    documents: list[dict[str, Json]] = field(default_factory=list)
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Guardrail(Record):
+    name: str
+    verdict: str
+    """`pass`, `fail`, `warn` or `skipped`."""
+    reason: str | None = None

@@ -1,0 +1,189 @@
+"""Copies of the application's values, as plain JSON, as they are at this moment."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+import math
+import os
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping, MappingView
+from enum import Enum
+from numbers import Number
+from typing import Any
+
+from evalshift_otel._internal import limits
+from evalshift_otel._internal.jsonio import Json, encode
+from evalshift_otel._internal.outcomes import Refused
+from evalshift_otel.model import reasons
+
+_ITEM_BYTES = 12  # What an item adds to a file beside its text: its key, quotes and commas.
+_LONGEST_INT_BITS = 14_000  # Python refuses to read or write integers of over 4,300 digits.
+_LARGEST_COUNT = 2**53
+
+
+class Copier:
+    """Copies values, and counts their `size`. Raises `Refused` past the limits on size and depth."""
+
+    __slots__ = ("_path", "size")
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._path: list[int] = []
+
+    def copy(self, value: Any) -> Json:
+        kind = type(value)
+        if kind is str:
+            self.size += len(value)
+            return value
+        if value is None or kind is bool:
+            return value
+        if kind is int:
+            return value if value.bit_length() < _LONGEST_INT_BITS else hex(value)
+        if kind is float:
+            return value if math.isfinite(value) else str(value)
+
+        path = self._path
+        if id(value) in path:
+            return "<cycle>"
+        if len(path) >= limits.DEPTH:
+            raise Refused(reasons.TOO_DEEP)
+        path.append(id(value))
+        try:
+            if kind is dict:
+                return self._dict(value)
+            if kind is list or kind is tuple:
+                return self._list(value)
+            return self._object(value)
+        finally:
+            path.pop()
+
+    def _reserve(self, items: int) -> None:
+        self.size += (items + 4) * _ITEM_BYTES  # The 4 bounds the time spent on countless tiny containers.
+        if self.size > limits.BYTES_PER_RUN:
+            raise Refused(reasons.TOO_LARGE)
+
+    def _list(self, items: Any) -> list[Json]:
+        self._reserve(len(items))
+        result = list(items)
+        for index, item in enumerate(result):
+            if type(item) is dict:
+                # Most of what is recorded is lists of messages, whose keys and values are all text.
+                result[index] = flat = item.copy()
+                size = self.size
+                for key, value in flat.items():
+                    if type(value) is not str or type(key) is not str:
+                        break
+                    size += len(value) + _ITEM_BYTES
+                else:
+                    self.size = size
+                    if size > limits.BYTES_PER_RUN:
+                        raise Refused(reasons.TOO_LARGE)
+                    continue
+            result[index] = self.copy(item)
+        return result
+
+    def _dict(self, source: dict[Any, Any]) -> dict[str, Json]:
+        self._reserve(len(source))
+        result: dict[str, Json] = {}
+        for key, item in source.copy().items():  # Another thread may be changing the original.
+            if type(key) is not str:
+                key = self._key(key, source, result)
+            kind = type(item)
+            if kind is str:
+                self.size += len(item)
+            elif not ((kind is int or kind is float) and -_LARGEST_COUNT < item < _LARGEST_COUNT):
+                item = self.copy(item)
+            result[key] = item
+        return result
+
+    def _key(self, key: object, source: dict[Any, Any], result: dict[str, Json]) -> str:
+        plain = self.copy(key)
+        name = plain if isinstance(plain, str) else encode(plain).decode()
+        return name if isinstance(key, str) else unused_key(name, source, result)
+
+    def _object(self, value: Any) -> Json:
+        try:
+            simpler = _simplify(value, self._reserve)
+        except Refused:
+            raise
+        except Exception:
+            return f"<{type(value).__name__}>"
+        if type(simpler) is dict:
+            return self._dict(simpler)
+        return self._list(simpler) if type(simpler) is list else self.copy(simpler)
+
+
+def _simplify(value: Any, reserve: Any) -> Any:
+    """Take one step from an object towards built-in values."""
+    kind = type(value)
+    if isinstance(value, Enum):
+        return value.value
+    for base, convert in ((str, str.__str__), (int, int.__int__), (float, float.__float__)):
+        if issubclass(kind, base):
+            return convert(value)
+    if isinstance(value, (bytes, bytearray, memoryview)):
+        try:
+            return str(value, "utf-8")
+        except UnicodeDecodeError:
+            return f"<{len(value)} bytes>"
+    if isinstance(
+        value, (Iterator, AsyncIterator, Awaitable)
+    ):  # Reading one would take from the application.
+        return f"<{kind.__name__}>"
+    if hasattr(kind, "model_dump"):
+        return value.model_dump(warnings=False)
+    if dataclasses.is_dataclass(kind):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
+    if isinstance(value, Mapping):
+        reserve(len(value))
+        return dict(value)
+    if isinstance(value, (set, frozenset)):
+        return sorted(value, key=repr)  # Any fixed order keeps hashes the same between processes.
+    if isinstance(value, (list, tuple, deque, MappingView)):
+        return list(value)  # type: ignore[arg-type]
+    if isinstance(value, (datetime.date, datetime.time)):
+        return value.isoformat()
+    if kind.__module__ == "numpy" and hasattr(value, "tolist"):
+        reserve(value.size)
+        plain = value.tolist()
+        return str(plain) if type(plain) is kind else plain
+    if isinstance(value, (Number, os.PathLike, BaseException, datetime.timedelta)) or kind.__name__ == "UUID":
+        return str(value)
+    return repr(value)
+
+
+def unused_key(name: str, *taken: Mapping[str, Any]) -> str:
+    """`name`, numbered if need be, so that two entries of a dict never become one."""
+    number, key = len(taken[-1]), name
+    while any(key in keys for keys in taken):
+        number += 1
+        key = f"{name}#{number}"
+    return key
+
+
+def snapshot(value: Any) -> Json:
+    return Copier().copy(value)
+
+
+def text_of(value: object) -> str:
+    """A name, id or message as valid Unicode, whatever the object does when asked."""
+    try:
+        text = str(value.value if isinstance(value, Enum) else value)
+    except Exception:
+        return f"<{type(value).__name__}>"
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def amount(value: Any) -> float:
+    """A finite number of at least 0; anything else is 0."""
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return 0.0
+    return number if 0 < number < _LARGEST_COUNT else 0.0
+
+
+def whole(value: Any) -> int:
+    """A count, as the CLI demands it: whole, and at least 0."""
+    return round(amount(value))

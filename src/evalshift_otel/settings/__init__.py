@@ -1,0 +1,1 @@
+"""The gate, the environment, and what `configure()` has set."""

@@ -1,0 +1,1 @@
+"""Which run each span in progress belongs to, and when a run is whole."""
