@@ -1,0 +1,48 @@
+import os
+import stat
+import subprocess
+
+import pytest
+
+from evalshift_otel_exporters.sinks.private import make_private_folder
+
+
+@pytest.fixture(autouse=True)
+def usual_umask():
+    before = os.umask(0o022)
+    yield
+    os.umask(before)
+
+
+def mode(path):
+    return stat.S_IMODE(path.stat().st_mode)
+
+
+def staged(repository):
+    for command in ("init -q", "add .", "ls-files"):
+        done = subprocess.run(["git", *command.split()], cwd=repository, check=True, capture_output=True)
+    return done.stdout.decode().split()
+
+
+def test_a_new_folder_is_its_owners_alone_and_git_adds_only_what_is_beside_it(tmp_path):
+    folder = tmp_path / "base" / "captures"
+    make_private_folder(str(folder))
+    (folder / "capture.json").touch()
+    (folder.parent / "suite.jsonl").touch()
+    assert (mode(folder), mode(folder.parent)) == (0o700, 0o755)
+    assert staged(tmp_path) == ["base/suite.jsonl"]
+
+
+def test_a_folder_that_exists_keeps_its_mode_and_gains_the_ignore_file(tmp_path):
+    folder = tmp_path / "captures"
+    folder.mkdir(0o750)
+    (folder / "capture.json").touch()
+    make_private_folder(str(folder))
+    assert mode(folder) == 0o750
+    assert staged(tmp_path) == []
+
+
+def test_the_users_own_ignore_file_is_left_as_it_is(tmp_path):
+    (tmp_path / ".gitignore").write_text("")
+    make_private_folder(str(tmp_path))
+    assert (tmp_path / ".gitignore").read_text() == ""
