@@ -5,6 +5,7 @@
         Anthropic(base_url=url, api_key="test")
         genai.Client(api_key="test", http_options={"base_url": url})
         url.requests                          # decoded request bodies, in arrival order
+        url.exchanges                         # those that were answered, with their paths and replies
         url.script.append(Canned(status=503))  # what the next request gets instead
 
 The reply depends only on the request: tool results get ANSWER, "Thanks!" gets WELCOME,
@@ -62,6 +63,13 @@ class Canned(NamedTuple):
     """Close the connection after this many events."""
     hold: threading.Event | None = None
     """Send the first event, and the rest once this is set."""
+
+
+class Exchange(NamedTuple):
+    path: str
+    request: Json
+    reply: Any
+    """The JSON body, a list of stream events, or raw bytes."""
 
 
 CALLS = (
@@ -192,13 +200,14 @@ def responses_events(full: Json) -> Iterator[Json]:
 
 
 def anthropic(reply: Reply, model: str, n: int) -> Json:
+    said = [{"type": "text", "text": reply.text}] if reply.text or not reply.calls else []
     blocks = [{"type": "tool_use", "id": c.id, "name": c.name, "input": c.args} for c in reply.calls]
     return {
         "id": f"msg_{n}",
         "type": "message",
         "role": "assistant",
         "model": model,
-        "content": blocks or [{"type": "text", "text": reply.text}],
+        "content": said + blocks,
         "stop_reason": "tool_use" if blocks else "end_turn",
         "stop_sequence": None,
         "usage": {"input_tokens": reply.tokens_in, "output_tokens": reply.tokens_out},
@@ -228,7 +237,8 @@ def anthropic_events(full: Json) -> Iterator[Json]:
 
 def gemini(reply: Reply, model: str, n: int) -> Json:
     parts = [{"functionCall": {"name": c.name, "args": c.args}} for c in reply.calls]  # no call ids
-    content = {"role": "model", "parts": parts or [{"text": reply.text}]}
+    said = [{"text": reply.text}] if reply.text or not reply.calls else []
+    content = {"role": "model", "parts": said + parts}
     return {
         "responseId": f"gem-{n}",
         "modelVersion": model,
@@ -283,6 +293,7 @@ class BaseURL(str):
     """The server's base URL, carrying the request bodies received so far."""
 
     requests: list[Json]
+    exchanges: list[Exchange]
     script: deque[Canned]
 
 
@@ -293,6 +304,7 @@ class Server(ThreadingHTTPServer):
 @contextmanager
 def serve(port: int = 0, decide: Callable[[Json], Reply] = decide) -> Iterator[BaseURL]:
     requests: list[Json] = []
+    exchanges: list[Exchange] = []
     script: deque[Canned] = deque()
     lock = threading.Lock()
 
@@ -310,9 +322,13 @@ def serve(port: int = 0, decide: Callable[[Json], Reply] = decide) -> Iterator[B
                 result = answer(self.path.partition("?")[0], body, n, canned.reply or decide(body))
             if result is None:
                 self.send_error(404)
-            else:
-                with suppress(ConnectionError):  # a client may abandon a stream
-                    self.respond(result, canned)
+                return
+            if not isinstance(result, (dict, bytes)):
+                result = list(result)[: canned.cut_after]
+            if canned.status == 200:
+                exchanges.append(Exchange(self.path, body, result))
+            with suppress(ConnectionError):  # a client may abandon a stream
+                self.respond(result, canned)
 
         def respond(self, result: Any, canned: Canned) -> None:
             plain = isinstance(result, (dict, bytes))
@@ -325,7 +341,7 @@ def serve(port: int = 0, decide: Callable[[Json], Reply] = decide) -> Iterator[B
             if plain:
                 chunks = [result if isinstance(result, bytes) else json.dumps(result).encode()]
             else:
-                chunks = [sse(event).encode() for event in result][: canned.cut_after]
+                chunks = [sse(event).encode() for event in result]
             packer = zlib.compressobj(wbits=31)
             for chunk in chunks:
                 self.wfile.write(
@@ -342,7 +358,7 @@ def serve(port: int = 0, decide: Callable[[Json], Reply] = decide) -> Iterator[B
     with Server(("127.0.0.1", port), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         url = BaseURL(f"http://127.0.0.1:{server.server_port}")
-        url.requests, url.script = requests, script
+        url.requests, url.exchanges, url.script = requests, exchanges, script
         try:
             yield url
         finally:
