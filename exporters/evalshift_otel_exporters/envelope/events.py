@@ -22,7 +22,9 @@ def events_of(run: Run, mask: Masker) -> list[fmt.Event]:
     called: dict[Record, fmt.ToolCallEvent] = {}
     for record, is_result in _by_time(run) if run.by_hand else _by_round(run):
         if is_result:
-            events.append(_tool_result(record, called[record], mask))
+            assert isinstance(record, ToolRun)
+            if record.result is not ABSENT or record.failure:
+                events.append(_tool_result(record, called[record], mask))
         elif isinstance(record, ToolRun):
             events.append(called.setdefault(record, _tool_call(record, mask)))
         else:
@@ -131,15 +133,14 @@ def _tool_call(tool: ToolRun, mask: Masker) -> fmt.ToolCallEvent:
     )
 
 
-def _tool_result(tool: Record, call: fmt.ToolCallEvent, mask: Masker) -> fmt.ToolResultEvent:
-    assert isinstance(tool, ToolRun)
+def _tool_result(tool: ToolRun, call: fmt.ToolCallEvent, mask: Masker) -> fmt.ToolResultEvent:
     return fmt.ToolResultEvent(
         sequence_index=0,
         timestamp=moment(tool.end),
         metadata=_metadata(tool, input_hash=canonical_hash(call.arguments)),
         name=call.name,
         call_id=call.call_id,
-        result=None if tool.failure or tool.result is ABSENT else mask.value(tool.result),
+        result=None if tool.failure else mask.value(tool.result),
         # An empty error would read as a success.
         error=tool.failure and (mask.same_kind(tool.failure.message) or tool.failure.category),
     )
