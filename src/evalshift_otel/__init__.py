@@ -10,9 +10,11 @@ from importlib import import_module
 TYPE_CHECKING = False  # Spares the import of `typing`.
 if TYPE_CHECKING:
     from evalshift_otel import capture as capture
-    from evalshift_otel._internal.lifecycle import flush_captures as flush_captures
     from evalshift_otel._internal.outcomes import stats as stats
     from evalshift_otel.capture import record_model_call as record_model_call
+    from evalshift_otel.controls import configure as configure
+    from evalshift_otel.controls import flush_captures as flush_captures
+    from evalshift_otel.controls import reset_config as reset_config
     from evalshift_otel.format.envelope import SCHEMA_VERSION as SCHEMA_VERSION
     from evalshift_otel.format.envelope import CaptureEnvelope as CaptureEnvelope
     from evalshift_otel.format.errors import InvalidSchemaVersionError as InvalidSchemaVersionError
@@ -29,8 +31,6 @@ if TYPE_CHECKING:
     from evalshift_otel.model.protocols import Redactor as Redactor
     from evalshift_otel.model.protocols import Sink as Sink
     from evalshift_otel.settings.configuration import SinkConfigurationError as SinkConfigurationError
-    from evalshift_otel.settings.configuration import configure as configure
-    from evalshift_otel.settings.configuration import reset_config as reset_config
     from evalshift_otel.tracing.processor import EvalShiftSpanProcessor as EvalShiftSpanProcessor
     from evalshift_otel.tracing.sampler import ConversationSampler as ConversationSampler
     from evalshift_otel_exporters.envelope.masking import default_redactor as default_redactor
@@ -46,7 +46,7 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "evalshift_otel.capture": "record_model_call",
-    "evalshift_otel.settings.configuration": "SinkConfigurationError configure reset_config",
+    "evalshift_otel.settings.configuration": "SinkConfigurationError",
     "evalshift_otel.format.envelope": "SCHEMA_VERSION CaptureEnvelope",
     "evalshift_otel.format.errors": (
         "InvalidSchemaVersionError MigrationError MissingSchemaVersionError NoMigrationPathError "
@@ -55,7 +55,7 @@ _EXPORTS = {
     "evalshift_otel.format.migrations": "register_migration",
     "evalshift_otel.format.reading": "load_capture load_envelope",
     "evalshift_otel.instrumentor": "EvalShiftInstrumentor",
-    "evalshift_otel._internal.lifecycle": "flush_captures",
+    "evalshift_otel.controls": "configure flush_captures reset_config",
     "evalshift_otel._internal.outcomes": "stats",
     "evalshift_otel.model.protocols": "Redactor Sink",
     "evalshift_otel.tracing.processor": "EvalShiftSpanProcessor",

@@ -42,7 +42,7 @@ def agent(
 
     def decorate(function: F) -> F:
         loader.preload()
-        return wrap(function, loader.run_starter(options), is_tool=False)
+        return wrap(function, partial(loader.begin_run, options), is_tool=False)
 
     return decorate
 

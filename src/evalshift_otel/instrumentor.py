@@ -8,11 +8,13 @@ from typing import Any
 
 from opentelemetry.instrumentation.instrumentor import BaseInstrumentor  # type: ignore[attr-defined]
 
-from evalshift_otel import wiring
+from evalshift_otel import runtime
 from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.outcomes import warn_once
-from evalshift_otel.settings import configuration, gate
-from evalshift_otel.tracing import providers, threads
+from evalshift_otel.controls import configure
+from evalshift_otel.tracing import threads
+from evalshift_otel.tracing.providers import providers
+from evalshift_otel_instrumentors import registry
 
 _NOT_OURS = ("meter_provider", "logger_provider", "event_logger_provider")
 
@@ -38,19 +40,18 @@ class EvalShiftInstrumentor(BaseInstrumentor):  # type: ignore[misc]
             options.pop(name, None)
         with guard:  # An exception here would stop the other instrumentors from loading.
             try:
-                configuration.configure(**options)
+                configure(**options)
             except (TypeError, ValueError) as error:
                 # Going on without a sink or a redactor that was asked for could leak.
                 warn_once(f"instrument() got a wrong option, and did nothing: {error}", level=logging.ERROR)
                 return
             providers.instrument(tracer_provider)
             threads.install()
-            wiring.hook_libraries()
-            if gate.is_open():
-                wiring.prepare()
+            registry.install()
+            runtime.current().prepare()
 
     def _uninstrument(self, **kwargs: Any) -> None:
         with guard:
-            wiring.unhook_libraries()
+            registry.uninstall()
             threads.uninstall()
             providers.uninstrument()

@@ -19,17 +19,20 @@ def evalshift_captures(monkeypatch: pytest.MonkeyPatch) -> Iterator[MemorySink]:
     `.captures` holds the runs that have ended. `.flush()` first ends the test's tool loops that still wait
     for results, then returns all captures and forgets them.
     """
-    from evalshift_otel import MemorySink, wiring
-    from evalshift_otel.settings import configuration, environment, gate
+    from evalshift_otel import MemorySink
+    from evalshift_otel._internal.serial import serially
+    from evalshift_otel.runtime import Runtime
+    from evalshift_otel.settings import environment, gate
+    from evalshift_otel.settings.configuration import Configuration
 
     class Captures(MemorySink):
         def flush(self) -> list[CaptureEnvelope]:
-            end_waiting_runs()
+            serially(runtime.pipeline.expire)
             return super().flush()
 
     for variable in environment.VARIABLES.values():
         monkeypatch.delenv(variable.name, raising=False)
     monkeypatch.setenv(gate.VARIABLE, "1")
     sink = Captures()
-    with configuration.set_aside(), wiring.diverted(sink) as end_waiting_runs:
+    with Runtime(Configuration(sink=sink)).in_use() as runtime:
         yield sink

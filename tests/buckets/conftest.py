@@ -38,8 +38,8 @@ def own_machine(captures, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
     monkeypatch.setattr(tempfile, "tempdir", None)
     yield
-    while uploads._uploaders:
-        uploads._uploaders.popitem()[1].rest()
+    while uploads._uploaders.all:
+        uploads._uploaders.all.popitem()[1].rest()
 
 
 @pytest.fixture

@@ -84,7 +84,7 @@ def test_a_turn_is_kept_by_its_own_conversation_inside_a_run_that_is_not(capture
     ],
 )
 def test_the_layout_is_the_first_that_is_given(
-    on_sink, variable, cli, flat, warned, captures, monkeypatch, caplog, tmp_path
+    on_sink, variable, cli, flat, warned, captures, request, monkeypatch, caplog, tmp_path
 ):
     if cli:
         (tmp_path / "evalshift-0.dist-info").mkdir()
@@ -92,6 +92,8 @@ def test_the_layout_is_the_first_that_is_given(
         monkeypatch.syspath_prepend(tmp_path)
     if variable:
         monkeypatch.setenv("EVALSHIFT_CAPTURE_LAYOUT", variable)
+    layout.cli_version.cache_clear()
+    request.addfinalizer(layout.cli_version.cache_clear)
     reset_config()
     configure(sink=FileSink(layout=on_sink))
     run(conversation_id="c1")

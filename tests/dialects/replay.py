@@ -10,14 +10,13 @@ from typer.testing import CliRunner
 from evalshift_otel import stats
 from evalshift_otel._internal import outcomes
 from evalshift_otel.cli.import_ import command
-from evalshift_otel.settings.configuration import settings
+from evalshift_otel.settings.configuration import Configuration, settings
 from evalshift_otel_exporters.dialects import translate
 from evalshift_otel_exporters.dialects.span import SpanData
 from evalshift_otel_exporters.intake import traces
 from evalshift_otel_exporters.intake.decode import read_logs, read_spans
 from evalshift_otel_exporters.pipeline import Pipeline
 from evalshift_otel_exporters.sinks.file import FolderSink
-from evalshift_otel_exporters.writer import Writer
 from tests.support.captures import events
 
 RECORDINGS = Path(__file__).with_name("recordings")
@@ -48,11 +47,12 @@ def write(spans, captures, suite=None):
     by_trace = {}
     for each in spans:
         by_trace.setdefault(each.trace_id, []).append(translate(each))
-    pipeline = Pipeline(Writer(lambda: FolderSink(captures.base)), suite=suite)
+    rate = settings().sample_rate
+    pipeline = Pipeline(Configuration(sink=FolderSink(captures.base), forced_suite=suite, sample_rate=rate))
     dependent = {each.span_id for each in spans if each.has_local_parent}
     trees = [tree for records in by_trace.values() for tree in traces.trees(records, dependent)]
     for tree in sorted(trees, key=lambda tree: tree[0].start):
-        pipeline.accept(tree, settings().sample_rate, 0)
+        pipeline.accept(tree, 0)
     pipeline.expire()
 
 

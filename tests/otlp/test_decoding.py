@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from evalshift_otel import MemorySink, load_envelope, stats
 from evalshift_otel.model.records import ModelCall, Record
+from evalshift_otel.settings.configuration import Configuration
 from evalshift_otel_exporters.dialects import own
 from evalshift_otel_exporters.dialects.span import SpanEvent
 from evalshift_otel_exporters.intake import entries
@@ -17,7 +18,6 @@ from evalshift_otel_exporters.intake.decode import NotOtlp, read_logs, read_span
 from evalshift_otel_exporters.intake.files import documents
 from evalshift_otel_exporters.intake.spool import Spool
 from evalshift_otel_exporters.pipeline import Pipeline
-from evalshift_otel_exporters.writer import Writer
 from tests.otlp.support import recorded
 
 IDS = {"traceId": "ab" * 16, "spanId": "01" * 8}
@@ -44,7 +44,7 @@ def spans(*given, scope=""):
 
 def captures_of(requests):
     sink, spool = MemorySink(), Spool()
-    pipeline = Pipeline(Writer(lambda: sink))
+    pipeline = Pipeline(Configuration(sink=sink))
     for request in requests:
         with suppress(NotOtlp):
             spool.add(read_spans(request, lambda error: None), read_logs(request, lambda error: None))

@@ -12,8 +12,10 @@ from pathlib import Path
 import pytest
 
 from evalshift_otel import stats
+from evalshift_otel.settings.configuration import Configuration
 from evalshift_otel_exporters.intake import entries, files
 from evalshift_otel_exporters.intake.importer import Importer
+from evalshift_otel_exporters.pipeline import Pipeline
 from tests.otlp.support import RECORDINGS, SECOND, files_of, import_, recorded, save, spans_in
 from tests.support.captures import Captures, assert_support_cases
 from tests.support.processes import BIN, environment
@@ -23,7 +25,7 @@ WITH_LOGS = ("otel-genai-openai.events", "otel-genai-openai.events.logs")
 
 
 def imported(*paths, base="out"):
-    importer = Importer(os.path.abspath(base), None)
+    importer = Importer(os.path.abspath(base), lambda sink: Pipeline(Configuration(sink=sink)))
     for path in paths:
         with open(path, "rb") as file:
             list(importer.read(str(path), file))

@@ -8,17 +8,17 @@ from hypothesis import strategies as st
 
 from evalshift_otel import MemorySink, stats
 from evalshift_otel._internal import limits
+from evalshift_otel.settings.configuration import Configuration
 from evalshift_otel_exporters.intake.decode import read_logs, read_spans
 from evalshift_otel_exporters.intake.inbox import LONGEST_SECONDS, SETTLE_SECONDS, Inbox
 from evalshift_otel_exporters.pipeline import Pipeline
-from evalshift_otel_exporters.writer import Writer
 from tests.otlp.support import recorded, spans_in
 
 
 class Receiving:
     def __init__(self, **options):
         self.sink, self.now = MemorySink(), 0
-        self.inbox = Inbox(Pipeline(Writer(lambda: self.sink)), **options)
+        self.inbox = Inbox(Pipeline(Configuration(sink=self.sink)), **options)
 
     def send(self, *requests):
         for request in requests:

@@ -16,12 +16,12 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 import fake_llm
 from evalshift_otel import EvalShiftInstrumentor, capture, configure, record_model_call
-from evalshift_otel._internal import lifecycle
+from evalshift_otel._internal import process
+from evalshift_otel.settings.configuration import Configuration
 from evalshift_otel_exporters.intake.decode import read_spans
 from evalshift_otel_exporters.intake.inbox import SETTLE_SECONDS, Inbox
 from evalshift_otel_exporters.pipeline import Pipeline
 from evalshift_otel_exporters.sinks.file import FolderSink
-from evalshift_otel_exporters.writer import Writer
 from evalshift_otel_instrumentors.langchain.handler import EvalShiftCallbackHandler
 from tests.otlp.support import import_, save, serving
 from tests.support import agents
@@ -107,7 +107,7 @@ def test_serve_gives_the_same_captures_and_cases_as_the_process(llm, client, cap
             by_hand(f"I am {EMAIL}")
         with_a_sub_agent(host)
         failing()
-        lifecycle.finish()
+        process.finish()
         host.provider.shutdown()
         served = server.stop()
 
@@ -182,7 +182,7 @@ def test_a_suite_name_in_a_span_cannot_leave_the_captures_folder(tmp_path):
 
 def test_a_run_under_a_server_span_that_goes_on_does_not_wait_for_it(captures):
     host = Host()
-    inbox = Inbox(Pipeline(Writer(lambda: FolderSink("out"))))
+    inbox = Inbox(Pipeline(Configuration(sink=FolderSink("out"))))
     with host.tracer.start_as_current_span("websocket"):
         by_hand()
         for request in requests_of(host.spans()):

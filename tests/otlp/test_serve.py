@@ -21,10 +21,10 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 )
 
 from evalshift_otel import MemorySink
+from evalshift_otel.settings.configuration import Configuration
 from evalshift_otel_exporters.intake import inbox
 from evalshift_otel_exporters.intake.receiver import REQUEST_BYTES, Receiver
 from evalshift_otel_exporters.pipeline import Pipeline
-from evalshift_otel_exporters.writer import Writer
 from tests.otlp.support import as_protobuf, recorded, serving, spans_in
 from tests.support.captures import assert_support_cases
 from tests.support.processes import BIN, run
@@ -189,7 +189,7 @@ def test_it_does_not_start_on_a_port_in_use_or_with_a_bad_store(url):
 def test_when_full_it_asks_for_a_retry_which_succeeds_once_there_is_room(monkeypatch):
     monkeypatch.setattr(inbox, "SETTLE_SECONDS", 3600)
     sink = MemorySink()
-    receiver = Receiver(inbox.Inbox(Pipeline(Writer(lambda: sink)), capacity=1), None, lambda: None)
+    receiver = Receiver(inbox.Inbox(Pipeline(Configuration(sink=sink)), capacity=1), None, lambda: None)
     server = uvicorn.Server(uvicorn.Config(receiver.app, log_config=None, ws="none"))
     listener = socket.create_server(("127.0.0.1", 0))
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -6,6 +6,7 @@ from bisect import bisect_right
 
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, ModelCall, Record, Role, ToolRequest, ToolRun
+from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly import main_loop, observers, results
 from evalshift_otel_exporters.assembly.destinations import Destinations
 from evalshift_otel_exporters.assembly.run import UNDECIDED, Run
@@ -14,7 +15,7 @@ from evalshift_otel_exporters.assembly.tree import Tree
 _LOOK_BACK = 64  # Earlier requests for the same tool that a tool span is compared with.
 
 
-def assign_to_agents(tree: Tree, runs: list[Run], rate: float | None, suite: str | None) -> list[Run]:
+def assign_to_agents(tree: Tree, runs: list[Run], settings: Settings) -> list[Run]:
     """Returns `runs`, and one for each run that the user marked and that made no model call."""
     owned: dict[Agent, list[Run]] = {}
     for run in runs:
@@ -29,7 +30,7 @@ def assign_to_agents(tree: Tree, runs: list[Run], rate: float | None, suite: str
     _defer_to_inner_agents(tree, turns)
     runs = runs + _add_empty_runs(tree, turns, owned)
 
-    destinations = Destinations(tree, turns, rate, suite)
+    destinations = Destinations(tree, turns, settings)
     for agent, main in turns.items():
         place = destinations.of_agent(agent)
         for run in main:

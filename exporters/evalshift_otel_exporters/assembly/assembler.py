@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Sequence
 from itertools import islice
+from typing import NamedTuple
 
-from evalshift_otel._internal import limits, outcomes
+from evalshift_otel._internal import limits
 from evalshift_otel._internal.bounded import Recent
+from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ABSENT, Agent, ModelCall, Record, Source, ToolRun, is_run
+from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly import observers
 from evalshift_otel_exporters.assembly.agent_runs import assign_to_agents
 from evalshift_otel_exporters.assembly.conclusion import conclude
@@ -22,11 +25,17 @@ from evalshift_otel_exporters.assembly.tree import Tree, own_spans_missing
 _BLANKS = 64  # Calls without content, and with the same token count, that a call is compared with.
 
 
-class Assembler:
-    """`suite` beats every name in the spans. Times are seconds, on any one clock."""
+class Assembled(NamedTuple):
+    runs: list[Run]
+    """Those that are now over."""
+    skipped: Reason | None = None
+    """Why the tree gave no run, if that should be counted."""
 
-    def __init__(self, suite: str | None = None) -> None:
-        self._suite = suite
+
+class Assembler:
+    """Times are seconds, on any one clock."""
+
+    def __init__(self) -> None:
         self._history = History()
         self._sightings = Sightings()
         self._loops = Loops()
@@ -42,12 +51,12 @@ class Assembler:
         return bool(self._waiting)
 
     def accept(
-        self, records: Sequence[Record], rate: float | None, now: float, lasts: float = 0.0
-    ) -> list[Run]:
-        """Take a root span, which ends at `now + lasts`, and all under it. Returns the runs now over."""
+        self, records: Sequence[Record], settings: Settings, now: float, lasts: float = 0.0
+    ) -> Assembled:
+        """Take a root span, which ends at `now + lasts`, and all under it."""
         tree = Tree(records)
         if not tree.records:
-            return []
+            return Assembled([])
         root = next(iter(tree.position))
         by_hand = [r for r in tree.records if isinstance(r, ModelCall) and r.source is Source.HAND]
         observed = observers.distinct_calls(tree)
@@ -56,16 +65,12 @@ class Assembler:
         for call in fresh:
             self._history.complete(call)
         if root.kept is False or (observed and not fresh and not by_hand and not is_run(root)):
-            if is_run(root):
-                outcomes.count("skipped", reasons.SAMPLED_OUT)
-            return []
+            return Assembled([], reasons.SAMPLED_OUT if is_run(root) else None)
         if own_spans_missing(tree.records):
             root.mark_incomplete(reasons.ROUND_MISSING)
 
         runs = self._join(tree, fresh, by_hand)
-        runs = assign_to_agents(tree, runs, rate, self._suite)
-        if not runs and isinstance(root, Agent):
-            outcomes.count("skipped", reasons.NO_MODEL_CALL)
+        runs = assign_to_agents(tree, runs, settings)
 
         over = []
         for run in runs:
@@ -74,7 +79,8 @@ class Assembler:
                 self._wait(run, now + lasts)
             else:
                 over.append(self._end(run))
-        return over + self.expire(now)
+        skipped = reasons.NO_MODEL_CALL if not runs and isinstance(root, Agent) else None
+        return Assembled(over + self.expire(now), skipped)
 
     def expire(self, now: float) -> list[Run]:
         """End the runs that have been silent for too long, and the oldest if there are too many."""

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from evalshift_otel.format.paths import capture_id, derived_suite
-from evalshift_otel.model.conversations import Conversation, is_drawn
+from evalshift_otel.model.conversations import Conversation
 from evalshift_otel.model.records import Agent, Record, Role
-from evalshift_otel.settings.configuration import settings
+from evalshift_otel.model.sampling import Draw
+from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly.main_loop import weight
 from evalshift_otel_exporters.assembly.run import Destination, Run
 from evalshift_otel_exporters.assembly.tree import Tree
@@ -23,10 +24,8 @@ def _first(values: Iterable[T | None]) -> T | None:
 class Destinations:
     """For one tree. `turns` has the main runs of each agent that made model calls itself."""
 
-    def __init__(
-        self, tree: Tree, turns: dict[Agent, list[Run]], rate: float | None, suite: str | None
-    ) -> None:
-        self._tree, self._turns, self._rate, self._suite = tree, turns, rate, suite
+    def __init__(self, tree: Tree, turns: dict[Agent, list[Run]], settings: Settings) -> None:
+        self._tree, self._turns, self._settings = tree, turns, settings
         self._named: dict[Agent | None, Conversation] = {}
         for record in tree.records:
             if record.conversation and not isinstance(record, Agent):
@@ -105,7 +104,7 @@ class Destinations:
             else self._top_suite(given, names, top),
             kept=kept,
             redact=_first(a.redact for a in line),
-            code_version=code_version(_first(a.code_version or None for a in line), top),
+            code_version=self._code_version(_first(a.code_version or None for a in line), top),
             conversation=conversation,
             turn_index=top.turn_index if anchor is top else None,
             parent_capture_id=parent.capture_id if parent else top.parent_capture_id,
@@ -123,7 +122,7 @@ class Destinations:
             suite=self._top_suite(None, [], call),
             kept=self._drawn(conversation, call),
             redact=call.redact,
-            code_version=code_version(None, call),
+            code_version=self._code_version(None, call),
             conversation=conversation,
         )
 
@@ -139,19 +138,19 @@ class Destinations:
         )
 
     def _id(self, anchor: Record) -> str:
-        return capture_id(anchor, self._suite or settings().suite)
+        return capture_id(anchor, self._settings.forced_suite or self._settings.suite)
 
     def _drawn(self, conversation: Conversation | None, record: Record) -> bool:
-        return is_drawn(self._rate, conversation, record.trace_id)
+        draw = record.draw or Draw.of_span(self._settings.sample_rate, record.trace_id, record.span_id)
+        return draw.keeps(conversation)
 
     def _top_suite(self, given: str | None, names: list[str], record: Record) -> str:
         derived = (derived_suite(name) or None for name in (*names, record.service.name))
-        return self._suite or given or settings().suite or _first(derived) or "default"
+        return self._settings.forced_suite or given or self._settings.suite or _first(derived) or "default"
 
     def _sub_suite(self, given: str | None, name: str, parent: Destination) -> str:
         own = given or derived_suite(name)
-        return (self._suite or own) if own else f"{parent.suite.removesuffix('_side')}_side"
+        return (self._settings.forced_suite or own) if own else f"{parent.suite.removesuffix('_side')}_side"
 
-
-def code_version(given: str | None, record: Record) -> str:
-    return given or settings().code_version or record.service.version
+    def _code_version(self, given: str | None, record: Record) -> str:
+        return given or self._settings.code_version or record.service.version

@@ -10,15 +10,15 @@ from evalshift_otel.model import reasons
 from evalshift_otel.model.conversations import Conversation
 from evalshift_otel.model.protocols import Redactor
 from evalshift_otel.model.values import snapshot
-from evalshift_otel.settings.configuration import settings
+from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.envelope.masking import Memo, default_redactor, masked
 
 
 class Masker:
     """For one run."""
 
-    def __init__(self, redact: bool | Redactor | None) -> None:
-        redact = settings().redact if redact is None else redact
+    def __init__(self, redact: bool | Redactor | None, settings: Settings) -> None:
+        redact = settings.redact if redact is None else redact
         self._redact = True if redact is default_redactor else redact
         self._memo = Memo()
 
@@ -45,11 +45,3 @@ class Masker:
         if self.value(conversation.id) == conversation.id:
             return conversation.id
         return conversation.folder or str(Conversation.named(conversation.id).folder)
-
-
-def shown_id(conversation: Conversation, redact: bool | Redactor | None) -> str | None:
-    """The conversation id for a span."""
-    try:
-        return Masker(redact).conversation_id(conversation)
-    except Refused:
-        return conversation.folder

@@ -1,4 +1,4 @@
-"""Masked content on our own spans, for `EVALSHIFT_EXPORT_CONTENT`."""
+"""What our own spans show of their content, masked: the conversation id and, if asked for, all of it."""
 
 from __future__ import annotations
 
@@ -13,18 +13,30 @@ from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.messages.transcript import Transcript, as_text
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model.records import ABSENT, Agent, ModelCall, Record, Retrieval, ToolRun
+from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.dialects import own
 from evalshift_otel_exporters.envelope.masker import Masker
 
 R = TypeVar("R", bound=Record)
 
 
-def content_attributes(record: Record) -> dict[str, str]:
+def conversation_attributes(record: Record, settings: Settings) -> dict[str, str]:
+    """The conversation id as a span may carry it."""
+    if record.conversation is None:
+        return {}
+    try:
+        shown: str | None = Masker(record.redact, settings).conversation_id(record.conversation)
+    except Refused:
+        shown = record.conversation.folder
+    return {names.CONVERSATION_ID: shown} if shown else {}
+
+
+def content_attributes(record: Record, settings: Settings) -> dict[str, str]:
     """The standard attributes, for the host's backend, and the whole record, for our own intake."""
     if record.kept is False:  # Says no more than that, so that it does not count as lost.
         return {names.RECORD: encode(own.write(record)).decode()}
     try:
-        record = _masked(record, Masker(record.redact))
+        record = _masked(record, Masker(record.redact, settings))
     except Refused:
         return {}
     found = {names.RECORD: own.write(record)}

@@ -16,7 +16,6 @@ from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, Record, Service, Source
-from evalshift_otel.settings.configuration import settings
 from evalshift_otel_exporters.dialects import translate
 from evalshift_otel_exporters.dialects.span import SpanData, SpanEvent
 from evalshift_otel_exporters.intake.decode import Log
@@ -106,7 +105,7 @@ class Gathered(NamedTuple):
             size = sum(record.size for record in self.records)
             if len(self.records) > limits.SPANS_PER_RUN or size > limits.WAITING_BYTES:
                 raise Refused(reasons.TOO_LARGE)
-            pipeline.accept(list(map(self._whole, self.records)), settings().sample_rate, now, lasts)
+            pipeline.accept(list(map(self._whole, self.records)), now, lasts)
 
     def _whole(self, record: Record) -> Record:
         if record not in self.unread:

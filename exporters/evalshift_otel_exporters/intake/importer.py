@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
@@ -13,6 +13,7 @@ from pathlib import Path
 
 from evalshift_otel.format import paths
 from evalshift_otel.format.envelope import CaptureEnvelope
+from evalshift_otel.model.protocols import Sink
 from evalshift_otel.model.records import Record
 from evalshift_otel.settings.configuration import settings
 from evalshift_otel_exporters.dialects import translate
@@ -22,7 +23,6 @@ from evalshift_otel_exporters.intake.decode import NotOtlp, is_request, read_log
 from evalshift_otel_exporters.intake.spool import Spool
 from evalshift_otel_exporters.pipeline import Pipeline
 from evalshift_otel_exporters.sinks.file import FolderSink
-from evalshift_otel_exporters.writer import Writer
 
 _CLI_MAX_AGE = timedelta(days=14)  # What `evalshift init` writes as `captures.max_age`.
 _NAMED_PROBLEMS = 10  # For each file.
@@ -74,14 +74,14 @@ class _Folder(FolderSink):
 class Importer:
     """`read` every file, then `write`. Both yield as they go, for a display of progress."""
 
-    def __init__(self, base: str, suite: str | None) -> None:
+    def __init__(self, base: str, pipeline_for: Callable[[Sink], Pipeline]) -> None:
         self.base = base
         self.folder = _Folder(base)
         self.spool = Spool()
         self.spans = 0
         self.has_genai = False
         self.problems: list[str] = []
-        self._pipeline = Pipeline(Writer(lambda: self.folder), suite=suite)
+        self._pipeline = pipeline_for(self.folder)
         self._without_genai: list[str] = []
 
     def read(self, name: str, file: BufferedReader) -> Iterator[None]:

@@ -61,7 +61,7 @@ class FileSink(FolderSink):
         with guard:
             above, folder, _ = path.rsplit(os.sep, 2)
             is_turn = folder == envelope.conversation_folder
-            retention.retain(above if is_turn else f"{above}{os.sep}{folder}", path, modified)
+            retention.suites.retain(above if is_turn else f"{above}{os.sep}{folder}", path, modified)
 
 
 def _under(base: str, relative: str) -> str:

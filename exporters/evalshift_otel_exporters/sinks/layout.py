@@ -6,7 +6,7 @@ import re
 from functools import cache
 from importlib import metadata
 
-from evalshift_otel._internal import lifecycle, limits
+from evalshift_otel._internal import limits
 from evalshift_otel._internal.outcomes import Refused, warn_once
 from evalshift_otel.format import paths
 from evalshift_otel.format.envelope import CaptureEnvelope
@@ -55,6 +55,3 @@ def capture_bytes(envelope: CaptureEnvelope) -> bytes:
     if len(data) > limits.BYTES_PER_RUN:
         raise Refused(reasons.TOO_LARGE)
     return data
-
-
-lifecycle.on_reset(cli_version.cache_clear)

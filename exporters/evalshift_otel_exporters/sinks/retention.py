@@ -9,9 +9,11 @@ import time
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 
-from evalshift_otel._internal import lifecycle
+from evalshift_otel._internal import process
 from evalshift_otel._internal.bounded import Recent
+from evalshift_otel._internal.serial import serially
 from evalshift_otel.model.conversations import FOLDER
 from evalshift_otel.settings.configuration import settings
 from evalshift_otel_exporters.sinks.atomic import sweep
@@ -99,19 +101,25 @@ def _captures(folder: str, known: Mapping[str, int], *, nested: bool = False) ->
                 continue
 
 
-_suites: Recent[str, _Suite] = Recent(1024)
+class _Suites(process.Resident):
+    """One index for each folder, whichever sinks write to it."""
+
+    def __init__(self) -> None:
+        self._by_folder: Recent[str, _Suite] = Recent(1024)
+
+    def retain(self, suite_folder: str, path: str, modified: int) -> None:
+        """Note the capture just written, and delete what no longer fits."""
+        self._by_folder.setdefault(suite_folder, _Suite).wrote(path, modified)
+
+    def reset(self) -> None:
+        self._by_folder.reset()
+
+    after_fork = reset
+
+    def finish(self) -> None:
+        for suite in self._by_folder.values():
+            serially(partial(suite.wrote, None, 0))
 
 
-def retain(suite_folder: str, path: str, modified: int) -> None:
-    """Note the capture just written, and delete what no longer fits."""
-    _suites.setdefault(suite_folder, _Suite).wrote(path, modified)
-
-
-def _rescan_all() -> None:
-    for suite in _suites.values():
-        suite.wrote(None, 0)
-
-
-lifecycle.after_fork(_suites.reset)
-lifecycle.on_reset(_suites.reset)
-lifecycle.at_exit(lifecycle.Stage.STORAGE, lambda: lifecycle.serially(_rescan_all))
+suites = _Suites()
+process.residents.append(suites)

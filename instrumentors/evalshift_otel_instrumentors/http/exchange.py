@@ -11,14 +11,14 @@ from evalshift_otel._internal import limits
 from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.jsonio import Json, parse
 from evalshift_otel._internal.outcomes import Refused
+from evalshift_otel._internal.suppression import is_suppressed
 from evalshift_otel.messages.api import MALFORMED, Api, server_events
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Failure, ModelCall, Source
 from evalshift_otel.model.values import text_of
 from evalshift_otel.settings import gate
 from evalshift_otel.tracing import spans
-from evalshift_otel.tracking import conversation_block, tracker
-from evalshift_otel.tracking.scope import Scope, is_suppressed
+from evalshift_otel.tracking.scope import Scope
 
 _last_stream: ContextVar[list[Exchange] | None] = ContextVar("evalshift_last_stream", default=None)
 
@@ -45,7 +45,7 @@ class Exchange:
             for earlier in list(_last_stream.get() or ()):
                 earlier.settle(force=False)
             ctx = context.get_current()
-            parent = None if conversation_block.left_out.get() else tracker.enclosing(ctx)
+            parent = spans.enclosing(ctx)
             if is_suppressed(ctx) or (parent is None and not spans.may_begin_run(ctx)):
                 return None
             call = ModelCall(source=Source.HOOK, provider=provider, model=text_of(model or ""))

@@ -12,15 +12,16 @@ from uuid import UUID
 from opentelemetry import context
 from opentelemetry.context import Context
 
-from evalshift_otel._internal import lifecycle, limits
+from evalshift_otel._internal import limits, process
 from evalshift_otel._internal.bounded import Recent
+from evalshift_otel._internal.suppression import is_suppressed
 from evalshift_otel.model import reasons
 from evalshift_otel.model.conversations import Conversation
 from evalshift_otel.model.records import Agent, ModelCall, Record, Role, Source, ToolRun
 from evalshift_otel.model.values import text_of
 from evalshift_otel.tracing import spans
-from evalshift_otel.tracking import conversation_block, tracker
-from evalshift_otel.tracking.scope import Scope, is_suppressed
+from evalshift_otel.tracking import tracker
+from evalshift_otel.tracking.scope import Scope
 
 Claim = Callable[[Agent], bool]
 """Puts a handler's options on a root run's record, and says whether it had any."""
@@ -74,8 +75,8 @@ def begin(claim: Claim, record: Record | None, name: str, details: Mapping[str, 
     ctx = context.get_current()
     if is_suppressed(ctx):
         return None
-    inner = None if conversation_block.left_out.get() else tracker.enclosing(ctx)
-    if parent is None or parent.scope.group is None or parent.scope.group.closed:
+    inner = spans.enclosing(ctx)
+    if parent is None or parent.scope.group is None or parent.scope.group.is_over:
         if inner is None and not spans.may_begin_run(ctx):
             return None
         run = _begin_root(claim, record, name, details.get("metadata") or {}, inner, ctx)
@@ -183,4 +184,4 @@ def _is_control_flow(error: BaseException | None) -> bool:
 
 
 tracker.finders.append(_innermost)
-lifecycle.after_fork(runs.reset)
+process.after_fork(runs.reset)

@@ -41,20 +41,15 @@ class Counted(Exception):
 STORED = Reason("stored", "The capture was stored.")
 FAULT = Reason("internal_fault", "evalshift-otel hit a fault of its own. Please report it.")
 
-_counts: dict[tuple[Outcome, Reason], list[int]] = {}
+_counts: dict[tuple[Outcome, Reason], int] = {}
 _warned: set[str] = set()
 _lock = threading.RLock()
-
-
-def counter(outcome: Outcome, reason: Reason) -> list[int]:
-    """The one-item list that holds a count, for the life of the process."""
-    return _counts.get((outcome, reason)) or _counts.setdefault((outcome, reason), [0])
 
 
 def count(outcome: Outcome, reason: Reason, detail: str = "") -> None:
     """Count one run. `detail` joins the log line, so it must hold nothing that was recorded."""
     with _lock:
-        counter(outcome, reason)[0] += 1
+        _counts[outcome, reason] = _counts.get((outcome, reason), 0) + 1
     if outcome == "skipped":
         log.debug("Run left out (%s).", reason.name)
     elif outcome != "written":
@@ -72,7 +67,7 @@ def warn_once(message: str, *, key: str = "", level: int = logging.WARNING) -> N
 
 
 def tally() -> dict[tuple[Outcome, Reason], int]:
-    return {key: runs for key, [runs] in _counts.copy().items() if runs}
+    return _counts.copy()
 
 
 def stats() -> Stats:
@@ -94,8 +89,7 @@ def reset() -> None:
     """Forget the counts, and which warnings were given."""
     global _lock
     _lock = threading.RLock()
-    for runs in _counts.values():
-        runs[0] = 0
+    _counts.clear()
     _warned.clear()
 
 

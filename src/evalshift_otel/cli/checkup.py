@@ -11,12 +11,12 @@ from importlib import metadata
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from evalshift_otel import wiring
 from evalshift_otel.cli.terminal import counted
 from evalshift_otel.settings import environment, gate
 from evalshift_otel.settings.configuration import Settings, SinkConfigurationError, settings
 from evalshift_otel_exporters.sinks import layout
 from evalshift_otel_exporters.sinks.buckets import spool, uri
+from evalshift_otel_instrumentors.registry import LIBRARIES
 
 _DIR = "EVALSHIFT_DIR"
 _MOVE_DIR = f"Point {_DIR} at a folder that the application can write to."
@@ -190,7 +190,7 @@ def _cli() -> Diagnosis:
 
 
 def _libraries() -> Diagnosis:
-    names = wiring.hookable_libraries()
+    names = list(LIBRARIES)
     found = [f"{name} {d.version}" for name in names for d in list(metadata.distributions(name=name))[:1]]
     if found:
         return Diagnosis("ok", f"Libraries that can be hooked: {', '.join(found)}.")

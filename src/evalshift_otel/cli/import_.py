@@ -38,15 +38,17 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Turn files of spans into captures. A second import adds nothing, and nothing is deleted."""
+    from evalshift_otel.cli.summary import Summary
+    from evalshift_otel.runtime import Runtime
+    from evalshift_otel.settings.configuration import Configuration
     from evalshift_otel_exporters.intake.importer import Importer
-    from evalshift_otel_exporters.intake.report import Summary
 
     try:
         suite = None if suite is None else check_suite(suite.strip())
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--suite") from None
     base = os.path.abspath(os.path.expanduser(folder)) if folder else environment.base_folder()
-    importer = Importer(base, suite)
+    importer = Importer(base, lambda sink: Runtime(Configuration(sink=sink, forced_suite=suite)).pipeline)
     outcomes.log.addFilter(_adds_to_the_report)
     _run(importer, files)
 

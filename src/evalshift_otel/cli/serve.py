@@ -10,10 +10,10 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from evalshift_otel._internal import lifecycle, outcomes
+from evalshift_otel._internal import outcomes, process
 from evalshift_otel.cli.terminal import console, plain
 from evalshift_otel.settings import environment
-from evalshift_otel.settings.configuration import settings
+from evalshift_otel.settings.configuration import Configuration, settings
 
 TOKEN = "EVALSHIFT_SERVE_TOKEN"
 _LAST_REQUESTS_SECONDS = 5
@@ -26,15 +26,14 @@ def command(
     """Receive spans and logs over OTLP/HTTP, and store their runs as captures."""
     import uvicorn
 
+    from evalshift_otel.cli.summary import Summary
+    from evalshift_otel.runtime import Runtime
     from evalshift_otel_exporters.intake.inbox import SETTLE_SECONDS, Inbox
     from evalshift_otel_exporters.intake.receiver import Receiver
-    from evalshift_otel_exporters.intake.report import Summary
-    from evalshift_otel_exporters.pipeline import Pipeline
-    from evalshift_otel_exporters.sinks.default import configured_sink
-    from evalshift_otel_exporters.writer import Writer
 
+    runtime = Runtime(Configuration())
     try:
-        configured_sink()
+        runtime.pipeline.sinks.of(runtime.settings())
     except outcomes.Refused:  # It has logged why.
         raise typer.Exit(1) from None
     token = os.environ.get(TOKEN, "").strip()
@@ -48,7 +47,7 @@ def command(
             shown = report.written
             _say(f"{next(report.lines())} so far")
 
-    receiver = Receiver(Inbox(Pipeline(Writer(configured_sink))), token, show_progress)
+    receiver = Receiver(Inbox(runtime.pipeline), token, show_progress)
     options = {"log_level": "warning", "timeout_graceful_shutdown": _LAST_REQUESTS_SECONDS, "ws": "none"}
     server = uvicorn.Server(uvicorn.Config(receiver.app, **options))  # type: ignore[arg-type]
     # Uvicorn raises the signal again once it has stopped, which by default ends the process on the spot.
@@ -66,7 +65,7 @@ def command(
         server.run([listener])
     finally:
         receiver.finish()
-        lifecycle.finish()
+        process.finish()
     for line in Summary.now().lines():
         _say(line)
 

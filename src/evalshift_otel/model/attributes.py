@@ -28,6 +28,8 @@ SERVICE_NAME = "service.name"
 SERVICE_VERSION = "service.version"
 
 SUITE = "evalshift.suite"
+KEPT = "evalshift.kept"
+"""Our sampler puts it on another emitter's run that it drew, so that there is no second draw."""
 TOOLSET_REF = "evalshift.toolset.ref"
 
 # Only with EVALSHIFT_EXPORT_CONTENT.

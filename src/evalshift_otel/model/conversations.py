@@ -25,10 +25,3 @@ def draw_of(key: str) -> float:
     """A number in [0, 1) that every process computes alike. A run is kept when it is below the rate."""
     digest = hashlib.sha256(f"evalshift-sample:{key}".encode(errors="replace")).digest()
     return int.from_bytes(digest[:8], "big") / 2**64
-
-
-def is_drawn(rate: float | None, conversation: Conversation | None, trace_id: int) -> bool:
-    """Whether to keep a run that we did not begin, so that the sampler and the exporter agree on it."""
-    if rate is None or rate >= 1:
-        return True
-    return (conversation.draw if conversation and conversation.folder else draw_of(f"{trace_id:032x}")) < rate

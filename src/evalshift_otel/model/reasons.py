@@ -12,6 +12,10 @@ from evalshift_otel._internal.outcomes import Reason
 # Left out on purpose.
 SAMPLED_OUT = Reason("sampled_out", "The run was not drawn. Raise EVALSHIFT_SAMPLE_RATE to keep more.")
 DUPLICATE = Reason("duplicate", "The same run is stored already. Set EVALSHIFT_DEDUP=0 to keep repeats.")
+NOT_EXPORTED = Reason(
+    "not_exported",
+    "The exporter given to EvalShiftSpanProcessor did not pass the run's spans on to EvalShiftSpanExporter.",
+)
 NO_MODEL_CALL = Reason(
     "no_model_call", "The run shows no model call. Instrument its model client if it made one."
 )

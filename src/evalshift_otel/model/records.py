@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from evalshift_otel._internal.outcomes import Reason
     from evalshift_otel.model.conversations import Conversation
     from evalshift_otel.model.protocols import Redactor
+    from evalshift_otel.model.sampling import Draw
     from evalshift_otel.model.toolsets import Toolset
 
 ABSENT: Any = object()
@@ -119,8 +120,9 @@ class Record(MayBeIncomplete):
     emitter: str = ""
     service: Service = Service()  # noqa: RUF009
     conversation: Conversation | None = None
+    draw: Draw | None = None
     kept: bool | None = None
-    """The sampling decision, if it has been made."""
+    """The sampling decision, if the start of the span told enough: a lone call may continue any loop."""
     redact: bool | Redactor | None = None
     failure: Failure | None = None
     size: int = 0

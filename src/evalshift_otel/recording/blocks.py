@@ -34,7 +34,7 @@ class _Block(Generic[T]):
 
 class Session(_Block[object | None]):
     def __init__(self, options: RunOptions, agent_input: Any) -> None:
-        self._begin: Any = loader.run_starter(options)
+        self._options = options
         self._input = agent_input
         self._step: Step | None = None
 
@@ -45,7 +45,7 @@ class Session(_Block[object | None]):
         return self._enter(sys._getframe(1))
 
     def _enter(self, caller: FrameType) -> object | None:
-        self._step = self._begin(None, self._input, caller)
+        self._step = loader.begin_run(self._options, None, self._input, caller)
         if self._step is None:
             return None
         self._outer = self._step.enter()
@@ -62,7 +62,7 @@ class ConversationBlock(_Block[None]):
         self._id = conversation_id
 
     def __enter__(self) -> None:
-        self._outer = conversation_block.conversation.get()
+        self._outer = conversation_block.current.get()
         self._mine: list[str] | None = None
         try:
             if gate.is_open():
@@ -71,11 +71,11 @@ class ConversationBlock(_Block[None]):
                 self._mine = [self._id]
         except Exception as error:
             loader.report(error)
-        conversation_block.conversation.set(self._mine)
+        conversation_block.current.set(self._mine)
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if conversation_block.conversation.get() is self._mine:
-            conversation_block.conversation.set(self._outer)
+        if conversation_block.current.get() is self._mine:
+            conversation_block.current.set(self._outer)
 
 
 class ModelCallRecorder(_Block["ModelCallRecorder"]):

@@ -32,12 +32,11 @@ def _while_recording(
 
     @wraps(method)
     def guarded(self: HandCall, /, *args: P.args, **kwargs: P.kwargs) -> None:
-        group = self.parent.group
-        if group and not group.dropped and self.parent.record.kept is not False:
+        if self.parent.is_wanted:
             try:
                 method(self, *args, **kwargs)
             except Exception as fault:
-                tracker.drop(group, fault)
+                tracker.drop(self.parent.group, fault)
 
     return guarded
 

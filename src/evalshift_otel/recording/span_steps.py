@@ -11,7 +11,7 @@ from evalshift_otel.model.records import Agent, ToolRun
 from evalshift_otel.model.values import Copier
 from evalshift_otel.recording.wrappers import YIELDED
 from evalshift_otel.tracing import spans
-from evalshift_otel.tracking import conversation_block, generators, tracker
+from evalshift_otel.tracking import conversation_block, tracker
 from evalshift_otel.tracking.scope import Scope
 
 
@@ -20,22 +20,16 @@ class SpanStep:
         self.scope = scope
         self.recording = scope.record.kept is not False
         self._resume: Context | None = None
-        self._conversation = conversation_block.conversation.get()
+        self._conversation = conversation_block.current.get()
 
     def enter(self) -> Any:
         """A generator's body keeps its conversation and its own spans, whoever resumes it."""
         try:
-            outer = (
-                self.scope.enter(),
-                conversation_block.conversation.get(),
-                conversation_block.left_out.get(),
-            )
+            outer = (self.scope.enter(), conversation_block.current.get())
             if self._resume is not None:
                 context.attach(self._resume)
             if outer[1] is not self._conversation:
-                conversation_block.conversation.set(self._conversation)
-            if outer[2]:
-                conversation_block.left_out.set(None)
+                conversation_block.current.set(self._conversation)
         except Exception as fault:
             tracker.drop(self.scope.group, fault)
             return None
@@ -46,9 +40,7 @@ class SpanStep:
             try:
                 self.scope.leave(outer[0])
                 if outer[1] is not self._conversation:
-                    conversation_block.conversation.set(outer[1])
-                if outer[2]:
-                    conversation_block.left_out.set(outer[2])
+                    conversation_block.current.set(outer[1])
             except Exception as fault:
                 tracker.drop(self.scope.group, fault)
 
@@ -57,10 +49,9 @@ class SpanStep:
             try:
                 (before, entered), inside = outer[0], context.get_current()
                 self._resume = None if inside is entered else inside
-                self._conversation = conversation_block.conversation.get()
+                self._conversation = conversation_block.current.get()
                 context.attach(before)
-                conversation_block.conversation.set(outer[1])
-                conversation_block.left_out.set(outer[2])
+                conversation_block.current.set(outer[1])
             except Exception as fault:
                 tracker.drop(self.scope.group, fault)
 
@@ -72,7 +63,8 @@ class SpanStep:
         if isinstance(error, GeneratorExit) and isinstance(record, Agent):
             record.abandoned, error = True, None
         try:
-            generators.discard(self.scope)
+            if self.scope.group is not None:
+                self.scope.group.tracker.sessions.discard(self.scope)
         except Exception as fault:
             tracker.drop(self.scope.group, fault)
         spans.finish(self.scope, error)
@@ -85,13 +77,10 @@ class ToolStep(SpanStep):
         self._items: list[Any] = []
 
     def _copy(self, value: Any) -> Any:
-        group = self.scope.group
-        if not self.recording or group is None or group.dropped:
-            return None
         try:
-            return self._copier.copy(value)
+            return self._copier.copy(value) if self.scope.is_wanted else None
         except Exception as fault:
-            tracker.drop(group, fault)
+            tracker.drop(self.scope.group, fault)
             return None
 
     def yielded(self, item: Any) -> None:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from logging import DEBUG
 from typing import Any
 
 from opentelemetry import context
 from opentelemetry.context import Context
 
-from evalshift_otel import wiring
+from evalshift_otel import runtime
 from evalshift_otel._internal import limits, outcomes
 from evalshift_otel._internal.outcomes import Refused
+from evalshift_otel._internal.suppression import is_suppressed
 from evalshift_otel.format import paths
 from evalshift_otel.format.hashes import input_hash
 from evalshift_otel.model import reasons
-from evalshift_otel.model.conversations import Conversation, is_drawn
+from evalshift_otel.model.conversations import Conversation
 from evalshift_otel.model.records import Agent, Role, ToolRun
 from evalshift_otel.model.values import Copier, text_of, whole
 from evalshift_otel.recording import declared
@@ -25,27 +25,15 @@ from evalshift_otel.recording.model_calls import HandCall
 from evalshift_otel.recording.options import RunOptions
 from evalshift_otel.recording.span_steps import SpanStep, ToolStep
 from evalshift_otel.recording.wrappers import Step
-from evalshift_otel.settings import configuration
 from evalshift_otel.settings.checks import check_redact, check_suite
-from evalshift_otel.settings.configuration import settings
-from evalshift_otel.tracing import providers, spans, threads
-from evalshift_otel.tracking import conversation_block, generators, inheritance, tracker
-from evalshift_otel.tracking.conversation_block import LeftOut
-from evalshift_otel.tracking.scope import Scope, is_suppressed
-
-# Looked up once, for the path of a run that is sampled out: it takes about a microsecond.
-_random, _conversation_block, _is_logged = (
-    providers.rng.random,
-    conversation_block.conversation.get,
-    outcomes.log.isEnabledFor,
-)
-_is_hostless = providers.is_hostless
-_current_context = context._RUNTIME_CONTEXT.get_current
-_sampled_out = outcomes.counter("skipped", reasons.SAMPLED_OUT)
+from evalshift_otel.tracing import spans, threads
+from evalshift_otel.tracing.providers import providers
+from evalshift_otel.tracking import generators, inheritance, tracker
+from evalshift_otel.tracking.scope import Scope
 
 
 def warm_up() -> None:
-    wiring.prepare()
+    runtime.current().prepare()
 
 
 def name_conversation(conversation_id: object) -> list[str] | None:
@@ -54,49 +42,39 @@ def name_conversation(conversation_id: object) -> list[str] | None:
 
 
 def begin_run(options: RunOptions, binder: Binder | None, args: Any, kwargs: Any) -> Step | None:
-    ctx = _current_context()
-    draw = _random()
-    current = configuration.in_force
-    # Most runs of a busy service end here: drawn out, with nothing around them that could say otherwise.
-    if (
-        current is not None
-        and (rate := current.sample_rate) is not None
-        and draw >= rate
-        and not (ctx or _conversation_block() or current.sdk_disabled or _is_logged(DEBUG))
-        and _is_hostless()
-        and binder is not None
-        and options.conversation_id is None
-        and not (tracker.finders and tracker.enclosing(ctx))
-    ):
-        _sampled_out[0] += 1
-        return LeftOut((True,))
-    return _begin_run(options, binder, args, kwargs, ctx, draw)
+    ctx, scope = context.get_current(), None
+    try:
+        if not spans.may_begin_run(ctx):
+            return None
+        if binder is None:
+            _check_session(options)
+        sessions, outer = runtime.current().tracker.sessions, spans.enclosing(ctx)
+        if outer is not None and sessions.is_suspended(outer):  # This is its consumer, and no sub-agent.
+            outer = None
+        record = _agent(options, _conversation(options, binder is not None, outer, ctx), outer)
+        scope = spans.begin(record, outer, ctx)
+        if binder is None and generators.can_yield(kwargs):
+            sessions.add(kwargs, scope, ctx)
+        if record.kept is False:
+            outcomes.count("skipped", reasons.SAMPLED_OUT)
+        else:
+            _note_input(record, args if binder is None else binder.by_name(args, kwargs))
+            if options.tools is not None:
+                record.tools, record.tools_given = given_toolset(options.tools), True
+        return SpanStep(scope)
+    except Exception as fault:
+        if scope is None:
+            return SpanStep(spans.dropped_run(fault))
+        tracker.drop(scope.group, fault)
+        return SpanStep(scope)
 
 
-def _begin_run(
-    options: RunOptions, binder: Binder | None, args: Any, kwargs: Any, ctx: Context, draw: float
-) -> Step | None:
-    if not spans.may_begin_run(ctx):
-        return None
-    if binder is None:
-        _check_session(options)
-    outer = tracker.enclosing(ctx)
-    if outer is not None and generators.is_suspended(outer):  # This is its consumer, and no sub-agent.
-        outer = None
-    in_generator = binder is None and generators.can_yield(kwargs)
-    conversation = _conversation(options, binder is not None, outer, ctx)
-    kept = _is_kept(draw, conversation, outer, ctx)
-    if not kept and providers.host() is None and not in_generator:
-        threads.install()
-        outcomes.count("skipped", reasons.SAMPLED_OUT)
-        return LeftOut((True,))
-
+def _agent(options: RunOptions, conversation: Conversation | None, outer: Scope | None) -> Agent:
     record = Agent(
         role=Role.RUN,
         name=options.suite,
         suite=options.suite,
         conversation=conversation,
-        kept=kept,
         redact=options.redact,
         code_version=text_of(options.code_version or ""),
         turn_index=None if options.turn_index is None else whole(options.turn_index),
@@ -105,16 +83,9 @@ def _begin_run(
     if options.parent_capture_id:
         record.parent_capture_id = text_of(options.parent_capture_id)
     elif outer and outer.group:
-        record.parent_capture_id = paths.capture_id(outer.group.root.record, settings().suite)
-    if kept:
-        _note_input(record, args if binder is None else binder.by_name(args, kwargs))
-        if options.tools is not None:
-            record.tools = given_toolset(options.tools)
-            record.tools_given = True
-    scope = spans.begin(record, outer, ctx)
-    if in_generator:
-        generators.add(kwargs, scope, ctx)
-    return SpanStep(scope)
+        suite = runtime.current().settings().suite
+        record.parent_capture_id = paths.capture_id(outer.group.root.record, suite)
+    return record
 
 
 def _note_input(record: Agent, given: Any) -> None:
@@ -152,32 +123,20 @@ def _conversation(options: RunOptions, fixed: bool, outer: Scope | None, ctx: Co
     return Conversation.named(text_of(given))._replace(folder=None)
 
 
-def _is_kept(draw: float, conversation: Conversation | None, outer: Scope | None, ctx: Context) -> bool:
-    rate = spans.sample_rate()
-    if conversation and conversation.folder:
-        return rate is None or rate >= 1 or conversation.draw < rate
-    if inheritance.is_left_out(ctx):
-        return False
-    if outer is not None:
-        if outer.record.kept is not None or outer.group is None:
-            return bool(outer.record.kept)
-        root = outer.group.root.record
-        return is_drawn(rate, root.conversation, root.trace_id)
-    return rate is None or draw < rate
-
-
 def _run_in_progress() -> tuple[Scope | None, Context]:
+    """None also if neither a capture nor the host would get anything from a step of the run."""
     ctx = context.get_current()
-    return None if is_suppressed(ctx) else tracker.enclosing(ctx), ctx
+    run = None if is_suppressed(ctx) else spans.enclosing(ctx)
+    return run if run and (run.is_wanted or providers.host()) else None, ctx
 
 
 def begin_tool(name: str, binder: Binder, args: Any, kwargs: Any) -> Step | None:
     parent, ctx = _run_in_progress()
-    if parent is None or parent.group is None or (parent.group.dropped and providers.host() is None):
+    if parent is None:
         return None
     try:
         record, copier = ToolRun(name=text_of(name)), Copier()
-        if parent.record.kept is not False and not parent.group.dropped:
+        if parent.is_wanted:
             record.arguments = copier.copy(binder.by_name(args, kwargs))
         return ToolStep(spans.begin(record, parent, ctx), record, copier)
     except Exception as fault:

@@ -11,8 +11,6 @@ from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, Protocol, TypeVar, cast
 
 from evalshift_otel.recording.arguments import Binder
-from evalshift_otel.settings import gate
-from evalshift_otel.tracking.conversation_block import LeftOut, left_out
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -36,7 +34,6 @@ class Step(Protocol):
 Begin = Callable[[Any, tuple[Any, ...], dict[str, Any]], Step | None]
 _LAZY = frozenset({CoroutineType, GeneratorType, AsyncGeneratorType})
 _FUTURE_MODULES = ("_asyncio", "asyncio.tasks", "asyncio.futures", "concurrent.futures._base")
-_is_left_out, _set_left_out, _reset_left_out = left_out.get, left_out.set, left_out.reset
 YIELDED: Any = object()
 """A generator's result is what it yielded."""
 
@@ -66,14 +63,6 @@ def _plain(function: Callable[..., Any], begin: Begin, is_tool: bool) -> Callabl
         step = begin(binder, args, kwargs)
         if step is None:
             return function(*args, **kwargs)
-        if type(step) is LeftOut:  # Its own methods would double the cost of a run that is sampled out.
-            token = _set_left_out(step)
-            try:
-                result = function(*args, **kwargs)
-            finally:
-                _reset_left_out(token)
-                step.clear()
-            return _returned(LeftOut((True,)), result, is_tool) if type(result) in _LAZY else result
         outer = step.enter()
         try:
             result = function(*args, **kwargs)
@@ -84,12 +73,7 @@ def _plain(function: Callable[..., Any], begin: Begin, is_tool: bool) -> Callabl
         step.leave(outer)
         return _returned(step, result, is_tool)
 
-    def in_run(*args: Any, **kwargs: Any) -> Any:
-        if _is_left_out() or not gate.opened:
-            return function(*args, **kwargs)
-        return wrapper(*args, **kwargs)
-
-    return in_run if is_tool else wrapper
+    return wrapper
 
 
 def _returned(step: Step, result: Any, is_tool: bool) -> Any:

@@ -9,7 +9,7 @@ from evalshift_otel.model import attributes as names
 from evalshift_otel.model.records import Agent, ModelCall, Record, Retrieval, Role, ToolRun
 
 
-def operation(record: Record) -> tuple[str, str]:
+def _operation(record: Record) -> tuple[str, str]:
     """The span's operation, and what it acts on."""
     if isinstance(record, ModelCall):
         return record.operation, record.model
@@ -29,9 +29,14 @@ _SUBJECTS = {
 }
 
 
+def name(record: Record) -> str:
+    kind, subject = _operation(record)
+    return f"{kind} {subject}" if subject else kind
+
+
 def attributes(record: Record) -> dict[str, Any]:
     """All that is known of the span so far."""
-    kind, subject = operation(record)
+    kind, subject = _operation(record)
     found: dict[str, Any] = {names.OPERATION: kind, _SUBJECTS.get(kind, names.REQUEST_MODEL): subject}
     if isinstance(record, ModelCall):
         found[names.PROVIDER] = record.provider

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any
-from weakref import WeakSet
 
 from opentelemetry import context
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 from opentelemetry.sdk.trace.export import SpanExporter
 
-from evalshift_otel import wiring
-from evalshift_otel._internal.bounded import Recent
+from evalshift_otel import runtime
 from evalshift_otel._internal.guard import guard
+from evalshift_otel._internal.serial import serially
+from evalshift_otel._internal.suppression import OWN_WORK
 from evalshift_otel.model import attributes
 from evalshift_otel.model.records import Record, Source
 from evalshift_otel.settings import gate
-from evalshift_otel.tracking import inheritance, tracker
-from evalshift_otel.tracking.scope import OWN_WORK, Scope
-
-claims: WeakSet[Recent[tuple[int, int], None]] = WeakSet()
-"""One for each exporter behind a stock processor: the spans that it must leave to us."""
+from evalshift_otel.tracing import sampler
+from evalshift_otel.tracking import inheritance
+from evalshift_otel.tracking.scope import Ended, Scope
+from evalshift_otel.tracking.tracker import drop
+from evalshift_otel_exporters.exporter import EvalShiftSpanExporter
 
 
 class EvalShiftSpanProcessor(SpanProcessor):
@@ -31,7 +32,7 @@ class EvalShiftSpanProcessor(SpanProcessor):
     """
 
     def __init__(self, exporter: SpanExporter | None = None) -> None:
-        self._exporter = exporter or wiring.exporter()
+        self._exporter = exporter or EvalShiftSpanExporter()
 
     def _starts_runs(self) -> bool:
         """Whether a third-party span outside any run may begin one."""
@@ -39,47 +40,56 @@ class EvalShiftSpanProcessor(SpanProcessor):
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         with guard:
-            ids = span.context
-            key = (ids.trace_id, ids.span_id)
-            own = getattr(span.instrumentation_scope, "name", None) == attributes.SCOPE
-            if (own or self._track(span, key, parent_context)) and claims:
-                for claimed in claims:
-                    claimed.put(key, None)
+            is_own = getattr(span.instrumentation_scope, "name", None) == attributes.SCOPE
+            if not is_own and (gate.opened or gate.is_open()):
+                self._track(span, parent_context)
 
-    def _track(self, span: Span, key: tuple[int, int], ctx: Context | None) -> bool:
-        if not (gate.opened or gate.is_open()):
-            return False
-        now = context.get_current()
+    def _track(self, span: Span, ctx: Context | None) -> None:
+        tracker, now = runtime.current().tracker, context.get_current()
+        key = span.context.trace_id, span.context.span_id
         # Not any suppression: Logfire calls its processors inside one.
         if OWN_WORK in now or ((known := tracker.by_span.get(key)) and known.span is span):
-            return True
+            return
         ctx = now if ctx is None else ctx
         parent = tracker.enclosing(ctx) or (tracker.enclosing(now) if ctx is not now and not ctx else None)
         if parent is None and not self._starts_runs():
-            return False
+            return
         record = Record(
             trace_id=key[0], span_id=key[1], start=span.start_time or 0, source=Source.THIRD_PARTY
         )
-        scope = Scope(record, parent, own=False)
+        scope = Scope(record, parent, self.export, own=False)
         scope.span = span
         inheritance.inherit(scope, ctx)
+        if parent is None:
+            sampler.draw_for_started(record, span, ctx)
         tracker.by_span.put(key, scope)
         if parent and parent.group and not parent.group.dropped:
             parent.group.open[scope] = None
-        return True
 
     def on_end(self, span: ReadableSpan) -> None:
         ids: Any = span.context
         scope = None
         try:
-            key = (ids.trace_id, ids.span_id)
-            scope = tracker.ending.get(key) or tracker.by_span.get(key)
+            key, current = (ids.trace_id, ids.span_id), runtime.current()
+            scope = current.tracker.by_span.get(key)
             if scope is not None and not scope.ended:
+                if ids.trace_flags.sampled:
+                    current.handover.seen.put(key, None)
                 if not scope.own:
                     scope.record.size = _text_bytes(span)
-                tracker.end(scope, span, self._exporter)
+                scope.export = self.export
+                (scope.group.tracker if scope.group else current.tracker).end(scope, span)
         except Exception as error:
-            tracker.drop(scope.group if scope else None, error)
+            drop(scope.group if scope else None, error)
+
+    def export(self, ended: Ended) -> None:
+        """Give a whole run's spans to the exporter."""
+        current = runtime.current()
+        current.handover.offer(ended, time.monotonic())
+        try:
+            self._exporter.export([span for span, _ in ended])
+        finally:
+            serially(current.await_handover)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         """Runs are exported as they end. Waiting for a bucket is left to `flush_captures`."""

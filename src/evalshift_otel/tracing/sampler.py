@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Sequence
+from typing import Any
 
 from opentelemetry import context
 from opentelemetry.context import Context
@@ -10,18 +12,31 @@ from opentelemetry.sdk.trace.sampling import DEFAULT_ON, Decision, Sampler, Samp
 from opentelemetry.trace import Link, SpanKind, TraceState, get_current_span
 from opentelemetry.util.types import Attributes
 
-from evalshift_otel._internal import outcomes
+from evalshift_otel import runtime
+from evalshift_otel._internal import limits, outcomes, process
+from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.guard import guard
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
-from evalshift_otel.model.conversations import Conversation, is_drawn
+from evalshift_otel.model.conversations import Conversation
+from evalshift_otel.model.records import Record, Source, is_run
+from evalshift_otel.model.sampling import Draw
 from evalshift_otel.settings import gate
 from evalshift_otel.settings.checks import check_rate
-from evalshift_otel.settings.configuration import settings
-from evalshift_otel.tracking import inheritance, tracker
+from evalshift_otel.tracking import inheritance
+from evalshift_otel.tracking.scope import Scope
 
-KEPT = context.create_key("evalshift-kept")
-"""Set while one of our own spans starts: whether its run is kept."""
+STARTING = context.create_key("evalshift-starting")
+"""While one of our own spans starts: its scope, on whose record the sampler notes its decision."""
+
+rng = random.Random()
+"""Ours alone: drawing from the shared generator would change what a seeded program does."""
+
+_dropped: Recent[int, int] = Recent(limits.REMEMBERED)
+"""By trace, the parent of a third party's run that was dropped, so that no span marks its extent."""
+
+process.after_fork(rng.seed)
+process.after_fork(_dropped.reset)
 
 
 class ConversationSampler(Sampler):
@@ -54,44 +69,94 @@ class ConversationSampler(Sampler):
         result = (self.host or DEFAULT_ON).should_sample(
             parent_context, trace_id, name, kind, attributes, links
         )
-        if self.host is not None and result.decision is not Decision.DROP:
-            return result
         with guard:
             ctx = context.get_current() if parent_context is None else parent_context
-            kept = self._keeps(ctx, trace_id, attributes)
-            if kept and result.decision is Decision.DROP:
-                return SamplingResult(Decision.RECORD_ONLY, attributes, result.trace_state)
-            if kept is False:
-                return SamplingResult(Decision.DROP, None, result.trace_state)
+            starting: Any = ctx.get(STARTING)
+            if starting is not None:
+                kept: bool | None = self._keeps_own(starting, ctx)
+            elif self.host is None or result.decision is Decision.DROP:
+                kept, attributes = self._keeps_other(ctx, trace_id, attributes)
+            else:
+                return result
+            decision = Decision.DROP if kept is False and self.host is None else result.decision
+            # A hooked call is read in any case: the next run, which may be kept, can name it as its history.
+            if decision is Decision.DROP and (kept or (starting and starting.record.source is Source.HOOK)):
+                decision = Decision.RECORD_ONLY
+            if decision is not result.decision or (kept and starting is None):
+                shown = None if decision is Decision.DROP else attributes
+                return SamplingResult(decision, shown, result.trace_state)
         return result
 
-    def _keeps(self, ctx: Context, trace_id: int, attributes: Attributes) -> bool | None:
-        """Whether the span's run is kept, or None if the span is no part of a run."""
-        if KEPT in ctx:
-            return bool(ctx[KEPT])
-        if not gate.is_open():
-            return None
-        genai = names.is_genai(attributes)
-        if (run := tracker.enclosing(ctx)) is not None:
-            if run.record.kept is False:
-                return False if genai else None
-            # A span with no attributes yet may turn out to be the run's model call.
-            return True if genai or get_current_span(ctx).is_recording() else None
-        if not genai:
-            return None
-        if inheritance.is_left_out(ctx):
-            return False
-        if attributes and attributes.get(names.OPERATION) not in (names.INVOKE_AGENT, names.INVOKE_WORKFLOW):
-            return True  # A lone call: the exporter draws once for its whole loop.
+    def _draw(self) -> Draw:
+        return Draw(_rate(self), rng.random())
 
+    def _keeps_own(self, scope: Scope, ctx: Context) -> bool:
+        """False only if the run is left out for sure. For the rest, assembly reads the draw."""
+        record, outer = scope.record, scope.parent and scope.parent.group
+        if record.draw is None:
+            record.draw, record.kept = self._draw(), False if _is_in_dropped_run(ctx) else None
+        if is_run(record) and record.source is Source.HAND:
+            if record.conversation and record.conversation.folder:
+                record.kept = record.draw.keeps(record.conversation)
+            elif record.kept is None:
+                record.kept = record.draw.keeps(outer.root.record.conversation if outer else None)
+        return record.kept is not False
+
+    def _keeps_other(
+        self, ctx: Context, trace_id: int, attributes: Attributes
+    ) -> tuple[bool | None, Attributes]:
+        """Whether the span's run is kept (None if it is no part of one), and the span's attributes."""
+        if not gate.is_open():
+            return None, attributes
+        genai = names.is_genai(attributes)
+        if (run := runtime.current().tracker.enclosing(ctx)) is not None:
+            if run.record.kept is False:
+                return False if genai else None, attributes
+            # A span with no attributes yet may turn out to be the run's model call.
+            return True if genai or get_current_span(ctx).is_recording() else None, attributes
+        if not (genai and attributes):
+            return None, attributes
+        if _is_in_dropped_run(ctx):
+            return False, attributes
+        draw, above = self._draw(), get_current_span(ctx)
+        is_agent = attributes.get(names.OPERATION) in (names.INVOKE_AGENT, names.INVOKE_WORKFLOW)
+        if draw.rate is None or not is_agent:  # A lone call may be any round of its loop.
+            return True, attributes
         named = names.conversation_id(attributes)
         conversation = Conversation.named(named) if named else inheritance.conversation_here(None, ctx)
-        rate = settings().sample_rate if self.explicit_rate is None else self.explicit_rate
-        if is_drawn(rate, conversation, trace_id):
-            return True
-        inheritance.dropped_traces.put(trace_id, None)
+        if _is_in_kept_run(ctx) or draw.keeps(conversation):
+            return True, {**attributes, names.KEPT: True}
+        _dropped.put(trace_id, above.get_span_context().span_id)
         outcomes.count("skipped", reasons.SAMPLED_OUT)
+        return False, attributes
+
+
+def _rate(sampler: object) -> float | None:
+    rate = sampler.explicit_rate if isinstance(sampler, ConversationSampler) else None
+    return runtime.current().settings().sample_rate if rate is None else rate
+
+
+def _is_in_dropped_run(ctx: Context) -> bool:
+    if not _dropped:
         return False
+    span = get_current_span(ctx)
+    ids = span.get_span_context()
+    return not span.is_recording() and _dropped.get(ids.trace_id) not in (None, ids.span_id)
+
+
+def _is_in_kept_run(ctx: Context) -> bool:
+    """Behind a stock processor no tracker knows, but a GenAI span above that was not dropped tells."""
+    above = get_current_span(ctx)
+    return above.is_recording() and names.is_genai(getattr(above, "attributes", None))
+
+
+def draw_for_started(record: Record, span: object, ctx: Context) -> None:
+    """For a third party's span outside any run, which may only later turn out to begin one."""
+    record.draw = Draw.of_span(_rate(getattr(span, "_sampler", None)), record.trace_id, record.span_id)
+    if _is_in_dropped_run(ctx):
+        record.kept = False
+    elif (getattr(span, "attributes", None) or {}).get(names.KEPT):
+        record.kept = True
 
 
 def from_argument(argument: str | None) -> ConversationSampler:

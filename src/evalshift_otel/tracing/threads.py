@@ -11,10 +11,11 @@ from typing import Any
 
 from opentelemetry import context
 
+from evalshift_otel import runtime
 from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.patching import Patches
 from evalshift_otel.settings import gate
-from evalshift_otel.tracking import conversation_block, tracker
+from evalshift_otel.tracking import conversation_block
 from evalshift_otel.tracking.scope import KEY
 
 _patches = Patches()
@@ -38,8 +39,8 @@ def uninstall() -> None:
 def _on_submit(submit: Callable[..., Any], pool: object, args: Any, kwargs: Any) -> Any:
     if args and gate.opened:
         with guard:
-            scope = tracker.enclosing(context.get_current())
-            carried = (scope, conversation_block.conversation.get(), conversation_block.left_out.get())
+            scope = runtime.current().tracker.enclosing(context.get_current())
+            carried = (scope, conversation_block.current.get())
             # An interpreter pool pickles its jobs, as a process pool does.
             if any(carried) and type(pool).__name__ != "InterpreterPoolExecutor":
                 args = (partial(_job, carried, args[0]), *args[1:])
@@ -54,13 +55,12 @@ def _on_pool_job(method: Callable[..., Any], pool: Pool, args: Any, kwargs: Any)
     return _on_submit(method, pool, args, kwargs)
 
 
-def _job(carried: tuple[Any, Any, Any], job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    scope, conversation, left_out = carried
+def _job(carried: tuple[Any, Any], job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    scope, conversation = carried
     outer = context.attach(context.set_value(KEY, scope))
-    named, left = conversation_block.conversation.set(conversation), conversation_block.left_out.set(left_out)
+    named = conversation_block.current.set(conversation)
     try:
         return job(*args, **kwargs)
     finally:
-        conversation_block.left_out.reset(left)
-        conversation_block.conversation.reset(named)
+        conversation_block.current.reset(named)
         context.detach(outer)

@@ -13,13 +13,7 @@ from types import FrameType
 from opentelemetry.context import Context
 from opentelemetry.trace import get_current_span
 
-from evalshift_otel._internal import lifecycle
 from evalshift_otel.tracking.scope import Scope
-
-sessions: dict[int, Scope] = {}
-"""By the id of the frame. Holding the frame itself could keep its generator from ever being closed."""
-
-_frames: dict[Scope, tuple[int, Scope | None]] = {}
 
 
 def can_yield(frame: FrameType) -> bool:
@@ -29,31 +23,30 @@ def can_yield(frame: FrameType) -> bool:
     return frame.f_back is None or frame.f_back.f_globals.get("__name__") != "contextlib"
 
 
-def add(frame: FrameType, scope: Scope, ctx: Context) -> None:
-    scope.beneath = get_current_span(ctx)  # Its span would stay current for the generator's consumer.
-    _frames[scope] = (id(frame), sessions.get(id(frame)))
-    sessions[id(frame)] = scope
+class GeneratorSessions:
+    def __init__(self) -> None:
+        self._by_frame: dict[int, Scope] = {}
+        """By the id of the frame. Holding the frame itself could keep its generator from being closed."""
+        self._frames: dict[Scope, tuple[int, Scope | None]] = {}
 
+    def add(self, frame: FrameType, scope: Scope, ctx: Context) -> None:
+        scope.beneath = get_current_span(ctx)  # Its span would stay current for the generator's consumer.
+        self._frames[scope] = (id(frame), self._by_frame.get(id(frame)))
+        self._by_frame[id(frame)] = scope
 
-def discard(scope: Scope) -> None:
-    if (entry := _frames.pop(scope, None)) is not None:
-        key, outer = entry
-        sessions.pop(key, None)
-        if outer in _frames:
-            sessions[key] = outer
+    def discard(self, scope: Scope) -> None:
+        if (entry := self._frames.pop(scope, None)) is not None:
+            key, outer = entry
+            self._by_frame.pop(key, None)
+            if outer in self._frames:
+                self._by_frame[key] = outer
 
+    def running(self) -> Scope | None:
+        """The innermost such session whose generator is being advanced."""
+        frame: FrameType | None = sys._getframe(1) if self._by_frame else None
+        while frame is not None and id(frame) not in self._by_frame:
+            frame = frame.f_back
+        return None if frame is None else self._by_frame.get(id(frame))
 
-def running() -> Scope | None:
-    """The innermost such session whose generator is being advanced."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and id(frame) not in sessions:
-        frame = frame.f_back
-    return None if frame is None else sessions.get(id(frame))
-
-
-def is_suspended(scope: Scope) -> bool:
-    return scope in _frames and running() is not scope
-
-
-lifecycle.after_fork(sessions.clear)
-lifecycle.after_fork(_frames.clear)
+    def is_suspended(self, scope: Scope) -> bool:
+        return scope in self._frames and self.running() is not scope

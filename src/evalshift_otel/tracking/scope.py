@@ -16,39 +16,16 @@ from evalshift_otel.model.records import Record
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import ReadableSpan
-    from opentelemetry.sdk.trace.export import SpanExporter
+
+    from evalshift_otel.tracking.tracker import Tracker
 
 KEY = context.create_key("evalshift-scope")
 """Under this key the innermost of our scopes travels in the OpenTelemetry context."""
 
-OWN_WORK = context.create_key("evalshift-own-work")
+Ended = list[tuple["ReadableSpan", Record]]
+"""Spans, each with what we know beside it: all the content of one of ours, and the place of any other."""
 
-_SUPPRESS = context._SUPPRESS_INSTRUMENTATION_KEY
-_SUPPRESSED = Context({OWN_WORK: True, _SUPPRESS: True, "suppress_instrumentation": True})
 _order = itertools.count()
-
-
-def is_suppressed(ctx: Context) -> bool:
-    return bool(ctx.get(_SUPPRESS) or ctx.get("suppress_instrumentation"))
-
-
-def suppressed() -> Context:
-    """A context for our own work, which no instrumentation should record."""
-    return _SUPPRESSED
-
-
-class SpanTree(list["ReadableSpan"]):
-    """A whole run's spans, as the processor hands them to the exporter.
-
-    `records[i]` is what we know beside span `i`: all the content of one of ours, which stays off the span
-    itself, and only the place and conversation of a third party's.
-    """
-
-    def __init__(self, rate: float | None) -> None:
-        super().__init__()
-        self.records: list[Record] = []
-        self.rate = rate
-        """The sample rate, for runs whose draw is still to be made."""
 
 
 class Group:
@@ -58,26 +35,29 @@ class Group:
         "_clock",
         "closed",
         "dropped",
-        "exporter",
+        "ended",
         "indexed",
         "open",
         "own_spans",
         "root",
         "size",
-        "tree",
+        "tracker",
     )
 
-    def __init__(self, root: Scope, rate: float | None) -> None:
-        self.root = root
-        self.tree = SpanTree(rate)
+    def __init__(self, root: Scope, tracker: Tracker) -> None:
+        self.root, self.tracker = root, tracker
+        self.ended: Ended = []
         self.open: dict[Scope, None] = {}
         self.indexed: list[tuple[int, int]] = []
-        self.exporter: SpanExporter | None = None
         self.size = self.own_spans = 0
         self.dropped = False
         """Past a limit or after a fault. It goes on absorbing its spans, or each would become a run."""
         self.closed = False
         self._clock = 0
+
+    @property
+    def is_over(self) -> bool:
+        return self.closed or self.tracker.retired
 
     def now(self) -> int:
         """The time, strictly increasing, so that the order of events survives a coarse or reset clock."""
@@ -88,11 +68,27 @@ class Group:
 class Scope:
     """One span in progress."""
 
-    __slots__ = ("beneath", "ended", "group", "named", "order", "own", "parent", "record", "settle", "span")
+    __slots__ = (
+        "beneath",
+        "ended",
+        "export",
+        "group",
+        "named",
+        "order",
+        "own",
+        "parent",
+        "record",
+        "settle",
+        "span",
+    )
 
-    def __init__(self, record: Record, parent: Scope | None, *, own: bool) -> None:
+    def __init__(
+        self, record: Record, parent: Scope | None, export: Callable[[Ended], None], *, own: bool
+    ) -> None:
         self.record = record
         self.parent = parent
+        self.export = export
+        """Of the processor that has its span. A root's gets the whole group."""
         self.own = own
         self.order = next(_order)
         self.span: Any = None
@@ -111,6 +107,11 @@ class Scope:
             return True
         # OpenInference sets them only at the end, so nothing but the scope's name tells.
         return str(getattr(self.span.instrumentation_scope, "name", "")).startswith("openinference.")
+
+    @property
+    def is_wanted(self) -> bool:
+        """Whether its content may still reach a capture."""
+        return self.record.kept is not False and self.group is not None and not self.group.dropped
 
     def is_in(self, other: Scope) -> bool:
         scope: Scope | None = self

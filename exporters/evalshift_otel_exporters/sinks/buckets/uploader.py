@@ -14,7 +14,7 @@ from opentelemetry import context
 
 from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.outcomes import warn_once
-from evalshift_otel.tracking.scope import suppressed
+from evalshift_otel._internal.suppression import suppressed
 from evalshift_otel_exporters.sinks.buckets.provider import Denied, Invalid, Rejected, TooLarge
 from evalshift_otel_exporters.sinks.buckets.sender import Sender
 from evalshift_otel_exporters.sinks.buckets.spool import Objects, Spool

@@ -8,7 +8,7 @@ import threading
 import time
 from contextlib import suppress
 
-from evalshift_otel._internal import lifecycle
+from evalshift_otel._internal import process
 from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel_exporters.sinks.buckets import traffic
@@ -17,31 +17,51 @@ from evalshift_otel_exporters.sinks.buckets.uri import Store
 
 EXIT_SECONDS = 10.0
 
-_uploaders: dict[tuple[Store, str], Uploader] = {}
-_spent_at_exit = 0.0
 
+class _Uploaders(process.Resident):
+    def __init__(self) -> None:
+        self.all: dict[tuple[Store, str], Uploader] = {}
+        self._spent_at_exit = 0.0
 
-def uploader_for(store: Store) -> Uploader:
-    """The one for `store` at the endpoint that the settings name now."""
-    key = store, store.provider.endpoint(store)
-    return _uploaders.setdefault(key, Uploader(*key))
+    def _in_use(self) -> list[Uploader]:
+        return [uploader for uploader in list(self.all.values()) if uploader.in_use]
 
+    def flush(self, timeout: float | None) -> bool:
+        start, stored = time.monotonic(), True
+        for uploader in list(self.all.values()):
+            stored &= uploader.wait(None if timeout is None else max(0.0, start + timeout - time.monotonic()))
+        return stored
 
-def _in_use() -> list[Uploader]:
-    return [uploader for uploader in list(_uploaders.values()) if uploader.in_use]
+    def stand_by(self) -> None:
+        with guard:
+            for uploader in self._in_use():
+                uploader.stand_by()
 
+    def finish(self) -> None:
+        """Several exit handlers lead here, and share the one deadline."""
+        start, left = time.monotonic(), 0
+        deadline = start + EXIT_SECONDS - self._spent_at_exit
+        for uploader in self._in_use():
+            attempts = math.inf if _sits_out_an_outage(uploader) else FEW_ATTEMPTS
+            if not uploader.wait(max(0.0, deadline - time.monotonic()), attempts=attempts):
+                left += len(uploader.spool.entries())
+            uploader.rest()
+        traffic.settle()
+        self._spent_at_exit += time.monotonic() - start
+        if left:
+            warn_once(
+                f"At exit, {left:,} capture(s) had not reached the bucket. The next process with this store "
+                "and spool uploads them; `evalshift-otel doctor` shows where they are.",
+                key="left_in_spool",
+            )
 
-def _flush(timeout: float | None) -> bool:
-    start, stored = time.monotonic(), True
-    for uploader in list(_uploaders.values()):
-        stored &= uploader.wait(None if timeout is None else max(0.0, start + timeout - time.monotonic()))
-    return stored
+    def reset(self) -> None:
+        self._spent_at_exit = 0.0
 
-
-def _stand_by() -> None:
-    with guard:
-        for uploader in _in_use():
-            uploader.stand_by()
+    def after_fork(self) -> None:
+        self.reset()
+        for uploader in self.all.values():
+            uploader.reset()
 
 
 def _sits_out_an_outage(uploader: Uploader) -> bool:
@@ -57,41 +77,14 @@ def _sits_out_an_outage(uploader: Uploader) -> bool:
     return uploader.written or had_children
 
 
-def _finish() -> None:
-    """Several exit handlers lead here, and share the one deadline."""
-    global _spent_at_exit
-    start, left = time.monotonic(), 0
-    deadline = start + EXIT_SECONDS - _spent_at_exit
-    for uploader in _in_use():
-        attempts = math.inf if _sits_out_an_outage(uploader) else FEW_ATTEMPTS
-        if not uploader.wait(max(0.0, deadline - time.monotonic()), attempts=attempts):
-            left += len(uploader.spool.entries())
-        uploader.rest()
-    traffic.settle()
-    _spent_at_exit += time.monotonic() - start
-    if left:
-        warn_once(
-            f"At exit, {left:,} capture(s) had not reached the bucket. The next process with this store "
-            "and spool uploads them; `evalshift-otel doctor` shows where they are.",
-            key="left_in_spool",
-        )
+def uploader_for(store: Store) -> Uploader:
+    """The one for `store` at the endpoint that the settings name now."""
+    key = store, store.provider.endpoint(store)
+    return _uploaders.all.setdefault(key, Uploader(*key))
 
 
-def _forked() -> None:
-    _renew_deadline()
-    for uploader in _uploaders.values():
-        uploader.reset()
-
-
-def _renew_deadline() -> None:
-    global _spent_at_exit
-    _spent_at_exit = 0.0
-
-
-lifecycle.on_flush(_flush)
-lifecycle.at_exit(lifecycle.Stage.STORAGE, _finish)
-lifecycle.after_fork(_forked)
-lifecycle.on_reset(_renew_deadline)
+_uploaders = _Uploaders()
+process.residents.append(_uploaders)
 with suppress(RuntimeError):  # Shutdown has begun.
     # The last moment at which a thread can start. `concurrent.futures` relies on this hook too.
-    threading._register_atexit(_stand_by)  # type: ignore[attr-defined]
+    threading._register_atexit(_uploaders.stand_by)  # type: ignore[attr-defined]

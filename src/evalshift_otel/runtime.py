@@ -1,0 +1,138 @@
+"""The one place that builds and owns things: the settings, the tracker, and all that follows the exporter."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING
+
+from evalshift_otel._internal import limits, process
+from evalshift_otel._internal.serial import serially
+from evalshift_otel._internal.ticker import Ticker
+from evalshift_otel.model.records import Record
+from evalshift_otel.settings import configuration, gate
+from evalshift_otel.settings.configuration import Configuration
+from evalshift_otel.tracking.handover import Handover
+from evalshift_otel.tracking.scope import Ended
+from evalshift_otel.tracking.tracker import Tracker
+from evalshift_otel_exporters import metrics
+from evalshift_otel_exporters.dialects.span import SpanData
+from evalshift_otel_exporters.dialects.tracked import whole_record
+from evalshift_otel_exporters.envelope import span_content
+from evalshift_otel_exporters.intake.traces import TraceBuffer
+from evalshift_otel_exporters.pipeline import Pipeline
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace import ReadableSpan
+
+_HANDOVER_SECONDS = 1.0
+
+
+class Runtime(process.Resident):
+    """A process has one in use. The pytest fixture, `import` and `serve` each build their own."""
+
+    def __init__(self, configured: Configuration) -> None:
+        self.configuration, self.settings = configured, configured.settings
+        self._build()
+
+    def _build(self) -> None:
+        self.ticker = Ticker(self._tick)
+        self.tracker = Tracker(self.ticker.wake)
+        self.handover = Handover()
+        self.buffer = TraceBuffer()
+        self.pipeline = Pipeline(self.configuration)
+        self._buffer_lock = threading.RLock()
+
+    @contextmanager
+    def in_use(self) -> Iterator[Runtime]:
+        """Inside, this one takes all that the process records. What it holds at the end is discarded."""
+        global _current
+        usual, _current, configuration.in_use = _current, self, self.configuration
+        process.residents.insert(0, self)
+        try:
+            yield self
+        finally:
+            self.ticker.stop()
+            process.residents.remove(self)
+            _current, configuration.in_use = usual, usual.configuration
+
+    def prepare(self) -> None:
+        """Do at start-up what would otherwise fall to the first run."""
+        metrics.publish()
+        if gate.is_open():
+            self.pipeline.prepare()
+
+    def conversation_attributes(self, record: Record) -> dict[str, str]:
+        return span_content.conversation_attributes(record, self.settings())
+
+    def content_attributes(self, record: Record) -> dict[str, str]:
+        return span_content.content_attributes(record, self.settings())
+
+    def export(self, spans: Iterable[ReadableSpan]) -> None:
+        whole, unknown = self.handover.take(spans)
+        self._accept(whole)
+        if unknown and gate.is_open():
+            with self._buffer_lock:
+                for span in map(SpanData.of, unknown):
+                    if (span.trace_id, span.span_id) not in self.tracker.by_span:
+                        self.buffer.add(span, time.monotonic())
+            self.release_buffer(time.monotonic())
+        if self.buffer or self.pipeline.waiting:
+            self.ticker.wake()
+
+    def _accept(self, runs: list[Ended]) -> None:
+        for ended in runs:
+            self.pipeline.accept([whole_record(span, record) for span, record in ended], time.monotonic())
+
+    def await_handover(self) -> None:
+        """After the processor's exporter has returned: it may pass spans on later, or never."""
+        if self.handover:
+            self._accept(self.handover.expire(time.monotonic()))
+            self.ticker.wake()
+
+    def release_buffer(self, now: float = math.inf) -> None:
+        """Pass on the finished spans that are due: by default, all."""
+        with self._buffer_lock:
+            for records in self.buffer.take(now - limits.SILENCE_SECONDS):
+                self.pipeline.accept(records, time.monotonic())
+
+    def _expire(self, now: float) -> None:
+        self._accept(self.handover.expire(now))
+        self.release_buffer(now)
+        self.pipeline.expire(now)
+
+    def _tick(self) -> bool:
+        stragglers = self.tracker.expire()
+        serially(partial(self._expire, time.monotonic()))
+        return bool(stragglers or self.handover or self.buffer or self.pipeline.waiting)
+
+    def after_fork(self) -> None:
+        self.tracker.retire()
+        self._build()
+
+    def reset(self) -> None:
+        self.handover.seen.reset()
+        self.pipeline.reset()
+
+    def flush(self, timeout: float | None) -> bool:
+        # Not for ever: the user's own exporter may never pass a run on.
+        deadline = time.monotonic() + min(math.inf if timeout is None else timeout, _HANDOVER_SECONDS)
+        while self.handover and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return self.pipeline.all_stored() and not self.handover
+
+    def finish(self) -> None:
+        self.tracker.finish()
+        serially(partial(self._expire, math.inf))
+
+
+_current = Runtime(configuration.in_use)
+process.residents.insert(0, _current)
+
+
+def current() -> Runtime:
+    return _current
