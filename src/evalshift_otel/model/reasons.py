@@ -75,13 +75,21 @@ NON_TEXT = Reason(
     "A prompt, reply or tool result holds more than text (an image, say), which replay cannot carry. "
     "Only text runs can be replayed.",
 )
+CONTEXT_HIDDEN = Reason(
+    "context_hidden",
+    "The model saw a prompt other than the recorded one: the provider changed it (a plugin, a preset, "
+    "context editing), or counted far more input tokens than it holds. Send the whole prompt yourself.",
+)
+CACHED_REPLY = Reason(
+    "cached_reply", "A LangChain cache answered, and no model did. Switch the cache off while capturing."
+)
 CUT_SHORT = Reason(
     "cut_short", "A stream ended or was abandoned before the reply was whole. Read streams to their end."
 )
 REPLY_STOPPED = Reason(
     "reply_stopped",
-    "The provider stopped the reply early (token limit, content filter or a malformed tool call). "
-    "Raise the token limit if this is common.",
+    "The reply did not end as a whole one does (token limit, content filter, a malformed tool call or an "
+    "unknown finish reason). Raise the token limit if this is common.",
 )
 HISTORY_UNKNOWN = Reason(
     "history_unknown",
