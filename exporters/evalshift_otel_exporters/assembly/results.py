@@ -120,13 +120,19 @@ def _same_call(request: ToolRequest, tool: ToolRun) -> bool:
     return _same_id(request, tool) and fits(request, tool)
 
 
+def take_as_sent(tool: ToolRun, message: Message) -> None:
+    """Make a tool's result the one that the model was sent."""
+    if not _agrees(tool, message):
+        _take_result(tool, message)
+
+
 def _agrees(tool: ToolRun, message: Message) -> bool:
     """Whether the model was sent what the span holds. Applications trim, reword and redact results."""
     sent = message["content"]
     if not isinstance(sent, str) or (tool.result is ABSENT and not tool.failure):
         return False
     if tool.failure:
-        return bool(tool.failure.message) and tool.failure.message in sent
+        return sent == tool.failure.message
     if sent == tool.result:
         return True
     try:

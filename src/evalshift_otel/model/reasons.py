@@ -116,20 +116,42 @@ NO_QUESTION = Reason(
     "The prompt does not end with a user message, and replay drops whatever follows the last one. "
     "Put instructions and context before it.",
 )
-UNANSWERED = Reason(
-    "unanswered_request",
-    "The run ends on a tool request, so its last words are no answer. "
-    "If the loop goes on, send the tool results from the same process, within five minutes.",
-)
 TOOLS_UNKNOWN = Reason(
     "tools_unknown",
     "The tools offered to the model are not known. When recording by hand pass tools= (tools=[] for none); "
     "for third-party spans, have the emitter record tool definitions with their schemas.",
 )
+
+# Shortened: the case ends before the run did. The first two may also leave a run recorded by hand no case.
 TOOLS_CHANGED = Reason(
     "tools_changed",
     "The tools changed within the run, and a case has one toolset. "
     "Offer the same tools in every round, or record each phase as its own run.",
+)
+SEVERAL_PROMPTS = Reason(
+    "several_prompts",
+    "The run went on with another prompt after the model had answered, and a case has one prompt. "
+    "Record each prompt as its own run.",
+)
+SETTINGS_CHANGED = Reason(
+    "settings_changed",
+    "A later round had another model, tool choice, temperature or output format, and replay sends the first "
+    "round's throughout. Keep them the same to have the whole loop replayed.",
+)
+PROMPT_CHANGED = Reason(
+    "prompt_changed",
+    "Between two rounds a message was added, changed or removed, and replay adds only tool calls and their "
+    "results. Put what the model must be told into a tool's result.",
+)
+WORDS_DROPPED = Reason(
+    "words_dropped",
+    "A tool call uses a value that appears only in the model's words beside an earlier call, "
+    "which replay drops. Have the model pass such values to a tool.",
+)
+UNANSWERED = Reason(
+    "unanswered_request",
+    "The run ends on a tool request whose results were never seen. "
+    "To have the whole loop replayed, send them from the same process, within five minutes.",
 )
 
 # Lost.
