@@ -17,7 +17,7 @@ pytest.register_assert_rewrite("tests.support")
 
 import fake_llm  # noqa: E402
 from evalshift_otel import EvalShiftInstrumentor, reset_config, stats  # noqa: E402
-from evalshift_otel._internal import outcomes, process  # noqa: E402
+from evalshift_otel._internal import lifecycle, outcomes  # noqa: E402
 from evalshift_otel.recording import declared  # noqa: E402
 from tests.support.captures import Captures  # noqa: E402
 
@@ -46,7 +46,7 @@ def captures(tmp_path, monkeypatch, request):
     reset_config()
     outcomes.reset()
     yield Captures(tmp_path / ".evalshift")
-    process.finish()
+    lifecycle.finish()
     if EvalShiftInstrumentor().is_instrumented_by_opentelemetry:
         EvalShiftInstrumentor().uninstrument()
     faults = stats()["lost"].get("internal_fault")

@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
 from evalshift_otel import runtime
-from evalshift_otel._internal import process
+from evalshift_otel._internal import lifecycle
 from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.serial import serially
 
@@ -38,5 +38,5 @@ class EvalShiftSpanExporter(SpanExporter):
     def shutdown(self) -> None:
         """No more spans will come, so what is in the buffer is written as it is."""
         serially(runtime.current().release_buffer)
-        if process.exiting():  # The provider's exit handler may run after ours.
-            process.finish()
+        if lifecycle.exiting():  # The provider's exit handler may run after ours.
+            lifecycle.finish()

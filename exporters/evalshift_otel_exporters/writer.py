@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 
-from evalshift_otel._internal import limits, outcomes, process
+from evalshift_otel._internal import lifecycle, limits, outcomes
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.jsonio import fingerprint
 from evalshift_otel._internal.outcomes import Reason, Refused
@@ -56,7 +56,7 @@ class Writer:
         return None
 
     def _store(self, envelope: CaptureEnvelope, settings: Settings) -> None:
-        process.arm_exit()
+        lifecycle.arm_exit()
         try:
             sink = self._sinks.of(settings)
             if sink.write(envelope) is None and isinstance(sink, FolderSink):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from evalshift_otel._internal import process
+from evalshift_otel._internal import lifecycle
 from evalshift_otel.model.protocols import Redactor, Sink
 from evalshift_otel.settings import configuration
 from evalshift_otel.settings.checks import check_rate, check_redact
@@ -48,7 +48,7 @@ def configure(
 def reset_config() -> None:
     """Discard what `configure()` set, read the environment again, and forget which runs were stored."""
     configuration.in_use.reset()
-    process.reset()
+    lifecycle.reset()
 
 
 def flush_captures(timeout: float | None = None) -> bool:
@@ -57,4 +57,4 @@ def flush_captures(timeout: float | None = None) -> bool:
     False means that one still is not, or that one could not be stored since the last flush. Runs in
     progress are left alone: they may be another user's.
     """
-    return process.flush(timeout)
+    return lifecycle.flush(timeout)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
-from evalshift_otel._internal import limits, process
+from evalshift_otel._internal import lifecycle, limits
 from evalshift_otel._internal.serial import serially
 from evalshift_otel._internal.ticker import Ticker
 from evalshift_otel.model.records import Record
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _HANDOVER_SECONDS = 1.0
 
 
-class Runtime(process.Resident):
+class Runtime(lifecycle.Resident):
     """A process has one in use. The pytest fixture, `import` and `serve` each build their own."""
 
     def __init__(self, configured: Configuration) -> None:
@@ -52,12 +52,12 @@ class Runtime(process.Resident):
         """Inside, this one takes all that the process records. What it holds at the end is discarded."""
         global _current
         usual, _current, configuration.in_use = _current, self, self.configuration
-        process.residents.insert(0, self)
+        lifecycle.residents.insert(0, self)
         try:
             yield self
         finally:
             self.ticker.stop()
-            process.residents.remove(self)
+            lifecycle.residents.remove(self)
             _current, configuration.in_use = usual, usual.configuration
 
     def prepare(self) -> None:
@@ -131,7 +131,7 @@ class Runtime(process.Resident):
 
 
 _current = Runtime(configuration.in_use)
-process.residents.insert(0, _current)
+lifecycle.residents.insert(0, _current)
 
 
 def current() -> Runtime:

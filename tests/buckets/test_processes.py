@@ -8,7 +8,7 @@ import time
 import pytest
 
 from evalshift_otel import flush_captures, stats
-from evalshift_otel._internal import process
+from evalshift_otel._internal import lifecycle
 from evalshift_otel_exporters.sinks import object_store
 from evalshift_otel_exporters.sinks.buckets import uploader, uploads
 from evalshift_otel_exporters.sinks.buckets.spool import backlog
@@ -183,7 +183,7 @@ def test_in_an_outage_workers_give_up_and_their_parent_waits_in_their_place(s3, 
 
 def test_a_run_that_ends_only_at_exit_is_uploaded(bucket):
     result = python("""
-        import atexit, evalshift_otel._internal.process
+        import atexit, evalshift_otel._internal.lifecycle
         from tests.buckets.agent import ask
         atexit.register(ask, "last")
     """)
@@ -197,7 +197,7 @@ def test_exit_keeps_its_deadline_in_total_and_says_what_is_left(s3, monkeypatch,
     ask_many(3)
     began = time.monotonic()
     for _ in range(20):
-        process.finish()
+        lifecycle.finish()
     assert time.monotonic() - began < 10
     [warning] = caplog.messages
     assert "At exit, 3 capture(s) had not reached the bucket" in warning

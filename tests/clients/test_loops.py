@@ -10,7 +10,7 @@ import openai
 import pytest
 
 from evalshift_otel import capture, configure, flush_captures, record_model_call, stats
-from evalshift_otel._internal import limits, process
+from evalshift_otel._internal import lifecycle, limits
 from fake_llm import ANSWER, CALLS, QUESTION, THANKS, Call, Canned, Reply
 from tests.support import agents
 from tests.support.captures import assert_support_captures, events, gap, kinds
@@ -69,7 +69,7 @@ def test_a_loop_that_falls_silent_is_a_case_only_if_it_said_nothing_or_was_force
 def test_an_earlier_rounds_words_never_become_the_answer(client, llm, captures):
     llm.script.extend([says("Let me check.", *CALLS), says("", CALLS[0])])
     Loop(client).step().step()
-    process.finish()
+    lifecycle.finish()
     assert events(captures.one(), "final_output")[0]["text"] == ""
 
 

@@ -12,7 +12,7 @@ from google import genai
 
 import fake_llm
 from evalshift_otel import EvalShiftInstrumentor, capture, configure, flush_captures, stats
-from evalshift_otel._internal import process
+from evalshift_otel._internal import lifecycle
 from fake_llm import Canned
 from tests.support import agents
 from tests.support.captures import assert_support_captures, events, gap, kinds
@@ -87,7 +87,7 @@ def test_other_endpoints_are_left_alone(client, llm):
     llm.script.extend([Canned(body={"data": [{"embedding": [1.0]}]}), Canned(body={"input_tokens": 1})])
     client.embeddings.create(model="m", input="hi")
     anthropic.Anthropic(base_url=llm, api_key="test").messages.count_tokens(**HI)
-    process.finish()
+    lifecycle.finish()
     assert stats() == {"written": 0, "skipped": {}, "incomplete": {}, "lost": {}}
 
 
@@ -142,7 +142,7 @@ def test_a_503_that_is_retried_leaves_no_trace(retrier, in_agent, client, llm, c
 
     converse = capture.agent(suite="s")(agents.converse) if in_agent else agents.converse
     converse(agents.chat_dialogue(), send)
-    process.finish()
+    lifecycle.finish()
     assert_support_captures(captures.all())
 
 
@@ -150,7 +150,7 @@ def test_a_call_that_fails_for_good_is_written_with_its_error(client, llm, captu
     llm.script.append(Canned(status=400))
     with pytest.raises(openai.BadRequestError):
         client.chat.completions.create(**HI)
-    process.finish()
+    lifecycle.finish()
     assert events(captures.one(), "error")[0]["category"] == "BadRequestError"
 
 
@@ -215,7 +215,7 @@ def test_a_stream_that_the_server_cuts_is_no_case_unless_it_is_retried(api, llm,
     llm.script.append(Canned(cut_after=3))
     for _ in range(2):
         list(opened[api]())
-    process.finish()
+    lifecycle.finish()
     assert gap(captures.one("cut")) == "cut_short"
     assert kinds(captures.one("default")) == ["model_call"]
 

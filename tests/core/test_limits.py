@@ -9,7 +9,7 @@ import time
 import pytest
 
 from evalshift_otel import FileSink, capture, configure, stats
-from evalshift_otel._internal import limits, process
+from evalshift_otel._internal import lifecycle, limits
 from evalshift_otel._internal.bounded import Recent
 from tests.support.captures import events, gap, kinds
 from tests.support.hosts import Host
@@ -157,7 +157,7 @@ def test_a_forked_child_starts_afresh_and_leaves_open_runs_to_its_parent(capture
         for child in children:
             child.join()
         ask("hi")
-    process.finish()
+    lifecycle.finish()
     assert [child.exitcode for child in children] == [0] * 3
     assert len({events(written)[0]["metadata"]["evalshift"]["trace_id"] for written in captures.all()}) == 5
     assert {written["conversation_id"] for written in captures.all("s")} == {None}

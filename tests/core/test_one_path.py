@@ -19,7 +19,7 @@ from evalshift_otel import (
     flush_captures,
     stats,
 )
-from evalshift_otel._internal import process
+from evalshift_otel._internal import lifecycle
 from evalshift_otel.runtime import Runtime
 from evalshift_otel.settings.configuration import Configuration
 from tests.support.captures import events, gap
@@ -116,14 +116,14 @@ def test_a_run_that_is_passed_on_in_part_is_no_case(captures):
         ask("first")
         ask("second")
     assert not flush_captures(0)
-    process.finish()
+    lifecycle.finish()
     assert gap(captures.one()) == "round_missing"
 
 
 def test_a_run_that_is_never_passed_on_is_counted(captures):
     relayed(lambda spans, export: None)
     run()
-    process.finish()
+    lifecycle.finish()
     assert (captures.all(), stats()["skipped"]) == ([], {"not_exported": 1})
 
 
@@ -148,7 +148,7 @@ def test_runs_under_one_host_span_each_have_one_draw(sampler, stock, step):
     with host.tracer.start_as_current_span("batch"):
         for number in range(600):
             step(host.tracer, number)
-    process.finish()
+    lifecycle.finish()
     assert 225 < stats()["written"] < 375  # Six standard deviations; two draws would give 150.
     assert stats()["skipped"] == {"sampled_out": 600 - stats()["written"]}
 

@@ -17,7 +17,7 @@ from google import genai
 from langchain_core.language_models import FakeListChatModel
 
 from evalshift_otel import capture, configure, record_model_call
-from evalshift_otel._internal import outcomes, process
+from evalshift_otel._internal import lifecycle, outcomes
 from tests.support import agents
 from tests.support.hosts import Host
 
@@ -143,7 +143,7 @@ def test_no_fault_changes_a_result_or_an_exception(make, llm, captures, instrume
                 assert contextvars.copy_context().run(application, llm) == expected
         except MemoryError:
             escaped.append(f"{caller.co_qualname} -> {step.co_qualname}")
-        process.finish()
+        lifecycle.finish()
     assert not escaped, "\n".join(escaped)
     assert outcomes.stats()["lost"]["internal_fault"] > 100
     assert all(json.loads(path.read_bytes())["trace"] for path in captures.paths())

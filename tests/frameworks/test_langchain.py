@@ -20,7 +20,7 @@ from langgraph.types import Command, interrupt
 
 import fake_llm
 from evalshift_otel import EvalShiftCallbackHandler, EvalShiftInstrumentor, capture, configure, stats
-from evalshift_otel._internal import process
+from evalshift_otel._internal import lifecycle
 from fake_llm import CALLS, QUESTION, SYSTEM, THANKS, Call, Canned, Reply
 from tests.support import agents
 from tests.support.captures import assert_support_cases, events, gap, kinds
@@ -216,7 +216,7 @@ def test_a_graph_that_pauses_for_a_human_is_one_case(options, llm, captures, ins
     config = {"configurable": {"thread_id": "c1"}, **options}
     agent.invoke(asking(QUESTION), config)
     agent.invoke(Command(resume="rain"), config)
-    process.finish()
+    lifecycle.finish()
     assert kinds(captures.one()) == [*LOOP, "final_output"]
     [case] = captures.cases()
     assert (case["expected"]["final_output"], case["tool_result_fixtures"][0][1]["result"]) == (
@@ -230,7 +230,7 @@ def test_a_stream_that_is_left_is_no_case(llm, captures, instrumented):
     llm.script.append(Canned(cut_after=3))
     next(stream)
     stream.close()
-    process.finish()
+    lifecycle.finish()
     assert gap(captures.one()) == "cut_short"
 
 
@@ -246,7 +246,7 @@ def test_a_sampled_out_run_takes_its_graph_with_it(llm, captures, instrumented):
     configure(sample_rate=0.5)
     with capture.agent_session(suite="s", conversation_id="c1"):
         create_agent(gpt(llm), TOOLS).invoke(asking(QUESTION))
-    process.finish()
+    lifecycle.finish()
     assert stats() == {"written": 0, "skipped": {"sampled_out": 1}, "incomplete": {}, "lost": {}}
 
 

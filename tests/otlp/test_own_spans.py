@@ -16,7 +16,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 import fake_llm
 from evalshift_otel import EvalShiftInstrumentor, capture, configure, record_model_call
-from evalshift_otel._internal import process
+from evalshift_otel._internal import lifecycle
 from evalshift_otel.settings.configuration import Configuration
 from evalshift_otel_exporters.intake.decode import read_spans
 from evalshift_otel_exporters.intake.inbox import SETTLE_SECONDS, Inbox
@@ -107,7 +107,7 @@ def test_serve_gives_the_same_captures_and_cases_as_the_process(llm, client, cap
             by_hand(f"I am {EMAIL}")
         with_a_sub_agent(host)
         failing()
-        process.finish()
+        lifecycle.finish()
         host.provider.shutdown()
         served = server.stop()
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 
-from evalshift_otel._internal import process
+from evalshift_otel._internal import lifecycle
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.serial import serially
 from evalshift_otel.model.conversations import FOLDER
@@ -101,7 +101,7 @@ def _captures(folder: str, known: Mapping[str, int], *, nested: bool = False) ->
                 continue
 
 
-class _Suites(process.Resident):
+class _Suites(lifecycle.Resident):
     """One index for each folder, whichever sinks write to it."""
 
     def __init__(self) -> None:
@@ -122,4 +122,4 @@ class _Suites(process.Resident):
 
 
 suites = _Suites()
-process.residents.append(suites)
+lifecycle.residents.append(suites)

@@ -12,7 +12,7 @@ from uuid import UUID
 from opentelemetry import context
 from opentelemetry.context import Context
 
-from evalshift_otel._internal import limits, process
+from evalshift_otel._internal import lifecycle, limits
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.suppression import is_suppressed
 from evalshift_otel.model import reasons
@@ -184,4 +184,4 @@ def _is_control_flow(error: BaseException | None) -> bool:
 
 
 tracker.finders.append(_innermost)
-process.after_fork(runs.reset)
+lifecycle.after_fork(runs.reset)

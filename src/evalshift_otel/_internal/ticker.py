@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from evalshift_otel._internal import process
+from evalshift_otel._internal import lifecycle
 from evalshift_otel._internal.guard import guard
 
 _TICK_SECONDS = 1.0
@@ -23,7 +23,7 @@ class Ticker:
         self._wanted = self._stopped = False
 
     def wake(self) -> None:
-        process.arm_exit()
+        lifecycle.arm_exit()
         with self._lock:
             self._wanted = True
             if self._thread is None:

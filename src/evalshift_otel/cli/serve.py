@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from evalshift_otel._internal import outcomes, process
+from evalshift_otel._internal import lifecycle, outcomes
 from evalshift_otel.cli.terminal import console, plain
 from evalshift_otel.settings import environment
 from evalshift_otel.settings.configuration import Configuration, settings
@@ -65,7 +65,7 @@ def command(
         server.run([listener])
     finally:
         receiver.finish()
-        process.finish()
+        lifecycle.finish()
     for line in Summary.now().lines():
         _say(line)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from evalshift_otel._internal import process
+from evalshift_otel._internal import lifecycle
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.jsonio import Json, canonical_hash, encode, parse
 from evalshift_otel.model.gemini_schema import json_schema, snake_keys
@@ -44,7 +44,7 @@ class NotAFunction(ValueError):
 
 
 _known: Recent[bytes, Toolset] = Recent(256, 16 * 2**20)
-process.after_fork(_known.reset)
+lifecycle.after_fork(_known.reset)
 
 
 def read_toolset(definitions: list[Any]) -> Toolset:

@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator, RandomIdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ALWAYS_ON, DEFAULT_ON, Sampler
 
 from evalshift_otel import __version__
-from evalshift_otel._internal import process
+from evalshift_otel._internal import lifecycle
 from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.patching import Patches
 from evalshift_otel.model import attributes
@@ -56,7 +56,7 @@ class _Private(TracerProvider):
     """Never global, and its spans are never current: that would put a `traceparent` on outgoing requests."""
 
 
-class _Providers(process.Resident):
+class _Providers(lifecycle.Resident):
     """There is one for the process, as there is one global provider."""
 
     def __init__(self) -> None:
@@ -148,4 +148,4 @@ def _outlet(tracer: Any) -> Outlet:
 
 
 providers = _Providers()
-process.residents.append(providers)
+lifecycle.residents.append(providers)

@@ -13,7 +13,7 @@ from opentelemetry.trace import Link, SpanKind, TraceState, get_current_span
 from opentelemetry.util.types import Attributes
 
 from evalshift_otel import runtime
-from evalshift_otel._internal import limits, outcomes, process
+from evalshift_otel._internal import lifecycle, limits, outcomes
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.guard import guard
 from evalshift_otel.model import attributes as names
@@ -35,8 +35,8 @@ rng = random.Random()
 _dropped: Recent[int, int] = Recent(limits.REMEMBERED)
 """By trace, the parent of a third party's run that was dropped, so that no span marks its extent."""
 
-process.after_fork(rng.seed)
-process.after_fork(_dropped.reset)
+lifecycle.after_fork(rng.seed)
+lifecycle.after_fork(_dropped.reset)
 
 
 class ConversationSampler(Sampler):

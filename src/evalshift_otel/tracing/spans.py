@@ -9,7 +9,7 @@ from opentelemetry.context import Context
 from opentelemetry.trace import INVALID_SPAN, SpanKind, StatusCode, get_current_span, set_span_in_context
 
 from evalshift_otel import runtime
-from evalshift_otel._internal import outcomes, process
+from evalshift_otel._internal import lifecycle, outcomes
 from evalshift_otel._internal.guard import guard, report
 from evalshift_otel._internal.suppression import is_suppressed
 from evalshift_otel.model import attributes as names
@@ -49,7 +49,7 @@ def begin(record: Record, parent: Scope | None, ctx: Context) -> Scope:
         record.redact = redact
     if parent is None or parent.group is None or marked:
         threads.install()
-        process.arm_exit()
+        lifecycle.arm_exit()
         group = Group(scope, runtime.current().tracker)
     else:
         group = parent.group

@@ -8,7 +8,7 @@ import threading
 import time
 from contextlib import suppress
 
-from evalshift_otel._internal import process
+from evalshift_otel._internal import lifecycle
 from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel_exporters.sinks.buckets import traffic
@@ -18,7 +18,7 @@ from evalshift_otel_exporters.sinks.buckets.uri import Store
 EXIT_SECONDS = 10.0
 
 
-class _Uploaders(process.Resident):
+class _Uploaders(lifecycle.Resident):
     def __init__(self) -> None:
         self.all: dict[tuple[Store, str], Uploader] = {}
         self._spent_at_exit = 0.0
@@ -84,7 +84,7 @@ def uploader_for(store: Store) -> Uploader:
 
 
 _uploaders = _Uploaders()
-process.residents.append(_uploaders)
+lifecycle.residents.append(_uploaders)
 with suppress(RuntimeError):  # Shutdown has begun.
     # The last moment at which a thread can start. `concurrent.futures` relies on this hook too.
     threading._register_atexit(_uploaders.stand_by)  # type: ignore[attr-defined]
