@@ -39,7 +39,10 @@ def test_the_request_is_recorded_as_it_went_on_the_wire(client, llm, captures):
     )
     [event] = events(captures.one())
     assert event["input"] == llm.requests[0]["messages"] == HI["messages"]
-    assert (event["tools_offered"], config_of(captures.one())) == ([], {"top_p": 0, "max_tokens": 9})
+    assert (event["tools_offered"], config_of(captures.one())) == (
+        [],
+        {"top_p": 0, "max_tokens": 9, "seed": 1},
+    )
 
 
 def test_responses_settings_get_their_chat_spelling_and_strict_is_kept(client, captures):

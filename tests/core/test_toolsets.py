@@ -69,7 +69,7 @@ def test_order_does_not_change_the_ref_but_a_change_in_place_does(captures):
     assert sidecar(captures, ref)["tools"][1] == {
         "name": "a",
         "description": "",
-        "input_schema": {},
+        "input_schema": {"type": "object", "properties": {}},
         "strict": True,
     }
     tools[0]["input_schema"]["minimum"] = 2

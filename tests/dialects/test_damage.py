@@ -17,6 +17,7 @@ from evalshift_otel._internal import outcomes
 from evalshift_otel.model.records import ModelCall
 from evalshift_otel_exporters.dialects import translate
 from tests.dialects.replay import NAMES, files, import_, load, refusals, stories, write
+from tests.dialects.test_recordings import FAILED, NO_CASE
 from tests.support.captures import Captures, events
 
 SHORT = [name for name in NAMES if "long" not in name and not name.endswith((".off", "-off", "default"))]
@@ -32,6 +33,12 @@ def afresh(spans, captures):
     write(spans, captures)
     assert "internal_fault" not in stats()["lost"]
     return stories(captures)
+
+
+def undamaged(name, captures):
+    right = afresh(recorded(name), captures)
+    assert bool(right) == (name not in NO_CASE | FAILED)
+    return right
 
 
 def cut(value, limit):
@@ -59,20 +66,24 @@ def evicted(span, limit, *, oldest):
 
 @pytest.mark.parametrize("name", SHORT)
 def test_a_length_limit_gives_the_right_case_or_none(name, captures):
-    right = afresh(recorded(name), captures)
+    right = undamaged(name, captures)
     for limit in (64, 100, 200, 256, 333, 400, 512, 640, 777, 1000, 2048):
         found = afresh([limited(span, limit) for span in recorded(name)], captures)
         assert all(story in right for story in found), limit
         assert len(found) == len(right) or "attribute_truncated" in refusals(), limit
+    longest = max(len(json.dumps(held.attributes)) for s in recorded(name) for held in (s, *s.events))
+    assert afresh([limited(span, longest) for span in recorded(name)], captures) == right
 
 
 @pytest.mark.parametrize("oldest", [True, False])
 @pytest.mark.parametrize("name", ONE_OF_EACH)
 def test_evicted_attributes_give_the_right_case_or_none(name, oldest, captures):
-    right = afresh(recorded(name), captures)
+    right = undamaged(name, captures)
     for limit in (11, 13, 15, 18, 22, 30, 36, 42):
         found = afresh([evicted(span, limit, oldest=oldest) for span in recorded(name)], captures)
         assert all(story in right for story in found), limit
+    most = max(len(span.attributes) for span in recorded(name))
+    assert afresh([evicted(span, most, oldest=oldest) for span in recorded(name)], captures) == right
 
 
 @pytest.mark.parametrize("name", ["strands-agents", "strands-agents.default"])
@@ -152,4 +163,4 @@ def test_spoiled_spans_never_raise_and_give_only_files_that_the_cli_reads(captur
     spoil_and_write()
     for path in captures.paths():
         CaptureEnvelope.model_validate_json(path.read_bytes())
-    assert captures.cases()
+    assert len(captures.cases()) > 100  # Most damage is to what no case needs.

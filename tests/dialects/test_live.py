@@ -32,8 +32,8 @@ ANTHROPIC_CONTENT = {"ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE": "content"}
 
 
 def live(emitter, *arguments, **settings):
-    if (package := PACKAGES.get(emitter, "anthropic")) not in INSTALLED:
-        pytest.skip(f"{package} is not installed")
+    package = PACKAGES.get(emitter, "anthropic")
+    assert package in INSTALLED, f"{package} is not installed. Run these tests with `make test-emitters`."
     return run(sys.executable, Path(__file__).with_name("live_app.py"), emitter, *arguments, **settings)
 
 

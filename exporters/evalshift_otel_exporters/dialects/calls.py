@@ -8,11 +8,20 @@ from typing import Any
 
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Refused
-from evalshift_otel.messages import generation, parts
+from evalshift_otel.messages import generation, replies
+from evalshift_otel.messages.content import Skeleton
+from evalshift_otel.messages.transcript import Turn, reply
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ModelCall
-from evalshift_otel.model.toolsets import NO_TOOLS, SCHEMA_KEYS, NotAFunction, Toolset, read_toolset
+from evalshift_otel.model.toolsets import (
+    NO_TOOLS,
+    SCHEMA_KEYS,
+    NotAFunction,
+    Toolset,
+    function_in,
+    read_toolset,
+)
 from evalshift_otel.model.values import text_of, whole
 from evalshift_otel_exporters.dialects import emitters
 from evalshift_otel_exporters.dialects.fields import (
@@ -28,16 +37,10 @@ from evalshift_otel_exporters.dialects.fields import (
 from evalshift_otel_exporters.dialects.span import SpanData
 
 _ROLES = ("system", "user", "assistant", "tool")
-# Few emitters translate the provider's finish reason.
-_STOPPED = frozenset(
-    {
-        *("length", "content_filter", "error", "incomplete", "failed", "cancelled"),
-        *("max_tokens", "max_output_tokens", "model_context_window_exceeded", "refusal", "pause_turn"),
-        *("safety", "recitation", "blocklist", "prohibited_content", "spii", "malformed_function_call"),
-        *("content_filtered", "guardrail_intervened"),
-    }
+_SETTINGS = (
+    *("temperature", "top_p", "top_k", "max_tokens", "seed"),
+    *("frequency_penalty", "presence_penalty", "stop_sequences"),
 )
-_ASKED_FOR_TOOLS = frozenset({"tool_call", "tool_calls", "tool_use", "function_call"})
 
 
 def model_call(span: SpanData, read_content: Callable[[ModelCall, SpanData], None]) -> ModelCall:
@@ -48,7 +51,7 @@ def model_call(span: SpanData, read_content: Callable[[ModelCall, SpanData], Non
         _check(call)
     except UNUSABLE as error:
         call = _outline(span)
-        flaw = reasons.NO_CONTENT if isinstance(error, parts.Skeleton) else reasons.UNREADABLE
+        flaw = reasons.NO_CONTENT if isinstance(error, Skeleton) else reasons.UNREADABLE
         if isinstance(error, Refused):
             flaw = error.reason
         call.mark_incomplete(flaw)
@@ -95,9 +98,9 @@ def _check(call: ModelCall) -> None:
 
 
 def configure(call: ModelCall, attributes: Attributes, **more: Json) -> None:
-    """Note the `gen_ai.request.*` settings, and `more` in a provider's spelling."""
-    for key in ("temperature", "top_p", "max_tokens"):
-        if type(value := attributes.get(f"gen_ai.request.{key}")) in (int, float):
+    """Note the `gen_ai.request.*` settings, and `more` in a provider's spelling. Note the tools first."""
+    for key in _SETTINGS:
+        if type(value := attributes.get(f"gen_ai.request.{key}")) in (int, float, list, tuple):
             more[key] = value
     generation.configure(call, more)
 
@@ -129,12 +132,9 @@ def _toolset(definitions: Iterable[Json]) -> Toolset | None:
         if isinstance(given, str) and not given.startswith("{"):  # A name alone.
             return None
         tool = structure(given) if isinstance(given, str) else given
-        tool = tool.get("toolSpec", tool)
-        if isinstance(schema := tool.get("inputSchema"), dict) and list(schema) == ["json"]:
-            tool = {**tool, "inputSchema": schema["json"]}
         if isinstance(tool.get("parameters"), str):
             tool = {**tool, "parameters": structure(tool["parameters"])}
-        body = tool.get("function") or tool
+        body = function_in(tool)
         if "name" in body and all(body.get(key) is None for key in SCHEMA_KEYS):
             bare.append(tool)
         tools.append(tool)
@@ -144,22 +144,22 @@ def _toolset(definitions: Iterable[Json]) -> Toolset | None:
     return None if unknown else toolset
 
 
-def answer(call: ModelCall, messages: list[Json], *, choices: object = None) -> None:
-    """Note a reply given as `{role, parts}` messages: alternatives if `choices` were asked for, else one."""
+def answer(call: ModelCall, turns: list[Turn], *, choices: object = None) -> None:
+    """Note a reply. Several `turns` are alternatives if `choices` were asked for, and else its pieces."""
     if whole(choices) > 1:
-        messages = messages[:1]
-    if len(messages) > 1 and sum(any(parts.said(message["parts"])) for message in messages) > 1:
+        turns = turns[:1]
+    if sum(any(turn.said) for turn in turns) > 1:
         raise Refused(reasons.UNREADABLE)
-    parts.read_reply(call, [part for message in messages for part in message["parts"]])
+    said = (piece for turn in turns for piece in turn.said)
+    reply(call, said, (request for turn in turns for request in turn.requests))
 
 
-def finish(call: ModelCall, given: Iterable[object], *, streamed: bool = False) -> None:
-    """Judge a reply by the finish reasons `given` for it. A stream that has none was abandoned."""
-    found = {reason.lower().replace("-", "_") for reason in given if isinstance(reason, str) and reason}
-    if found & _STOPPED or (call.requested == [] and found & _ASKED_FOR_TOOLS):
-        call.mark_incomplete(reasons.REPLY_STOPPED)
-    elif streamed and not found:
-        call.mark_incomplete(reasons.CUT_SHORT)
+def finish(call: ModelCall, *given: object, streamed: bool = False) -> None:
+    """The last step in reading a call, whether or not it has a reply."""
+    was_answered = call.requested is not None
+    replies.finish(call, *given, streamed=streamed and was_answered)
+    if not (was_answered or reasons.REPLY_STOPPED in call.flaws):
+        no_reply(call)
 
 
 def no_reply(call: ModelCall) -> None:

@@ -20,6 +20,7 @@ Attributes: TypeAlias = Mapping[str, Any]
 UNUSABLE = (*MALFORMED, RecursionError, Refused)
 """What reading a value of the wrong shape, or past a limit, raises."""
 
+_SHORTEST_LIMIT = 64
 _PLACEHOLDER = r"(?:__REDACTED__|\[REDACTED\]|<elided>|\[Scrubbed due to [^\]]{0,200}\])"
 _PLACEHOLDERS = re.compile(rf"(?:{_PLACEHOLDER}\n?)+")
 _QUOTED_PLACEHOLDER = re.compile(rf"""["']{_PLACEHOLDER}\\*["']""")
@@ -82,11 +83,15 @@ def loose(value: Any) -> Json:
     return snapshot(value)
 
 
-def looks_cut(text: object, attributes: Attributes) -> bool:
-    """Plain text bears no mark of a cut, but for its length: a round one, that no other value exceeds."""
+def looks_cut(text: object, span: SpanData) -> bool:
+    """Plain text bears no mark of a cut but its length, which no other value of the span then exceeds."""
     size = len(text) if isinstance(text, str) else 0
-    is_round = size >= 64 and (size % 100 == 0 or size.bit_count() == 1 or size == 4095)
-    return is_round and all(len(value) <= size for value in attributes.values() if isinstance(value, str))
+    if span.length_limit is not None:
+        return size == span.length_limit
+    longest = {value for value in span.attributes.values() if isinstance(value, str) and len(value) >= size}
+    if size < _SHORTEST_LIMIT or any(len(value) > size for value in longest):
+        return False
+    return len(longest) > 1 or 0 in (size % 100, size % 250) or size.bit_count() == 1 or size == 4095
 
 
 def indexed(attributes: Attributes, prefix: str) -> list[dict[str, Any]]:

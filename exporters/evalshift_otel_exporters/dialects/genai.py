@@ -8,16 +8,15 @@ from typing import Any
 
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Refused
-from evalshift_otel.messages import converse, parts
-from evalshift_otel.messages.transcript import Transcript
+from evalshift_otel.messages import any_format, content, converse, parts
+from evalshift_otel.messages.transcript import Turn, prompt_of
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, HeldHistory, ModelCall, Record, Retrieval, Role, ToolRun
 from evalshift_otel.model.toolsets import NO_TOOLS, NotAFunction
-from evalshift_otel_exporters.dialects import calls, chat_shape, emitters, genai_events, pydantic_ai
+from evalshift_otel_exporters.dialects import calls, emitters, genai_events, pydantic_ai
 from evalshift_otel_exporters.dialects.fields import (
     UNUSABLE,
-    Attributes,
     failure_of,
     first,
     is_placeholder,
@@ -84,57 +83,46 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
     if given is None:
         prompt, replies = genai_events.read_messages(span)
     else:
-        prompt, replies = _messages(given), _messages(first(fields, *_OUTPUT))
+        prompt, replies = _turns(span, given), _turns(span, first(fields, *_OUTPUT))
     call.input = _prompt(span, prompt)
-    _read_reply(call, fields, replies)
-    calls.configure(call, fields)
+    if replies:
+        calls.answer(call, replies, choices=fields.get("gen_ai.request.choice.count"))
     definitions = fields.get(names.TOOL_DEFINITIONS)
     if given is not None or definitions is not None:
         calls.offer(call, span, definitions)
+    calls.configure(call, fields)
     pydantic_ai.refine(call, fields)
     _note_held_history(call, span)
+    listed = fields.get("gen_ai.response.finish_reasons") or ()
+    calls.finish(
+        call,
+        *([listed] if isinstance(listed, str) else listed[:1]),
+        fields.get("anthropic.message.stop_reason"),
+        replies and replies[0].finish_reason,
+        streamed=any(map(fields.get, _STREAMED)),
+    )
     if span.dropped_attributes and not (
         definitions and names.REQUEST_MODEL in fields and call.input[0]["role"] == "system"
     ):
         raise Refused(reasons.ATTRIBUTES_EVICTED)
 
 
-def _messages(given: Any) -> list[Json]:
-    return [chat_shape.as_message(message) for message in structure(given) or ()]
+def _turns(span: SpanData, given: Any) -> list[Turn]:
+    read_result = (converse if emitters.speaks_converse(span) else content).result_pieces
+    return [any_format.turn(message, read_result) for message in structure(given) or ()]
 
 
-def _prompt(span: SpanData, messages: list[Json]) -> Json:
-    if not messages:
+def _prompt(span: SpanData, turns: list[Turn]) -> Json:
+    if not turns:
         raise Refused(reasons.NO_CONTENT)
-    transcript = Transcript()
     given = span.attributes.get(_INSTRUCTIONS)
     if isinstance(given, str) and not _PARTS.match(given):
-        if looks_cut(given, span.attributes):
+        if looks_cut(given, span):
             raise Refused(reasons.TRUNCATED)
         given = [{"type": "text", "content": given}]
-    if instructions := [piece for piece in parts.said(structure(given) or ()) if piece]:
-        transcript.say("system", instructions)
-    parts.read_messages(
-        transcript, messages, (converse if emitters.speaks_converse(span) else parts).result_pieces
-    )
-    found = transcript.messages
+    instructions = [piece for piece in parts.said(structure(given) or ()) if piece]
+    found = prompt_of([Turn("system", instructions), *turns] if instructions else turns)
     return found[1:] if instructions and found[:1] == found[1:2] else found
-
-
-def _read_reply(call: ModelCall, fields: Attributes, replies: list[Json]) -> None:
-    listed = fields.get("gen_ai.response.finish_reasons") or ()
-    finishes = [
-        *([listed] if isinstance(listed, str) else listed[:1]),
-        fields.get("anthropic.message.stop_reason"),
-    ]
-    if replies:
-        calls.answer(call, replies, choices=fields.get("gen_ai.request.choice.count"))
-        finishes.append(replies[0].get("finish_reason"))
-        calls.finish(call, finishes, streamed=any(map(fields.get, _STREAMED)))
-    else:
-        calls.finish(call, finishes)
-        if not call.flaws:
-            calls.no_reply(call)
 
 
 def _note_held_history(call: ModelCall, span: SpanData) -> None:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 from typing import Any
 
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Refused
-from evalshift_otel.messages import anthropic, chat, generation, parts, responses
+from evalshift_otel.messages import anthropic, any_format, chat, generation, replies, responses
 from evalshift_otel.messages.api import MALFORMED, Api
-from evalshift_otel.messages.transcript import Transcript
+from evalshift_otel.messages.transcript import Turn, prompt_of
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, Guardrail, ModelCall, Record, Retrieval, Role, ToolRun
 from evalshift_otel.model.values import snapshot
-from evalshift_otel_exporters.dialects import calls, chat_shape, emitters, media, steps
+from evalshift_otel_exporters.dialects import calls, emitters, steps
 from evalshift_otel_exporters.dialects.fields import (
     Attributes,
     failure_of,
@@ -31,13 +32,25 @@ from evalshift_otel_exporters.dialects.tools import tool_run
 
 _INPUT, _OUTPUT = "input.value", "output.value"
 _NEEDED = ("llm.input_messages.", "llm.output_messages.")
-# A response repeats these whether or not the request set them, and other providers refuse some of them.
-_ECHOED_DEFAULTS = {"temperature": 1, "top_p": 1, "tool_choice": "auto", "parallel_tool_calls": True}
+# What a response repeats of its request, each with the value that it has if the request did not set it.
+_ECHOED = {
+    **dict.fromkeys(["model", "instructions", "tools", "max_output_tokens", "max_tool_calls"]),
+    **dict.fromkeys(["previous_response_id", "conversation", "prompt", "reasoning"]),
+    "text": {"format": {"type": "text"}, "verbosity": "medium"},
+    "temperature": 1,
+    "top_p": 1,
+    "tool_choice": "auto",
+    "parallel_tool_calls": True,
+}
+_MEDIA_MARKS = re.compile(
+    r'"(?:inline_data|file_data)": ?\{|"type": ?"(?:file|document|media|video|(?:input_)?audio|input_file)"'
+)
 
 
 def read(span: SpanData) -> Record | None:
     kind = label(span.attributes, names.OPENINFERENCE_KIND).upper()
-    if kind == "LLM":
+    # The attribute limit may have taken the kind too.
+    if kind == "LLM" or (not kind and span.dropped_attributes and any(map(_is_of_a_call, span.attributes))):
         return calls.model_call(span, _read_call)
     if kind in ("AGENT", "CHAIN"):
         return _agent(span, kind)
@@ -46,6 +59,10 @@ def read(span: SpanData) -> Record | None:
     if kind == "RETRIEVER":
         return _retrieval(span)
     return _guardrail(span) if kind == "GUARDRAIL" else None
+
+
+def _is_of_a_call(key: str) -> bool:
+    return key.startswith((*_NEEDED, "llm.tools.", "llm.token_count."))
 
 
 def _agent(span: SpanData, kind: str) -> Agent:
@@ -66,7 +83,8 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
     with suppress(*MALFORMED):
         if (reply or call.failure or _OUTPUT not in fields) and _read_wire(call, request, reply):
             return
-    call.flaws, call.held, call.tools = frozenset(), None, None
+    call.flaws, call.unknown_fields = frozenset(), ()
+    call.held = call.tools = call.requested = None
     if span.dropped_attributes:
         raise Refused(reasons.ATTRIBUTES_EVICTED)
     limit = request_cut or reply_cut
@@ -75,10 +93,12 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
         raise Refused(reasons.TRUNCATED)
     if limit or not (request and reply):  # A whole body is longer than any text in it, so none was cut.
         texts = [value for key, value in fields.items() if key.startswith(_NEEDED) and isinstance(value, str)]
-        if any(len(text) == limit if limit else looks_cut(text, fields) for text in texts):
+        if any(len(text) == limit if limit else looks_cut(text, span) for text in texts):
             raise Refused(reasons.TRUNCATED)
     _read_flattened(call, span, request)
-    if media.in_cut_request(fields[_INPUT]) if request_cut else media.in_request(request):
+    # The flattened messages leave files out, and a file is the likeliest thing to take a body past a limit.
+    sent = first(request, "messages", "contents") if isinstance(request, dict) else None
+    if _MEDIA_MARKS.search(fields[_INPUT]) if request_cut else any_format.holds_media(sent):
         call.mark_incomplete(reasons.NON_TEXT)
 
 
@@ -95,7 +115,7 @@ def _body(fields: Attributes, side: str) -> tuple[Json, int | None]:
 def _read_wire(call: ModelCall, request: Json, reply: Json) -> bool:
     if isinstance(request, (list, str)) and reply["object"] == "response":
         # OpenAI Agents records only the input items. The response repeats the rest of the request.
-        setup = {key: value for key, value in reply.items() if _ECHOED_DEFAULTS.get(key) != value}
+        setup = {key: reply[key] for key, default in _ECHOED.items() if reply.get(key, default) != default}
         request = {**setup, "input": request}
     if "model" not in request:
         return False
@@ -109,35 +129,29 @@ def _read_wire(call: ModelCall, request: Json, reply: Json) -> bool:
     api.read_reply(call, reply)
     if api is not responses:
         finish = reply["choices"][0].get("finish_reason") if api is chat else reply.get("stop_reason")
-        calls.finish(call, [finish], streamed=bool(request.get("stream")))
+        replies.finish(call, finish, streamed=bool(request.get("stream")))
     return True
 
 
 def _read_flattened(call: ModelCall, span: SpanData, request: Json) -> None:
     fields = span.attributes
-    transcript = Transcript()
-    parts.read_messages(transcript, map(_message, indexed(fields, _NEEDED[0])))
-    call.input = transcript.messages
+    call.input = prompt_of(map(_turn, indexed(fields, _NEEDED[0])))
     if not call.input and fields.get(_INPUT) and not is_placeholder(fields[_INPUT]):
         were_hidden = isinstance(request, dict) and first(request, "messages", "contents")
         raise Refused(reasons.NO_CONTENT if were_hidden else reasons.UNREADABLE)
 
     settings = structure(fields.get("llm.invocation_parameters")) or {}
-    if replies := [_message(item) for item in indexed(fields, _NEEDED[1])]:
-        calls.answer(call, replies, choices=settings.get("n"))
-        calls.finish(call, [fields.get("llm.finish_reason")], streamed=emitters.left_open(span))
-    else:
-        calls.no_reply(call)
+    if answers := [_turn(item) for item in indexed(fields, _NEEDED[1])]:
+        calls.answer(call, answers, choices=settings.get("n"))
     call.model = label(settings, "model", "model_name") or call.model
-    generation.configure(call, settings)
-    if first(settings, "previous_response_id", "conversation", "cached_content"):
-        call.mark_incomplete(reasons.HISTORY_LOST)
     listed = [tool["tool.json_schema"] for tool in indexed(fields, "llm.tools.")]
     if (definitions := settings.get("tools") or settings.get("functions") or listed) or settings:
         calls.offer(call, span, definitions or None)
+    generation.configure(call, settings)
+    calls.finish(call, fields.get("llm.finish_reason"), streamed=emitters.left_open(span))
 
 
-def _message(item: Attributes) -> Json:
+def _turn(item: Attributes) -> Turn:
     content: Any = [
         {"type": part.get("message_content.type", "text"), "text": part.get("message_content.text")}
         for part in indexed(item, "message.contents.")
@@ -154,7 +168,7 @@ def _message(item: Attributes) -> Json:
     if name := item.get("message.function_call_name"):
         requests.append({"name": name, "arguments": item.get("message.function_call_arguments_json")})
     call_id = item.get("message.tool_call_id")
-    return chat_shape.as_message(
+    return any_format.turn(
         {
             "role": "tool" if call_id else item.get("message.role"),
             "content": content or item.get("message.content", ""),

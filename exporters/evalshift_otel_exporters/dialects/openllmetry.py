@@ -5,14 +5,13 @@ Its newer model calls follow the GenAI conventions, and are left to that dialect
 
 from __future__ import annotations
 
-from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Refused
-from evalshift_otel.messages import parts
-from evalshift_otel.messages.transcript import Transcript
+from evalshift_otel.messages import any_format
+from evalshift_otel.messages.transcript import Turn, prompt_of
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, ModelCall, Record, Role, ToolRun
-from evalshift_otel_exporters.dialects import calls, chat_shape, emitters, steps
+from evalshift_otel_exporters.dialects import calls, emitters, steps
 from evalshift_otel_exporters.dialects.fields import (
     Attributes,
     failure_of,
@@ -62,44 +61,31 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
     if span.dropped_attributes:
         raise Refused(reasons.ATTRIBUTES_EVICTED)
     prompt, replies = indexed(fields, _PROMPT), indexed(fields, _COMPLETION)
-    if any(looks_cut(value, fields) for item in (*prompt, *replies) for value in item.values()):
+    if any(looks_cut(value, span) for item in (*prompt, *replies) for value in item.values()):
         raise Refused(reasons.TRUNCATED)
-    transcript = Transcript()
-    parts.read_messages(transcript, [_message({"role": "user", **item}) for item in prompt])
-    call.input = transcript.messages
+    call.input = prompt_of(_turn({"role": "user", **item}) for item in prompt)
     if replies:
-        calls.answer(call, [_message(item) for item in replies])
-        calls.finish(call, [replies[0].get("finish_reason")], streamed=bool(fields.get("llm.is_streaming")))
-    else:
-        calls.no_reply(call)
-    calls.configure(call, fields)
+        calls.answer(call, [_turn(item) for item in replies])
     tools = [
         {**tool, "parameters": structure(first(tool, "parameters", "input_schema")), "input_schema": None}
         for tool in indexed(fields, "llm.request.functions.")
     ]
     calls.offer(call, span, tools or None)
+    calls.configure(call, fields)
+    calls.finish(
+        call, replies and replies[0].get("finish_reason"), streamed=bool(fields.get("llm.is_streaming"))
+    )
     if emitters.may_hide_history(span) and all(message["role"] != "assistant" for message in call.input):
         call.mark_incomplete(reasons.HISTORY_UNKNOWN)
 
 
-def _message(item: Attributes) -> Json:
-    message = chat_shape.as_message({"content": "", **item, "tool_calls": indexed(item, "tool_calls.")})
+def _turn(item: Attributes) -> Turn:
+    message = {"content": "", **item, "tool_calls": indexed(item, "tool_calls.")}
     content = loose(item.get("content")) if item.get("role") != "tool" else None
     # Content that was a list of blocks is recorded as its JSON.
     if content and isinstance(content, list) and all(isinstance(b, dict) and "type" in b for b in content):
-        requests = [part for part in message["parts"] if part["type"] == "tool_call"]
-        unlisted = [block for block in content if not (requests and block["type"] == "tool_use")]
-        message["parts"] = [*map(_part, unlisted), *requests]
-    return message
-
-
-def _part(block: Json) -> Json:
-    if block["type"] == "tool_use":
-        return {**block, "type": "tool_call", "arguments": block["input"]}
-    if block["type"] == "tool_result":
-        result = {"id": block["tool_use_id"], "response": block.get("content", "")}
-        return {**block, "type": "tool_call_response", **result}
-    return block
+        message["content"] = content
+    return any_format.turn(message)
 
 
 def _tool(span: SpanData) -> ToolRun:

@@ -96,7 +96,7 @@ def read(span: SpanData) -> Record | None:
         record: Record = kind(**_fields(snapshot(parse(text))))  # type: ignore[arg-type]
         if isinstance(record, ModelCall) and record.source is not Source.HAND:
             record.output = as_text(record.output or "")
-            record.input = None if record.input is None else _messages(record.input)
+            record.input = None if record.input is None else chat.read_messages(record.input)
     except MALFORMED:
         record = kind() if kind is ModelCall else kind(name="")
         record.source = Source.THIRD_PARTY
@@ -118,11 +118,3 @@ def _fields(given: dict[str, Json]) -> dict[str, Any]:
         for name, value in given.items()
         if name in _FIELDS and (value is not None or name in ("output", "result"))
     }
-
-
-def _messages(given: list[Json]) -> list[Json]:
-    messages = chat.read_messages(given)
-    for message, original in zip(messages, given, strict=True):
-        if original.get("is_error"):
-            message["is_error"] = True
-    return messages

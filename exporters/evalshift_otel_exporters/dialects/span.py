@@ -43,6 +43,8 @@ class SpanData:
     events: list[SpanEvent] = field(default_factory=list)
     dropped_attributes: int = 0
     dropped_events: int = 0
+    length_limit: int | None = None
+    """The length at which its SDK cuts attribute values, if that is known."""
     error: str | None = None
     """The description of an error status, perhaps empty; None if the span did not fail."""
     is_marked_ok: bool = False
@@ -65,6 +67,7 @@ class SpanData:
             events=[SpanEvent(event.name, dict(event.attributes or {})) for event in span.events],
             dropped_attributes=span.dropped_attributes,
             dropped_events=span.dropped_events,
+            length_limit=getattr(span._attributes, "max_value_len", None),  # There is no public way.
             error=None if span.status.is_ok else span.status.description or "",
             is_marked_ok=span.status.is_ok and not span.status.is_unset,
             scope=span.instrumentation_scope.name if span.instrumentation_scope else "",

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from evalshift_otel._internal.jsonio import Json
-from evalshift_otel.messages import converse, parts
+from evalshift_otel.messages import content, converse
 from evalshift_otel.model.records import Failure, ToolRun
 from evalshift_otel_exporters.dialects import emitters
 from evalshift_otel_exporters.dialects.fields import (
@@ -29,7 +29,7 @@ def tool_run(span: SpanData, *, name: str, call_id: str, arguments: Any, result:
     with suppress(*UNUSABLE):
         given = loose(arguments)
         tool.arguments = given if isinstance(given, dict) and not holds_placeholder(given) else None
-    if result is not None and not looks_cut(result, span.attributes):
+    if result is not None and not looks_cut(result, span):
         with suppress(*UNUSABLE):
             _take_result(tool, loose(result), span)
     return tool
@@ -43,8 +43,8 @@ def _take_result(tool: ToolRun, result: Json, span: SpanData) -> None:
         tool.call_id = tool.call_id or label(message, "tool_call_id") or None
         result, failed = message["content"], message.get("status") == "error"
     is_converse = emitters.speaks_converse(span)
-    if isinstance(result, list) and (is_converse or parts.are_blocks(result)):
-        pieces: list[Any] = (converse if is_converse else parts).result_pieces(result)
+    if (is_converse and isinstance(result, list)) or content.are_blocks(result):
+        pieces: list[Any] = (converse if is_converse else content).result_pieces(result)
         if not all(isinstance(piece, str) for piece in pieces):
             return
         result = "\n".join(pieces)

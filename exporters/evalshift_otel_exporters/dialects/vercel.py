@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Refused
-from evalshift_otel.messages import parts
-from evalshift_otel.messages.transcript import Transcript
+from evalshift_otel.messages import vercel
+from evalshift_otel.messages.transcript import prompt_of
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, ModelCall, Record
@@ -39,43 +39,21 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
     fields = span.attributes
     if span.dropped_attributes:
         raise Refused(reasons.ATTRIBUTES_EVICTED)
-    transcript = Transcript()
-    parts.read_messages(transcript, map(_message, structure(fields.get("ai.prompt.messages")) or ()))
-    call.input = transcript.messages
+    call.input = prompt_of(map(vercel.turn, structure(fields.get("ai.prompt.messages")) or ()))
 
     text = first(fields, "ai.response.text", "ai.response.object")
-    if looks_cut(text, fields):
+    if looks_cut(text, span):
         raise Refused(reasons.TRUNCATED)
     requests = structure(fields.get("ai.response.toolCalls")) or []
-    if text is None and not requests:
-        calls.no_reply(call)
-    else:
-        asked = [_part({**request, "type": "tool-call"}) for request in requests]
-        parts.read_reply(call, [{"type": "text", "content": text}, *asked])
-        calls.finish(call, [fields.get("ai.response.finishReason")], streamed=True)
-    calls.configure(call, fields, tool_choice=_tool_choice(structure(fields.get("ai.prompt.toolChoice"))))
+    if text is not None or requests:
+        blocks = [{"type": "text", "text": text}, *({**asked, "type": "tool-call"} for asked in requests)]
+        calls.answer(call, [vercel.turn({"role": "assistant", "content": blocks})])
     calls.offer(call, span, fields.get("ai.prompt.tools"))
+    calls.configure(call, fields, tool_choice=_tool_choice(structure(fields.get("ai.prompt.toolChoice"))))
+    calls.finish(call, fields.get("ai.response.finishReason"), streamed=True)
 
 
 def _tool_choice(choice: Json) -> Json:
     if not choice or choice["type"] == "auto":  # Recorded whether or not it was asked for.
         return None
     return {"type": "function", "name": choice["toolName"]} if choice["type"] == "tool" else choice["type"]
-
-
-def _message(message: Json) -> Json:
-    content = message["content"]
-    blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
-    return {"role": message["role"], "parts": [_part(block) for block in blocks]}
-
-
-def _part(block: Json) -> Json:
-    """Before version 5, `input` was `args` and `output` was a bare `result`."""
-    if block["type"] not in ("tool-call", "tool-result") or block.get("providerExecuted"):
-        return block
-    call = {"id": block.get("toolCallId"), "name": block["toolName"]}
-    if block["type"] == "tool-call":
-        return {"type": "tool_call", **call, "arguments": first(block, "input", "args")}
-    output = block.get("output") or {"type": "json", "value": block["result"]}
-    failed = output["type"].startswith("error")
-    return {"type": "tool_call_response", **call, "response": output.get("value", output), "is_error": failed}

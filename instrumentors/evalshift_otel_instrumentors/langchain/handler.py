@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from uuid import UUID
 
 from evalshift_otel._internal.patching import Patches
-from evalshift_otel.messages import langchain
+from evalshift_otel.messages import langchain, langchain_models
 from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.model import reasons
 from evalshift_otel.model.protocols import Redactor
 from evalshift_otel.model.records import Agent, ModelCall, Retrieval, Source, ToolRun
+from evalshift_otel.model.toolsets import NO_TOOLS
 from evalshift_otel.model.values import Copier, text_of
 from evalshift_otel.recording import declared
 from evalshift_otel.recording.function_schemas import given_toolset
@@ -70,6 +71,7 @@ class _Handler(BaseCallbackHandler):
 
     @_callback
     def on_chat_model_start(self, serialized: Any, messages: Any, **details: Any) -> None:
+        serialized = serialized or {}
         parameters, metadata = details.get("invocation_params") or {}, details.get("metadata") or {}
         names = (parameters.get("model"), parameters.get("model_name"), metadata.get("ls_model_name"))
         call = ModelCall(
@@ -81,9 +83,12 @@ class _Handler(BaseCallbackHandler):
         model_call.set(details["run_id"])
         if run is not None:
             root = run.root.record if run.root else None
+            tools = root.tools if isinstance(root, Agent) else None
             try:
+                if tools is None and langchain_models.reports_its_tools((serialized.get("id") or [""])[-1]):
+                    tools = NO_TOOLS
                 langchain.read_request(
-                    call, messages[0], parameters, root.tools if isinstance(root, Agent) else None
+                    call, messages[0], langchain_models.settings(serialized, parameters), tools
                 )
             except MALFORMED:
                 call.input = None

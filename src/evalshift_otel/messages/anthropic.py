@@ -2,74 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from evalshift_otel._internal.jsonio import Json
-from evalshift_otel.messages import generation
-from evalshift_otel.messages.transcript import Piece, Transcript, block, offer, reply
-from evalshift_otel.model import reasons
+from evalshift_otel.messages import generation, replies
+from evalshift_otel.messages.content import blocks_in, pieces
+from evalshift_otel.messages.transcript import Result, Turn, offer, prompt_of, reply
 from evalshift_otel.model.records import HeldHistory, ModelCall
 from evalshift_otel.model.values import whole
 
-_NOT_SAID = ("thinking", "redacted_thinking", "tool_use", "tool_result")
-_WHOLE = (None, "end_turn", "tool_use", "stop_sequence")
+TOOL_BLOCKS = ("tool_use", "tool_result")
 _INPUT_TOKENS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
-def _blocks(content: Json) -> list[Json]:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+def turn(message: Json) -> Turn:
+    blocks = blocks_in(message["content"])
+    return Turn(
+        message.get("role") or "assistant",
+        list(pieces(blocks, besides=TOOL_BLOCKS)),
+        [(part.get("id"), part["name"], part.get("input")) for part in blocks if part["type"] == "tool_use"],
+        [_result(part) for part in blocks if part["type"] == "tool_result"],
+    )
 
 
-def _said(content: Json) -> Iterator[Piece]:
-    for part in _blocks(content):
-        if part["type"] == "text":
-            yield part["text"]
-        elif part["type"] not in _NOT_SAID:
-            yield block(part["type"])
-
-
-def _requests(content: Json) -> list[tuple[Json, Json, Json]]:
-    return [
-        (part.get("id"), part["name"], part.get("input"))
-        for part in _blocks(content)
-        if part["type"] == "tool_use"
-    ]
+def _result(part: Json) -> Result:
+    failed = bool(part.get("is_error")) or part.get("status") == "failed"
+    return Result(part["tool_use_id"], list(pieces(part.get("content"))), failed=failed)
 
 
 def read_request(call: ModelCall, body: Json) -> None:
-    transcript = Transcript()
-    if body.get("system"):
-        transcript.say("system", _said(body["system"]))
-    for message in body["messages"]:
-        content = message["content"]
-        results = [part for part in _blocks(content) if part["type"] == "tool_result"]
-        for part in results:
-            transcript.answer(
-                part["tool_use_id"], _said(part.get("content")), failed=bool(part.get("is_error"))
-            )
-        if (said := list(_said(content))) or not results:
-            transcript.say(message["role"], said)
-        for request in _requests(content):
-            transcript.request(*request)
-    call.model = body.get("model") or call.model
-    call.input = transcript.messages
+    system = [{"role": "system", "content": body["system"]}] if body.get("system") else []
+    call.model = str(body.get("model") or call.model)
+    call.input = prompt_of(map(turn, [*system, *body["messages"]]))
     offer(call, body.get("tools"))
-    generation.configure(call, body)
+    generation.read_fields(call, body, own=("system", "messages", "tools", "thread"))
     if body.get("thread"):
         call.held = HeldHistory(body["thread"].get("previous_message_id"), keeps_setup=True)
-    if body.get("mcp_servers"):
-        call.mark_incomplete(reasons.BUILT_IN_TOOL)
 
 
 def read_reply(call: ModelCall, body: Json) -> None:
-    reply(call, _said(body["content"]), _requests(body["content"]))
-    # The stop reason "refusal" is a classifier cutting in, not the model's own words.
-    if body.get("stop_reason") not in _WHOLE:
-        call.mark_incomplete(reasons.REPLY_STOPPED)
+    answer = turn(body)
+    reply(call, answer.said, answer.requests)
     usage = body.get("usage") or {}
     call.response_id = body.get("id")
     call.input_tokens = sum(whole(usage.get(key)) for key in _INPUT_TOKENS)
     call.output_tokens = whole(usage.get("output_tokens"))
+    replies.check_details(call, body)
+    replies.finish(call, body.get("stop_reason"))
 
 
 def join_stream(events: Iterable[Json]) -> Json:
@@ -87,6 +66,7 @@ def join_stream(events: Iterable[Json]) -> Json:
             body = {**event["message"], "usage": event["message"].get("usage") or {}}
         elif kind == "message_delta":
             body["stop_reason"] = event["delta"].get("stop_reason")
+            body["context_management"] = event.get("context_management") or body.get("context_management")
             body["usage"].update({key: n for key, n in (event.get("usage") or {}).items() if n is not None})
         elif kind == "error":
             return None

@@ -3,118 +3,135 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
 from evalshift_otel._internal.jsonio import Json
-from evalshift_otel.messages import generation
-from evalshift_otel.messages.transcript import Piece, Transcript, block, offer, reply
-from evalshift_otel.model import reasons
+from evalshift_otel.messages import generation, replies
+from evalshift_otel.messages.content import blocks_in, pieces
+from evalshift_otel.messages.replies import is_blank
+from evalshift_otel.messages.transcript import (
+    Request,
+    Result,
+    Turn,
+    arguments_of,
+    as_text,
+    block,
+    offer,
+    prompt_of,
+    reply,
+)
 from evalshift_otel.model.records import Message, ModelCall
 from evalshift_otel.model.values import whole
 
-_TEXT = ("text", "input_text", "output_text")
-_THINKING = ("thinking", "reasoning", "redacted_thinking")
-_STOPPED = ("length", "content_filter", "error")
+
+def turn(message: Json) -> Turn:
+    role, name = message.get("role") or "assistant", message.get("name")
+    said = list(pieces(message.get("content") or message.get("refusal")))
+    if not is_blank(message.get("audio")):
+        said.append(block("audio"))
+    if role in ("tool", "function"):
+        failed = bool(message.get("is_error"))  # As our own messages have it.
+        return Turn("tool", results=[Result(message.get("tool_call_id"), said, name, failed)])
+    return Turn(role, said, list(_requests(message)), speaker=name)
 
 
-def pieces(content: Json) -> Iterator[Piece]:
-    """The pieces of a `content`, in this API or the Responses API."""
-    for part in [content] if isinstance(content, (str, dict)) else content or ():
-        if isinstance(part, str):
-            yield part
-        elif part.get("type") in _TEXT:
-            yield part["text"]
-        elif part.get("type") == "refusal":
-            yield part["refusal"]
-        elif part.get("type") not in _THINKING:
-            yield block(part.get("type"))
-
-
-def _said(message: Json) -> Iterator[Piece]:
-    yield from pieces(message.get("content") or message.get("refusal"))
-    if message.get("audio"):
-        yield block("audio")
-
-
-def _requests(message: Json) -> Iterator[tuple[Json, Json, Json]]:
-    for call in message.get("tool_calls") or ():
+def _requests(message: Json) -> Iterator[Request]:
+    for call in (*(message.get("tool_calls") or ()), message.get("function_call") or {}):
         function = call.get("function") or call.get("custom") or call
-        yield call.get("id"), function.get("name"), function.get("arguments")
-    if function := message.get("function_call"):
-        yield None, function.get("name"), function.get("arguments")
+        request = call.get("id"), function.get("name"), function.get("arguments", function.get("input"))
+        if any(request):
+            yield request
 
 
 def read_messages(messages: Iterable[Json]) -> list[Message]:
-    transcript = Transcript()
-    for message in messages:
-        if message["role"] in ("tool", "function"):
-            transcript.answer(message.get("tool_call_id"), _said(message), name=message.get("name"))
-            continue
-        transcript.say(message["role"], _said(message))
-        for request in _requests(message):
-            transcript.request(*request)
-    return transcript.messages
+    return prompt_of(turn(message)._replace(role=message["role"]) for message in messages)
 
 
 def read_request(call: ModelCall, body: Json) -> None:
-    call.model = body.get("model") or call.model
+    call.model = str(body.get("model") or call.model)
     call.input = read_messages(body["messages"])
     offer(call, body.get("tools") or body.get("functions"))
-    generation.configure(call, body)
-    call.forced = call.forced or isinstance(body.get("function_call"), dict)
-    if body.get("web_search_options") is not None or body.get("data_sources"):  # The latter is Azure's.
-        call.mark_incomplete(reasons.BUILT_IN_TOOL)
+    generation.read_fields(call, body, own=("messages", "tools", "functions"))
 
 
 def read_reply(call: ModelCall, body: Json) -> None:
     choice = min(body["choices"], key=lambda choice: choice.get("index") or 0)
-    reply(call, _said(choice["message"]), _requests(choice["message"]))
-    if choice.get("finish_reason") in _STOPPED:
-        call.mark_incomplete(reasons.REPLY_STOPPED)
+    answer = turn(choice["message"])
+    reply(call, answer.said, answer.requests)
     usage = body.get("usage") or {}
     call.response_id = body.get("id")
     call.input_tokens = whole(usage.get("prompt_tokens"))
     call.output_tokens = whole(usage.get("completion_tokens"))
+    replies.check_message(call, choice["message"])
+    replies.check_details(call, body)
+    replies.finish(call, choice.get("finish_reason"), choice.get("native_finish_reason"))
 
 
 def join_stream(events: Iterable[Json]) -> Json:
     body: Json = {}
-    content: list[Piece] = []
-    calls: list[Json] = []
-    by_index: dict[Json, Json] = {}
-    finish = None
+    ending: Json = {}
+    message: Json = {}
+    content: list[Json] = []
+    calls = _StreamedCalls()
+    is_done = False
     for event in events:
         if event.get("error"):
             return None
-        if event.get("done") and (content or calls):  # Some compatible servers give no finish reason.
-            finish = finish or "stop"
-        for key in ("id", "usage"):
-            if event.get(key):
-                body[key] = event[key]
+        is_done = is_done or "done" in event  # Some compatible servers give no finish reason.
+        body.update(_filled(event))
         for choice in event.get("choices") or ():
             if choice.get("index"):
                 continue
-            finish = choice.get("finish_reason") or finish
-            delta = choice.get("delta") or {}
-            content.extend(_said(delta))
-            for part in delta.get("tool_calls") or ():
-                _extend(calls, by_index, part)
-            if delta.get("function_call"):
-                _extend(calls, by_index, {"function": delta["function_call"]})
-    for call in calls:
-        call["arguments"] = "".join(call["arguments"])
-    message = {"content": content, "tool_calls": calls}
-    return {**body, "choices": [{"message": message, "finish_reason": finish}]} if finish else None
+            ending.update(_filled(choice))
+            delta = _filled(choice.get("delta") or {})
+            content += blocks_in(delta.pop("content", None) or delta.pop("refusal", None))
+            for part in delta.pop("tool_calls", ()):
+                calls.extend(part)
+            if function := delta.pop("function_call", None):
+                calls.extend({"function": function})
+            message.update({name: value for name, value in delta.items() if not is_blank(value)})
+    if not (ending.get("finish_reason") or (is_done and (content or calls.all))):
+        return None
+    message.update(content=content, tool_calls=[call.whole() for call in calls.all])
+    return {**body, "choices": [{**ending, "message": message}]}
 
 
-def _extend(calls: list[Json], by_index: dict[Json, Json], part: Json) -> None:
-    function, call = part.get("function") or {}, by_index.get(part.get("index"))
-    # Some compatible servers give every call the same index, or none: a new id and name start a new call.
-    if call is None or (
-        function.get("name") and call["name"] and part.get("id") not in (None, "", call["id"])
-    ):
-        call = by_index[part.get("index")] = {"id": None, "name": "", "arguments": []}
-        calls.append(call)
-    call["id"] = call["id"] or part.get("id")
-    if function.get("name") and function["name"] != call["name"]:
-        call["name"] += function["name"]
-    call["arguments"].append(function.get("arguments") or "")
+def _filled(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value}
+
+
+@dataclass
+class _StreamedCall:
+    id: Json = None
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+
+    def is_followed_by(self, call_id: Json, name: Json, arguments: str) -> bool:
+        """Whether a part with this call's index begins another: some servers give all calls the same one."""
+        if not (name and self.name):
+            return False
+        if call_id and call_id != self.id:
+            return True
+        if name != self.name:  # Or else it is the rest of the name.
+            return not self.id or any(self.arguments)
+        return arguments.startswith("{") and bool(arguments_of("".join(self.arguments)))
+
+    def whole(self) -> Json:
+        return {"id": self.id, "name": self.name, "arguments": "".join(self.arguments)}
+
+
+class _StreamedCalls:
+    def __init__(self) -> None:
+        self.all: list[_StreamedCall] = []
+        self._by_index: dict[Json, _StreamedCall] = {}
+
+    def extend(self, part: Json) -> None:
+        function, call = part.get("function") or {}, self._by_index.get(part.get("index"))
+        name, arguments = function.get("name"), as_text(function.get("arguments") or "")
+        if call is None or call.is_followed_by(part.get("id"), name, arguments):
+            call = self._by_index[part.get("index")] = _StreamedCall()
+            self.all.append(call)
+        call.id = call.id or part.get("id")
+        if name and name != call.name:
+            call.name += name
+        call.arguments.append(arguments)

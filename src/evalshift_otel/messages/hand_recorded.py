@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from evalshift_otel._internal.jsonio import Json
-from evalshift_otel.messages import gemini, parts
-from evalshift_otel.messages.transcript import Transcript, block
+from evalshift_otel.messages import any_format
+from evalshift_otel.messages.transcript import block, prompt_of
 
 _LANGCHAIN = {"system": "system", "human": "user", "ai": "assistant", "tool": "tool"}
 _MEDIA = {"image", "image_url", "input_image", "input_audio", "file", "input_file", "document", "audio"}
@@ -21,7 +21,7 @@ def readable(given: Json) -> Json:
             given[index] = message = _from_langchain(message)
         if type(content := message.get("content")) is not str:
             if "parts" in message and content is None:
-                return _from_parts(given)
+                return prompt_of(map(any_format.turn, given))
             if type(content) is list:
                 given[index] = {**message, "content": [_without_data(part) for part in content]}
     return given
@@ -36,15 +36,3 @@ def _from_langchain(message: Json) -> Json:
 
 def _without_data(part: Json) -> Json:
     return block(part["type"]) if type(part) is dict and str(part.get("type")) in _MEDIA else part
-
-
-def _from_parts(messages: list[Json]) -> Json:
-    transcript = Transcript()
-    for message in messages:
-        if "parts" not in message:
-            transcript.messages.append(message)
-        elif any(isinstance(part, dict) and "type" in part for part in message["parts"]):
-            parts.read_messages(transcript, [message])
-        else:
-            gemini.read_contents(transcript, [message])
-    return transcript.messages

@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from evalshift_otel._internal.jsonio import Json
-from evalshift_otel.messages import generation
-from evalshift_otel.messages.transcript import Piece, Transcript, block, offer, reply
+from evalshift_otel.messages import generation, replies
+from evalshift_otel.messages.content import blocks_in, pieces, without_commentary
+from evalshift_otel.messages.transcript import (
+    Piece,
+    Request,
+    Result,
+    Turn,
+    offer,
+    prompt_of,
+    reply,
+    without_thinking,
+)
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ABSENT, Failure, ModelCall, ToolRun
-from evalshift_otel.model.toolsets import NO_TOOLS, Toolset
-from evalshift_otel.model.values import Copier, text_of, whole
+from evalshift_otel.model.toolsets import Toolset
+from evalshift_otel.model.values import Copier, snapshot, text_of, whole
+
+TOOL_BLOCKS = ("tool_use", "tool_call", "invalid_tool_call", "function_call")
+"""These repeat a message's `tool_calls`."""
 
 _ROLES = {"HumanMessageChunk": "user", "AIMessageChunk": "ai", "SystemMessageChunk": "system"}
-_NOT_SAID = (
-    "thinking",
-    "redacted_thinking",
-    "reasoning",
-    "reasoning_content",
-    "tool_use",
-    "tool_call",
-    "function_call",
-)
-_STOP_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
-_STOPPED = ("length", "max_tokens", "content_filter", "safety", "incomplete", "malformed_function_call")
+_STOP_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
+_REPEATED = re.compile(r"(.{3,20}?)\1+")  # Adding up a stream's chunks adds up their finish reasons too.
+_DROP_NAMES = ("anthropic", "amazon_bedrock", "ollama", "google_genai", "google_vertexai")
 
 
 def _role(message: Any) -> str:
@@ -32,19 +37,25 @@ def _role(message: Any) -> str:
     return str(getattr(message, "role", None) or _ROLES.get(kind, kind))
 
 
-def _said(content: Any) -> Iterator[Piece]:
-    for part in [content] if isinstance(content, str) else content:
-        if isinstance(part, str):
-            yield str.__str__(part)
-        elif part.get("type") in ("text", "refusal"):
-            yield text_of(part.get(part["type"], ""))
-        elif part.get("type") not in _NOT_SAID:
-            yield block(part.get("type"))
+def _answer(message: Any) -> Iterator[Piece]:
+    return pieces(without_commentary(blocks_in(message.content)), besides=TOOL_BLOCKS)
 
 
-def _requests(message: Any) -> list[tuple[Json, Json, Json]]:
+def _requests(message: Any) -> list[Request]:
     calls = [*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]
+    if not calls and (legacy := getattr(message, "additional_kwargs", {}).get("function_call")):
+        return [(None, legacy.get("name"), legacy.get("arguments"))]
     return [(call.get("id"), call.get("name"), call.get("args")) for call in calls]
+
+
+def _turn(message: Any, provider: str) -> Turn:
+    role, said = _role(message), list(pieces(message.content, besides=TOOL_BLOCKS))
+    if role in ("tool", "function", "ToolMessageChunk"):
+        failed = getattr(message, "status", None) == "error"
+        return Turn(
+            "tool", results=[Result(getattr(message, "tool_call_id", None), said, message.name, failed)]
+        )
+    return Turn(role, said, _requests(message), speaker=None if provider in _DROP_NAMES else message.name)
 
 
 def definitions(tools: Any) -> Any:
@@ -56,44 +67,48 @@ def definitions(tools: Any) -> Any:
     return [convert_to_openai_tool(tool) if hasattr(tool, "tool_call_schema") else tool for tool in tools]
 
 
-def read_request(
-    call: ModelCall, prompt: Any, parameters: Mapping[str, Any], fallback: Toolset | None
-) -> None:
-    transcript = Transcript()
-    if isinstance(prompt, str):
-        transcript.say("user", [prompt])
-    for message in () if isinstance(prompt, str) else prompt:
-        if _role(message) in ("tool", "function", "ToolMessageChunk"):
-            failed = getattr(message, "status", None) == "error"
-            call_id = getattr(message, "tool_call_id", None)
-            transcript.answer(call_id, _said(message.content), name=message.name, failed=failed)
-        else:
-            transcript.say(_role(message), _said(message.content))
-            for request in _requests(message):
-                transcript.request(*request)
-    call.input = transcript.messages
-    call.size = sum(len(message["content"]) for message in transcript.messages)
-    if tools := parameters.get("tools") or parameters.get("functions"):
+def read_request(call: ModelCall, prompt: Any, settings: Mapping[str, Any], fallback: Toolset | None) -> None:
+    """`fallback` is the toolset if `settings` has none."""
+    turns = [Turn("user", [prompt])] if isinstance(prompt, str) else [_turn(m, call.provider) for m in prompt]
+    if system := settings.get("system") or settings.get("instructions"):
+        turns.insert(0, Turn("system", list(pieces(system))))
+    call.input = prompt_of(turns)
+    call.size = sum(len(message["content"]) for message in call.input)
+    if tools := settings.get("tools") or settings.get("functions"):
         offer(call, list(definitions(tools)))
     else:
-        call.tools = fallback or NO_TOOLS
-    generation.configure(call, Copier().copy(generation.pick(parameters)))
+        call.tools = fallback
+    # Some settings are the clients' objects, which can be read only once they are copied.
+    generation.configure(call, {**settings, **snapshot(generation.pick(settings))})
 
 
 def read_reply(call: ModelCall, result: Any) -> None:
     generated = result.generations[0][0]
     message = getattr(generated, "message", None)
-    reply(call, [generated.text] if message is None else _said(message.content), _requests(message))
-    if call.requested and call.tools is NO_TOOLS:  # This model does not report the tools bound to it.
+    reply(call, [generated.text] if message is None else _answer(message), _requests(message))
+    if call.requested and call.tools and not call.tools.tools:  # It had tools of which we were not told.
         call.tools = None
 
     details = {**(generated.generation_info or {}), **getattr(message, "response_metadata", {})}
-    if any(str(details.get(key)).lower() in _STOPPED for key in _STOP_KEYS):
-        call.mark_incomplete(reasons.REPLY_STOPPED)
     call.response_id = text_of(details["id"]) if details.get("id") else None
     usage = getattr(message, "usage_metadata", None) or (result.llm_output or {}).get("token_usage") or {}
     call.input_tokens = whole(usage.get("input_tokens") or usage.get("prompt_tokens"))
     call.output_tokens = whole(usage.get("output_tokens") or usage.get("completion_tokens"))
+    if usage.get("total_cost") == 0:  # LangChain's mark on what a cache returns.
+        call.mark_incomplete(reasons.CACHED_REPLY)
+
+    extras = getattr(message, "additional_kwargs", {})
+    replies.check_message(
+        call, {k: v for k, v in extras.items() if k not in details and not k.startswith("_")}
+    )
+    replies.check_details(call, details)
+    status = details.get("status") if details.get("object") == "response" else None
+    replies.finish(call, status, *(_once(details.get(key)) for key in _STOP_KEYS))
+
+
+def _once(reason: Any) -> Any:
+    repeated = _REPEATED.fullmatch(reason) if isinstance(reason, str) else None
+    return repeated[1] if repeated else reason
 
 
 def read_tool_result(tool: ToolRun, output: Any, copier: Copier) -> None:
@@ -114,7 +129,9 @@ def final_text(outputs: Any) -> str | None:
     messages: Any = outputs.get("messages") if isinstance(outputs, Mapping) else outputs
     for message in reversed(messages if isinstance(messages, list) else [messages]):
         if _role(message) == "ai":
-            return "".join(piece for piece in _said(message.content) if isinstance(piece, str)) or None
+            return (
+                without_thinking("".join(text for text in _answer(message) if isinstance(text, str))) or None
+            )
         if _role(message) != "tool":
             break
     return None

@@ -5,62 +5,60 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from evalshift_otel._internal.jsonio import Json
-from evalshift_otel.messages import generation
-from evalshift_otel.messages.chat import pieces
-from evalshift_otel.messages.transcript import Piece, Transcript, block, offer, reply
+from evalshift_otel.messages import generation, replies
+from evalshift_otel.messages.content import pieces, without_commentary
+from evalshift_otel.messages.transcript import Result, Turn, block, offer, prompt_of, reply
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import HeldHistory, ModelCall
 from evalshift_otel.model.values import whole
 
 _ENDS = ("response.completed", "response.incomplete")
+_HELD = ("item_reference", "compaction")
+
+
+def _kind(item: Json) -> Json:
+    return item.get("type") or ("message" if "role" in item else "item_reference")
+
+
+def turn(item: Json) -> Turn:
+    kind = _kind(item)
+    if kind == "message":
+        return Turn(item.get("role") or "assistant", list(pieces(item.get("content"))))
+    if kind in ("function_call", "custom_tool_call"):
+        arguments = item.get("arguments", item.get("input"))
+        return Turn("assistant", requests=[(item.get("call_id"), item["name"], arguments)])
+    if kind in ("function_call_output", "custom_tool_call_output"):
+        return Turn("tool", results=[Result(item.get("call_id"), list(pieces(item.get("output"))))])
+    return Turn("assistant", [block(kind)])
 
 
 def read_request(call: ModelCall, body: Json) -> None:
-    transcript = Transcript()
-    if body.get("instructions"):
-        transcript.say("system", [body["instructions"]])
-    call.held = HeldHistory(body.get("previous_response_id"), instructions=len(transcript.messages))
-    if body.get("conversation") or body.get("prompt"):
-        call.mark_incomplete(reasons.HISTORY_LOST)
-
+    system = [Turn("system", [body["instructions"]])] if body.get("instructions") else []
     items = body.get("input") or []
-    for item in [{"role": "user", "content": items}] if isinstance(items, str) else items:
-        kind = item.get("type") or ("message" if "role" in item else "item_reference")
-        if kind == "message":
-            transcript.say(item["role"], pieces(item.get("content")))
-        elif kind == "function_call":
-            transcript.request(item.get("call_id"), item["name"], item.get("arguments"))
-        elif kind == "function_call_output":
-            transcript.answer(item.get("call_id"), pieces(item.get("output")))
-        elif kind in ("item_reference", "compaction"):
-            call.mark_incomplete(reasons.HISTORY_LOST)
-        elif kind != "reasoning":
-            transcript.say("assistant", [block(kind)])
-    call.model = body.get("model") or call.model
-    call.input = transcript.messages
+    if isinstance(items, str):
+        items = [{"role": "user", "content": items}]
+    if any(_kind(item) in _HELD for item in items):
+        call.mark_incomplete(reasons.HISTORY_LOST)
+    call.held = HeldHistory(body.get("previous_response_id"), instructions=len(system))
+    call.model = str(body.get("model") or call.model)
+    call.input = prompt_of([*system, *(turn(i) for i in items if _kind(i) not in ("reasoning", *_HELD))])
     offer(call, body.get("tools"))
-    generation.configure(call, body)
+    generation.read_fields(call, body, own=("instructions", "input", "tools", "previous_response_id"))
 
 
 def read_reply(call: ModelCall, body: Json) -> None:
-    said: list[Piece] = []
-    requests = []
-    for item in body["output"]:
-        if item["type"] == "message":
-            said.extend(pieces(item["content"]))
-        elif item["type"] == "function_call":
-            requests.append((item.get("call_id"), item["name"], item.get("arguments")))
-        elif item["type"] != "reasoning":
-            said.append(block(item["type"]))
-    reply(call, said, requests)
-    if body.get("status") in ("queued", "in_progress"):  # A background response, to be fetched later.
-        call.mark_incomplete(reasons.UNREADABLE)
-    elif body.get("status") not in (None, "completed"):
-        call.mark_incomplete(reasons.REPLY_STOPPED)
+    items = without_commentary([item for item in body["output"] if item["type"] != "reasoning"])
+    turns = [turn(item) for item in items]
+    reply(call, (piece for t in turns for piece in t.said), (asked for t in turns for asked in t.requests))
     usage = body.get("usage") or {}
     call.response_id = body.get("id")
     call.input_tokens = whole(usage.get("input_tokens"))
     call.output_tokens = whole(usage.get("output_tokens"))
+    if body.get("status") in ("queued", "in_progress"):  # A background response, to be fetched later.
+        call.mark_incomplete(reasons.UNREADABLE)
+    elif items and all(item.get("phase") == "commentary" for item in items):  # It never got to its answer.
+        call.mark_incomplete(reasons.REPLY_STOPPED)
+    replies.finish(call, body.get("status"), (body.get("incomplete_details") or {}).get("reason"))
 
 
 def join_stream(events: Iterable[Json]) -> Json:

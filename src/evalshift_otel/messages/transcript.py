@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from evalshift_otel._internal.jsonio import Json, encode, parse
 from evalshift_otel.model import reasons
@@ -14,7 +15,28 @@ from evalshift_otel.model.values import snapshot
 Piece = str | dict[str, Json]
 """Text, or the `block` that stands for anything else."""
 
+Request = tuple[Json, Json, Json]
+"""A tool call's id, name and arguments, as they were given."""
+
 _ROLES = {"developer": "system", "model": "assistant", "ai": "assistant", "human": "user"}
+
+
+class Result(NamedTuple):
+    call_id: Json
+    said: list[Piece]
+    name: Json = None
+    failed: bool = False
+
+
+class Turn(NamedTuple):
+    """One message of any format. Each format's module reads its own with a function `turn`."""
+
+    role: str
+    said: Sequence[Piece] = ()
+    requests: Sequence[Request] = ()
+    results: Sequence[Result] = ()
+    speaker: Json = None
+    finish_reason: Json = None
 
 
 def block(kind: object) -> dict[str, Json]:
@@ -39,6 +61,21 @@ def arguments_of(value: Json) -> dict[str, Json] | None:
     return {} if value is None else snapshot(value) if isinstance(value, dict) else None
 
 
+def _kept_arguments(given: Json) -> dict[str, Json]:
+    """Arguments that are no object, such as the free text of a custom tool, are kept under `input`."""
+    arguments = arguments_of(given)
+    return {"input": snapshot(given)} if arguments is None else arguments
+
+
+def without_thinking(text: str) -> str:
+    """Open models think aloud between `<think>` tags. The first tag may be in their prompt template."""
+    thought, end, answer = text.partition("</think>")
+    is_thought = thought.lstrip().startswith("<think>") or (
+        thought.endswith("\n") and "<think>" not in thought
+    )
+    return answer.lstrip() if end and is_thought else text
+
+
 class Transcript:
     """Builds the `messages` of a prompt. Calls and results that have no ids get matching ones."""
 
@@ -48,7 +85,10 @@ class Transcript:
         self._unanswered: dict[str | None, deque[str]] = {}
 
     def say(self, role: str, pieces: Iterable[Piece]) -> None:
-        self.messages.append(Message(role=_ROLES.get(role, role), content=_content(list(pieces))))
+        role, content = _ROLES.get(role, role), _content(list(pieces))
+        if role == "assistant" and isinstance(content, str):
+            content = without_thinking(content)
+        self.messages.append(Message(role=role, content=content))
 
     def request(self, call_id: str | None, name: str, arguments: Json) -> None:
         """Add a tool call to the assistant's current turn."""
@@ -59,7 +99,7 @@ class Transcript:
             self._unanswered.clear()
         self._calls += 1
         call = HistoryCall(
-            id=str(call_id or f"call_{self._calls}"), name=str(name), arguments=arguments_of(arguments) or {}
+            id=str(call_id or f"call_{self._calls}"), name=str(name), arguments=_kept_arguments(arguments)
         )
         calls.append(call)
         for key in (call["name"], None):
@@ -78,6 +118,38 @@ class Transcript:
         self.messages.append(message)
 
 
+def prompt_of(turns: Iterable[Turn]) -> list[Message]:
+    transcript = Transcript()
+    spoken: list[tuple[Message, Json]] = []
+    for turn in turns:
+        for result in turn.results:
+            transcript.answer(result.call_id, result.said, name=result.name, failed=result.failed)
+        if turn.said or not (turn.results or turn.requests):  # Tool calls alone go with the text before them.
+            transcript.say(turn.role, turn.said)
+            spoken.append((transcript.messages[-1], turn.speaker or None))
+        for request in turn.requests:
+            transcript.request(*request)
+    _name_speakers(spoken)
+    return transcript.messages
+
+
+def _name_speakers(spoken: list[tuple[Message, Json]]) -> None:
+    """Replay sends no names, so where they tell the speakers of one role apart, they go into the text."""
+    # Only up to the question, so that every round of a loop has the same beginning.
+    while spoken and spoken[-1][0]["role"] != "user":
+        spoken.pop()
+    speakers: dict[str, set[Json]] = {}
+    for message, speaker in spoken:
+        if (
+            speaker or message["role"] != "assistant"
+        ):  # Frameworks sign an agent's new replies, and not its old.
+            speakers.setdefault(message["role"], set()).add(speaker)
+    for message, speaker in spoken:
+        content = message["content"]
+        if speaker and len(speakers[message["role"]]) > 1 and content and isinstance(content, str):
+            message["content"] = f"{speaker}: {content}"
+
+
 def _content(pieces: list[Piece]) -> str | list[dict[str, Json]]:
     texts = [piece for piece in pieces if isinstance(piece, str)]
     if len(texts) == len(pieces):
@@ -93,7 +165,7 @@ def offer(call: ModelCall, definitions: list[Json] | None) -> None:
         call.mark_incomplete(reasons.BUILT_IN_TOOL)
 
 
-def reply(call: ModelCall, pieces: Iterable[Piece], requests: Iterable[tuple[Json, Json, Json]]) -> None:
+def reply(call: ModelCall, pieces: Iterable[Piece], requests: Iterable[Request]) -> None:
     """Note what the model said, and the `(id, name, arguments)` of each tool call that it asked for."""
     texts, call.requested = [], []
     for piece in pieces:
@@ -101,10 +173,13 @@ def reply(call: ModelCall, pieces: Iterable[Piece], requests: Iterable[tuple[Jso
             texts.append(piece)
         else:
             call.mark_incomplete(reasons.NON_TEXT)
-    call.output = "".join(texts)
+    call.output = without_thinking("".join(texts))
+    if call.output.lstrip().startswith("<think>"):  # It never got to its answer.
+        call.mark_incomplete(reasons.REPLY_STOPPED)
     for call_id, name, given in requests:
         arguments = arguments_of(given)
         if arguments is None or not name:
             call.mark_incomplete(reasons.REPLY_STOPPED)
         if name:
-            call.requested.append(ToolRequest(str(name), arguments or {}, str(call_id) if call_id else None))
+            kept = _kept_arguments(given) if arguments is None else arguments
+            call.requested.append(ToolRequest(str(name), kept, str(call_id) if call_id else None))

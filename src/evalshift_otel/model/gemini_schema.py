@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
 from evalshift_otel._internal.jsonio import Json
 
@@ -10,7 +11,7 @@ _COUNTS = ("minItems", "maxItems", "minLength", "maxLength", "minProperties", "m
 _RENAMED = {"ref": "$ref", "defs": "$defs"}
 
 
-def snake_keys(fields: dict[str, Json]) -> dict[str, Json]:
+def snake_keys(fields: Mapping[str, Json]) -> dict[str, Json]:
     """One level of a Gemini object, without its nulls. The API and its clients mix two spellings of keys."""
     return {
         re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", key): value
@@ -19,10 +20,26 @@ def snake_keys(fields: dict[str, Json]) -> dict[str, Json]:
     }
 
 
+def listed(value: Json) -> list[Json]:
+    """Gemini takes a single item where it expects a list."""
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
 def json_schema(schema: Json) -> Json:
     """Convert a schema in Gemini's dialect, known by its upper-case types. Any other is returned as it is."""
-    kind = schema.get("type") if isinstance(schema, dict) else None
-    return _convert(schema) if isinstance(kind, str) and kind.isupper() else schema
+    return _convert(schema) if _is_geminis(schema) else schema
+
+
+def _is_geminis(schema: Json) -> bool:
+    if not isinstance(schema, dict):
+        return False
+    if isinstance(kind := schema.get("type"), str):
+        return kind.isupper()
+    inner = listed(schema.get("anyOf") or schema.get("any_of") or schema.get("items"))
+    for name in ("properties", "defs"):
+        if isinstance(schema.get(name), dict):
+            inner = [*inner, *schema[name].values()]
+    return any(map(_is_geminis, inner))
 
 
 def _convert(schema: Json) -> Json:

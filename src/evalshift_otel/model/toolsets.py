@@ -10,7 +10,7 @@ import orjson
 from evalshift_otel._internal import lifecycle
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.jsonio import Json, canonical_hash, encode, parse
-from evalshift_otel.model.gemini_schema import json_schema, snake_keys
+from evalshift_otel.model.gemini_schema import json_schema, listed, snake_keys
 from evalshift_otel.model.values import snapshot, text_of
 
 SIDECAR_VERSION = "1.0.0"
@@ -48,7 +48,7 @@ lifecycle.after_fork(_known.reset)
 
 
 def read_toolset(definitions: list[Any]) -> Toolset:
-    """Read OpenAI, Anthropic or Gemini definitions, as dicts or as the clients' objects."""
+    """Read OpenAI, Anthropic, Gemini or Bedrock definitions, as dicts or as the clients' objects."""
     try:
         key = orjson.dumps(definitions)  # Keyed by content, so a list changed in place is read again.
     except orjson.JSONEncodeError:
@@ -61,6 +61,12 @@ def read_toolset(definitions: list[Any]) -> Toolset:
     return toolset
 
 
+def function_in(definition: dict[str, Json]) -> dict[str, Json]:
+    """The part of a definition that has the name and the schema."""
+    inner = definition.get("function") or definition.get("toolSpec")
+    return inner if isinstance(inner, dict) else definition
+
+
 def _tools_in(item: Json) -> Iterator[dict[str, Json]]:
     if not isinstance(item, dict):
         raise NotAFunction
@@ -68,13 +74,18 @@ def _tools_in(item: Json) -> Iterator[dict[str, Json]]:
         gemini = snake_keys(item)
         if len(gemini) > 1:
             raise NotAFunction
-        for declaration in gemini["function_declarations"]:
+        for declaration in listed(gemini["function_declarations"]):
             yield from _tools_in(snake_keys(declaration))
         return
 
-    body = item["function"] if isinstance(item.get("function"), dict) else item
+    if list(item) == ["cachePoint"]:
+        return
+
+    body = function_in(item)
     key = next((key for key in SCHEMA_KEYS if body.get(key) is not None), None)
     schema = body[key] if key else {}
+    if key == "inputSchema" and isinstance(schema, dict) and list(schema) == ["json"]:  # Bedrock's wrapping.
+        schema = schema["json"]
     # To Anthropic "custom" is a plain function; to OpenAI it takes free text, and has no schema.
     plain = item.get("type") in (None, "function") or (item["type"] == "custom" and key == "input_schema")
     # Properties that are no object would make `capture sync` fail for all suites.
@@ -84,7 +95,8 @@ def _tools_in(item: Json) -> Iterator[dict[str, Json]]:
     tool: dict[str, Json] = {
         "name": text_of(body["name"]),
         "description": text_of(body.get("description") or ""),
-        "input_schema": json_schema(schema),
+        # Anthropic refuses a schema that does not say that it is of an object.
+        "input_schema": {"type": "object", **json_schema(schema or {"properties": {}})},
     }
     if body.get("strict") is True:
         tool["strict"] = True

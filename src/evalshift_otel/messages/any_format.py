@@ -1,0 +1,48 @@
+"""A message whose format only its shape tells, as on a span or in a call that was recorded by hand."""
+
+from __future__ import annotations
+
+from evalshift_otel._internal.jsonio import Json
+from evalshift_otel.messages import anthropic, chat, content, gemini, langchain, parts
+from evalshift_otel.messages.transcript import Result, Turn
+
+_TOOL_BLOCKS = (*anthropic.TOOL_BLOCKS, *langchain.TOOL_BLOCKS, "toolUse", "toolResult")
+
+
+def turn(message: Json, read_result: parts.ResultReader = content.result_pieces) -> Turn:
+    """Raises `Skeleton` if its content was left out, and `MALFORMED` if it is in no format."""
+    return _turn(message, read_result)._replace(finish_reason=message.get("finish_reason"))
+
+
+def _turn(message: Json, read_result: parts.ResultReader) -> Turn:
+    if "parts" in message:
+        is_geminis = message["parts"] and not any(_kinds(message["parts"]))
+        return gemini.turn(message) if is_geminis else parts.turn(message, read_result)
+    given = message.get("content")
+    if message.get("role") in ("tool", "function"):
+        if given is None:
+            raise content.Skeleton
+        call_id = message.get("tool_call_id") or message.get("id")
+        return Turn("tool", results=[Result(call_id, read_result(given), message.get("name"))])
+    if any(kind in anthropic.TOOL_BLOCKS for kind in _kinds(given)):
+        found = anthropic.turn(message)  # Some emitters list its tool calls a second time, with more care.
+        return found._replace(requests=chat.turn({**message, "content": None}).requests or found.requests)
+    return chat.turn(message)
+
+
+def holds_media(messages: Json) -> bool:
+    """Whether messages hold more than text. They may be LangChain's, serialised and in batches."""
+    if isinstance(messages, list):
+        return any(map(holds_media, messages))
+    if not isinstance(messages, dict):
+        return False
+    message = messages.get("kwargs") or messages.get("data") or messages
+    if message.get("parts"):
+        return not all(isinstance(piece, str) for piece in gemini.turn(message).said)
+    blocks = content.blocks_in(message.get("content"))
+    results = [part for part in blocks if part.get("type") == "tool_result"]
+    return not all(isinstance(p, str) for p in content.pieces(blocks, _TOOL_BLOCKS)) or holds_media(results)
+
+
+def _kinds(blocks: Json) -> list[Json]:
+    return [part.get("type") for part in blocks if isinstance(part, dict)] if isinstance(blocks, list) else []
