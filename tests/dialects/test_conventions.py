@@ -3,8 +3,9 @@
 import json
 
 import pytest
+from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 
-from evalshift_otel import MemorySink, configure, stats
+from evalshift_otel import EvalShiftSpanProcessor, MemorySink, configure, stats
 from evalshift_otel.model.records import ABSENT, Record
 from evalshift_otel_exporters.dialects import translate
 from evalshift_otel_exporters.dialects.span import SpanEvent
@@ -181,6 +182,7 @@ def test_a_clients_span_without_content_is_the_twin_of_the_one_around_it(client_
 
 
 IMAGE = {"type": "blob", "modality": "image", "content": "QUJD" * 50}
+LINK = {"type": "uri", "modality": "image", "uri": "gs://maps/bern.png"}
 
 
 @pytest.mark.parametrize(
@@ -189,6 +191,11 @@ IMAGE = {"type": "blob", "modality": "image", "content": "QUJD" * 50}
         (chat(reply=ANSWER | {"finish_reason": "length"}), "reply_stopped"),
         (chat(**{"gen_ai.response.finish_reasons": ["MAX_TOKENS"]}), "reply_stopped"),
         (chat(reply=text("assistant", "Let me check") | {"finish_reason": "tool_calls"}), "reply_stopped"),
+        (chat(reply=ANSWER | {"finish_reason": "compaction"}), "reply_stopped"),
+        (chat(**{"gen_ai.usage.input_tokens": 2000}), "context_hidden"),
+        (chat([QUESTION, asks(), tells(response=[IMAGE]), ANSWER, QUESTION]), "non_text"),
+        (chat([QUESTION, asks(), tells(response=["See", LINK]), ANSWER, QUESTION]), "non_text"),
+        (chat([QUESTION, asks(), tells(response=IMAGE), ANSWER, QUESTION]), "non_text"),
         (chat(**{"gen_ai.system_instructions": '[{"type": "text", "cont'}), "attribute_truncated"),
         (chat(reply=asks(city={"near": [SCRUBBED]})), "content_scrubbed"),
         (chat([QUESTION, asks(city=SCRUBBED), tells(), ANSWER, QUESTION]), "content_scrubbed"),
@@ -300,6 +307,28 @@ def test_flattened_text_of_a_round_length_is_taken_for_cut():
 
     assert gap_for("x" * 4096).name == "attribute_truncated"
     assert gap_for("x" * 4099) is None
+
+
+def test_two_longest_texts_of_one_length_are_taken_for_cut():
+    flat = {"gen_ai.prompt.0.content": "x" * 777, "gen_ai.completion.0.content": "y" * 777}
+    assert (
+        translate(span({"llm.request.type": "chat", **flat})).incomplete_reason.name == "attribute_truncated"
+    )
+
+
+@pytest.mark.parametrize(("length", "reason"), [(778, "attribute_truncated"), (512, None)])
+def test_in_its_own_process_a_span_tells_its_length_limit(length, reason, captures):
+    provider = TracerProvider(span_limits=SpanLimits(max_attribute_length=777))
+    provider.add_span_processor(EvalShiftSpanProcessor())
+    flat = {"gen_ai.prompt.0.content": "x" * length, "gen_ai.completion.0.content": "Yes."}
+    provider.get_tracer("homemade").start_span("chat", attributes={"llm.request.type": "chat", **flat}).end()
+    provider.shutdown()
+    assert gap(captures.one()) == reason
+
+
+def test_a_model_call_that_lost_its_kind_to_the_attribute_limit_is_counted(captures):
+    write([span({"llm.input_messages.70.message.role": "user"}, dropped_attributes=9)], captures)
+    assert refusals() == {"attributes_evicted": 1}
 
 
 @pytest.mark.parametrize(
