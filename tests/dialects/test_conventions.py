@@ -7,10 +7,10 @@ from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 
 from evalshift_otel import EvalShiftSpanProcessor, MemorySink, configure, stats
 from evalshift_otel.model.records import ABSENT, Record
+from evalshift_otel.settings.configuration import Configuration
 from evalshift_otel_exporters.dialects import translate
 from evalshift_otel_exporters.dialects.span import SpanEvent
 from evalshift_otel_exporters.pipeline import Pipeline
-from evalshift_otel_exporters.writer import Writer
 from tests.dialects.replay import load, refusals, span, stories, write
 from tests.support.captures import events, gap, rounds
 
@@ -174,9 +174,9 @@ def test_plain_instructions_may_begin_with_a_brace(given):
 def test_a_clients_span_without_content_is_the_twin_of_the_one_around_it(client_first, tokens, lost):
     bare = {"gen_ai.operation.name": "chat", "gen_ai.response.id": "r1", "gen_ai.usage.output_tokens": tokens}
     spans = [span(chat(), scope="framework", end=5 * 10**9), span(bare, number=2, trace=2, scope="client")]
-    pipeline = Pipeline(Writer(MemorySink))
+    pipeline = Pipeline(Configuration(sink=MemorySink()))
     for each in reversed(spans) if client_first else spans:
-        pipeline.accept([translate(each)], None, 0)
+        pipeline.accept([translate(each)], 0)
     pipeline.expire()
     assert (stats()["written"], refusals()) == (1, lost)
 

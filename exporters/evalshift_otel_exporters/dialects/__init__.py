@@ -24,6 +24,8 @@ def translate(span: SpanData) -> Record:
     if type(record) is not Record and not isinstance(record, Agent):  # Those keep no content.
         record.size = _size(span)
     fields = span.attributes
+    if fields.get(names.KEPT) is True:
+        record.kept = True
     if record.conversation is None and (
         named := label(fields, names.CONVERSATION_ID) or label(fields, names.SESSION_ID)
     ):
