@@ -17,13 +17,14 @@ def evalshift_captures(monkeypatch: pytest.MonkeyPatch) -> Iterator[MemorySink]:
     """The captures that this test makes, in a `MemorySink`, with capture on and default settings.
 
     `.captures` holds the runs that have ended. `.flush()` first ends the test's tool loops that still wait
-    for results, then returns all captures and forgets them.
+    for results, then returns all captures and forgets them. The masking key is fixed, so stand-ins are too.
     """
     from evalshift_otel import MemorySink
     from evalshift_otel._internal.serial import serially
     from evalshift_otel.runtime import Runtime
     from evalshift_otel.settings import environment, gate
     from evalshift_otel.settings.configuration import Configuration
+    from evalshift_otel.settings.masking import MaskKey
 
     class Captures(MemorySink):
         def flush(self) -> list[CaptureEnvelope]:
@@ -34,5 +35,5 @@ def evalshift_captures(monkeypatch: pytest.MonkeyPatch) -> Iterator[MemorySink]:
         monkeypatch.delenv(variable.name, raising=False)
     monkeypatch.setenv(gate.VARIABLE, "1")
     sink = Captures()
-    with Runtime(Configuration(sink=sink)).in_use() as runtime:
+    with Runtime(Configuration(sink=sink, mask_key=MaskKey("pytest"))).in_use() as runtime:
         yield sink

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from evalshift_otel.model.protocols import Redactor, Sink
 from evalshift_otel.settings import environment
+from evalshift_otel.settings.masking import MaskKey
 
 
 class SinkConfigurationError(ValueError):
@@ -21,6 +22,9 @@ class Settings(NamedTuple):
     """It beats every name in the spans, as `import --suite` does."""
     code_version: str = ""
     redact: bool | Redactor = True
+    mask_key: MaskKey | None = None
+    base: str | None = None
+    """The folder whose masking key is used, in place of `EVALSHIFT_DIR`, as by `import --dir`."""
     sample_rate: float | None = None
     dedup: bool = True
     max_captures: int | None = 200

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel.settings import gate
 from evalshift_otel.settings.checks import check_layout, check_suite
+from evalshift_otel.settings.masking import MaskKey, NamedRedactor
 
 _NO_LIMIT = frozenset({"", "none", "unlimited", "off"})
 
@@ -18,6 +19,10 @@ def _switch(text: str) -> bool:
     if text.lower() not in gate.ON | gate.OFF:
         raise ValueError
     return text.lower() in gate.ON
+
+
+def _redact(text: str) -> bool | NamedRedactor:
+    return NamedRedactor(text) if ":" in text or "." in text else _switch(text)
 
 
 def _number(text: str) -> float:
@@ -59,7 +64,8 @@ VARIABLES = {
     "max_captures": Variable("EVALSHIFT_MAX_CAPTURES", _count, "a whole number"),
     "capture_ttl": Variable("EVALSHIFT_CAPTURE_TTL", _age, "a number of seconds"),
     "dedup": Variable("EVALSHIFT_DEDUP", _switch, "on or off"),
-    "redact": Variable("EVALSHIFT_REDACT", _switch, "on or off"),
+    "redact": Variable("EVALSHIFT_REDACT", _redact, "on, off or package.module:function"),
+    "mask_key": Variable("EVALSHIFT_MASK_KEY", MaskKey),
     "layout": Variable(
         "EVALSHIFT_CAPTURE_LAYOUT", lambda text: check_layout(text.lower()), "conversation or flat"
     ),
