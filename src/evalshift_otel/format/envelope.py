@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import pairwise
 from typing import Literal, TypeAlias
 
 from evalshift_otel._internal.jsonio import Json, encode
+from evalshift_otel.format import repeats
 from evalshift_otel.model.toolsets import Toolset
 
 SCHEMA_VERSION = "2.1.0"
@@ -128,4 +130,21 @@ class CaptureEnvelope:
         """The capture file's content."""
         fields = dict(vars(self))
         del fields["toolsets"], fields["conversation_folder"]
+        fields["trace"] = _without_repeats(self.trace)
         return encode(fields)
+
+
+def _without_repeats(trace: AgentTrace) -> AgentTrace:
+    calls = [(place, event) for place, event in enumerate(trace.events) if isinstance(event, ModelCallEvent)]
+    counts = repeats.repeated_messages([call.input for _, call in calls])
+    if not any(counts):
+        return trace
+    events = list(trace.events)
+    for ((_, before), (place, call)), count in zip(pairwise(calls), counts[1:], strict=True):
+        if count:
+            marker = {"sequence_index": before.sequence_index, "messages": count}
+            ours = {**call.metadata.get("evalshift", {}), repeats.MARKER: marker}
+            events[place] = replace(
+                call, input=call.input[count:], metadata={**call.metadata, "evalshift": ours}
+            )
+    return replace(trace, events=events)

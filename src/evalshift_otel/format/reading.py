@@ -15,6 +15,7 @@ from evalshift_otel.format.errors import (
     UnsupportedSchemaVersionError,
 )
 from evalshift_otel.format.migrations import Capture, parse_version, upgrade
+from evalshift_otel.format.repeats import restore_prompts
 from evalshift_otel.model.conversations import FOLDER, Conversation
 
 T = TypeVar("T")
@@ -29,6 +30,7 @@ def load_capture(
     """Parse a capture file's content, and upgrade it to `target` (by default, the current schema).
 
     `default_version` is assumed when the file names none. Every error is a `MigrationError`.
+    Prompts are whole, and those of a long loop share their message objects.
     """
     capture = _parse(raw)
     if capture.get("schema_version") is None:
@@ -45,6 +47,7 @@ def load_capture(
     events = trace.get("events") if isinstance(trace, dict) else None
     if not (isinstance(events, list) and all(isinstance(event, dict) for event in events)):
         raise UnreadableCaptureError("the capture has no trace with a list of events")
+    restore_prompts(events)
     if found <= wanted:
         return upgrade(capture, target)
 
