@@ -1,0 +1,81 @@
+"""Keeps, shortens or refuses a run, so that its case replays as it happened.
+
+Replay sends the first call's prompt, tools and settings in every round, with the tool calls and results so
+far. It goes on for as long as it has results, and expects no tool call in the round after the last.
+"""
+
+from __future__ import annotations
+
+from evalshift_otel._internal.outcomes import Reason
+from evalshift_otel.model import reasons
+from evalshift_otel.model.records import ABSENT, Record, ToolRun
+from evalshift_otel_exporters.assembly.run import Run
+from evalshift_otel_exporters.replay import by_hand, prompt, rounds
+
+
+def check(run: Run) -> Run:
+    if not run.rounds or run.failure or run.flaws:
+        return run
+    if flaw := by_hand.prompt_flaw(run) if run.by_hand else prompt.flaw(run):
+        run.mark_incomplete(flaw)
+        return run
+
+    difference = (by_hand if run.by_hand else rounds).first_difference(run)
+    if difference is None:
+        _keep(run)
+    elif difference.after_tools:
+        _end_on_request(run, difference.rounds)
+        run.shortened = difference.reason
+    else:
+        by_hand.end_on_answer(run, difference)
+
+    if run.shortened and run.final_output is None:
+        run.final_output = ""
+    run.first.input = prompt.with_late_instructions_kept(run.first.input)
+    return run
+
+
+def refusal(run: Run) -> Reason | None:
+    """Why a run that did not fail gives no case. The CLI sees for itself what is wrong with toolsets."""
+    if run.failure or not run.rounds:
+        return None
+    if run.flaws:
+        return run.incomplete_reason
+    if run.first.tools is None:
+        return reasons.TOOLS_UNKNOWN
+    return reasons.TOOLS_CHANGED if len(run.toolsets()) > 1 else None
+
+
+def _keep(run: Run) -> None:
+    last = run.last
+    if not last.requested:
+        if not run.by_hand and not last.output.strip():
+            _end_without_words(run)
+        return
+    answered = run.rounds[-1].tools or any(_is_tool_since(record, last.start) for record in run.others)
+    if run.by_hand and answered and not last.forced:
+        return  # Its closing call need not have been recorded, and no further tool ran.
+    if not (answered or last.forced or run.hands_over_to or run.interrupted):
+        run.shortened = run.shortened or reasons.UNANSWERED
+    _end_on_request(run, len(run.rounds))
+
+
+def _end_on_request(run: Run, count: int) -> None:
+    """Keep that many rounds. Given the last one's results, replay would ask for one more."""
+    if count < len(run.rounds):
+        cut = run.rounds[count].call.start
+        run.rounds, run.others = run.rounds[:count], [record for record in run.others if record.start < cut]
+    for record in (*run.rounds[-1].tools, *(r for r in run.others if _is_tool_since(r, run.last.start))):
+        assert isinstance(record, ToolRun)
+        record.result, record.failure = ABSENT, None
+    _end_without_words(run)
+
+
+def _end_without_words(run: Run) -> None:
+    """With no final output, the CLI would take a "Let me check" for the answer."""
+    spoke = any(isinstance(said := round_.call.output, str) and said.strip() for round_ in run.rounds)
+    run.final_output = "" if spoke else None
+
+
+def _is_tool_since(record: Record, start: int) -> bool:
+    return isinstance(record, ToolRun) and record.start >= start

@@ -1,0 +1,110 @@
+"""The replay check's view of a run recorded by hand, whose prompts may be in any form, partial or missing.
+
+Only what such a run shows counts against it.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from itertools import pairwise
+
+from evalshift_otel._internal.jsonio import Json
+from evalshift_otel._internal.outcomes import Reason
+from evalshift_otel.messages import any_format, responses
+from evalshift_otel.messages.api import MALFORMED
+from evalshift_otel.messages.transcript import prompt_of
+from evalshift_otel.model import reasons
+from evalshift_otel.model.records import Message, ModelCall, ToolRun
+from evalshift_otel_exporters.assembly import results
+from evalshift_otel_exporters.assembly.run import Run
+from evalshift_otel_exporters.replay.rounds import Difference, Narration, repeats, setup_change
+
+
+def prompt_flaw(run: Run) -> Reason | None:
+    """A prompt may be recorded late, when it holds the call's reply and the tools run before it."""
+    prompt = run.first.input
+    if not _is_messages(prompt):
+        return None
+    if prompt[-1].get("role") == "user" and type(prompt[-1].get("content")) is str:
+        return None
+    messages = _read(prompt)
+    roles = [message["role"] for message in messages]
+    if "user" not in roles:
+        return reasons.NO_QUESTION if set(roles) == {"system"} else None
+    after = messages[len(roles) - roles[::-1].index("user") :]
+    if any(message["role"] == "tool" for message in after):
+        dropped = not any(isinstance(record, ToolRun) for record in run.others)
+    else:
+        dropped = any(m["content"] not in ("", run.first.output) for m in after if m["role"] == "assistant")
+    return reasons.NO_QUESTION if dropped else None
+
+
+def first_difference(run: Run) -> Difference | None:
+    calls = [round_.call for round_ in run.rounds]
+    if len(calls) < 2:
+        return None
+    narration = Narration(calls[0])
+    for number, ((before, call), tools) in enumerate(zip(pairwise(calls), _tools(run), strict=False), 1):
+        if not (tools if before.requested is None else before.requested):
+            if call.input not in (None, before.input):
+                return Difference(number, reasons.SEVERAL_PROMPTS, after_tools=False)
+            continue
+        if reason := setup_change(before, call):
+            return Difference(number, reason)
+        if not (_is_messages(before.input) and _is_messages(call.input)):
+            continue
+        added = _read(call.input[len(before.input) :])
+        if call.input[: len(before.input)] != before.input or _adds_more_than_a_round(before, added):
+            return Difference(number, reasons.PROMPT_CHANGED)
+        if narration.is_needed_by(call, added):
+            return Difference(number, reasons.WORDS_DROPPED)
+        sent = {message["tool_call_id"]: message for message in added if message["role"] == "tool"}
+        for tool in tools:
+            if tool.call_id in sent:
+                results.take_as_sent(tool, sent[tool.call_id])
+    return None
+
+
+def end_on_answer(run: Run, difference: Difference) -> None:
+    """The model answered, and the run went on with another prompt. Those calls stay, out of the case."""
+    later = run.rounds[difference.rounds :]
+    if any(round_.call.requested for round_ in later) or any(_tools(run)[difference.rounds :]):
+        run.mark_incomplete(difference.reason)  # The CLI would expect their tools of the first prompt.
+    elif len(run.toolsets()) < 2:
+        answer = run.rounds[difference.rounds - 1].call.output
+        run.final_output, run.shortened = answer if isinstance(answer, str) else "", difference.reason
+
+
+def _tools(run: Run) -> list[list[ToolRun]]:
+    """The tools that ran after each call."""
+    starts = [round_.call.start for round_ in run.rounds]
+    tools: list[list[ToolRun]] = [[] for _ in range(len(starts) + 1)]
+    for record in run.others:
+        if isinstance(record, ToolRun):
+            tools[bisect_right(starts, record.start)].append(record)
+    return tools[1:]
+
+
+def _adds_more_than_a_round(before: ModelCall, added: list[Message]) -> bool:
+    roles = {message["role"] for message in added}
+    told = any(message.get("tool_calls") for message in added)
+    return (
+        "system" in roles
+        or {"user", "tool"} <= roles  # Alone, a user message may be how the results are sent.
+        or bool(told and before.requested and not repeats([r[:2] for r in before.requested], added))
+    )
+
+
+def _is_messages(prompt: Json) -> bool:
+    return bool(prompt) and type(prompt) is list and all(type(item) is dict for item in prompt)
+
+
+def _read(items: list[Json]) -> list[Message]:
+    """Any client's messages in our form; none, if they are not messages."""
+    try:
+        if all("role" in item for item in items):
+            return prompt_of(map(any_format.turn, items))
+        responses.read_request(call := ModelCall(), {"input": items})
+    except MALFORMED:
+        return []
+    return call.input or []
