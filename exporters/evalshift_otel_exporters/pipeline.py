@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Sequence
+from contextvars import copy_context
 
 from opentelemetry import context
 
@@ -65,10 +66,12 @@ class Pipeline:
             self._write(runs)
 
     def _write(self, runs: list[Run]) -> None:
-        token = context.attach(suppressed())  # A sink's or redactor's own calls must not become runs.
-        try:
-            for run in runs:
-                with guard:
-                    self._writer.write(run, self._configuration.settings())
-        finally:
-            context.detach(token)
+        # In a context of its own, which no interrupt can leave attached.
+        if runs:
+            copy_context().run(self._write_unrecorded, runs)
+
+    def _write_unrecorded(self, runs: list[Run]) -> None:
+        context.attach(suppressed())  # A sink's or redactor's own calls must not become runs.
+        for run in runs:
+            with guard:
+                self._writer.write(run, self._configuration.settings())

@@ -6,6 +6,7 @@ import threading
 
 from evalshift_otel._internal import lifecycle, limits, outcomes
 from evalshift_otel._internal.bounded import Recent
+from evalshift_otel._internal.guard import pass_on_if_hosts
 from evalshift_otel._internal.jsonio import fingerprint
 from evalshift_otel._internal.outcomes import Reason, Refused
 from evalshift_otel.format.envelope import CaptureEnvelope
@@ -63,6 +64,7 @@ class Writer:
                 raise outcomes.Counted
         except Exception as error:
             self._failed.set()
+            pass_on_if_hosts(error)
             if isinstance(error, (Refused, outcomes.Counted)):
                 raise
             outcomes.count("lost", reasons.SINK_FAILED, f"({type(error).__name__})")

@@ -60,7 +60,7 @@ def test_a_run_with_too_many_spans_is_dropped_and_the_host_still_gets_them(captu
     assert (captures.all(), stats()["lost"], len(host.spans())) == ([], {"too_large": 1}, 31)
 
 
-@pytest.mark.parametrize(("limit", "value"), [("OPEN_RUNS", 2), ("OPEN_BYTES", 25_000)])
+@pytest.mark.parametrize(("limit", "value"), [("OPEN_RUNS", 2), ("OPEN_BYTES", 30_000)])
 def test_with_too_many_open_runs_the_oldest_is_dropped(limit, value, captures, monkeypatch):
     monkeypatch.setattr(limits, limit, value)
 

@@ -1,40 +1,84 @@
-"""The one guard between our own faults and the application."""
+"""The one guard between our own faults and the application, whose own exceptions always pass."""
 
 from __future__ import annotations
 
 import os
-from contextlib import suppress
-from types import TracebackType
+from itertools import pairwise
+from traceback import walk_tb
+from types import FrameType, TracebackType
 
-from evalshift_otel._internal.outcomes import FAULT, Counted, Refused, count
+from evalshift_otel._internal.outcomes import FAULT, INTERRUPTED, Counted, Refused, count
 
 
-def report(error: Exception) -> None:
-    """Count a run as lost to `error`, naming only its class and place: its text may quote content."""
-    with suppress(Exception):  # Near the recursion limit even logging fails.
-        if isinstance(error, Counted):
-            return
-        if isinstance(error, Refused):
-            count("lost", error.reason)
-            return
-        place, frame = "", error.__traceback__
-        while frame is not None:
-            place = f" at {os.path.basename(frame.tb_frame.f_code.co_filename)}:{frame.tb_lineno}"
-            frame = frame.tb_next
+def is_hosts(error: BaseException) -> bool:
+    """Whether the application raised it inside our code: by a signal handler, or as a `KeyboardInterrupt`."""
+    if not isinstance(error, Exception):
+        return True
+    frames = (frame for frame, _ in walk_tb(error.__traceback__))
+    return any(_handles_signal(inner, outer) for outer, inner in pairwise(frames))
+
+
+def _handles_signal(frame: FrameType, interrupted: FrameType) -> bool:
+    """Known by its arguments, `(number, interrupted)`: by now another handler may be installed."""
+    values: list[object] = []
+    for value in frame.f_locals.values():
+        values += value if type(value) is tuple else (value,)
+    return any(place is interrupted and isinstance(number, int) for number, place in pairwise(values))
+
+
+def pass_on_if_hosts(error: BaseException) -> None:
+    """For an `except` clause that handles a wide kind of error by itself, such as `OSError`."""
+    if is_hosts(error):
+        raise error
+
+
+def report(error: BaseException) -> None:
+    """Count a run as lost to `error`, and raise it again if it is the application's."""
+    try:
+        if not is_hosts(error):
+            return _count_fault(error)
+        if not any(frame.f_code is report.__code__ for frame, _ in walk_tb(error.__traceback__)):
+            count("lost", INTERRUPTED)  # Once, however many guards it passes.
+    except Exception as second:  # Near the recursion limit even this fails.
+        if isinstance(error, Exception):
+            return None if isinstance(second, RecursionError) else pass_on_if_hosts(second)
+    raise error
+
+
+def _count_fault(error: BaseException) -> None:
+    """Names only the class and the place: the text may quote content."""
+    if isinstance(error, Refused):
+        count("lost", error.reason)
+    elif not isinstance(error, Counted):
+        place = ""
+        for frame, line in walk_tb(error.__traceback__):
+            place = f" at {os.path.basename(frame.f_code.co_filename)}:{line}"
         count("lost", FAULT, f"({type(error).__name__}{place})")
 
 
 class _Guard:
-    """`with guard:` keeps an exception of ours from the application. `KeyboardInterrupt` and its kin pass."""
+    """`with guard:` keeps an exception of ours from the application."""
 
     def __enter__(self) -> None:
         return None
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
-        if not isinstance(error, Exception):
-            return False
-        report(error)
+        if error is not None:
+            report(error)
         return True
 
 
 guard = _Guard()
+
+
+class ignoring:
+    """As `contextlib.suppress`, but for the application's own: its alarm's `TimeoutError` is an `OSError`."""
+
+    def __init__(self, *kinds: type[Exception]) -> None:
+        self._kinds = kinds
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
+        return isinstance(error, self._kinds) and not is_hosts(error)

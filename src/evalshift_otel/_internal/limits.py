@@ -6,6 +6,7 @@ OPEN_RUNS = 10_000
 OPEN_BYTES = 512 * MIB
 SPANS_PER_RUN = 10_000
 BYTES_PER_RUN = 32 * MIB  # The CLI skips larger objects in a bucket.
+MEMORY_PER_RUN = 4 * BYTES_PER_RUN  # One emoji makes Python hold a whole text at four bytes a character.
 DEPTH = 100  # The CLI cannot write a case nested deeper than 255.
 RESPONSE_BYTES = 64 * MIB
 

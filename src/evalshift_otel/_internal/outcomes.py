@@ -40,6 +40,10 @@ class Counted(Exception):
 
 STORED = Reason("stored", "The capture was stored.")
 FAULT = Reason("internal_fault", "evalshift-otel hit a fault of its own. Please report it.")
+INTERRUPTED = Reason(
+    "interrupted",
+    "The application was interrupted (by a signal or a time limit) while its run was being recorded.",
+)
 
 _counts: dict[tuple[Outcome, Reason], int] = {}
 _warned: set[str] = set()

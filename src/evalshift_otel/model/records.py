@@ -7,8 +7,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
+from itertools import compress, count
+from operator import ne
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
+from evalshift_otel._internal.memory import footprint
 from evalshift_otel.model import reasons
 from evalshift_otel.model.attributes import CHAT, SERVICE_NAME, SERVICE_VERSION
 
@@ -23,6 +26,8 @@ if TYPE_CHECKING:
     from evalshift_otel.model.protocols import Redactor
     from evalshift_otel.model.sampling import Draw
     from evalshift_otel.model.toolsets import Toolset
+
+_RECORD_BYTES = 1500  # With its span, and its place in a run.
 
 ABSENT: Any = object()
 """Stands for a value that was not recorded, where None is a value."""
@@ -126,9 +131,15 @@ class Record(MayBeIncomplete):
     redact: bool | Redactor | None = None
     failure: Failure | None = None
     size: int = 0
-    """Roughly the bytes of content held."""
+    """The bytes of memory that it holds, once it has been weighed."""
     within: ToolRun | None = None
     """The tool of the same run that this happened in. Assembly sets it."""
+
+    def weigh(self) -> None:
+        self.size = _RECORD_BYTES + footprint((self.failure, *self._content()))
+
+    def _content(self) -> tuple[Json, ...]:
+        return ()
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
@@ -151,6 +162,9 @@ class Agent(Record):
     """On the root of one of our runs: how many spans it had, itself included, so that a loss shows."""
     abandoned: bool = False
     """It was a generator, and was closed before its end."""
+
+    def _content(self) -> tuple[Json, ...]:
+        return self.input, self.final_output
 
 
 def is_run(record: Record) -> bool:
@@ -180,6 +194,20 @@ class ModelCall(Record):
     latency_ms: int | None = None
     response_id: str | None = None
     held: HeldHistory | None = None
+    shared: int = 0
+    """How many of the prompt's first messages are an earlier call's own objects, and weigh on that one."""
+
+    def share_prompt(self, earlier: ModelCall) -> None:
+        """Hold the messages that both prompts begin with only once, and weigh the rest."""
+        mine, theirs = self.input, earlier.input
+        if type(mine) is list and type(theirs) is list:
+            self.shared = next(compress(count(), map(ne, mine, theirs)), min(len(mine), len(theirs)))
+            self.input = theirs[: self.shared] + mine[self.shared :]
+        self.weigh()
+
+    def _content(self) -> tuple[Json, ...]:
+        prompt = self.input[self.shared :] if type(self.input) is list else self.input
+        return prompt, self.output, self.requested, self.config
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
@@ -189,12 +217,18 @@ class ToolRun(Record):
     arguments: dict[str, Json] | None = None
     result: Json = ABSENT
 
+    def _content(self) -> tuple[Json, ...]:
+        return self.arguments, self.result
+
 
 @dataclass(slots=True, kw_only=True, eq=False)
 class Retrieval(Record):
     name: str
     query: str = ""
     documents: list[dict[str, Json]] = field(default_factory=list)
+
+    def _content(self) -> tuple[Json, ...]:
+        return self.query, self.documents
 
 
 @dataclass(slots=True, kw_only=True, eq=False)

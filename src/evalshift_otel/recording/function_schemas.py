@@ -9,6 +9,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from evalshift_otel._internal import outcomes
+from evalshift_otel._internal.guard import pass_on_if_hosts
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel.model.toolsets import NotAFunction, Toolset, read_toolset
 from evalshift_otel.recording import declared
@@ -43,6 +44,7 @@ def _definition(function: Callable[..., Any]) -> dict[str, Json]:
         try:
             _schemas[key] = _schema(function)
         except Exception as error:  # Evaluating annotations runs the user's code.
+            pass_on_if_hosts(error)
             outcomes.warn_once(
                 f"No JSON schema can be made for the tool {name!r} ({type(error).__name__}). "
                 "Pass its definition in tools=."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec
 
@@ -11,7 +12,7 @@ from opentelemetry.context import Context
 from evalshift_otel._internal import limits
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Refused
-from evalshift_otel.messages import generation, hand_recorded
+from evalshift_otel.messages import generation, hand_recorded, tool_choice
 from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.messages.transcript import arguments_of
 from evalshift_otel.model import reasons
@@ -35,7 +36,7 @@ def _while_recording(
         if self.parent.is_wanted:
             try:
                 method(self, *args, **kwargs)
-            except Exception as fault:
+            except BaseException as fault:
                 tracker.drop(self.parent.group, fault)
 
     return guarded
@@ -92,6 +93,8 @@ class HandCall:
             config = generation.pick(config)
         plain = self._copier.copy(config)
         self._record.config = generation.pick(plain) if isinstance(plain, dict) else {}
+        with suppress(*MALFORMED):
+            tool_choice.apply(self._record)
 
     @_while_recording
     def set_usage(self, input_tokens: Any, output_tokens: Any, cost_usd: Any, latency_ms: Any) -> None:
@@ -120,7 +123,7 @@ class HandCall:
     def begin(self) -> None:
         try:
             self._scope = spans.begin(self._record, self.parent, self._ctx)
-        except Exception as fault:
+        except BaseException as fault:
             tracker.drop(self.parent.group, fault)
 
     def finish(self, error: BaseException | None) -> None:
@@ -139,7 +142,6 @@ class HandCall:
 
     def _end(self, error: BaseException | None) -> None:
         if self._scope is not None:
-            self._record.size = self._copier.size
             spans.finish(self._scope, error)
 
 

@@ -30,7 +30,7 @@ class SpanStep:
                 context.attach(self._resume)
             if outer[1] is not self._conversation:
                 conversation_block.current.set(self._conversation)
-        except Exception as fault:
+        except BaseException as fault:
             tracker.drop(self.scope.group, fault)
             return None
         return outer
@@ -41,7 +41,7 @@ class SpanStep:
                 self.scope.leave(outer[0])
                 if outer[1] is not self._conversation:
                     conversation_block.current.set(outer[1])
-            except Exception as fault:
+            except BaseException as fault:
                 tracker.drop(self.scope.group, fault)
 
     def pause(self, outer: Any) -> None:
@@ -52,7 +52,7 @@ class SpanStep:
                 self._conversation = conversation_block.current.get()
                 context.attach(before)
                 conversation_block.current.set(outer[1])
-            except Exception as fault:
+            except BaseException as fault:
                 tracker.drop(self.scope.group, fault)
 
     def yielded(self, item: Any) -> None:
@@ -65,7 +65,7 @@ class SpanStep:
         try:
             if self.scope.group is not None:
                 self.scope.group.tracker.sessions.discard(self.scope)
-        except Exception as fault:
+        except BaseException as fault:
             tracker.drop(self.scope.group, fault)
         spans.finish(self.scope, error)
 
@@ -79,7 +79,7 @@ class ToolStep(SpanStep):
     def _copy(self, value: Any) -> Any:
         try:
             return self._copier.copy(value) if self.scope.is_wanted else None
-        except Exception as fault:
+        except BaseException as fault:
             tracker.drop(self.scope.group, fault)
             return None
 
@@ -92,5 +92,4 @@ class ToolStep(SpanStep):
             error = None
         if error is None:
             self._record.result = self._items if result is YIELDED else self._copy(result)
-        self._record.size = self._copier.size
         spans.finish(self.scope, error)

@@ -62,7 +62,7 @@ def begin_run(options: RunOptions, binder: Binder | None, args: Any, kwargs: Any
             if options.tools is not None:
                 record.tools, record.tools_given = given_toolset(options.tools), True
         return SpanStep(scope)
-    except Exception as fault:
+    except BaseException as fault:
         if scope is None:
             return SpanStep(spans.dropped_run(fault))
         tracker.drop(scope.group, fault)
@@ -93,9 +93,7 @@ def _note_input(record: Agent, given: Any) -> None:
     copier = Copier()
     with suppress(Refused):
         record.input = copier.copy(given)
-        if copier.size < limits.MIB:
-            record.size = copier.size
-        else:
+        if copier.size >= limits.MIB:
             record.input_hash = input_hash(record.input, record.conversation, record.turn_index)
             record.input = None
 
@@ -139,7 +137,7 @@ def begin_tool(name: str, binder: Binder, args: Any, kwargs: Any) -> Step | None
         if parent.is_wanted:
             record.arguments = copier.copy(binder.by_name(args, kwargs))
         return ToolStep(spans.begin(record, parent, ctx), record, copier)
-    except Exception as fault:
+    except BaseException as fault:
         tracker.drop(parent.group, fault)
         return None
 

@@ -75,11 +75,9 @@ class EvalShiftSpanProcessor(SpanProcessor):
             if scope is not None and not scope.ended:
                 if ids.trace_flags.sampled:
                     current.handover.seen.put(key, None)
-                if not scope.own:
-                    scope.record.size = _text_bytes(span)
                 scope.export = self.export
                 (scope.group.tracker if scope.group else current.tracker).end(scope, span)
-        except Exception as error:
+        except BaseException as error:
             drop(scope.group if scope else None, error)
 
     def export(self, ended: Ended) -> None:
@@ -94,8 +92,3 @@ class EvalShiftSpanProcessor(SpanProcessor):
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         """Runs are exported as they end. Waiting for a bucket is left to `flush_captures`."""
         return True
-
-
-def _text_bytes(span: ReadableSpan) -> int:
-    holders = [span.attributes, *(event.attributes for event in span.events)]
-    return sum(len(value) for held in holders if held for value in held.values() if isinstance(value, str))

@@ -63,7 +63,7 @@ def begin(record: Record, parent: Scope | None, ctx: Context) -> Scope:
         record.trace_id, record.span_id = ids.trace_id, ids.span_id
         if group.root is scope and record.kept is not False:
             group.tracker.hold(group)
-    except Exception as error:
+    except BaseException as error:
         abandon(scope, error)
         raise outcomes.Counted from None
     if not group.dropped:
@@ -71,7 +71,7 @@ def begin(record: Record, parent: Scope | None, ctx: Context) -> Scope:
     return scope
 
 
-def dropped_run(fault: Exception) -> Scope:
+def dropped_run(fault: BaseException) -> Scope:
     """For a run that could not begin. What it calls must not pass for runs of their own, unmasked."""
     scope = Scope(Agent(kept=False), None, providers.processor.export, own=True)
     scope.span = scope.beneath = INVALID_SPAN
@@ -135,7 +135,7 @@ def finish(scope: Scope, error: BaseException | None = None) -> None:
                 by_span.pop(key)
         if not scope.ended:  # It was not recorded, or the host's provider never got as far as our processor.
             group.tracker.end(scope, span)
-    except Exception as fault:
+    except BaseException as fault:
         abandon(scope, fault)
 
 
@@ -156,11 +156,13 @@ def _complete(scope: Scope) -> None:
         span.set_status(StatusCode.ERROR)  # With no description: an exception's text is content.
 
 
-def abandon(scope: Scope, fault: Exception) -> None:
+def abandon(scope: Scope, fault: BaseException) -> None:
     """Drop the scope's whole run because of a limit or a fault, and end its span."""
-    drop(scope.group, fault)
-    with guard:
-        if scope.group is not None:
-            scope.group.tracker.end(scope, scope.span)
-        if scope.span is not None and scope.span.is_recording():
-            scope.span.end()
+    try:
+        drop(scope.group, fault)
+    finally:
+        with guard:
+            if scope.group is not None:
+                scope.group.tracker.end(scope, scope.span)
+            if scope.span is not None and scope.span.is_recording():
+                scope.span.end()

@@ -12,7 +12,7 @@ from opentelemetry.context import Context
 from opentelemetry.trace import get_current_span, set_span_in_context
 
 from evalshift_otel.model import attributes
-from evalshift_otel.model.records import Record
+from evalshift_otel.model.records import ModelCall, Record
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import ReadableSpan
@@ -39,6 +39,7 @@ class Group:
         "indexed",
         "open",
         "own_spans",
+        "prompts",
         "root",
         "size",
         "tracker",
@@ -49,6 +50,8 @@ class Group:
         self.ended: Ended = []
         self.open: dict[Scope, None] = {}
         self.indexed: list[tuple[int, int]] = []
+        self.prompts: list[ModelCall] = []
+        """The latest call of each of its last few dialogues, whose messages the next call may share."""
         self.size = self.own_spans = 0
         self.dropped = False
         """Past a limit or after a fault. It goes on absorbing its spans, or each would become a run."""
@@ -100,6 +103,10 @@ class Scope:
         """The `capture.conversation` block that the run has taken as its own."""
         self.settle: Callable[[bool], None] | None = None
         """For a stream: ends the scope if the reply is whole already or, given true, in any case."""
+
+    def __reduce__(self) -> tuple[type[None], tuple[()]]:
+        """An application may pickle or copy its OpenTelemetry context. Our part of it does not travel."""
+        return type(None), ()
 
     def is_genai(self) -> bool:
         """Asked late and often: most emitters set attributes after a span starts."""

@@ -13,24 +13,34 @@ from opentelemetry.trace import get_current_span
 
 from evalshift_otel._internal import limits
 from evalshift_otel._internal.bounded import Recent
-from evalshift_otel._internal.guard import guard, report
+from evalshift_otel._internal.guard import guard, is_hosts, report
+from evalshift_otel._internal.memory import footprint
 from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel._internal.serial import serially
 from evalshift_otel.model import reasons
-from evalshift_otel.model.records import Source
+from evalshift_otel.model.records import ModelCall, Source
 from evalshift_otel.tracking.generators import GeneratorSessions
 from evalshift_otel.tracking.scope import KEY, Group, Scope
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import ReadableSpan
 
+_PROMPTS = 8
+
 finders: list[Callable[[], Scope | None]] = []
 """Each finds the innermost scope of a framework that keeps a context of its own."""
 
 
-def drop(group: Group | None, error: Exception) -> None:
-    """Give up on a whole run: with a step missing it could only become a wrong case."""
-    if group is None or (group.tracker.empty(group) and group.root.record.kept is not False):
+def drop(group: Group | None, error: BaseException) -> None:
+    """Give up on a whole run: with a step missing it could only become a wrong case.
+
+    Raises `error` if it is the application's own.
+    """
+    if (
+        group is None
+        or (group.tracker.empty(group) and group.root.record.kept is not False)
+        or is_hosts(error)
+    ):
         report(error)
 
 
@@ -93,7 +103,7 @@ class Tracker:
             self._groups[group] = None
             group.size += size
             self._held_bytes += size
-            if group.size > limits.BYTES_PER_RUN or len(group.ended) > limits.SPANS_PER_RUN:
+            if group.size > limits.MEMORY_PER_RUN or len(group.ended) > limits.SPANS_PER_RUN:
                 drop(group, Refused(reasons.TOO_LARGE))
             while self._groups and (
                 len(self._groups) > limits.OPEN_RUNS or self._held_bytes > limits.OPEN_BYTES
@@ -107,7 +117,7 @@ class Tracker:
             if group.dropped or group.is_over:
                 return False
             group.dropped = True
-            group.ended.clear()
+            group.ended, group.prompts = [], []
             group.open.clear()
             group.root.parent = None  # Runs that are begun and never ended would form an endless chain.
             return True
@@ -136,7 +146,7 @@ class Tracker:
             is_read = record.kept is not False or record.source in (Source.HOOK, Source.THIRD_PARTY)
             if scope.group is group and is_read and not group.dropped:
                 group.ended.append((span, record))
-                self.hold(group, record.size)
+                self.hold(group, _weighed(group, scope))
             if not group.root.ended:
                 return
         if scope is group.root:
@@ -157,7 +167,7 @@ class Tracker:
             group.closed = True
             self._forget(group)
             # A context that outlives the run still points at the group, so it must not hold the content.
-            ended, group.ended = group.ended, []
+            ended, group.ended, group.prompts = group.ended, [], []
             group.open.clear()
         for key in group.indexed:
             self.by_span.pop(key)
@@ -193,6 +203,24 @@ class Tracker:
                     self._give_up_on(group)
                 else:
                     drop(group, Refused(reasons.UNFINISHED))
+
+
+def _weighed(group: Group, scope: Scope) -> int:
+    record = scope.record
+    if not scope.own:  # Its content is on its span.
+        holders = [scope.span.attributes, *(event.attributes for event in scope.span.events)]
+        record.size = footprint([dict(held) for held in holders if held])
+    elif isinstance(record, ModelCall) and type(record.input) is list and record.input:
+        # An agent's rounds begin alike, and a classifier's call between two of them does not.
+        earlier = next((call for call in group.prompts if call.input[0] == record.input[0]), None)
+        if earlier is None:
+            record.weigh()
+        else:
+            record.share_prompt(earlier)
+        group.prompts = [record, *(call for call in group.prompts if call is not earlier)][:_PROMPTS]
+    else:
+        record.weigh()
+    return record.size
 
 
 def _settle(group: Group, *, force: bool) -> None:
