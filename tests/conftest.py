@@ -17,7 +17,7 @@ pytest.register_assert_rewrite("tests.support")
 
 import fake_llm  # noqa: E402
 from evalshift_otel import EvalShiftInstrumentor, reset_config, stats  # noqa: E402
-from evalshift_otel._internal import lifecycle, outcomes  # noqa: E402
+from evalshift_otel._internal import lifecycle, limits, outcomes  # noqa: E402
 from evalshift_otel.recording import declared  # noqa: E402
 from tests.support.captures import Captures  # noqa: E402
 
@@ -42,7 +42,8 @@ def captures(tmp_path, monkeypatch, request):
     monkeypatch.setattr(trace, "_TRACER_PROVIDER_SET_ONCE", Once())
     monkeypatch.setattr(declared, "suites", set())
     monkeypatch.setattr(declared, "tools", {})
-    monkeypatch.setattr(declared, "clashing", False)
+    monkeypatch.setattr(declared, "unreliable", False)
+    monkeypatch.setattr(limits, "LOOP_WAIT_SECONDS", 60.0)  # A busy machine must not pass for a hung disk.
     reset_config()
     outcomes.reset()
     yield Captures(tmp_path / ".evalshift")

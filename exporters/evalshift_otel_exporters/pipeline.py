@@ -17,6 +17,7 @@ from evalshift_otel.settings.configuration import Configuration
 from evalshift_otel_exporters.assembly.assembler import Assembler
 from evalshift_otel_exporters.assembly.run import Run
 from evalshift_otel_exporters.sinks.choice import SinkChoice
+from evalshift_otel_exporters.sinks.off_loop import OffLoop
 from evalshift_otel_exporters.writer import Writer
 
 
@@ -27,12 +28,13 @@ class Pipeline:
         self._configuration = configuration
         self._assembler = Assembler()
         self._lock = threading.Lock()
+        self.off_loop = OffLoop()
         self.reset()
 
     def reset(self) -> None:
         """Forget which runs were stored, and where."""
         self.sinks = SinkChoice()
-        self._writer = Writer(self.sinks)
+        self._writer = Writer(self.sinks, self.off_loop)
 
     def prepare(self) -> None:
         self.sinks.prepare(self._configuration)

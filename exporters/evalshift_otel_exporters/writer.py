@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 import threading
+from functools import partial
 
 from evalshift_otel._internal import lifecycle, limits, outcomes
 from evalshift_otel._internal.bounded import Recent
-from evalshift_otel._internal.guard import pass_on_if_hosts
+from evalshift_otel._internal.guard import is_hosts
 from evalshift_otel._internal.jsonio import fingerprint
 from evalshift_otel._internal.outcomes import Reason, Refused
 from evalshift_otel.format.envelope import CaptureEnvelope
 from evalshift_otel.model import reasons
+from evalshift_otel.model.protocols import Sink
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly.run import Run
 from evalshift_otel_exporters.envelope.build import envelope_of, input_digest
 from evalshift_otel_exporters.sinks.choice import SinkChoice
 from evalshift_otel_exporters.sinks.file import FolderSink
+from evalshift_otel_exporters.sinks.memory import MemorySink
+from evalshift_otel_exporters.sinks.off_loop import OffLoop
 
 
 class Writer:
     """A sink gives its own reason for refusing a run by raising `Refused`."""
 
-    def __init__(self, sinks: SinkChoice) -> None:
-        self._sinks = sinks
+    def __init__(self, sinks: SinkChoice, off_loop: OffLoop) -> None:
+        self._sinks, self._off_loop = sinks, off_loop
         self._stored: Recent[bytes, None] = Recent(limits.DUPLICATES)
         self._failed = threading.Event()
 
@@ -47,28 +51,34 @@ class Writer:
         if identity is not None and not self._stored.add(identity, None):
             return outcomes.count("skipped", reasons.DUPLICATE)
         try:
-            self._store(envelope_of(run, digest, settings), settings)
-        except BaseException:
-            self._stored.pop(identity or b"")
-            raise
-        outcomes.count("written", outcomes.STORED)
-        if flaw:
-            outcomes.count("incomplete", flaw)
-        return None
-
-    def _store(self, envelope: CaptureEnvelope, settings: Settings) -> None:
-        lifecycle.arm_exit()
-        try:
             sink = self._sinks.of(settings)
+            store = partial(self._store, envelope_of(run, digest, settings), sink, identity, flaw)
+            lifecycle.arm_exit()
+            if type(sink) is MemorySink:  # It never waits, and tests read it at once.
+                return store()
+            return self._off_loop.do(
+                store, sum(record.size for record in (*run.others, *(r.call for r in run.rounds)))
+            )
+        except BaseException as error:
+            self._stored.pop(identity or b"")
+            if isinstance(error, Refused) and error.reason is not reasons.REDACTOR_FAILED:
+                self._failed.set()
+            raise
+
+    def _store(
+        self, envelope: CaptureEnvelope, sink: Sink, identity: bytes | None, flaw: Reason | None
+    ) -> None:
+        try:
             if sink.write(envelope) is None and isinstance(sink, FolderSink):
                 raise outcomes.Counted
         except Exception as error:
+            self._stored.pop(identity or b"")
             self._failed.set()
-            pass_on_if_hosts(error)
-            if isinstance(error, (Refused, outcomes.Counted)):
+            if isinstance(error, (Refused, outcomes.Counted)) or is_hosts(error):
                 raise
-            outcomes.count("lost", reasons.SINK_FAILED, f"({type(error).__name__})")
-            raise outcomes.Counted from None
+            return outcomes.count("lost", reasons.SINK_FAILED, f"({type(error).__name__})")
+        outcomes.count("written", outcomes.STORED)
+        return outcomes.count("incomplete", flaw) if flaw else None
 
 
 def _identity(run: Run, digest: str, flaw: Reason | None) -> bytes | None:

@@ -6,7 +6,6 @@ A wrong argument to a decorator raises at decoration. Nothing here raises at run
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar, overload
 
 from evalshift_otel.recording import declared, loader
@@ -42,7 +41,7 @@ def agent(
 
     def decorate(function: F) -> F:
         loader.preload()
-        return wrap(function, partial(loader.begin_run, options), is_tool=False)
+        return wrap(function, declared.Declared(loader.begin_run, options), is_tool=False)
 
     return decorate
 
@@ -87,7 +86,7 @@ def tool(function: Any = None, *, name: str | None = None) -> Any:
         return lambda function: tool(function, name=name)
 
     label = name or declared.name_of(function)
-    wrapper = wrap(function, partial(loader.begin_tool, label), is_tool=True)
+    wrapper = wrap(function, declared.Declared(loader.begin_tool, label), is_tool=True)
     declared.tool(label, wrapper)
     return wrapper
 

@@ -119,13 +119,16 @@ class Runtime(lifecycle.Resident):
         self.pipeline.reset()
 
     def flush(self, timeout: float | None) -> bool:
+        start = time.monotonic()
         # Not for ever: the user's own exporter may never pass a run on.
-        deadline = time.monotonic() + min(math.inf if timeout is None else timeout, _HANDOVER_SECONDS)
+        deadline = start + min(math.inf if timeout is None else timeout, _HANDOVER_SECONDS)
         while self.handover and time.monotonic() < deadline:
             time.sleep(0.01)
-        return self.pipeline.all_stored() and not self.handover
+        in_time = self.pipeline.off_loop.wait(timeout and max(0.0, start + timeout - time.monotonic()))
+        return self.pipeline.all_stored() and in_time and not self.handover
 
     def finish(self) -> None:
+        self.pipeline.off_loop.finish()
         self.tracker.finish()
         serially(partial(self._expire, math.inf))
 

@@ -10,7 +10,7 @@ from tests.support.recording import run, warnings
     ("name", "text", "field", "value"),
     [
         ("SAMPLE_RATE", " 0.25\r", "sample_rate", 0.25),
-        ("SAMPLE_RATE", "0", "sample_rate", None),
+        ("SAMPLE_RATE", "off", "sample_rate", None),
         ("MAX_CAPTURES", "7", "max_captures", 7),
         *[
             ("MAX_CAPTURES", text, "max_captures", None)
@@ -49,6 +49,16 @@ def test_a_malformed_variable_gives_the_default_and_one_warning(name, text, monk
         assert settings() == Settings()
     [warning] = warnings(caplog)
     assert f"EVALSHIFT_{name}" in warning
+
+
+@pytest.mark.parametrize("text", ["0", "0.0"])
+def test_a_sample_rate_of_zero_keeps_every_run_and_says_so_once(text, captures, monkeypatch, caplog):
+    monkeypatch.setenv("EVALSHIFT_SAMPLE_RATE", text)
+    for question in "ab":
+        reset_config()
+        run(question)
+    [warning] = warnings(caplog)
+    assert (len(captures.all()), "every run is kept" in warning) == (2, True)
 
 
 def test_the_gate_and_the_folder_are_read_for_each_run(captures, monkeypatch, tmp_path, caplog):

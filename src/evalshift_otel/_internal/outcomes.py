@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple, TypedDict
 
 log = logging.getLogger("evalshift")
 
-Outcome = Literal["written", "skipped", "incomplete", "lost"]
+Outcome = Literal["written", "skipped", "incomplete", "lost", "dropped"]
+"""An incomplete run, and one whose capture the cap has dropped, also count as written."""
 
 
 class Reason(NamedTuple):
@@ -45,6 +46,12 @@ INTERRUPTED = Reason(
     "The application was interrupted (by a signal or a time limit) while its run was being recorded.",
 )
 
+_WARNINGS = {
+    "incomplete": "A run cannot become a case",
+    "lost": "A run was lost",
+    "dropped": "A capture was deleted",
+}
+
 _counts: dict[tuple[Outcome, Reason], int] = {}
 _warned: set[str] = set()
 _lock = threading.RLock()
@@ -57,8 +64,7 @@ def count(outcome: Outcome, reason: Reason, detail: str = "") -> None:
     if outcome == "skipped":
         log.debug("Run left out (%s).", reason.name)
     elif outcome != "written":
-        what = "was lost" if outcome == "lost" else "cannot become a case"
-        warn_once(f"A run {what} ({reason.name}). {reason.text} {detail}".rstrip(), key=reason.name)
+        warn_once(f"{_WARNINGS[outcome]} ({reason.name}). {reason.text} {detail}".rstrip(), key=reason.name)
 
 
 def warn_once(message: str, *, key: str = "", level: int = logging.WARNING) -> None:
@@ -84,7 +90,7 @@ def stats() -> Stats:
     for (outcome, reason), runs in tally().items():
         if outcome == "written":
             result["written"] += runs
-        else:
+        elif outcome != "dropped":
             result[outcome][reason.name] = result[outcome].get(reason.name, 0) + runs
     return result
 

@@ -19,6 +19,11 @@ NOT_EXPORTED = Reason(
 NO_MODEL_CALL = Reason(
     "no_model_call", "The run shows no model call. Instrument its model client if it made one."
 )
+OVER_CAP = Reason(
+    "over_cap",
+    "A suite is at its cap, so each new capture takes the place of an old one, of the kind that it has most "
+    "of. Raise EVALSHIFT_MAX_CAPTURES to keep more.",
+)
 
 # Flaws: written, but no case. With NO_CONTENT there is nothing to write, and the run is lost.
 UNFINISHED = Reason(
@@ -80,6 +85,11 @@ CONTEXT_HIDDEN = Reason(
     "The model saw a prompt other than the recorded one: the provider changed it (a plugin, a preset, "
     "context editing), or counted far more input tokens than it holds. Send the whole prompt yourself.",
 )
+SCHEMA_UNKNOWN = Reason(
+    "schema_unknown",
+    "The model was made to answer in JSON, and the emitter does not record the schema. "
+    "Capture with EvalShiftInstrumentor, or trace with OpenInference.",
+)
 CACHED_REPLY = Reason(
     "cached_reply", "A LangChain cache answered, and no model did. Switch the cache off while capturing."
 )
@@ -100,6 +110,11 @@ AGENT_MISSING = Reason(
     "agent_span_missing",
     "Steps arrived without the span that they were made in, which may have failed or held more. "
     "Export every span, and import all the files of a period together.",
+)
+STEP_ELSEWHERE = Reason(
+    "step_on_other_thread",
+    "A tool or model call that may be this run's was made on a thread that is not part of it. "
+    "Use a ThreadPoolExecutor, or start the thread with target=contextvars.copy_context().run.",
 )
 ROUND_MISSING = Reason(
     "round_missing",
@@ -170,6 +185,10 @@ REDACTOR_FAILED = Reason(
 )
 SINK_FAILED = Reason(
     "sink_failed", "The capture could not be stored. Check the sink, or that EVALSHIFT_DIR is writable."
+)
+SINK_STALLED = Reason(
+    "sink_stalled",
+    "The disk or sink was so slow that captures piled up, or were still waiting at exit. Check the storage.",
 )
 TOO_LARGE = Reason(
     "too_large",

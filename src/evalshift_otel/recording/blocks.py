@@ -48,13 +48,15 @@ class Session(_Block[object | None]):
         self._step = loader.begin_run(self._options, None, self._input, caller)
         if self._step is None:
             return None
-        self._outer = self._step.enter()
+        self._step.enter()
         return self if getattr(self._step, "recording", False) else None
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if self._step is not None:
-            self._step.leave(self._outer)
-            self._step.finish(None, error)
+            try:
+                self._step.leave()
+            finally:
+                self._step.finish(None, error)
 
 
 class ConversationBlock(_Block[None]):

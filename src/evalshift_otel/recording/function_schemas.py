@@ -33,7 +33,7 @@ def given_toolset(tools: Any) -> Toolset | None:
 
 def inferred_toolset() -> Toolset | None:
     """This process's `@capture.tool` functions, if they can only belong to the one suite."""
-    if declared.clashing or (declared.tools and len(declared.suites) > 1):
+    if declared.unreliable or (declared.tools and len(declared.suites) > 1):
         return None
     return given_toolset(list(declared.tools.values()))
 

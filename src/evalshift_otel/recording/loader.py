@@ -20,16 +20,20 @@ def steps() -> Any:
     return steps
 
 
-def report(error: Exception) -> None:
-    from evalshift_otel._internal import guard
+def report(error: BaseException) -> None:
+    """Count the fault, and drop the run in progress, if there is one."""
+    if steps.cache_info().currsize:
+        steps().lose_step(error)
+    else:
+        from evalshift_otel._internal import guard
 
-    guard.report(error)
+        guard.report(error)
 
 
 def _guarded(name: str, *args: Any) -> Any:
     try:
         return getattr(steps(), name)(*args)
-    except Exception as error:
+    except BaseException as error:
         report(error)
         return None
 

@@ -7,12 +7,17 @@ from typing import Any
 from opentelemetry import context
 from opentelemetry.context import Context
 
+from evalshift_otel._internal.guard import guard
+from evalshift_otel._internal.outcomes import Refused
+from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, ToolRun
 from evalshift_otel.model.values import Copier
 from evalshift_otel.recording.wrappers import YIELDED
-from evalshift_otel.tracing import spans
+from evalshift_otel.tracing import spans, strays
 from evalshift_otel.tracking import conversation_block, tracker
 from evalshift_otel.tracking.scope import Scope
+
+_NO_CONTEXT = Context()
 
 
 class SpanStep:
@@ -21,53 +26,73 @@ class SpanStep:
         self.recording = scope.record.kept is not False
         self._resume: Context | None = None
         self._conversation = conversation_block.current.get()
+        self._entered: tuple[Context, Context] | None = None
+        self._outer_conversation: list[str] | None = None
 
-    def enter(self) -> Any:
+    def enter(self) -> None:
         """A generator's body keeps its conversation and its own spans, whoever resumes it."""
         try:
-            outer = (self.scope.enter(), conversation_block.current.get())
+            self._outer_conversation = conversation_block.current.get()
+            # Noted first, so that `leave` works however far this gets.
+            self._entered = (context.get_current(), _NO_CONTEXT)
+            self._entered = self.scope.enter()
             if self._resume is not None:
                 context.attach(self._resume)
-            if outer[1] is not self._conversation:
+            if self._outer_conversation is not self._conversation:
                 conversation_block.current.set(self._conversation)
         except BaseException as fault:
             tracker.drop(self.scope.group, fault)
-            return None
-        return outer
 
-    def leave(self, outer: Any) -> None:
-        if outer is not None:
-            try:
-                self.scope.leave(outer[0])
-                if outer[1] is not self._conversation:
-                    conversation_block.current.set(outer[1])
-            except BaseException as fault:
-                tracker.drop(self.scope.group, fault)
+    def leave(self) -> None:
+        try:
+            if self._entered is not None:
+                self.scope.leave(self._entered)
+                if self._outer_conversation is not self._conversation:
+                    conversation_block.current.set(self._outer_conversation)
+                self._entered = None
+        except BaseException as fault:
+            tracker.drop(self.scope.group, fault)
 
-    def pause(self, outer: Any) -> None:
-        if outer is not None:
-            try:
-                (before, entered), inside = outer[0], context.get_current()
+    def pause(self) -> None:
+        try:
+            if self._entered is not None:
+                (before, entered), inside = self._entered, context.get_current()
                 self._resume = None if inside is entered else inside
                 self._conversation = conversation_block.current.get()
                 context.attach(before)
-                conversation_block.current.set(outer[1])
-            except BaseException as fault:
-                tracker.drop(self.scope.group, fault)
+                conversation_block.current.set(self._outer_conversation)
+                self._entered = None
+        except BaseException as fault:
+            tracker.drop(self.scope.group, fault)
 
     def yielded(self, item: Any) -> None:
         return None
 
+    def outlived(self) -> None:
+        group = self.scope.group
+        if group and len(group.open) == 1:  # Otherwise it is a model's stream, which the run waits for.
+            self.scope.record.mark_incomplete(reasons.UNFINISHED)
+
     def finish(self, result: Any, error: BaseException | None) -> None:
         record = self.scope.record
-        if isinstance(error, GeneratorExit) and isinstance(record, Agent):
-            record.abandoned, error = True, None
         try:
-            if self.scope.group is not None:
+            if isinstance(record, Agent) and self.scope.group is not None:
+                if isinstance(error, GeneratorExit):
+                    record.abandoned, error = True, None
                 self.scope.group.tracker.sessions.discard(self.scope)
+                strays.doubt(self.scope.group)
         except BaseException as fault:
             tracker.drop(self.scope.group, fault)
         spans.finish(self.scope, error)
+
+    def __del__(self) -> None:
+        """An interrupt can skip even a `with` block's exit. Left open, the run would take in the next."""
+        if not self.scope.ended and self.scope.group and not self.scope.group.is_over:
+            with guard:
+                self.scope.group.tracker.sessions.discard(self.scope)
+                if self._entered is not None:
+                    self.scope.leave(self._entered)
+                spans.abandon(self.scope, Refused(reasons.UNFINISHED))
 
 
 class ToolStep(SpanStep):

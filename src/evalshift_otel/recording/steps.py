@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from opentelemetry import context
@@ -26,10 +28,10 @@ from evalshift_otel.recording.options import RunOptions
 from evalshift_otel.recording.span_steps import SpanStep, ToolStep
 from evalshift_otel.recording.wrappers import Step
 from evalshift_otel.settings.checks import check_redact, check_suite
-from evalshift_otel.tracing import spans, threads
+from evalshift_otel.tracing import spans, strays, threads
 from evalshift_otel.tracing.providers import providers
 from evalshift_otel.tracking import generators, inheritance, tracker
-from evalshift_otel.tracking.scope import Scope
+from evalshift_otel.tracking.scope import KEY, Scope
 
 
 def warm_up() -> None:
@@ -121,15 +123,18 @@ def _conversation(options: RunOptions, fixed: bool, outer: Scope | None, ctx: Co
     return Conversation.named(text_of(given))._replace(folder=None)
 
 
-def _run_in_progress() -> tuple[Scope | None, Context]:
+def _run_in_progress(note_stray: Callable[[], None]) -> tuple[Scope | None, Context]:
     """None also if neither a capture nor the host would get anything from a step of the run."""
     ctx = context.get_current()
-    run = None if is_suppressed(ctx) else spans.enclosing(ctx)
+    if is_suppressed(ctx):
+        return None, ctx
+    if (run := spans.enclosing(ctx)) is None:
+        note_stray()
     return run if run and (run.is_wanted or providers.host()) else None, ctx
 
 
 def begin_tool(name: str, binder: Binder, args: Any, kwargs: Any) -> Step | None:
-    parent, ctx = _run_in_progress()
+    parent, ctx = _run_in_progress(partial(strays.note_tool, name))
     if parent is None:
         return None
     try:
@@ -143,5 +148,11 @@ def begin_tool(name: str, binder: Binder, args: Any, kwargs: Any) -> Step | None
 
 
 def hand_call(model_id: Any, input: Any, tools: Any, generation: Any) -> HandCall | None:
-    parent, ctx = _run_in_progress()
+    parent, ctx = _run_in_progress(strays.note_model_call)
     return None if parent is None else HandCall(parent, ctx).asked(model_id, input, tools, generation)
+
+
+def lose_step(error: BaseException) -> None:
+    """A step failed before it knew its run, which must not go on without it."""
+    scope: Any = context.get_current().get(KEY)
+    tracker.drop(scope.group if scope else None, error)

@@ -7,32 +7,38 @@ import inspect
 import sys
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from types import CoroutineType, GeneratorType
 from typing import Any, Protocol, TypeVar, cast
 
+from evalshift_otel.recording import responses
 from evalshift_otel.recording.arguments import Binder
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Step(Protocol):
-    """A run or a tool call that has begun. No method raises."""
+    """A run or a tool call that has begun. No method raises an exception of ours.
 
-    def enter(self) -> Any:
-        """Put what runs from now on inside this step. Returns what `leave` needs."""
+    The application's own can come at any point, from a signal, so `leave` and `finish` may be called twice.
+    """
 
-    def leave(self, outer: Any) -> None: ...
+    def enter(self) -> None:
+        """Put what runs from now on inside this step."""
 
-    def pause(self, outer: Any) -> None:
+    def leave(self) -> None: ...
+
+    def pause(self) -> None:
         """Leave at a generator's `yield`, remembering the context that its body has built."""
 
     def yielded(self, item: Any) -> None: ...
 
     def finish(self, result: Any, error: BaseException | None) -> None: ...
 
+    def outlived(self) -> None:
+        """Its result holds a stream that we cannot follow, and that may do the rest of its work."""
+
 
 Begin = Callable[[Any, tuple[Any, ...], dict[str, Any]], Step | None]
-_LAZY = frozenset({CoroutineType, GeneratorType, AsyncGeneratorType})
 _FUTURE_MODULES = ("_asyncio", "asyncio.tasks", "asyncio.futures", "concurrent.futures._base")
 YIELDED: Any = object()
 """A generator's result is what it yielded."""
@@ -63,15 +69,15 @@ def _plain(function: Callable[..., Any], begin: Begin, is_tool: bool) -> Callabl
         step = begin(binder, args, kwargs)
         if step is None:
             return function(*args, **kwargs)
-        outer = step.enter()
         try:
+            step.enter()
             result = function(*args, **kwargs)
+            step.leave()
+            return _returned(step, result, is_tool)
         except BaseException as error:
-            step.leave(outer)
+            step.leave()
             step.finish(None, error)
             raise
-        step.leave(outer)
-        return _returned(step, result, is_tool)
 
     return wrapper
 
@@ -81,14 +87,20 @@ def _returned(step: Step, result: Any, is_tool: bool) -> Any:
     kind = type(result)
     if kind is CoroutineType:
         return _awaited(step, result, is_tool)
-    if not is_tool and kind in _LAZY:
+    if is_tool:
+        step.finish(result, None)
+    elif kind in responses.GENERATORS:
         return _followed(step, result)
-    if not is_tool and kind.__module__ in _FUTURE_MODULES and hasattr(kind, "add_done_callback"):
+    elif kind is tuple and result and type(result[0]) in responses.GENERATORS:  # Flask's (body, status).
+        return (_followed(step, result[0]), *result[1:])
+    elif kind.__module__ in _FUTURE_MODULES and hasattr(kind, "add_done_callback"):
         # Not `exception()`, after which asyncio would no longer report one that nobody retrieves.
         result.add_done_callback(
             lambda done: step.finish(None, GeneratorExit() if done.cancelled() else done._exception)
         )
-    else:
+    elif not responses.replace_body(result, functools.partial(_followed, step)):
+        if responses.holds_stream(result):
+            step.outlived()
         step.finish(result, None)
     return result
 
@@ -105,15 +117,15 @@ def _followed(step: Step, body: Any) -> Any:
 
 
 async def _awaited(step: Step, work: Awaitable[Any], is_tool: bool) -> Any:
-    outer = step.enter()
     try:
+        step.enter()
         result = await work
+        step.leave()
+        return _returned(step, result, is_tool)
     except BaseException as error:
-        step.leave(outer)
+        step.leave()
         step.finish(None, error)
         raise
-    step.leave(outer)
-    return _returned(step, result, is_tool)
 
 
 def _coroutine(function: Callable[..., Any], begin: Begin, is_tool: bool) -> Callable[..., Any]:
@@ -136,15 +148,15 @@ class _Resumed:
 
     def __init__(self, step: Step | None, done: type[BaseException]) -> None:
         self._step, self._done = step, done
-        self._outer: Any = None
         self.closing: GeneratorExit | None = None
 
     def __enter__(self) -> None:
-        self._outer = self._step and self._step.enter()
+        if self._step is not None:
+            self._step.enter()
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if self._step is not None:
-            self._step.pause(self._outer)
+            self._step.pause()
             if error is not None:
                 self._step.finish(YIELDED, self.closing if isinstance(error, self._done) else error)
 

@@ -36,6 +36,11 @@ def _rate(text: str) -> float | None:
     rate = _number(text)
     if not 0 <= rate <= 1:
         raise ValueError
+    if rate == 0 and text.lower() not in _NO_LIMIT:
+        warn_once(
+            "EVALSHIFT_SAMPLE_RATE=0 turns sampling off, so every run is kept. "
+            "To keep none, unset EVALSHIFT_CAPTURE."
+        )
     return rate or None
 
 

@@ -1,13 +1,17 @@
-"""Carries the run into thread pools, for the length of one job. The host's own context is not carried."""
+"""Carries the run into thread pools, for the length of one job. The host's own context is not carried.
+
+A bare thread may go on to serve others, so it is only noted which run started it.
+"""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from multiprocessing.pool import Pool, ThreadPool
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from opentelemetry import context
 
@@ -16,20 +20,21 @@ from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.patching import Patches
 from evalshift_otel.settings import gate
 from evalshift_otel.tracking import conversation_block
-from evalshift_otel.tracking.scope import KEY
+from evalshift_otel.tracking.scope import KEY, Group
 
 _patches = Patches()
-_installing = threading.Lock()
+_installing = threading.RLock()
+_starters: WeakKeyDictionary[threading.Thread, Group] = WeakKeyDictionary()
 
 
 def install() -> None:
-    if not _patches and _installing.acquire(blocking=False):
-        try:
-            _patches.wrap(ThreadPoolExecutor, "submit", _on_submit)
-            for name in ("apply_async", "_map_async", "imap", "imap_unordered"):
-                _patches.wrap(Pool, name, _on_pool_job)
-        finally:
-            _installing.release()
+    if not _patches:
+        with _installing:
+            if not _patches:
+                _patches.wrap(ThreadPoolExecutor, "submit", _on_submit)
+                _patches.wrap(threading.Thread, "start", _on_start)
+                for name in ("apply_async", "_map_async", "imap", "imap_unordered"):
+                    _patches.wrap(Pool, name, _on_pool_job)
 
 
 def uninstall() -> None:
@@ -57,10 +62,24 @@ def _on_pool_job(method: Callable[..., Any], pool: Pool, args: Any, kwargs: Any)
 
 def _job(carried: tuple[Any, Any], job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     scope, conversation = carried
-    outer = context.attach(context.set_value(KEY, scope))
-    named = conversation_block.current.set(conversation)
+    outer, named = context.get_current(), conversation_block.current.set(conversation)
+    context.attach(context.set_value(KEY, scope))
     try:
         return job(*args, **kwargs)
     finally:
         conversation_block.current.reset(named)
-        context.detach(outer)
+        context.attach(outer)
+
+
+def _on_start(start: Callable[..., Any], thread: threading.Thread, args: Any, kwargs: Any) -> Any:
+    with guard:
+        scope: Any = context.get_current().get(KEY)
+        if scope is not None and scope.group is not None and isinstance(thread, Hashable):
+            _starters[thread] = scope.group
+    return start(*args, **kwargs)
+
+
+def run_that_started_this_thread() -> Group | None:
+    thread = threading.current_thread() if _starters else None
+    group = _starters.get(thread) if thread and isinstance(thread, Hashable) else None
+    return None if group is None or group.is_over else group

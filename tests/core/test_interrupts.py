@@ -1,0 +1,132 @@
+"""The application's own exceptions reach it, also when a signal raises them inside our code."""
+
+import contextlib
+import gc
+import random
+import signal
+import sys
+
+import pytest
+
+from evalshift_otel import FileSink, capture, configure, stats
+from tests.support.captures import events, kinds
+from tests.support.recording import ask
+
+
+class TimeIsUp(Exception):
+    pass
+
+
+@contextlib.contextmanager
+def alarm(error):
+    def handler(*given):
+        raise error
+
+    usual = signal.signal(signal.SIGALRM, handler)
+    try:
+        yield lambda: signal.raise_signal(signal.SIGALRM)
+    finally:
+        signal.signal(signal.SIGALRM, usual)
+
+
+@capture.tool
+def lookup(order):
+    return {"order": order}
+
+
+def steps(question):
+    ask(question, "", tools=[lookup], requested_tool_calls=[{"name": "lookup", "arguments": {"order": 1}}])
+    lookup(1)
+    ask(question, "done", tools=[lookup], requested_tool_calls=[])
+
+
+def session(question):
+    with capture.conversation(question), capture.agent_session(suite="s", agent_input=question):
+        steps(question)
+
+
+def generator(question):
+    @capture.agent(suite="s")
+    def agent(question):
+        yield steps(question)
+
+    list(agent(question))
+
+
+@pytest.mark.parametrize("error", [TimeIsUp, TimeoutError, KeyboardInterrupt])
+@pytest.mark.parametrize("place", ["value", "redactor", "sink"])
+def test_an_alarm_inside_our_code_reaches_the_application_and_is_counted_once(place, error, captures):
+    with alarm(error) as ring:
+
+        class Value:
+            def __repr__(self):
+                return ring() if place == "value" else "value"
+
+        class Sink(FileSink):
+            def write(self, envelope):
+                return ring() if place == "sink" else super().write(envelope)
+
+        configure(sink=Sink(), redact=lambda value: ring() if place == "redactor" else value)
+        with pytest.raises(error), capture.agent_session(suite="s"):
+            lookup(Value())
+    assert (captures.all(), stats()["lost"]) == ([], {"interrupted": 1})
+
+
+@contextlib.contextmanager
+def at_call(number, action):
+    """Python looks for signals as a function is entered, and as a built-in one returns."""
+    calls = [0]
+
+    def profile(frame, event, argument):
+        ours = frame.f_globals.get("__name__", "").startswith("evalshift_otel")
+        if ours and event in ("call", "c_return") and not is_finalizer(frame):
+            calls[0] += 1
+            if calls[0] == number:
+                action(frame)
+
+    sys.setprofile(profile)
+    try:
+        yield calls
+    finally:
+        sys.setprofile(None)
+
+
+def is_finalizer(frame):
+    """Python itself discards what is raised in one, or in a generator that it closes."""
+    return frame.f_code.co_name in ("__del__", "<genexpr>")
+
+
+@pytest.mark.parametrize("error", [TimeIsUp, TimeoutError, KeyboardInterrupt])
+@pytest.mark.parametrize("agent", [capture.agent(suite="s")(steps), session, generator], ids=range(3))
+def test_after_an_interrupt_at_any_point_the_next_run_is_captured(agent, error, captures):
+    def handler(number, frame):
+        raise error
+
+    configure(max_captures=None)
+    agent("warm")
+    with at_call(0, None) as calls:
+        agent("counted")
+    chosen, swallowed = random.Random(error.__name__).sample(range(1, calls[0] - 20), 60), []
+    for number in chosen:
+        place = []
+
+        def interrupt(frame, place=place):
+            place.append(f"{frame.f_code.co_filename}:{frame.f_lineno}")
+            frame = sys._getframe()
+            handler(signal.SIGALRM, frame)
+
+        with contextlib.suppress(error), at_call(number, interrupt):
+            agent(f"hit {number}")
+            swallowed += place
+        gc.collect(0)
+        agent(f"next {number}")
+
+    assert swallowed == []
+    written = {
+        events(each)[0]["input"][0]["content"]: each for each in captures.all() if "model_call" in kinds(each)
+    }
+    whole = kinds(written["warm"])
+    for number in chosen:
+        after = written[f"next {number}"]
+        assert (kinds(after), after["parent_capture_id"]) == (whole, None)
+    assert all(kinds(each) == whole or "error" in kinds(each) for each in written.values())
