@@ -15,6 +15,7 @@ from evalshift_otel.model import reasons
 from evalshift_otel.model.protocols import Sink
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly.run import Run
+from evalshift_otel_exporters.envelope import replay_check
 from evalshift_otel_exporters.envelope.build import envelope_of, input_digest
 from evalshift_otel_exporters.sinks.choice import SinkChoice
 from evalshift_otel_exporters.sinks.file import FolderSink
@@ -45,7 +46,8 @@ class Writer:
         if not run.rounds and settings.require_model_call:
             return outcomes.count("skipped", reasons.NO_MODEL_CALL)
 
-        digest, flaw = input_digest(run), _flaw(run)
+        run = replay_check.check(run)
+        digest, flaw = input_digest(run), replay_check.refusal(run)
         identity = _identity(run, digest, flaw) if settings.dedup else None
         # Claimed before the write, or equal runs that end together would all be written.
         if identity is not None and not self._stored.add(identity, None):
@@ -89,14 +91,3 @@ def _identity(run: Run, digest: str, flaw: Reason | None) -> bytes | None:
     if not first_input and not place.input and not place.input_hash:
         return None
     return fingerprint([place.suite, digest, first_input, bool(run.failure or flaw)])
-
-
-def _flaw(run: Run) -> Reason | None:
-    """Why the CLI will refuse a run that did not fail."""
-    if run.failure or not run.rounds:
-        return None
-    if run.flaws:
-        return run.incomplete_reason
-    if run.rounds[0].call.tools is None:
-        return reasons.TOOLS_UNKNOWN
-    return reasons.TOOLS_CHANGED if len(run.toolsets()) > 1 else None

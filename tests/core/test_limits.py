@@ -45,7 +45,7 @@ def test_a_value_past_a_limit_loses_its_run_and_not_the_next(make, reason, captu
     with capture.agent_session(suite="s"):
         ask("hi")
         assert echo(value) is value
-        ask("again")
+        ask("hi")
     run("next")
     assert stats() == {"written": 1, "skipped": {}, "incomplete": {}, "lost": {reason: 1}}
     assert len(warnings(caplog)) == 1

@@ -406,7 +406,7 @@ def test_the_streaming_recorder_joins_text_and_times_its_block(captures):
         call.set_requested_tool_calls([{"id": "c", "function": {"name": "f", "arguments": '{"x": 1}'}}])
         call.set_generation_config({"top_p": 0.5})
         time.sleep(0.01)
-    [event] = events(captures.one())
+    [event] = events(captures.one(), "model_call")
     assert (event["output"], event["input_tokens"], event["output_tokens"]) == ("ab", 1, 2)
     assert event["requested_tool_calls"] == [{"name": "f", "arguments": {"x": 1}, "call_id": "c"}]
     assert event["metadata"]["generation_config"] == {"top_p": 0.5}

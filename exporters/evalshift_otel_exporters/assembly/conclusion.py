@@ -1,8 +1,11 @@
-"""The last look at a run that has ended: is it whole, and what was its answer?"""
+"""The last look at a run that has ended: is it whole?"""
 
 from __future__ import annotations
 
-from evalshift_otel._internal.outcomes import Reason
+from contextlib import suppress
+
+from evalshift_otel.messages import tool_choice
+from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Guardrail, ToolRun
 from evalshift_otel_exporters.assembly import results
@@ -36,40 +39,21 @@ def _conclude_by_hand(run: Run) -> None:
         for call in calls:
             if call.tools_inferred and call.tools and not shown.issubset(call.tools.names):
                 call.tools = None
+    for call in calls:  # Only now are the tools known that a choice may narrow.
+        if call.config:
+            with suppress(*MALFORMED):
+                tool_choice.apply(call)
 
 
 def _conclude_loop(run: Run) -> None:
     results.pair(run)
-    calls, last = [round_.call for round_ in run.rounds], run.last
-    run.failure = run.failure or last.failure
+    calls = [round_.call for round_ in run.rounds]
+    run.failure = run.failure or run.last.failure
     if len(calls) > 1:  # A later round has this flaw too, unless the application resends its history.
         calls[0].flaws -= {reasons.HISTORY_UNKNOWN}
     run.mark_incomplete(*(flaw for call in calls for flaw in call.flaws))
-    if not run.flaws and (flaw := _prompt_flaw(run)):
-        run.mark_incomplete(flaw)
     for record in run.others:  # OpenAI Agents names a tripped guardrail only in the agent's error.
         if run.failure and isinstance(record, Guardrail) and f"'{record.name}'" in run.failure.message:
             record.verdict, record.reason = "fail", run.failure.message
     if run.lost and run.incomplete_reason in (reasons.TRUNCATED, reasons.NO_CONTENT):
         run.lost = run.incomplete_reason
-
-    if last.requested:
-        if not (run.hands_over_to or last.forced) and (last.output.strip() or run.abandoned):
-            run.mark_incomplete(reasons.UNANSWERED)
-        if run.interrupted or run.hands_over_to:
-            # Given these results, replay would ask for a further round, and expect it to call no tool.
-            run.rounds[-1].tools.clear()
-    if (last.requested or not last.output.strip()) and any(call.output.strip() for call in calls):
-        run.final_output = ""  # Or the CLI would take a "Let me check" for the answer.
-
-    offered = [call.tools.tools if call.tools else None for call in calls]
-    if offered[-1] == () and any(offered[:-1]):  # Taking the tools away is a common way to force an answer.
-        last.tools = None
-
-
-def _prompt_flaw(run: Run) -> Reason | None:
-    prompt = run.first.input
-    if not run.handed_over_by and not (prompt and prompt[-1]["role"] == "user"):
-        return reasons.NO_QUESTION
-    echoed = [message for round_ in run.rounds for message in round_.echoed.values()]
-    return reasons.NON_TEXT if any(type(m["content"]) is not str for m in (*prompt, *echoed)) else None

@@ -31,7 +31,7 @@ def note_tool(name: str) -> None:
 
 
 def doubt(group: Group) -> None:
-    """At a run's end. Where the model's requests are not known, the tools that ran are all that tells them."""
+    """At a run's end. Where the model's requests are not known, the tools that ran stand for them."""
     calls = [record for _, record in list(group.ended) if isinstance(record, ModelCall)] if _tools else []
     for call in calls:
         if call.source is Source.HAND and call.requested is None and call.tools:
