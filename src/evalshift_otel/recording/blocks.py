@@ -13,7 +13,7 @@ from evalshift_otel.tracking import conversation_block
 
 if TYPE_CHECKING:
     from evalshift_otel.recording.model_calls import HandCall
-    from evalshift_otel.recording.wrappers import Step
+    from evalshift_otel.recording.protocol import Step
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from evalshift_otel.settings import gate
 if TYPE_CHECKING:
     from evalshift_otel.recording.model_calls import HandCall
     from evalshift_otel.recording.options import RunOptions
-    from evalshift_otel.recording.wrappers import Step
+    from evalshift_otel.recording.protocol import Step
 
 
 @cache

@@ -12,7 +12,7 @@ from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, ToolRun
 from evalshift_otel.model.values import Copier
-from evalshift_otel.recording.wrappers import YIELDED
+from evalshift_otel.recording.protocol import YIELDED
 from evalshift_otel.tracing import spans, strays
 from evalshift_otel.tracking import conversation_block, tracker
 from evalshift_otel.tracking.scope import Scope

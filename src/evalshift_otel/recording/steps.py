@@ -25,8 +25,8 @@ from evalshift_otel.recording.arguments import Binder
 from evalshift_otel.recording.function_schemas import given_toolset
 from evalshift_otel.recording.model_calls import HandCall
 from evalshift_otel.recording.options import RunOptions
+from evalshift_otel.recording.protocol import Step
 from evalshift_otel.recording.span_steps import SpanStep, ToolStep
-from evalshift_otel.recording.wrappers import Step
 from evalshift_otel.settings.checks import check_redact, check_suite
 from evalshift_otel.tracing import spans, strays, threads
 from evalshift_otel.tracing.providers import providers

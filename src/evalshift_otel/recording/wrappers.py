@@ -8,40 +8,17 @@ import sys
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from types import CoroutineType, GeneratorType
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from evalshift_otel.recording import responses
 from evalshift_otel.recording.arguments import Binder
+from evalshift_otel.recording.protocol import YIELDED, Step
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Step(Protocol):
-    """A run or a tool call that has begun. No method raises an exception of ours.
-
-    The application's own can come at any point, from a signal, so `leave` and `finish` may be called twice.
-    """
-
-    def enter(self) -> None:
-        """Put what runs from now on inside this step."""
-
-    def leave(self) -> None: ...
-
-    def pause(self) -> None:
-        """Leave at a generator's `yield`, remembering the context that its body has built."""
-
-    def yielded(self, item: Any) -> None: ...
-
-    def finish(self, result: Any, error: BaseException | None) -> None: ...
-
-    def outlived(self) -> None:
-        """Its result holds a stream that we cannot follow, and that may do the rest of its work."""
-
-
 Begin = Callable[[Any, tuple[Any, ...], dict[str, Any]], Step | None]
 _FUTURE_MODULES = ("_asyncio", "asyncio.tasks", "asyncio.futures", "concurrent.futures._base")
-YIELDED: Any = object()
-"""A generator's result is what it yielded."""
 
 
 def wrap(function: F, begin: Begin, *, is_tool: bool) -> F:
