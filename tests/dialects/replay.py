@@ -11,10 +11,10 @@ from evalshift_otel import stats
 from evalshift_otel._internal import outcomes
 from evalshift_otel.cli.import_ import command
 from evalshift_otel.settings.configuration import Configuration, settings
-from evalshift_otel_exporters.dialects import translate
 from evalshift_otel_exporters.dialects.span import SpanData
-from evalshift_otel_exporters.intake import traces
+from evalshift_otel_exporters.intake.buffer import Buffer
 from evalshift_otel_exporters.intake.decode import read_logs, read_spans
+from evalshift_otel_exporters.intake.entries import entries_of
 from evalshift_otel_exporters.pipeline import Pipeline
 from evalshift_otel_exporters.sinks.file import FolderSink
 from tests.support.captures import events
@@ -44,15 +44,11 @@ def span(attributes, *, number=1, parent=0, trace=1, **more):
 
 
 def write(spans, captures, suite=None):
-    by_trace = {}
-    for each in spans:
-        by_trace.setdefault(each.trace_id, []).append(translate(each))
     rate = settings().sample_rate
     pipeline = Pipeline(Configuration(sink=FolderSink(captures.base), forced_suite=suite, sample_rate=rate))
-    dependent = {each.span_id for each in spans if each.has_local_parent}
-    trees = [tree for records in by_trace.values() for tree in traces.trees(records, dependent)]
-    for tree in sorted(trees, key=lambda tree: tree[0].start):
-        pipeline.accept(tree, 0)
+    buffer = Buffer(pipeline)
+    buffer.add(entries_of(spans), 0)
+    buffer.advance()
     pipeline.expire()
 
 

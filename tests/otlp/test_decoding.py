@@ -13,10 +13,11 @@ from evalshift_otel.model.records import ModelCall, Record
 from evalshift_otel.settings.configuration import Configuration
 from evalshift_otel_exporters.dialects import own
 from evalshift_otel_exporters.dialects.span import SpanEvent
-from evalshift_otel_exporters.intake import entries
+from evalshift_otel_exporters.intake import gathering
+from evalshift_otel_exporters.intake.buffer import Buffer
 from evalshift_otel_exporters.intake.decode import NotOtlp, read_logs, read_spans
+from evalshift_otel_exporters.intake.entries import entries_of
 from evalshift_otel_exporters.intake.files import documents
-from evalshift_otel_exporters.intake.spool import Spool
 from evalshift_otel_exporters.pipeline import Pipeline
 from tests.otlp.support import recorded
 
@@ -43,15 +44,14 @@ def spans(*given, scope=""):
 
 
 def captures_of(requests):
-    sink, spool = MemorySink(), Spool()
+    sink = MemorySink()
     pipeline = Pipeline(Configuration(sink=sink))
+    buffer = Buffer(pipeline)
     for request in requests:
         with suppress(NotOtlp):
-            spool.add(read_spans(request, lambda error: None), read_logs(request, lambda error: None))
-    for tree in spool.trees():
-        tree.deliver(pipeline, 0)
+            buffer.add(entries_of(read_spans(request, id), read_logs(request, id)), 0)
+    buffer.advance()
     pipeline.expire()
-    spool.close()
     return [load_envelope(capture.to_json()) for capture in sink.captures]
 
 
@@ -85,7 +85,7 @@ def test_a_log_record_is_an_event_if_it_has_a_name_and_a_span():
 
 def test_logs_join_their_span_in_time_order_and_only_resent_ones_are_dropped(monkeypatch):
     seen = []
-    monkeypatch.setattr(entries, "translate", lambda span: seen.extend(span.events) or Record())
+    monkeypatch.setattr(gathering, "translate", lambda span: seen.extend(span.events) or Record())
     batch = logs(*({"eventName": name, "timeUnixNano": 2} for name in ("yes", "sure?", "yes")))
     captures_of([batch, spans({}), batch, logs({"eventName": "system", "timeUnixNano": 1})])
     assert [event.name for event in seen] == ["system", "yes", "sure?", "yes"]

@@ -13,7 +13,7 @@ import pytest
 
 from evalshift_otel import stats
 from evalshift_otel.settings.configuration import Configuration
-from evalshift_otel_exporters.intake import entries, files
+from evalshift_otel_exporters.intake import files, gathering
 from evalshift_otel_exporters.intake.importer import Importer
 from evalshift_otel_exporters.pipeline import Pipeline
 from tests.otlp.support import RECORDINGS, SECOND, files_of, import_, recorded, save, spans_in
@@ -29,8 +29,8 @@ def imported(*paths, base="out"):
     for path in paths:
         with open(path, "rb") as file:
             list(importer.read(str(path), file))
-    list(importer.write())
-    importer.spool.close()
+    importer.write()
+    importer.disk.close()
     return importer
 
 
@@ -127,7 +127,7 @@ def test_a_program_that_seeds_random_and_so_repeats_its_ids_loses_no_run():
 def test_a_trace_too_large_to_hold_gives_the_same_captures(monkeypatch):
     save(recorded("pydantic-ai", *WITH_LOGS))
     imported("spans.jsonl", base="held")
-    monkeypatch.setattr(entries, "_KEPT_BYTES", 0)
+    monkeypatch.setattr(gathering, "_KEPT_BYTES", 0)
     imported("spans.jsonl", base="reread")
     assert len(Captures("held").all()) == 4
     assert files_of("reread") == files_of("held")

@@ -18,8 +18,9 @@ import fake_llm
 from evalshift_otel import EvalShiftInstrumentor, capture, configure, record_model_call
 from evalshift_otel._internal import lifecycle
 from evalshift_otel.settings.configuration import Configuration
+from evalshift_otel_exporters.intake.buffer import Buffer
 from evalshift_otel_exporters.intake.decode import read_spans
-from evalshift_otel_exporters.intake.inbox import SETTLE_SECONDS, Inbox
+from evalshift_otel_exporters.intake.entries import entries_of
 from evalshift_otel_exporters.pipeline import Pipeline
 from evalshift_otel_exporters.sinks.file import FolderSink
 from evalshift_otel_instrumentors.langchain.handler import EvalShiftCallbackHandler
@@ -182,10 +183,10 @@ def test_a_suite_name_in_a_span_cannot_leave_the_captures_folder(tmp_path):
 
 def test_a_run_under_a_server_span_that_goes_on_does_not_wait_for_it(captures):
     host = Host()
-    inbox = Inbox(Pipeline(Configuration(sink=FolderSink("out"))))
+    buffer = Buffer(Pipeline(Configuration(sink=FolderSink("out"))))
     with host.tracer.start_as_current_span("websocket"):
         by_hand()
         for request in requests_of(host.spans()):
-            inbox.add_spans(read_spans(request), 0)
-    inbox.advance(SETTLE_SECONDS)
+            buffer.add(entries_of(read_spans(request)), 0)
+    buffer.advance(0)
     assert Captures("out").one() == captures.one()

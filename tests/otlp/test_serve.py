@@ -21,8 +21,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 )
 
 from evalshift_otel import MemorySink
+from evalshift_otel._internal import limits
 from evalshift_otel.settings.configuration import Configuration
-from evalshift_otel_exporters.intake import inbox
 from evalshift_otel_exporters.intake.receiver import REQUEST_BYTES, Receiver
 from evalshift_otel_exporters.pipeline import Pipeline
 from tests.otlp.support import as_protobuf, recorded, serving, spans_in
@@ -187,9 +187,9 @@ def test_it_does_not_start_on_a_port_in_use_or_with_a_bad_store(url):
 
 
 def test_when_full_it_asks_for_a_retry_which_succeeds_once_there_is_room(monkeypatch):
-    monkeypatch.setattr(inbox, "SETTLE_SECONDS", 3600)
+    monkeypatch.setattr(limits, "WAITING_BYTES", 1)
     sink = MemorySink()
-    receiver = Receiver(inbox.Inbox(Pipeline(Configuration(sink=sink)), capacity=1), None, lambda: None)
+    receiver = Receiver(Pipeline(Configuration(sink=sink)), None, lambda: None)
     server = uvicorn.Server(uvicorn.Config(receiver.app, log_config=None, ws="none"))
     listener = socket.create_server(("127.0.0.1", 0))
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
@@ -201,7 +201,7 @@ def test_when_full_it_asks_for_a_retry_which_succeeds_once_there_is_room(monkeyp
         assert post(url, request).status_code == 200
         refused = post(url, request)
         assert (refused.status_code, refused.headers["retry-after"]) == (503, "2")
-        monkeypatch.setattr(inbox, "SETTLE_SECONDS", 0)
+        receiver._buffer._settle = 0
         deadline = time.monotonic() + 30
         while post(url, request).status_code != 200:
             assert time.monotonic() < deadline

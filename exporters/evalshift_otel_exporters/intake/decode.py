@@ -9,10 +9,9 @@ from typing import Any, TypeVar
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel.model.records import Service
 from evalshift_otel_exporters.dialects.span import SpanData, SpanEvent
+from evalshift_otel_exporters.intake.entries import Log
 
 T = TypeVar("T")
-Log = tuple[int, int, SpanEvent]
-"""A log record, after the ids of its trace and span."""
 
 _MALFORMED = (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError)
 # Two bits of `flags`: whether it is known if the parent is remote, and whether it is.

@@ -19,8 +19,11 @@ from evalshift_otel.settings.configuration import settings
 from evalshift_otel_exporters.dialects import translate
 from evalshift_otel_exporters.dialects.span import SpanData
 from evalshift_otel_exporters.intake import files
+from evalshift_otel_exporters.intake.buffer import Buffer
 from evalshift_otel_exporters.intake.decode import NotOtlp, is_request, read_logs, read_spans
-from evalshift_otel_exporters.intake.spool import Spool
+from evalshift_otel_exporters.intake.disk import Disk
+from evalshift_otel_exporters.intake.entries import entries_of
+from evalshift_otel_exporters.intake.gathering import Gathered, gather
 from evalshift_otel_exporters.pipeline import Pipeline
 from evalshift_otel_exporters.sinks.file import FolderSink
 
@@ -72,12 +75,12 @@ class _Folder(FolderSink):
 
 
 class Importer:
-    """`read` every file, then `write`. Both yield as they go, for a display of progress."""
+    """`read` every file, then `write`."""
 
     def __init__(self, base: str, pipeline_for: Callable[[Sink], Pipeline]) -> None:
         self.base = base
         self.folder = _Folder(base)
-        self.spool = Spool()
+        self.disk = Disk()
         self.spans = 0
         self.has_genai = False
         self.problems: list[str] = []
@@ -111,18 +114,23 @@ class Importer:
             raise NotOtlp(document.problem or "this is JSON, but no OTLP request")
         spans = list(read_spans(document.value, source.complain))
         logs = list(read_logs(document.value, source.complain))
-        self.spool.add(spans, logs)
+        self.disk.add(entries_of(spans, logs))
         source.requests += 1
         source.spans += len(spans)
         source.logs += len(logs)
         source.has_genai = source.has_genai or any(map(_is_genai, spans))
 
-    def write(self) -> Iterator[None]:
-        for tree in self.spool.trees():
-            self.has_genai = True
-            root = tree.records[0]
-            tree.deliver(self._pipeline, now=root.start / 1e9, lasts=max(root.end - root.start, 0) / 1e9)
-            yield
+    def write(self, advance: Callable[[int], object] = int) -> None:
+        """`advance` is told how many more spans are done."""
+
+        def traces() -> Iterator[tuple[int, list[Gathered]]]:
+            for start, entries in self.disk.traces():
+                trees = list(gather(entries))
+                self.has_genai |= bool(trees)
+                yield start, trees
+                advance(sum(entry.is_span for entry in entries))
+
+        Buffer(self._pipeline).replay(traces())
         self._pipeline.expire()
         if not (self.has_genai or self.problems):
             self.problems.append(

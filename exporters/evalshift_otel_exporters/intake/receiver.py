@@ -8,7 +8,7 @@ import hmac
 import io
 import time
 import zlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple
@@ -27,9 +27,13 @@ from evalshift_otel._internal import limits
 from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.jsonio import Json, encode, parse
 from evalshift_otel._internal.outcomes import warn_once
+from evalshift_otel_exporters.intake.buffer import Buffer
 from evalshift_otel_exporters.intake.decode import NotOtlp, read_logs, read_spans
-from evalshift_otel_exporters.intake.inbox import Inbox
+from evalshift_otel_exporters.intake.entries import Entry, entries_of
+from evalshift_otel_exporters.pipeline import Pipeline
 
+SETTLE_SECONDS = 10.0  # Twice the time for which the SDKs collect a batch.
+_REMEMBERED_SPANS = 100_000
 REQUEST_BYTES = 64 * limits.MIB
 _UNDECODED_BYTES = 4 * REQUEST_BYTES
 _UPLOAD_SECONDS = 60
@@ -44,8 +48,7 @@ class _Signal(NamedTuple):
     response: Any
     rejected: str
     """The field of a partial success that counts what was left out."""
-    read: Callable[[Json, Callable[[NotOtlp], None]], Any]
-    add: Callable[[Inbox, Any, float], None]
+    read: Callable[[Json, Callable[[NotOtlp], None]], Iterable[Entry]]
 
 
 _SIGNALS = {
@@ -53,15 +56,13 @@ _SIGNALS = {
         traces.ExportTraceServiceRequest,
         traces.ExportTraceServiceResponse,
         "rejected_spans",
-        read_spans,
-        Inbox.add_spans,
+        lambda request, reject: entries_of(read_spans(request, reject)),
     ),
     "/v1/logs": _Signal(
         logs.ExportLogsServiceRequest,
         logs.ExportLogsServiceResponse,
         "rejected_log_records",
-        read_logs,
-        Inbox.add_logs,
+        lambda request, reject: entries_of((), read_logs(request, reject)),
     ),
 }
 
@@ -69,8 +70,9 @@ _SIGNALS = {
 class Receiver:
     """`app` is the ASGI application. `on_tick` is called about once a second, after what was due."""
 
-    def __init__(self, inbox: Inbox, token: str | None, on_tick: Callable[[], None]) -> None:
-        self._inbox, self._token, self._on_tick = inbox, token, on_tick
+    def __init__(self, pipeline: Pipeline, token: str | None, on_tick: Callable[[], None]) -> None:
+        self._pipeline, self._token, self._on_tick = pipeline, token, on_tick
+        self._buffer = Buffer(pipeline, SETTLE_SECONDS, _REMEMBERED_SPANS)
         # One thread does all the work, so one request at a time is held decoded, and nothing needs a lock.
         self._worker = ThreadPoolExecutor(1, "evalshift-receiver")
         self._undecoded = 0
@@ -83,7 +85,8 @@ class Receiver:
     def finish(self) -> None:
         """Once the server has stopped: write all that is pending."""
         self._worker.shutdown()
-        self._inbox.advance(float("inf"))
+        self._buffer.advance()
+        self._pipeline.expire()
 
     @asynccontextmanager
     async def _lifespan(self, app: Starlette) -> AsyncIterator[None]:
@@ -98,7 +101,8 @@ class Receiver:
 
     def _advance(self) -> None:
         with guard:
-            self._inbox.advance(time.monotonic())
+            self._buffer.advance(time.monotonic())
+            self._pipeline.expire(time.monotonic())
             self._on_tick()
 
     async def _export(self, request: Request) -> Response:
@@ -137,7 +141,7 @@ class Receiver:
                 raise _full()
 
     def _take(self, request: Request, body: bytearray) -> Response:
-        if self._inbox.is_full:
+        if self._buffer.is_full:
             raise _full()
         signal, is_json = _SIGNALS[request.scope["path"]], _media_type(request) == _JSON
         data = _inflated(body) if _encoding(request) == "gzip" else bytes(body)
@@ -155,7 +159,7 @@ class Receiver:
             raise HTTPException(400, f"The body is no OTLP request: {error}.") from None
         except (DecodeError, ValueError):
             raise HTTPException(400, f"The body is not valid {'JSON' if is_json else 'protobuf'}.") from None
-        signal.add(self._inbox, found, time.monotonic())
+        self._buffer.add(found, time.monotonic())
         if message := response.partial_success.error_message:
             warn_once(f"Part of a request was malformed. {message}")
         content = MessageToJson(response, indent=None) if is_json else response.SerializeToString()

@@ -84,11 +84,10 @@ def _run(importer: Importer, files: list[str]) -> None:
     display = console(stderr=True)
     progress = Progress(console=display, transient=True, disable=not display.is_terminal)
     try:
-        with closing(importer.spool) as spool, progress:
+        with closing(importer.disk), progress:
             _read(importer, files, progress)
-            task = progress.add_task("Writing", total=spool.entries)
-            for _ in importer.write():
-                progress.update(task, completed=spool.entries_read)
+            task = progress.add_task("Writing", total=importer.spans)
+            importer.write(lambda spans: progress.advance(task, spans))
     except sqlite3.OperationalError as error:
         importer.problems.append(
             f"The import stopped, because its temporary file failed ({error}). "

@@ -28,8 +28,7 @@ def command(
 
     from evalshift_otel.cli.summary import Summary
     from evalshift_otel.runtime import Runtime
-    from evalshift_otel_exporters.intake.inbox import SETTLE_SECONDS, Inbox
-    from evalshift_otel_exporters.intake.receiver import Receiver
+    from evalshift_otel_exporters.intake.receiver import SETTLE_SECONDS, Receiver
 
     runtime = Runtime(Configuration())
     try:
@@ -47,7 +46,7 @@ def command(
             shown = report.written
             _say(f"{next(report.lines())} so far")
 
-    receiver = Receiver(Inbox(runtime.pipeline), token, show_progress)
+    receiver = Receiver(runtime.pipeline, token, show_progress)
     options = {"log_level": "warning", "timeout_graceful_shutdown": _LAST_REQUESTS_SECONDS, "ws": "none"}
     server = uvicorn.Server(uvicorn.Config(receiver.app, **options))  # type: ignore[arg-type]
     # Uvicorn raises the signal again once it has stopped, which by default ends the process on the spot.

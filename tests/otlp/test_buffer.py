@@ -1,7 +1,5 @@
 """When the receiver lets a trace go. The clock is the test's."""
 
-import math
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -9,27 +7,30 @@ from hypothesis import strategies as st
 from evalshift_otel import MemorySink, stats
 from evalshift_otel._internal import limits
 from evalshift_otel.settings.configuration import Configuration
+from evalshift_otel_exporters.intake.buffer import LONGEST_SECONDS, Buffer
 from evalshift_otel_exporters.intake.decode import read_logs, read_spans
-from evalshift_otel_exporters.intake.inbox import LONGEST_SECONDS, SETTLE_SECONDS, Inbox
+from evalshift_otel_exporters.intake.entries import entries_of
+from evalshift_otel_exporters.intake.receiver import SETTLE_SECONDS
 from evalshift_otel_exporters.pipeline import Pipeline
 from tests.otlp.support import recorded, spans_in
 
 
 class Receiving:
-    def __init__(self, **options):
+    def __init__(self):
         self.sink, self.now = MemorySink(), 0
-        self.inbox = Inbox(Pipeline(Configuration(sink=self.sink)), **options)
+        self.pipeline = Pipeline(Configuration(sink=self.sink))
+        self.buffer = Buffer(self.pipeline, SETTLE_SECONDS)
 
     def send(self, *requests):
         for request in requests:
-            self.inbox.add_spans(read_spans(request), self.now)
-            self.inbox.add_logs(read_logs(request), self.now)
+            self.buffer.add(entries_of(read_spans(request), read_logs(request)), self.now)
         return self
 
     def wait(self, seconds):
         for _ in range(int(seconds)):
             self.now += 1
-            self.inbox.advance(self.now)
+            self.buffer.advance(self.now)
+            self.pipeline.expire(self.now)
         return self
 
     def files(self):
@@ -65,7 +66,8 @@ def test_any_order_over_some_seconds_and_any_resending_give_the_same_captures(na
     for second in range(50):
         receiving.send(*(r for r, at in zip(requests * 2, arrivals, strict=True) if at == second)).wait(1)
     assert receiving.files() == at_once(requests)
-    receiving.inbox.advance(math.inf)
+    receiving.buffer.advance()
+    receiving.pipeline.expire()
     assert (len(receiving.files()), stats()["lost"]) == (2, {})
 
 
@@ -140,9 +142,10 @@ def test_a_trace_that_is_never_silent_is_written_in_the_end():
     assert len(receiving.files()) == 2
 
 
-def test_traces_that_are_never_whole_cannot_keep_it_full():
-    receiving = Receiving(capacity=100_000).send(*under_a_missing_span())
+def test_traces_that_are_never_whole_cannot_keep_it_full(monkeypatch):
+    monkeypatch.setattr(limits, "WAITING_BYTES", 100_000)
+    receiving = Receiving().send(*under_a_missing_span())
     receiving.send(*(plain_span(f"{number:032x}", 1) for number in range(1, 100)))
-    assert receiving.inbox.is_full
-    assert not receiving.wait(2 * SETTLE_SECONDS).inbox.is_full
+    assert receiving.buffer.is_full
+    assert not receiving.wait(2 * SETTLE_SECONDS).buffer.is_full
     assert len(receiving.files()) == 2

@@ -1,0 +1,201 @@
+"""The buffer: holds finished spans until their trace is whole, and passes the trees on in time order."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import math
+from collections import OrderedDict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from evalshift_otel._internal import limits
+from evalshift_otel._internal.bounded import Recent
+from evalshift_otel.model import attributes as names
+from evalshift_otel_exporters.dialects.span import SpanData
+from evalshift_otel_exporters.intake.entries import Entry, Key
+from evalshift_otel_exporters.intake.gathering import Gathered, Passed, gather
+from evalshift_otel_exporters.pipeline import Pipeline
+
+LONGEST_SECONDS = 3600.0
+_LONG_TRACE = 100  # Entries. Past that, a look at each new span would take quadratic time.
+
+
+@dataclass(slots=True)
+class _Trace:
+    opened: float
+    touched: float = 0.0
+    start: float = math.inf
+    entries: dict[Key, tuple[Entry, int]] = field(default_factory=dict)
+    """Each with its size."""
+    size: int = 0
+    spans: set[int] = field(default_factory=set)
+    missing: set[int] = field(default_factory=set)
+    """The parents that spans name in their own process, and that have not come."""
+    has_own_spans: bool = False
+    next_review: float = -math.inf
+    loops: set[object] = field(default_factory=set)
+    """The keys of the tool loops that it had rounds of, when it was last looked into."""
+    looked: float = -math.inf
+
+
+class _Ready(NamedTuple):
+    order: tuple[int, int, int]
+    serial: int
+    tree: Gathered
+    since: float
+    size: int
+
+
+class Buffer:
+    """For one thread at a time. Times are seconds, on any one clock.
+
+    Where spans may overtake each other, a trace must be quiet for `settle` seconds before it counts as whole.
+    """
+
+    def __init__(self, pipeline: Pipeline, settle: float = 0.0, remembered: int = limits.REMEMBERED) -> None:
+        self._pipeline, self._settle = pipeline, settle
+        self._traces: OrderedDict[int, _Trace] = OrderedDict()
+        """The longest silent first."""
+        self._changed: dict[int, _Trace] = {}
+        self._ready: list[_Ready] = []
+        self._serial = itertools.count()
+        self._passed: Passed = Recent(remembered)
+        self._held_size = self._ready_size = 0
+        self._now = 0.0
+
+    def __bool__(self) -> bool:
+        return bool(self._traces or self._ready)
+
+    @property
+    def is_full(self) -> bool:
+        return self._held_size + self._ready_size >= limits.WAITING_BYTES
+
+    def add(self, entries: Iterable[Entry], now: float) -> None:
+        """An entry that is here, or has been, is ignored."""
+        self._now = now
+        for entry in entries:
+            trace_id = entry.trace_id
+            if entry.is_span and self._passed.get((trace_id, entry.span_id)) == entry.time:
+                continue
+            trace = self._traces.setdefault(trace_id, _Trace(now))
+            if entry.key in trace.entries:
+                continue
+            trace.entries[entry.key] = entry, (size := entry.size())
+            trace.touched, trace.size = now, trace.size + size
+            self._held_size += size
+            self._changed[trace_id] = trace
+            self._traces.move_to_end(trace_id)
+            if isinstance(span := entry.load(), SpanData):
+                trace.start = min(trace.start, span.start)
+                trace.has_own_spans |= span.scope == names.SCOPE
+                trace.spans.add(span.span_id)
+                trace.missing.discard(span.span_id)
+                is_there = span.parent_id in trace.spans or (trace_id, span.parent_id) in self._passed
+                if not (span.is_local_root or is_there):
+                    trace.missing.add(span.parent_id)
+
+    def replay(self, traces: Iterable[tuple[int, Iterable[Gathered]]]) -> None:
+        """Pass on traces that are all there, each given after its start and in that order, by their clock."""
+        for start, trees in itertools.chain(traces, [(math.inf, ())]):
+            while self._ready and self._ready[0].order[0] < start:
+                tree = heapq.heappop(self._ready).tree
+                root = tree.records[0]
+                tree.deliver(self._pipeline, root.start / 1e9, max(root.end - root.start, 0) / 1e9)
+            for tree in trees:
+                heapq.heappush(self._ready, _Ready(tree.order, next(self._serial), tree, 0.0, 0))
+
+    def advance(self, now: float = math.inf) -> None:
+        """Pass on what is due: by default, everything."""
+        self._now = now if now < math.inf else self._now
+        for trace_id, trace in list(self._changed.items()):
+            if now - trace.opened >= LONGEST_SECONDS:
+                self._release(trace_id)
+            elif now - trace.touched >= self._settle and now >= trace.next_review:
+                self._review(trace_id)
+        self._make_room(now)
+        self._deliver(now)
+
+    def _review(self, trace_id: int) -> None:
+        """The trace has settled. Let it go if it is whole, or else those of our own runs in it that are."""
+        trace = self._changed.pop(trace_id)
+        is_rooted = trace.spans and not trace.missing
+        if is_rooted or trace.has_own_spans:
+            found = self._gather(trace)
+            if len(trace.entries) > _LONG_TRACE:
+                trace.next_review = self._now + 1
+            if is_rooted and all(tree.looks_whole for tree in found):
+                self._pass(trace_id, found, list(trace.entries))
+            elif runs := [tree for tree in found if tree.is_whole_run]:
+                self._pass(trace_id, runs, [key for tree in runs for key in tree.keys])
+
+    def _make_room(self, now: float) -> None:
+        """Traces that may never be whole get ten minutes, and half the room, so that others can come in."""
+        young = sum(trace.size for trace in self._changed.values() if now - trace.opened < self._settle)
+        excess, leaving = self._held_size - young - limits.WAITING_BYTES // 2, []
+        for trace_id, trace in self._traces.items():
+            if excess <= 0 and now - trace.touched < limits.STRAGGLER_SECONDS:
+                break
+            if now - trace.opened >= self._settle:
+                excess -= trace.size
+                leaving.append(trace_id)
+        for trace_id in leaving:
+            self._release(trace_id)
+
+    def _gather(self, trace: _Trace) -> list[Gathered]:
+        return list(gather((entry for entry, _ in trace.entries.values()), self._passed))
+
+    def _release(self, trace_id: int) -> None:
+        trace = self._traces[trace_id]
+        self._pass(trace_id, self._gather(trace), list(trace.entries))
+
+    def _pass(self, trace_id: int, found: list[Gathered], keys: list[Key]) -> None:
+        trace, size = self._traces[trace_id], 0
+        for entry, entry_size in map(trace.entries.pop, keys):
+            size += entry_size
+            if entry.is_span:
+                self._passed.put((trace_id, entry.span_id), entry.time)
+        trace.size -= size
+        self._held_size -= size
+        if not trace.entries:
+            del self._traces[trace_id]
+            self._changed.pop(trace_id, None)
+        for tree in found:
+            share = size // len(found)
+            self._ready_size += share
+            heapq.heappush(self._ready, _Ready(tree.order, next(self._serial), tree, self._now, share))
+
+    def _deliver(self, now: float) -> None:
+        # A trace that is still settling may hold the round before one that is ready.
+        settling = min((trace.start for trace in self._changed.values()), default=math.inf)
+        overdue = [ready.order[0] for ready in self._ready if now >= ready.since + self._settle]
+        horizon, due = max([settling, *overdue]), []
+        while self._ready and self._ready[0].order[0] <= horizon:
+            due.append(heapq.heappop(self._ready))
+        continuing = {
+            r.serial: (loop, r.order[0]) for r in due if self._settle and (loop := r.tree.loop_continued)
+        }
+        begun = self._loops_begun(max(start for _, start in continuing.values())) if continuing else {}
+        for ready in due:
+            loop, start = continuing.get(ready.serial, (None, 0))
+            is_early = begun.get(loop, math.inf) < start
+            if is_early and now - ready.since < limits.STRAGGLER_SECONDS and not self.is_full:
+                heapq.heappush(self._ready, ready)
+            else:
+                self._ready_size -= ready.size
+                ready.tree.deliver(self._pipeline, self._now)
+
+    def _loops_begun(self, before: int) -> dict[object, float]:
+        """The tool loops with a round in a trace that is still held, each with the start of that trace."""
+        begun: dict[object, float] = {}
+        for trace in self._traces.values():
+            if trace.start >= before:
+                continue
+            # A later round has had to settle, so a look that is younger than that has seen the one before.
+            if trace.looked <= trace.touched and self._now - trace.looked >= self._settle:
+                trace.looked = self._now
+                trace.loops = {key for tree in self._gather(trace) for key in tree.loops}
+            for key in trace.loops:
+                begun[key] = min(trace.start, begun.get(key, math.inf))
+        return begun
