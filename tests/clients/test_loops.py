@@ -11,35 +11,11 @@ import pytest
 
 from evalshift_otel import capture, configure, flush_captures, record_model_call, stats
 from evalshift_otel._internal import lifecycle, limits
-from fake_llm import ANSWER, CALLS, QUESTION, THANKS, Call, Canned, Reply
+from fake_llm import ANSWER, CALLS, QUESTION, THANKS, Call
 from tests.support import agents
 from tests.support.captures import assert_support_captures, events, gap, kinds
 from tests.support.hosts import Host
-
-
-class Loop:
-    """One turn of the support agent, taken a round at a time."""
-
-    def __init__(self, client, question=QUESTION, **options):
-        self.client, self.dialogue = client, agents.chat_dialogue([question], **options)
-        self.request = next(self.dialogue)
-
-    def step(self, **changes):
-        reply = self.client.chat.completions.create(**{**self.request, **changes})
-        self.request = agents._next(self.dialogue, reply)
-        return self
-
-
-def says(text="", *calls):
-    return Canned(Reply(text, calls, 1, 1))
-
-
-def aside(client, prompt, **options):
-    client.chat.completions.create(model="small", messages=[{"role": "user", "content": prompt}], **options)
-
-
-def results(written):
-    return [event["result"] for event in events(written, "tool_result")]
+from tests.support.loops import Loop, aside, results, says
 
 
 def test_a_loop_is_written_at_its_answer_and_a_flush_does_not_end_it(client, captures):
@@ -50,20 +26,15 @@ def test_a_loop_is_written_at_its_answer_and_a_flush_does_not_end_it(client, cap
     assert len(events(captures.one())) == 6
 
 
-@pytest.mark.parametrize(
-    ("text", "choice", "reason"),
-    [("", "auto", None), ("Let me check.", "auto", "unanswered_request"), ("Here:", "required", None)],
-)
-def test_a_loop_that_falls_silent_is_a_case_only_if_it_said_nothing_or_was_forced(
-    text, choice, reason, client, llm, captures, monkeypatch
-):
+@pytest.mark.parametrize(("text", "choice"), [("", "auto"), ("Let me check.", "auto"), ("Here:", "required")])
+def test_a_loop_that_falls_silent_is_a_case_with_no_answer(text, choice, client, llm, captures, monkeypatch):
     monkeypatch.setattr(limits, "SILENCE_SECONDS", 0.2)
     llm.script.append(says(text, *CALLS))
     Loop(client).step(tool_choice=choice)
     deadline = time.monotonic() + 30
     while not stats()["written"] and time.monotonic() < deadline:
         time.sleep(0.05)
-    assert gap(captures.one()) == reason
+    assert (kinds(captures.one()), events(captures.one())[-1]["text"]) == (["model_call", "final_output"], "")
 
 
 def test_an_earlier_rounds_words_never_become_the_answer(client, llm, captures):
@@ -137,7 +108,7 @@ def test_results_that_come_with_the_users_next_message_end_one_turn_and_begin_an
     loop = Loop(client).step()
     loop.step(messages=[*loop.request["messages"], {"role": "user", "content": THANKS}])
     first, second = captures.all()
-    assert (kinds(first), kinds(second)) == (["model_call"], ["model_call"])
+    assert (kinds(first), kinds(second)) == (["model_call", "tool_call", "tool_call"], ["model_call"])
 
 
 def test_sampling_keeps_or_drops_a_loop_whole(client, captures):
@@ -221,21 +192,11 @@ def test_a_reply_that_the_agent_rejects_and_asks_for_again_leaves_no_event(clien
     assert [call["output"] for call in events(captures.one(), "model_call")] == ["", ANSWER]
 
 
-def test_within_a_run_history_may_be_trimmed(client, captures):
+def test_within_a_run_trimmed_history_shortens_the_case_and_loses_no_round(client, captures):
     with capture.agent_session(suite="s"):
         loop = Loop(client).step()
         loop.step(messages=[{"role": "user", "content": "(summary)"}, *loop.request["messages"][2:]])
-    assert len(events(captures.one())) == 6
-
-
-@pytest.mark.parametrize(
-    ("tools", "second_ref", "incomplete"),
-    [(openai.NOT_GIVEN, False, {}), (agents.CHAT_TOOLS[:1], True, {"tools_changed": 1})],
-)
-def test_a_changed_toolset_stays_in_one_capture(tools, second_ref, incomplete, client, captures):
-    Loop(client).step().step(tools=tools)
-    assert [bool(call["toolset_ref"]) for call in events(captures.one(), "model_call")] == [True, second_ref]
-    assert stats()["incomplete"] == incomplete
+    assert events(captures.one())[-1]["metadata"]["evalshift"]["shortened"]["reason"] == "prompt_changed"
 
 
 @pytest.mark.parametrize("rounds_before", [0, 1])

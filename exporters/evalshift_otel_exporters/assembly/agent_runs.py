@@ -1,4 +1,4 @@
-"""Files a tree's runs: each gets its place, its share of the other records, and its agent's outcome."""
+"""Gives each of a tree's runs its destination, its share of the other records, and its agent's outcome."""
 
 from __future__ import annotations
 
@@ -6,41 +6,44 @@ from bisect import bisect_right
 
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, ModelCall, Record, Role, ToolRequest, ToolRun
-from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly import main_loop, observers, results
 from evalshift_otel_exporters.assembly.destinations import Destinations
+from evalshift_otel_exporters.assembly.naming import Naming
 from evalshift_otel_exporters.assembly.run import UNDECIDED, Run
 from evalshift_otel_exporters.assembly.tree import Tree
 
 _LOOK_BACK = 64  # Earlier requests for the same tool that a tool span is compared with.
 
 
-def assign_to_agents(tree: Tree, runs: list[Run], settings: Settings) -> list[Run]:
+def assign_to_agents(tree: Tree, runs: list[Run], naming: Naming) -> list[Run]:
     """Returns `runs`, and one for each run that the user marked and that made no model call."""
     owned: dict[Agent, list[Run]] = {}
     for run in runs:
         if run.owner is not None and run.owner in tree.position:
             owned.setdefault(run.owner, []).append(run)
-    turns, sides = {}, {}
+            if tree.is_marked and not run.destination.marked:  # What the user says beats what we guessed.
+                run.destination = UNDECIDED
+    turns, side_calls = {}, {}
     for agent, own in owned.items():
         leading = [run for run in own if not (run.handed_over_by and run.handed_over_by.owner is agent)]
-        main, sides[agent] = main_loop.split(leading, agent.final_output)
+        main, side_calls[agent] = main_loop.turns_and_side_calls(leading, agent.final_output)
         if main:
             turns[agent] = main
     _defer_to_inner_agents(tree, turns)
     runs = runs + _add_empty_runs(tree, turns, owned)
 
-    destinations = Destinations(tree, turns, settings)
+    destinations = Destinations(tree, turns, naming)
     for agent, main in turns.items():
-        place = destinations.of_agent(agent)
+        destination = destinations.of_agent(agent)
+        spans = destinations.spans_of(agent)
         for run in main:
             if run.destination is UNDECIDED:
-                run.destination = place if run is main[0] else destinations.next_turn(run, place)
-        line = destinations.lines[agent] if destinations.is_main(agent) else [agent]
-        _take_outcome(main, line)
-        _doubt(main, sides.get(agent, []))
+                run.destination = destination if run is main[0] else destinations.next_turn(run, destination)
+            run.mask_by(*(tree.redactors[span] for span in spans))
+        _take_outcome(main[-1], spans)
+        _mark_missing_work(main, side_calls.get(agent, []))
     for run in runs:
-        _place_other(run, destinations)
+        _direct_other(run, destinations)
     _share_out(tree, destinations, turns, owned)
     return runs
 
@@ -50,8 +53,8 @@ def _defer_to_inner_agents(tree: Tree, turns: dict[Agent, list[Run]]) -> None:
     for agent, main in list(turns.items()):
         outer, tool = tree.position[agent].owner, tree.position[agent].tool
         if outer in turns and tool is None and agent.role is not Role.RUN:
-            on_the_side = all(not run.by_hand and main_loop.weight(run) < 2 for run in turns[outer])
-            if on_the_side and max(map(main_loop.weight, main)) >= 2:
+            on_the_side = all(not run.by_hand and not main_loop.tool_use(run) for run in turns[outer])
+            if on_the_side and any(map(main_loop.tool_use, main)):
                 del turns[outer]
 
 
@@ -72,40 +75,40 @@ def _add_empty_runs(tree: Tree, turns: dict[Agent, list[Run]], owned: dict[Agent
     return empty
 
 
-def _place_other(run: Run, destinations: Destinations) -> None:
+def _direct_other(run: Run, destinations: Destinations) -> None:
+    """Find the destination of a run that is no agent's turn, and the parent of one that took over."""
     before = run.handed_over_by
     if run.destination is UNDECIDED:
         if before is not None:
             run.destination = destinations.beside(run, before.destination, before.hands_over_to or "")
-        elif home := destinations.home(run.owner):
-            run.destination = destinations.beside(run, destinations.of_agent(home))
+        elif holder := destinations.holder(run.owner):
+            run.destination = destinations.beside(run, destinations.of_agent(holder))
         else:
             run.destination = destinations.of_loop(run)
     elif before is not None:
         run.destination = run.destination._replace(parent_capture_id=before.destination.capture_id)
 
 
-def _take_outcome(turns: list[Run], line: list[Agent]) -> None:
+def _take_outcome(run: Run, spans: list[Agent]) -> None:
     """An agent's failure or answer is that of its last turn."""
-    run = turns[-1]
-    run.end = max(run.end, line[0].end)
-    run.abandoned = any(agent.abandoned for agent in line)
-    run.failure = next((agent.failure for agent in line if agent.failure), None)
-    run.mark_incomplete(*(flaw for agent in line for flaw in agent.flaws))
-    answer = next((agent.final_output for agent in line if agent.final_output is not None), None)
+    run.end = max(run.end, spans[0].end)
+    run.abandoned = any(agent.abandoned for agent in spans)
+    run.failure = next((agent.failure for agent in spans if agent.failure), None)
+    run.mark_incomplete(*(flaw for agent in spans for flaw in agent.flaws))
+    answer = next((agent.final_output for agent in spans if agent.final_output is not None), None)
     # Replay can reproduce only what the model said, not what the application or another call made of it.
-    run.final_output = answer if not run.rounds or main_loop.said(run, answer) else None
+    run.final_output = answer if not run.rounds or main_loop.gave_answer(run, answer) else None
 
 
-def _doubt(turns: list[Run], sides: list[Run]) -> None:
+def _mark_missing_work(turns: list[Run], side_calls: list[Run]) -> None:
     """A round that could not be joined, or a call that could not be read, may have been the real work."""
-    for side in sides:
+    for side in side_calls:
         if side.by_hand or side.first.within is not None:
             continue
         for run in turns:
             if side.lost and run.rounds and run.last.requested:
                 run.mark_incomplete(reasons.ROUND_MISSING)
-            elif side.first.input is None and (main_loop.weight(run) < 2 or run.last.requested):
+            elif side.first.input is None and (not main_loop.tool_use(run) or run.last.requested):
                 run.mark_incomplete(*side.first.flaws)
 
 
@@ -114,34 +117,36 @@ def _share_out(
 ) -> None:
     tools = [record for record in tree.records if isinstance(record, ToolRun)]
     rest = [record for record in tree.records if not isinstance(record, (Agent, ModelCall, ToolRun))]
-    by_home: dict[Agent | None, list[Record]] = {}
+    by_holder: dict[Agent | None, list[Record]] = {}
     for record in (*observers.distinct_tools(tree, tools), *rest):
-        by_home.setdefault(destinations.home(tree.position[record].owner), []).append(record)
+        by_holder.setdefault(destinations.holder(tree.position[record].owner), []).append(record)
 
-    for home, records in by_home.items():
-        if home is None:  # With no agent span, results come from the next request: ids alone may repeat.
+    for holder, records in by_holder.items():
+        if holder is None:  # With no agent span, results come from the next request: ids alone may repeat.
             continue
-        if len(owned[home]) == 1:
-            owned[home][0].others += records
+        if len(owned[holder]) == 1:
+            owned[holder][0].others += records
+            owned[holder][0].mask_by(*(tree.redactors[record] for record in records))
             continue
         asked: dict[str, list[tuple[int, ToolRequest, Run]]] = {}
-        calls = sorted(((r.call, run) for run in owned[home] for r in run.rounds), key=lambda c: c[0].start)
+        calls = sorted(((r.call, run) for run in owned[holder] for r in run.rounds), key=lambda c: c[0].start)
         for call, run in calls:
             for request in call.requested or ():
                 asked.setdefault(request.name, []).append((call.start, request, run))
-        starts = [run.first.start for run in turns[home][1:]]
-        homes: dict[Record | None, Run] = {}
+        starts = [run.first.start for run in turns[holder][1:]]
+        runs_of: dict[Record | None, Run] = {}
         for record in records:
             run = (
-                homes.get(record.within)
-                or _asker(record, asked)
-                or turns[home][bisect_right(starts, record.start)]
+                runs_of.get(record.within)
+                or _requesting_run(record, asked)
+                or turns[holder][bisect_right(starts, record.start)]
             )
-            homes[record] = run
+            runs_of[record] = run
             run.others.append(record)
+            run.mask_by(tree.redactors[record])
 
 
-def _asker(record: Record, asked: dict[str, list[tuple[int, ToolRequest, Run]]]) -> Run | None:
+def _requesting_run(record: Record, asked: dict[str, list[tuple[int, ToolRequest, Run]]]) -> Run | None:
     if not isinstance(record, ToolRun):
         return None
     requests = asked.get(record.name, [])

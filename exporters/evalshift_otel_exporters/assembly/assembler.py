@@ -18,6 +18,7 @@ from evalshift_otel_exporters.assembly.agent_runs import assign_to_agents
 from evalshift_otel_exporters.assembly.conclusion import conclude
 from evalshift_otel_exporters.assembly.history import History
 from evalshift_otel_exporters.assembly.loops import Loops, Setting
+from evalshift_otel_exporters.assembly.naming import Naming
 from evalshift_otel_exporters.assembly.observers import Sighting, Sightings
 from evalshift_otel_exporters.assembly.run import Round, Run
 from evalshift_otel_exporters.assembly.tree import Tree, own_spans_missing
@@ -39,6 +40,7 @@ class Assembler:
         self._history = History()
         self._sightings = Sightings()
         self._loops = Loops()
+        self._agent_names: set[str] = set()
         self._waiting: OrderedDict[Run, tuple[float, int]] = OrderedDict()
         self._waiting_bytes = 0
         self._blank: dict[object, dict[Run, Sighting]] = {}
@@ -57,20 +59,20 @@ class Assembler:
         tree = Tree(records)
         if not tree.records:
             return Assembled([])
-        root = next(iter(tree.position))
+        root = tree.root
         by_hand = [r for r in tree.records if isinstance(r, ModelCall) and r.source is Source.HAND]
         observed = observers.distinct_calls(tree)
-        by_hand = observers.unmerged_hand_calls(by_hand, observed) if observed else by_hand
+        by_hand = observers.unmerged_hand_calls(tree, by_hand, observed) if observed else by_hand
         fresh = [call for call in observed if self._is_fresh(call)]
         for call in fresh:
-            self._history.complete(call)
+            tree.redactors[call] = self._history.complete(call, tree.redactors[call])
         if root.kept is False or (observed and not fresh and not by_hand and not is_run(root)):
             return Assembled([], reasons.SAMPLED_OUT if is_run(root) else None)
         if own_spans_missing(tree.records):
             root.mark_incomplete(reasons.ROUND_MISSING)
 
         runs = self._join(tree, fresh, by_hand)
-        runs = assign_to_agents(tree, runs, settings)
+        runs = assign_to_agents(tree, runs, Naming(settings, self._agent_names))
 
         over = []
         for run in runs:
@@ -119,6 +121,7 @@ class Assembler:
                 # Calls by hand stay as given, and those that cannot be read are counted once.
                 run = pools.setdefault((owner or call, hand), Run(owner=owner, by_hand=hand))
                 run.rounds.append(Round(call))
+                run.mask_by(tree.redactors[call])
                 runs[run] = None
                 if not hand:
                     if not call.flaws:
@@ -132,6 +135,10 @@ class Assembler:
             setting = Setting(runs, owner, conversation and conversation.id)
             *ended, run = self._loops.add(call, setting)
             run.owner = owner
+            # A run that the call ends holds results from its prompt, and that prompt holds the run.
+            run.mask_by(tree.redactors[call], *(earlier.redactors for earlier in ended))
+            for earlier in ended:
+                earlier.mask_by(run.redactors)
             runs.update(dict.fromkeys([*ended, run]))
         joined = list(runs)
         runs.clear()  # The settings of waiting runs still point at it.
@@ -155,7 +162,7 @@ class Assembler:
 
     def _wait(self, run: Run, now: float) -> None:
         size = sum(record.size for record in (*run.others, *(round_.call for round_ in run.rounds)))
-        if size > limits.BYTES_PER_RUN or len(run.rounds) > limits.SPANS_PER_RUN:
+        if size > limits.MEMORY_PER_RUN or len(run.rounds) > limits.SPANS_PER_RUN:
             # Only its last round is kept, so that the rest of the loop is counted with it.
             run.rounds, run.others, run.lost, size = run.rounds[-1:], [], reasons.TOO_LARGE, run.last.size
         self._waiting[run] = (now, size)

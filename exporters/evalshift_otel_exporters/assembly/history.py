@@ -11,12 +11,14 @@ from evalshift_otel.messages.transcript import Transcript
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Message, ModelCall
 from evalshift_otel.model.toolsets import Toolset
+from evalshift_otel_exporters.assembly.redactors import Redactors, union
 
 
 class _Held(NamedTuple):
     messages: list[Message]
     tools: Toolset | None
     flaws: frozenset[Reason]
+    redactors: Redactors
     size: int
 
 
@@ -24,11 +26,11 @@ class History:
     def __init__(self) -> None:
         self._responses: Recent[str, _Held] = Recent(limits.REMEMBERED, limits.HISTORY_BYTES)
 
-    def complete(self, call: ModelCall) -> None:
-        """Give `call` its whole prompt, and remember it with its reply."""
+    def complete(self, call: ModelCall, redactors: Redactors) -> Redactors:
+        """Give `call` its whole prompt, and remember it with its reply. Returns the redactors of all that."""
         held = call.held
         if held is None or call.input is None:
-            return
+            return redactors
         if held.previous_id:
             before = self._responses.get(held.previous_id)
             if before is None:
@@ -38,13 +40,16 @@ class History:
                 call.input = [*own[: held.instructions], *before.messages, *own[held.instructions :]]
                 call.mark_incomplete(*before.flaws)
                 call.size += before.size
+                redactors = union(before.redactors, redactors)
                 if held.keeps_setup:
                     call.tools = before.tools
         if call.response_id and call.requested is not None:
             # What a reply lacked is no flaw in the history that it becomes.
             flaws = call.flaws - {reasons.REPLY_STOPPED}
             messages = [*call.input[held.instructions :], _reply(call)]
-            self._responses.put(call.response_id, _Held(messages, call.tools, flaws, call.size), call.size)
+            response = _Held(messages, call.tools, flaws, redactors, call.size)
+            self._responses.put(call.response_id, response, call.size)
+        return redactors
 
 
 def _reply(call: ModelCall) -> Message:

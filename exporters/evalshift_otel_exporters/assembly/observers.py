@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from evalshift_otel._internal import limits
@@ -90,10 +91,10 @@ def distinct_calls(tree: Tree) -> list[ModelCall]:
         if isinstance(call, ModelCall) and call.source is not Source.HAND:
             inner = standing.pop(call, [])
             if inner and max(map(_fullness, inner)) >= _fullness(call):
-                _absorb(inner[0], call, whole=len(inner) == 1)
+                _absorb(tree, inner[0], call, whole=len(inner) == 1)
             else:
                 for other in inner:
-                    _absorb(call, other, whole=len(inner) == 1)
+                    _absorb(tree, call, other, whole=len(inner) == 1)
                 inner = [call]
             outer = tree.position[call].nearest
             nested = isinstance(outer, ModelCall) and outer.source is not Source.HAND
@@ -102,17 +103,22 @@ def distinct_calls(tree: Tree) -> list[ModelCall]:
         return sorted(found, key=lambda call: (call.start, call.span_id))
 
     sightings = {call: Sighting.of(call) for call in found}
-    return _merge_overlapping(found, lambda a, b: sightings[a].is_twin(sightings[b]), _fuller_call)
+    return _merge_overlapping(
+        found, lambda a, b: sightings[a].is_twin(sightings[b]), partial(_fuller_call, tree)
+    )
 
 
-def _fuller_call(one: ModelCall, other: ModelCall) -> ModelCall:
+def _fuller_call(tree: Tree, one: ModelCall, other: ModelCall) -> ModelCall:
     winner, loser = (one, other) if _fullness(one) >= _fullness(other) else (other, one)
-    _absorb(winner, loser, whole=True)
+    _absorb(tree, winner, loser, whole=True)
     return winner
 
 
-def _absorb(winner: ModelCall, loser: ModelCall, *, whole: bool) -> None:
+def _absorb(tree: Tree, winner: ModelCall, loser: ModelCall, *, whole: bool) -> None:
+    tree.mask_by(winner, tree.redactors[loser])
     winner.conversation = winner.conversation or loser.conversation
+    if winner.source is Source.THIRD_PARTY and "response_format" not in winner.config:
+        winner.mark_incomplete(*loser.flaws & {reasons.SCHEMA_UNKNOWN})
     if whole:
         winner.response_id = winner.response_id or loser.response_id
         winner.cost_usd = winner.cost_usd or loser.cost_usd
@@ -132,7 +138,7 @@ def _merge_overlapping(records: list[R], same: Callable[[R, R], bool], merge: Ca
     return sorted(kept, key=lambda record: (record.start, record.span_id))
 
 
-def unmerged_hand_calls(by_hand: list[ModelCall], observed: list[ModelCall]) -> list[ModelCall]:
+def unmerged_hand_calls(tree: Tree, by_hand: list[ModelCall], observed: list[ModelCall]) -> list[ModelCall]:
     """Merge each hand-recorded call into the latest unclaimed observed call with its output."""
     left, free, upcoming = [], [], list(reversed(observed))
     for call in sorted(by_hand, key=lambda call: call.end):
@@ -143,7 +149,7 @@ def unmerged_hand_calls(by_hand: list[ModelCall], observed: list[ModelCall]) -> 
             left.append(call)
         else:
             free.remove(twin)
-            _absorb(twin, call, whole=True)
+            _absorb(tree, twin, call, whole=True)
     return sorted(left, key=lambda call: call.start)
 
 
@@ -176,6 +182,7 @@ def distinct_tools(tree: Tree, tools: list[ToolRun]) -> list[ToolRun]:
     def merge(outer: ToolRun, inner: ToolRun) -> ToolRun:
         # The outer one's result is what the model was given.
         merged[inner] = outer
+        tree.mask_by(outer, tree.redactors[inner])
         outer.call_id = outer.call_id or inner.call_id
         outer.arguments = inner.arguments if outer.arguments is None else outer.arguments
         if outer.result is ABSENT and not (outer.failure and outer.failure.message):

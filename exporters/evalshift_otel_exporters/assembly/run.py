@@ -11,6 +11,7 @@ from evalshift_otel.model.conversations import Conversation
 from evalshift_otel.model.protocols import Redactor
 from evalshift_otel.model.records import Agent, Failure, MayBeIncomplete, Message, ModelCall, Record, ToolRun
 from evalshift_otel.model.toolsets import Toolset
+from evalshift_otel_exporters.assembly.redactors import Redactors, union
 
 
 class Destination(NamedTuple):
@@ -20,6 +21,10 @@ class Destination(NamedTuple):
     """The span that the capture's id comes from."""
     capture_id: str = ""
     suite: str = ""
+    agent: str = ""
+    """The name of the agent, given or derived. It is the same in every process."""
+    marked: bool = False
+    """Whether it comes from a run that the user marked."""
     kept: bool = True
     redact: bool | Redactor | None = None
     code_version: str = ""
@@ -51,6 +56,8 @@ class Run(MayBeIncomplete):
     by_hand: bool = False
     owner: Agent | None = None
     destination: Destination = UNDECIDED
+    redactors: Redactors = ()
+    """All that any of its content was recorded under. Each of them must mask it."""
     end: int = 0
 
     handed_over_by: Run | None = None
@@ -75,6 +82,9 @@ class Run(MayBeIncomplete):
     @property
     def last(self) -> ModelCall:
         return self.rounds[-1].call
+
+    def mask_by(self, *redactors: Redactors) -> None:
+        self.redactors = union(self.redactors, *redactors)
 
     def toolsets(self) -> tuple[Toolset, ...]:
         return tuple({r.call.tools.ref: r.call.tools for r in self.rounds if r.call.tools}.values())

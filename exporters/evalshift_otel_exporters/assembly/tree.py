@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from evalshift_otel.model.attributes import SCOPE
 from evalshift_otel.model.conversations import Conversation
-from evalshift_otel.model.records import Agent, Record, Role, ToolRun
+from evalshift_otel.model.records import Agent, Record, Role, ToolRun, is_run
+from evalshift_otel_exporters.assembly.redactors import Redactors, union
 
 
 class Position(NamedTuple):
@@ -27,6 +28,8 @@ class Tree:
 
     def __init__(self, records: Sequence[Record]) -> None:
         self.position: dict[Record, Position] = {}
+        self.redactors: dict[Record, Redactors] = {}
+        """For each record, those that its content was recorded under."""
         ids = {record.span_id for record in records}
         children: dict[int, list[Record]] = {}
         for record in records:
@@ -39,9 +42,23 @@ class Tree:
                 if type(record) is not Record:
                     self.position[record] = position
                     record.within = position.tool
+                    above = position.nearest if record.redact is None and not is_run(record) else None
+                    self.redactors[record] = self.redactors[above] if above else (record.redact,)
                 if record.span_id in children:
                     stack.append((record.span_id, _inside(record, position)))
         self.records = sorted(self.position, key=lambda record: (record.start, record.span_id))
+
+    @property
+    def root(self) -> Record:
+        return next(iter(self.position))
+
+    @property
+    def is_marked(self) -> bool:
+        """Whether it is a run that the user marked. Such a run is always a tree of its own."""
+        return is_run(self.root)
+
+    def mask_by(self, record: Record, redactors: Redactors) -> None:
+        self.redactors[record] = union(self.redactors[record], redactors)
 
     def conversation_of(self, record: Record) -> Conversation | None:
         return self.position[record].conversation or record.conversation

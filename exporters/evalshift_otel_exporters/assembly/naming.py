@@ -1,0 +1,72 @@
+"""The names of agents, and of their suites."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable
+
+from evalshift_otel.format.paths import derived_suite
+from evalshift_otel.model.records import ModelCall
+from evalshift_otel.settings.configuration import Settings
+
+PLACEHOLDER = "{agent}"
+MOST_AGENTS = 64
+_FURTHER_AGENTS = "other"
+_LONGEST_NAME = 60
+_LONGEST_SUITE = 240  # In bytes. File systems stop at 255.
+
+# What frameworks call any agent that the application has not named.
+_STOCK_NAMES = {"agent", "agent_workflow", "agentexecutor", "langgraph", "strands_agents", "runnablesequence"}
+
+
+class Naming:
+    """`agents` has the names given out so far. It is added to, up to a bound."""
+
+    def __init__(self, settings: Settings, agents: set[str]) -> None:
+        self.settings, self._agents = settings, agents
+        setting = settings.forced_suite or settings.suite or ""
+        self._template = setting if PLACEHOLDER in setting else None
+
+    def agent(self, given_suite: str | None, span_names: Iterable[str], call: ModelCall | None) -> str:
+        """The name of the agent that has these spans around it, innermost first, and began with `call`."""
+        if given_suite:
+            return given_suite
+        names = [name for name in map(derived_suite, span_names) if name.lower() not in _STOCK_NAMES]
+        name = _shortened(next(filter(None, names), "") or (call and _derived(call)) or "default")
+        if len(self._agents) < MOST_AGENTS:
+            self._agents.add(name)
+        return name if name in self._agents else _FURTHER_AGENTS
+
+    def suite(self, given: str | None, agent: str, usual: Iterable[str]) -> str:
+        """For a run with no parent. `usual` are the names of its spans and its service, best first."""
+        forced, setting = self.settings.forced_suite, self.settings.suite
+        if self._template and (forced or not given):
+            return self._filled(self._template, agent)
+        return forced or given or setting or next(filter(None, map(derived_suite, usual)), "default")
+
+    def sub_suite(self, given: str | None, agent: str, span_name: str, parent_suite: str) -> str:
+        """For a sub-agent or, if it has no name, a side call."""
+        forced, own = self.settings.forced_suite, given or derived_suite(span_name)
+        if self._template and (forced or not given):
+            return self._filled(self._template, agent) + ("" if own else "_side")
+        return (forced or own) if own else f"{parent_suite.removesuffix('_side')}_side"
+
+    @staticmethod
+    def _filled(template: str, agent: str) -> str:
+        return template.replace(PLACEHOLDER, agent).encode()[:_LONGEST_SUITE].decode(errors="ignore")
+
+
+def _derived(call: ModelCall) -> str:
+    """Never from the prompt, which may hold the date or the user's name."""
+    tools = sorted(call.tools.names) if call.tools else []
+    if len(tools) > 1:
+        return f"{derived_suite(tools[0]) or 'tool'}_and_{len(tools) - 1}_more_{_tag(' '.join(tools))}"
+    return next(filter(None, map(derived_suite, (*tools, call.service.name))), "")
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 5]}_{_tag(name)}"
+
+
+def _tag(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:4]

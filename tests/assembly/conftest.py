@@ -1,0 +1,1 @@
+from tests.clients.conftest import always_instrumented, client  # noqa: F401
