@@ -93,25 +93,32 @@ class Narration:
 
     def __init__(self, first: ModelCall) -> None:
         self._said: list[str] = []
-        self._shown: list[Json] = [first.input, first.tools.tools if first.tools else None]
+        self._shown: list[str] = []
+        self._unread: list[Json] = [first.input, first.tools.tools if first.tools else None]
+        """More that replay shows. Most runs never need it as text."""
 
     def is_needed_by(self, call: ModelCall, added: list[Message]) -> bool:
         """Note a round's messages. Does the next call use a value that replay would show it nowhere?"""
         for message in added:
             if message["role"] != "assistant":
-                self._shown.append(message["content"])
+                self._unread.append(message["content"])
                 continue
-            self._shown += [told["arguments"] for told in message.get("tool_calls", ())]
+            self._unread += [told["arguments"] for told in message.get("tool_calls", ())]
             if message["content"]:
                 self._said.append(str(message["content"]).casefold())
         if not self._said:
             return False
         used = {value for request in call.requested or () for value in _values(request.arguments)}
-        taken = [value for value in used if any(value in said for said in self._said)]
-        return not all(self._is_shown(value) for value in taken)
+        return any(_is_in(value, self._said) and not self._is_shown(value) for value in used)
 
     def _is_shown(self, value: str) -> bool:
-        return any(value in text for shown in self._shown for text in _values(shown))
+        self._shown += _values(self._unread)
+        self._unread.clear()
+        return _is_in(value, self._shown)
+
+
+def _is_in(value: str, texts: list[str]) -> bool:
+    return any(value in text for text in reversed(texts))
 
 
 def _values(value: Json) -> Iterator[str]:

@@ -24,6 +24,8 @@ from tests.support.oracle import cli, wire
 from tests.support.oracle.meaning import Message, differences
 
 _ENOUGH = 6  # With fewer cases the CLI's verdict is always "inconclusive".
+# LiteLLM sends Anthropic no history with tool calls unless tools are offered. The other target judges those.
+_NOT_FOR_ANTHROPIC = "Anthropic doesn't support tool calling without `tools=`"
 
 
 class Outcome(NamedTuple):
@@ -71,9 +73,12 @@ def replay(captures, exchanges=None, *, suite="*", rename=None, change=None):
     with fake_llm.serve(decide=model.answer) as url:
         result, calls, scores = cli.run_compare(cases, captures.base, url)
     for call in calls:
-        if call["error"]:
+        if call["error"] and _NOT_FOR_ANTHROPIC not in call["error"]:
             model.note(call["example_id"], f"{call['model_id']} could not be called: {call['error']}")
+    unsent = {call["example_id"] for call in calls if call["error"]}
     for row in scores:
+        if row["example_id"] in unsent:
+            continue
         if row["error"] or row["source_score"] < 1 or (row["target_score"] < 1 and not change):
             model.note(row["example_id"], f"the recorded model is not given a full score by {row['kind']}")
     return Outcome(cases, result, model.faults)

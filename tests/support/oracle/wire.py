@@ -34,6 +34,10 @@ def _text(content):
     return " ".join(message.text for message in _turn({"role": "user", "content": content}))
 
 
+def _without_thinking(text):
+    return re.sub(r"(?s)^(\s*<think>.*?</think>)+", "", text)
+
+
 def _turn(item, glue=" "):
     """The messages in one item of any provider's history. What is not text leaves a mark."""
     kind, role = item.get("type"), item.get("role") or "user"
@@ -79,7 +83,8 @@ def _turn(item, glue=" "):
     if role == "tool" and not results:
         answers = item.get("tool_call_id") or item.get("name") or item.get("tool_name")
         return [Message(role, " ".join(texts), answers=answers)]
-    said = Message(role, glue.join(texts), tuple(calls), speaker=item.get("name"))
+    text = _without_thinking(glue.join(texts)) if role == "assistant" else glue.join(texts)
+    said = Message(role, text, tuple(calls), speaker=item.get("name"))
     return [*results, said] if texts or calls else results
 
 
@@ -105,7 +110,7 @@ def read_request(body, held=()):
     tool_config = camel(body.get("toolConfig"))
     for tool in _listed(body.get("tools") or body.get("functions") or tool_config.get("tools")):
         tool = camel(tool)
-        if "cachePoint" not in tool:
+        if "cachePoint" not in tool and not tool.get("deferLoading"):
             request.tools += map(_tool, tool.get("functionDeclarations") or [tool])
     _read_choice(request, body.get("toolChoice") or body.get("functionCall") or tool_config.get("toolChoice"))
     if calling := camel(tool_config.get("functionCallingConfig")):
@@ -167,7 +172,7 @@ def read_reply(body):
     )
     answers = [item for item in items if item.get("phase") != "commentary"]
     messages = [message for item in answers for message in _turn({**item, "role": "assistant"}, "")]
-    text = re.sub(r"(?s)^\s*<think>.*?</think>", "", "".join(message.text for message in messages))
+    text = _without_thinking("".join(message.text for message in messages))
     return Message("assistant", text, tuple(call for message in messages for call in message.calls))
 
 
