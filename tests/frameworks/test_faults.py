@@ -16,21 +16,21 @@ import pytest
 from google import genai
 from langchain_core.language_models import FakeListChatModel
 
-from evalshift_otel import capture, configure, record_model_call
-from evalshift_otel._internal import lifecycle, outcomes
+from evalshift_otel import capture, configure, record_model_call, stats
+from evalshift_otel._internal import lifecycle
 from tests.support import agents
+from tests.support.captures import events
 from tests.support.hosts import Host
 
 pytestmark = pytest.mark.faults
 
-# The ways in, and the guard itself. These hold the `try` or only pass control on, so a fault at their very
-# entry would be the application's own call failing. Everything that they call gets one.
-OUTERMOST = re.compile(
-    r"(capture|wrappers|blocks|loader|patching|outcomes|guard|tee|stainless|genai)\.py:|gate\.py:is_open"
-    r"|span_steps\.py:(Span|Tool)Step\.(enter|leave|pause|yielded|finish|_copy)|spans\.py:finish|threads\.py:_on"
-    r"|model_calls\.py:(_while_recording|HandCall\.(begin|finish|record_at_once|_end))"
-    r"|exchange\.py:Exchange\.(feed|finish|_claim|await_stream)"
+# The guards themselves, and the hooks that a patch calls first. A fault at their very entry would be the
+# application's own call failing. Everything that they call gets one.
+GUARDS = re.compile(
+    r"guard\.py:|faults\.py:|(tee|stainless|genai)\.py:|exchange\.py:Exchange\.(feed|finish|_claim|await_stream)"
 )
+# These only hold their arguments, or pass them on to a guard.
+HOLDERS = re.compile(r"capture\.py:|blocks\.py:\w+\.__(init|enter|exit)__")
 
 
 def by_hand():
@@ -44,6 +44,11 @@ def by_hand():
     def pages():
         yield 1
 
+    @capture.agent(suite="streamed", tools=[])
+    async def streamed():
+        record_model_call(model_id="m", input="hi", output="ok", requested_tool_calls=[])
+        yield "ok"
+
     @capture.agent(suite="s", tools=[lookup])
     async def agent(order):
         record_model_call(
@@ -55,7 +60,7 @@ def by_hand():
             found = pool.submit(lookup, order).result()
         with capture.model_call(model_id="m", generation_config={"temperature": 0}) as call:
             call.add_text("done")
-        return found, list(pages())
+        return found, list(pages()), [piece async for piece in streamed()]
 
     def application(url):
         with capture.conversation("c1"), capture.agent_session(suite="outer"):
@@ -113,26 +118,53 @@ def is_step(frame):
     caller = frame.f_back
     if not caller.f_globals["__name__"].startswith("evalshift_otel") or frame.f_code.co_flags & SUSPENDS:
         return False
-    return not OUTERMOST.match(f"{Path(frame.f_code.co_filename).name}:{frame.f_code.co_qualname}")
+    name = f"{Path(frame.f_code.co_filename).name}:{frame.f_code.co_qualname}"
+    return not (GUARDS.match(name) or HOLDERS.match(name) or caller.f_code.co_name == "switched")
 
 
 SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
+def cases_in(captures):
+    """Takes the captures out of their folder, and returns what each that would be a case tells."""
+    told = []
+    for written in captures.all():
+        if not events(written, "error"):
+            fields = (
+                "type",
+                "input",
+                "output",
+                "toolset_ref",
+                "name",
+                "arguments",
+                "result",
+                "error",
+                "text",
+            )
+            steps = [[event.get(field) for field in fields] for event in events(written)]
+            told.append(json.dumps([written["suite"], steps]))
+    for path in captures.paths():
+        path.unlink()
+    return told
+
+
 @pytest.mark.parametrize("make", [by_hand, hooked])
-def test_no_fault_changes_a_result_or_an_exception(make, llm, captures, instrumented, monkeypatch):
+def test_a_fault_changes_no_result_and_leaves_each_run_whole_or_absent(
+    make, llm, captures, instrumented, monkeypatch
+):
     monkeypatch.setenv("EVALSHIFT_EXPORT_CONTENT", "1")
-    configure(dedup=False, max_captures=3)
+    configure(dedup=False)
     Host()
     application = make()
-    expected = application(llm)
+    expected, whole = application(llm), cases_in(captures)
     steps = {}
     with on_each_call(lambda frame: is_step(frame) and steps.setdefault((frame.f_back.f_code, frame.f_code))):
         application(llm)
-    assert len(steps) > 150
+    assert len(steps) > 150 and cases_in(captures) == whole != []
 
-    escaped = []
+    escaped, damaged, silent = [], [], []
     for caller, step in steps:
+        site, before = f"{caller.co_qualname} -> {step.co_qualname}", stats()
 
         def fail(frame, site=(caller, step)):
             if (frame.f_back.f_code, frame.f_code) == site:
@@ -142,8 +174,15 @@ def test_no_fault_changes_a_result_or_an_exception(make, llm, captures, instrume
             with on_each_call(fail):
                 assert contextvars.copy_context().run(application, llm) == expected
         except MemoryError:
-            escaped.append(f"{caller.co_qualname} -> {step.co_qualname}")
+            escaped.append(site)
         lifecycle.finish()
-    assert not escaped, "\n".join(escaped)
-    assert outcomes.stats()["lost"]["internal_fault"] > 100
-    assert all(json.loads(path.read_bytes())["trace"] for path in captures.paths())
+        found, after = cases_in(captures), stats()
+        if not set(found) <= set(whole):
+            damaged.append(site)
+        if len(found) < len(whole) and (after["lost"], after["incomplete"]) == (
+            before["lost"],
+            before["incomplete"],
+        ):
+            silent.append(site)
+    assert (escaped, damaged, silent) == ([], [], [])
+    assert stats()["lost"]["internal_fault"] > 100

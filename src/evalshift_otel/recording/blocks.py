@@ -7,8 +7,8 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from evalshift_otel.recording import loader
+from evalshift_otel.recording.faults import guarded
 from evalshift_otel.recording.options import RunOptions
-from evalshift_otel.settings import gate
 from evalshift_otel.tracking import conversation_block
 
 if TYPE_CHECKING:
@@ -44,12 +44,13 @@ class Session(_Block[object | None]):
     async def __aenter__(self) -> object | None:
         return self._enter(sys._getframe(1))
 
+    @guarded
     def _enter(self, caller: FrameType) -> object | None:
         self._step = loader.begin_run(self._options, None, self._input, caller)
         if self._step is None:
             return None
         self._step.enter()
-        return self if getattr(self._step, "recording", False) else None
+        return self if self._step.recording else None
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if self._step is not None:
@@ -65,14 +66,7 @@ class ConversationBlock(_Block[None]):
 
     def __enter__(self) -> None:
         self._outer = conversation_block.current.get()
-        self._mine: list[str] | None = None
-        try:
-            if gate.is_open():
-                self._mine = loader.steps().name_conversation(self._id)
-            elif isinstance(self._id, str) and self._id:  # The gate may open inside the block.
-                self._mine = [self._id]
-        except Exception as error:
-            loader.report(error)
+        self._mine = loader.name_conversation(self._id)
         conversation_block.current.set(self._mine)
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:

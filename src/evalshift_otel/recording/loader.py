@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
+from evalshift_otel.recording.faults import guarded
 from evalshift_otel.settings import gate
 
 if TYPE_CHECKING:
@@ -20,38 +21,32 @@ def steps() -> Any:
     return steps
 
 
-def report(error: BaseException) -> None:
-    """Count the fault, and drop the run in progress, if there is one."""
-    if steps.cache_info().currsize:
-        steps().lose_step(error)
-    else:
-        from evalshift_otel._internal import guard
-
-        guard.report(error)
-
-
-def _guarded(name: str, *args: Any) -> Any:
-    try:
-        return getattr(steps(), name)(*args)
-    except BaseException as error:
-        report(error)
-        return None
-
-
+@guarded
 def preload() -> None:
     """Import at start-up rather than in the first request."""
     if gate.is_open():
-        _guarded("warm_up")
+        steps().warm_up()
 
 
+@guarded
 def begin_run(options: RunOptions, binder: Any, args: Any, kwargs: Any) -> Step | None:
     """A session has no `binder`: its `args` are its input, and its `kwargs` its frame."""
-    return _guarded("begin_run", options, binder, args, kwargs) if gate.is_open() else None
+    return steps().begin_run(options, binder, args, kwargs) if gate.is_open() else None
 
 
+@guarded
 def begin_tool(name: str, binder: Any, args: Any, kwargs: Any) -> Step | None:
-    return _guarded("begin_tool", name, binder, args, kwargs) if gate.opened else None
+    return steps().begin_tool(name, binder, args, kwargs) if gate.opened else None
 
 
+@guarded
 def hand_call(model_id: Any, input: Any, tools: Any, config: Any) -> HandCall | None:
-    return _guarded("hand_call", model_id, input, tools, config) if gate.opened else None
+    return steps().hand_call(model_id, input, tools, config) if gate.opened else None
+
+
+@guarded
+def name_conversation(conversation_id: object) -> list[str] | None:
+    if gate.is_open():
+        return cast("list[str] | None", steps().name_conversation(conversation_id))
+    # The gate may open inside the block.
+    return [conversation_id] if isinstance(conversation_id, str) and conversation_id else None

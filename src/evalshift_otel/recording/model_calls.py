@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import suppress
-from functools import wraps
-from typing import Any, Concatenate, ParamSpec
+from typing import Any
 
 from opentelemetry.context import Context
 
@@ -18,51 +17,29 @@ from evalshift_otel.messages.transcript import arguments_of
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, ModelCall, Role, ToolRequest
 from evalshift_otel.model.values import Copier, amount, text_of, whole
+from evalshift_otel.recording.faults import guarded
 from evalshift_otel.recording.function_schemas import given_toolset, inferred_toolset
 from evalshift_otel.tracing import spans
-from evalshift_otel.tracking import tracker
 from evalshift_otel.tracking.scope import Scope
-
-P = ParamSpec("P")
-
-
-def _while_recording(
-    method: Callable[Concatenate[HandCall, P], None],
-) -> Callable[Concatenate[HandCall, P], None]:
-    """Skip the work if the run's content is not wanted, and drop the run if the work fails."""
-
-    @wraps(method)
-    def guarded(self: HandCall, /, *args: P.args, **kwargs: P.kwargs) -> None:
-        if self.parent.is_wanted:
-            try:
-                method(self, *args, **kwargs)
-            except BaseException as fault:
-                tracker.drop(self.parent.group, fault)
-
-    return guarded
 
 
 class HandCall:
-    """No method raises."""
+    """No public method raises."""
 
     def __init__(self, parent: Scope, ctx: Context) -> None:
-        self.parent = parent
+        self.scope = parent
+        """The scope around the call, until it has begun and has its own."""
         self._ctx = ctx
         self._record = ModelCall()
         self._copier = Copier()
         self._texts: list[str] = []
-        self._scope: Scope | None = None
 
-    def asked(self, model_id: Any, input: Any, tools: Any, config: Any) -> HandCall:
-        self._record.model = "" if model_id is None else text_of(model_id)
-        self._set_request(input, tools)
-        if config is not None:
-            self.set_config(config)
-        return self
-
-    @_while_recording
-    def _set_request(self, input: Any, tools: Any) -> None:
+    @guarded
+    def set_request(self, model_id: Any, input: Any, tools: Any) -> None:
         record = self._record
+        record.model = "" if model_id is None else text_of(model_id)
+        if not self.scope.is_wanted:
+            return
         try:
             record.input = hand_recorded.readable(self._copy(input))
         except MALFORMED:
@@ -80,14 +57,14 @@ class HandCall:
         return self._copier.copy(content)
 
     def _run_with_tools(self) -> Agent | None:
-        scope: Scope | None = self.parent
+        scope: Scope | None = self.scope
         while scope is not None:
             if isinstance(run := scope.record, Agent) and (run.tools_given or run.role is Role.RUN):
                 return run if run.tools_given else None
             scope = scope.parent
         return None
 
-    @_while_recording
+    @guarded
     def set_config(self, config: Any) -> None:
         if isinstance(config, Mapping):  # Pick first: the rest may be large, or not ours to read.
             config = generation.pick(config)
@@ -96,22 +73,24 @@ class HandCall:
         with suppress(*MALFORMED):
             tool_choice.apply(self._record)
 
-    @_while_recording
+    @guarded
     def set_usage(self, input_tokens: Any, output_tokens: Any, cost_usd: Any, latency_ms: Any) -> None:
         record = self._record
         record.input_tokens, record.output_tokens = whole(input_tokens), whole(output_tokens)
         record.cost_usd = amount(cost_usd)
         record.latency_ms = None if latency_ms is None else whole(latency_ms)
 
-    @_while_recording
+    @guarded
     def set_requested(self, calls: Any) -> None:
         """A list with an entry that cannot be read is not known: a shorter one would be wrong."""
-        plain = self._copier.copy(calls)
+        plain = self._copier.copy(calls) if self.scope.is_wanted else None
         requests = [_request(call) for call in plain] if isinstance(plain, list) else [None]
         self._record.requested = [r for r in requests if r] if all(requests) else None
 
-    @_while_recording
+    @guarded
     def add_text(self, text: Any) -> None:
+        if not self.scope.is_wanted:
+            return
         if isinstance(text, str):
             self._texts.append(text)
             self._copier.size += len(text)
@@ -120,29 +99,22 @@ class HandCall:
         elif text is not None:
             self._record.mark_incomplete(reasons.UNREADABLE)
 
+    @guarded
     def begin(self) -> None:
-        try:
-            self._scope = spans.begin(self._record, self.parent, self._ctx)
-        except BaseException as fault:
-            tracker.drop(self.parent.group, fault)
+        self.scope = spans.begin(self._record, self.scope, self._ctx)
 
+    @guarded
     def finish(self, error: BaseException | None) -> None:
         self._record.output = "".join(self._texts)
-        self._end(error)
+        if self.scope.record is self._record:
+            spans.finish(self.scope, error)
 
+    @guarded
     def record_at_once(self, output: Any) -> None:
-        self._set_output(output)
-        self.begin()
+        self._record.output = self._copy(output) if self.scope.is_wanted else ""
+        self.scope = spans.begin(self._record, self.scope, self._ctx)
         self._record.end = self._record.start
-        self._end(None)
-
-    @_while_recording
-    def _set_output(self, output: Any) -> None:
-        self._record.output = self._copy(output)
-
-    def _end(self, error: BaseException | None) -> None:
-        if self._scope is not None:
-            spans.finish(self._scope, error)
+        spans.finish(self.scope)
 
 
 def _request(call: Json) -> ToolRequest | None:

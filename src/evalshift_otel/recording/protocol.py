@@ -14,6 +14,9 @@ class Step(Protocol):
     The application's own can come at any point, from a signal, so `leave` and `finish` may be called twice.
     """
 
+    recording: bool
+    """False in a run that is sampled out."""
+
     def enter(self) -> None:
         """Put what runs from now on inside this step."""
 

@@ -7,8 +7,6 @@ from itertools import islice
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
-from evalshift_otel.recording import loader
-
 GENERATORS = (GeneratorType, AsyncGeneratorType)
 
 _BODIES = {
@@ -23,15 +21,12 @@ _LOOK_AT = 32
 
 def replace_body(result: Any, follow: Callable[[Any], Any]) -> bool:
     """If `result` is a streaming response, pass its body through `follow`, which takes a generator."""
-    try:
-        response = result[0] if type(result) is tuple and result else result  # Flask's (response, status).
-        for kind in type(response).__mro__:
-            name = _BODIES.get(str(kind.__module__).partition(".")[0])
-            if name and (body := _generator_of(getattr(response, name, None))):
-                setattr(response, name, follow(body))
-                return True
-    except BaseException as error:
-        loader.report(error)
+    response = result[0] if type(result) is tuple and result else result  # Flask's (response, status).
+    for kind in type(response).__mro__:
+        name = _BODIES.get(str(kind.__module__).partition(".")[0])
+        if name and (body := _generator_of(getattr(response, name, None))):
+            setattr(response, name, follow(body))
+            return True
     return False
 
 

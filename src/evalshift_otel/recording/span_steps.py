@@ -7,14 +7,14 @@ from typing import Any
 from opentelemetry import context
 from opentelemetry.context import Context
 
-from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, ToolRun
 from evalshift_otel.model.values import Copier
+from evalshift_otel.recording.faults import guarded
 from evalshift_otel.recording.protocol import YIELDED
 from evalshift_otel.tracing import spans, strays
-from evalshift_otel.tracking import conversation_block, tracker
+from evalshift_otel.tracking import conversation_block
 from evalshift_otel.tracking.scope import Scope
 
 _NO_CONTEXT = Context()
@@ -29,70 +29,63 @@ class SpanStep:
         self._entered: tuple[Context, Context] | None = None
         self._outer_conversation: list[str] | None = None
 
+    @guarded
     def enter(self) -> None:
         """A generator's body keeps its conversation and its own spans, whoever resumes it."""
-        try:
-            self._outer_conversation = conversation_block.current.get()
-            # Noted first, so that `leave` works however far this gets.
-            self._entered = (context.get_current(), _NO_CONTEXT)
-            self._entered = self.scope.enter()
-            if self._resume is not None:
-                context.attach(self._resume)
-            if self._outer_conversation is not self._conversation:
-                conversation_block.current.set(self._conversation)
-        except BaseException as fault:
-            tracker.drop(self.scope.group, fault)
+        self._outer_conversation = conversation_block.current.get()
+        self._entered = (context.get_current(), _NO_CONTEXT)  # First, so that `leave` works from here on.
+        self._entered = self.scope.enter()
+        if self._resume is not None:
+            context.attach(self._resume)
+        if self._outer_conversation is not self._conversation:
+            conversation_block.current.set(self._conversation)
 
+    @guarded
     def leave(self) -> None:
-        try:
-            if self._entered is not None:
-                self.scope.leave(self._entered)
-                if self._outer_conversation is not self._conversation:
-                    conversation_block.current.set(self._outer_conversation)
-                self._entered = None
-        except BaseException as fault:
-            tracker.drop(self.scope.group, fault)
-
-    def pause(self) -> None:
-        try:
-            if self._entered is not None:
-                (before, entered), inside = self._entered, context.get_current()
-                self._resume = None if inside is entered else inside
-                self._conversation = conversation_block.current.get()
-                context.attach(before)
+        if self._entered is not None:
+            self.scope.leave(self._entered)
+            if self._outer_conversation is not self._conversation:
                 conversation_block.current.set(self._outer_conversation)
-                self._entered = None
-        except BaseException as fault:
-            tracker.drop(self.scope.group, fault)
+            self._entered = None
 
+    @guarded
+    def pause(self) -> None:
+        if self._entered is not None:
+            (before, entered), inside = self._entered, context.get_current()
+            self._resume = None if inside is entered else inside
+            self._conversation = conversation_block.current.get()
+            context.attach(before)
+            conversation_block.current.set(self._outer_conversation)
+            self._entered = None
+
+    @guarded
     def yielded(self, item: Any) -> None:
         return None
 
+    @guarded
     def outlived(self) -> None:
         group = self.scope.group
         if group and len(group.open) == 1:  # Otherwise it is a model's stream, which the run waits for.
             self.scope.record.mark_incomplete(reasons.UNFINISHED)
 
+    @guarded
     def finish(self, result: Any, error: BaseException | None) -> None:
-        record = self.scope.record
-        try:
-            if isinstance(record, Agent) and self.scope.group is not None:
-                if isinstance(error, GeneratorExit):
-                    record.abandoned, error = True, None
-                self.scope.group.tracker.sessions.discard(self.scope)
-                strays.doubt(self.scope.group)
-        except BaseException as fault:
-            tracker.drop(self.scope.group, fault)
+        record, group = self.scope.record, self.scope.group
+        if isinstance(record, Agent) and group is not None:
+            if isinstance(error, GeneratorExit):
+                record.abandoned, error = True, None
+            group.tracker.sessions.discard(self.scope)
+            strays.doubt(group)
         spans.finish(self.scope, error)
 
+    @guarded
     def __del__(self) -> None:
         """An interrupt can skip even a `with` block's exit. Left open, the run would take in the next."""
         if not self.scope.ended and self.scope.group and not self.scope.group.is_over:
-            with guard:
-                self.scope.group.tracker.sessions.discard(self.scope)
-                if self._entered is not None:
-                    self.scope.leave(self._entered)
-                spans.abandon(self.scope, Refused(reasons.UNFINISHED))
+            self.scope.group.tracker.sessions.discard(self.scope)
+            if self._entered is not None:
+                self.scope.leave(self._entered)
+            spans.abandon(self.scope, Refused(reasons.UNFINISHED))
 
 
 class ToolStep(SpanStep):
@@ -101,17 +94,15 @@ class ToolStep(SpanStep):
         self._record, self._copier = record, copier
         self._items: list[Any] = []
 
+    @guarded
     def _copy(self, value: Any) -> Any:
-        try:
-            return self._copier.copy(value) if self.scope.is_wanted else None
-        except BaseException as fault:
-            tracker.drop(self.scope.group, fault)
-            return None
+        return self._copier.copy(value) if self.scope.is_wanted else None
 
+    @guarded
     def yielded(self, item: Any) -> None:
-        if (copy := self._copy([item])) is not None:
-            self._items += copy
+        self._items += self._copy([item]) or ()
 
+    @guarded
     def finish(self, result: Any, error: BaseException | None) -> None:
         if isinstance(error, GeneratorExit):  # The application has taken all that it wanted.
             error = None

@@ -31,7 +31,7 @@ from evalshift_otel.settings.checks import check_redact, check_suite
 from evalshift_otel.tracing import spans, strays, threads
 from evalshift_otel.tracing.providers import providers
 from evalshift_otel.tracking import generators, inheritance, tracker
-from evalshift_otel.tracking.scope import KEY, Scope
+from evalshift_otel.tracking.scope import Scope
 
 
 def warm_up() -> None:
@@ -149,10 +149,10 @@ def begin_tool(name: str, binder: Binder, args: Any, kwargs: Any) -> Step | None
 
 def hand_call(model_id: Any, input: Any, tools: Any, generation: Any) -> HandCall | None:
     parent, ctx = _run_in_progress(strays.note_model_call)
-    return None if parent is None else HandCall(parent, ctx).asked(model_id, input, tools, generation)
-
-
-def lose_step(error: BaseException) -> None:
-    """A step failed before it knew its run, which must not go on without it."""
-    scope: Any = context.get_current().get(KEY)
-    tracker.drop(scope.group if scope else None, error)
+    if parent is None:
+        return None
+    call = HandCall(parent, ctx)
+    call.set_request(model_id, input, tools)
+    if generation is not None:
+        call.set_config(generation)
+    return call

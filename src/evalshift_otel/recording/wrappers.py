@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 
 from evalshift_otel.recording import responses
 from evalshift_otel.recording.arguments import Binder
+from evalshift_otel.recording.faults import guarded
 from evalshift_otel.recording.protocol import YIELDED, Step
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -50,7 +51,8 @@ def _plain(function: Callable[..., Any], begin: Begin, is_tool: bool) -> Callabl
             step.enter()
             result = function(*args, **kwargs)
             step.leave()
-            return _returned(step, result, is_tool)
+            followed = _finish_or_follow(step, result, is_tool)
+            return result if followed is None else followed
         except BaseException as error:
             step.leave()
             step.finish(None, error)
@@ -59,8 +61,12 @@ def _plain(function: Callable[..., Any], begin: Begin, is_tool: bool) -> Callabl
     return wrapper
 
 
-def _returned(step: Step, result: Any, is_tool: bool) -> Any:
-    """Finish the step, unless its work goes on in the coroutine, stream or future that it returns."""
+@guarded
+def _finish_or_follow(step: Step, result: Any, is_tool: bool) -> Any:
+    """Finish the step, unless its work goes on in the coroutine, stream or future that it returns.
+
+    Returns what the caller should get in place of `result`, if anything.
+    """
     kind = type(result)
     if kind is CoroutineType:
         return _awaited(step, result, is_tool)
@@ -79,7 +85,7 @@ def _returned(step: Step, result: Any, is_tool: bool) -> Any:
         if responses.holds_stream(result):
             step.outlived()
         step.finish(result, None)
-    return result
+    return None
 
 
 def _followed(step: Step, body: Any) -> Any:
@@ -98,7 +104,8 @@ async def _awaited(step: Step, work: Awaitable[Any], is_tool: bool) -> Any:
         step.enter()
         result = await work
         step.leave()
-        return _returned(step, result, is_tool)
+        followed = _finish_or_follow(step, result, is_tool)
+        return result if followed is None else followed
     except BaseException as error:
         step.leave()
         step.finish(None, error)
@@ -120,29 +127,6 @@ def _coroutine(function: Callable[..., Any], begin: Begin, is_tool: bool) -> Cal
     return wrapper
 
 
-class _Resumed:
-    """`with` this around each resumption of a generator's body."""
-
-    def __init__(self, step: Step | None, done: type[BaseException]) -> None:
-        self._step, self._done = step, done
-        self.closing: GeneratorExit | None = None
-
-    def __enter__(self) -> None:
-        if self._step is not None:
-            self._step.enter()
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if self._step is not None:
-            self._step.pause()
-            if error is not None:
-                self._step.finish(YIELDED, self.closing if isinstance(error, self._done) else error)
-
-    def yielded(self, item: Any) -> Any:
-        if self._step is not None:
-            self._step.yielded(item)
-        return item
-
-
 def _generator(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
     binder = Binder(function)
 
@@ -151,19 +135,23 @@ def _generator(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]
         step = begin(binder, args, kwargs)
         if step is None:
             return (yield from body)
-        resumed = _Resumed(step, StopIteration)
-        advance, value = body.send, None
+        advance, value, closing = body.send, None, None
         while True:
             try:
-                with resumed:
-                    item = advance(value)
+                step.enter()
+                item = advance(value)
+                _paused(step, item)
             except StopIteration as stop:
+                _ended(step, closing)
                 return stop.value
+            except BaseException as error:
+                _ended(step, error)
+                raise
             try:
-                advance, value = body.send, (yield resumed.yielded(item))
+                advance, value = body.send, (yield item)
             except BaseException as error:  # Also GeneratorExit: the body decides what closing means.
                 advance, value = body.throw, error
-                resumed.closing = error if isinstance(error, GeneratorExit) else None
+                closing = error if isinstance(error, GeneratorExit) else None
 
     return wrapper
 
@@ -173,28 +161,44 @@ def _async_generator(function: Callable[..., Any], begin: Begin) -> Callable[...
 
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         body = function(*args, **kwargs)
-        resumed = _Resumed(begin(binder, args, kwargs), StopAsyncIteration)
-        pending = _first_step(body)
+        step, closing = begin(binder, args, kwargs), None
+        # It starts unknown to the event loop, which at shutdown would close it and its wrapper at once.
+        hooks = sys.get_asyncgen_hooks()
+        try:
+            sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda body: None)
+            pending = body.asend(None)
+        finally:
+            sys.set_asyncgen_hooks(*hooks)
         while True:
             try:
-                with resumed:
-                    item = await pending
+                if step is not None:
+                    step.enter()
+                item = await pending
+                _paused(step, item)
             except StopAsyncIteration:
+                _ended(step, closing)
                 return
+            except BaseException as error:
+                _ended(step, error)
+                raise
             try:
-                pending = body.asend((yield resumed.yielded(item)))
+                pending = body.asend((yield item))
             except BaseException as error:
                 pending = body.athrow(error)
-                resumed.closing = error if isinstance(error, GeneratorExit) else None
+                closing = error if isinstance(error, GeneratorExit) else None
 
     return wrapper
 
 
-def _first_step(body: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
-    """Start `body` unknown to the event loop, which at shutdown would close it and its wrapper at once."""
-    hooks = sys.get_asyncgen_hooks()
-    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda body: None)
-    try:
-        return body.asend(None)
-    finally:
-        sys.set_asyncgen_hooks(*hooks)
+@guarded
+def _paused(step: Step | None, item: Any) -> None:
+    if step is not None:
+        step.pause()
+        step.yielded(item)
+
+
+@guarded
+def _ended(step: Step | None, error: BaseException | None) -> None:
+    if step is not None:
+        step.pause()
+        step.finish(YIELDED, error)

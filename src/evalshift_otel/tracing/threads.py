@@ -19,7 +19,7 @@ from evalshift_otel import runtime
 from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.patching import Patches
 from evalshift_otel.settings import gate
-from evalshift_otel.tracking import conversation_block
+from evalshift_otel.tracking import conversation_block, tracker
 from evalshift_otel.tracking.scope import KEY, Group
 
 _patches = Patches()
@@ -73,7 +73,7 @@ def _job(carried: tuple[Any, Any], job: Callable[..., Any], /, *args: Any, **kwa
 
 def _on_start(start: Callable[..., Any], thread: threading.Thread, args: Any, kwargs: Any) -> Any:
     with guard:
-        scope: Any = context.get_current().get(KEY)
+        scope = tracker.innermost_own()
         if scope is not None and scope.group is not None and isinstance(thread, Hashable):
             _starters[thread] = scope.group
     return start(*args, **kwargs)

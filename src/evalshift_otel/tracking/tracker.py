@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from opentelemetry.context import Context
+from opentelemetry.context import Context, get_current
 from opentelemetry.trace import get_current_span
 
 from evalshift_otel._internal import limits
@@ -42,6 +42,11 @@ def drop(group: Group | None, error: BaseException) -> None:
         or is_hosts(error)
     ):
         report(error)
+
+
+def innermost_own() -> Any:
+    """The scope that the context here has entered, whether or not its run is over."""
+    return get_current().get(KEY)
 
 
 class Tracker:
@@ -161,18 +166,19 @@ class Tracker:
             self._close(group)
 
     def _close(self, group: Group) -> None:
-        with self._lock:
-            if group.closed:
-                return
-            group.closed = True
-            self._forget(group)
-            # A context that outlives the run still points at the group, so it must not hold the content.
-            ended, group.ended, group.prompts = group.ended, [], []
-            group.open.clear()
-        for key in group.indexed:
-            self.by_span.pop(key)
-        if ended:
-            serially(partial(group.root.export, ended))
+        with guard:  # Once the group is closed, `drop` would take its run for stored.
+            with self._lock:
+                if group.closed:
+                    return
+                group.closed = True
+                self._forget(group)
+                # A context that outlives the run still points at the group, so it must not hold the content.
+                ended, group.ended, group.prompts = group.ended, [], []
+                group.open.clear()
+            for key in group.indexed:
+                self.by_span.pop(key)
+            if ended:
+                serially(partial(group.root.export, ended))
 
     def _give_up_on(self, group: Group) -> None:
         """Export a run as far as it got."""
