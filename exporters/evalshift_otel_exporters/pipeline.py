@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import copy_context
 
 from opentelemetry import context
@@ -13,7 +13,7 @@ from evalshift_otel._internal import outcomes
 from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.suppression import suppressed
 from evalshift_otel.model.records import Record
-from evalshift_otel.settings.configuration import Configuration
+from evalshift_otel.settings.configuration import Configuration, Settings
 from evalshift_otel_exporters.assembly.assembler import Assembler
 from evalshift_otel_exporters.assembly.run import Run
 from evalshift_otel_exporters.sinks.choice import SinkChoice
@@ -26,7 +26,7 @@ class Pipeline:
 
     def __init__(self, configuration: Configuration) -> None:
         self._configuration = configuration
-        self._assembler = Assembler()
+        self.assembler = Assembler()
         self._lock = threading.Lock()
         self.off_loop = OffLoop()
         self.reset()
@@ -34,7 +34,9 @@ class Pipeline:
     def reset(self) -> None:
         """Forget which runs were stored, and where."""
         self.sinks = SinkChoice()
-        self._writer = Writer(self.sinks, self.off_loop)
+        self.writer = Writer(self.sinks, self.off_loop)
+        self.write: Callable[[Run, Settings], None] = self.writer.write
+        """Takes each run that is over. `import` and `serve` put themselves in between."""
 
     def prepare(self) -> None:
         self.sinks.prepare(self._configuration)
@@ -42,11 +44,11 @@ class Pipeline:
     @property
     def waiting(self) -> bool:
         """Whether some run may still go on."""
-        return self._assembler.waiting
+        return self.assembler.waiting
 
     def all_stored(self) -> bool:
         """Whether the sink took every capture since this was last asked."""
-        return self._writer.all_stored()
+        return self.writer.all_stored()
 
     def accept(self, records: Sequence[Record], now: float, lasts: float = 0.0) -> None:
         """Take one root span and all that is under it. Roots come in the order in which they happened.
@@ -55,7 +57,7 @@ class Pipeline:
         """
         with guard:
             with self._lock:
-                runs, skipped = self._assembler.accept(records, self._configuration.settings(), now, lasts)
+                runs, skipped = self.assembler.accept(records, self._configuration.settings(), now, lasts)
             if skipped:
                 outcomes.count("skipped", skipped)
             self._write(runs)
@@ -64,7 +66,7 @@ class Pipeline:
         """End the runs that have been silent for too long: by default, all."""
         with guard:
             with self._lock:
-                runs = self._assembler.expire(now)
+                runs = self.assembler.expire(now)
             self._write(runs)
 
     def _write(self, runs: list[Run]) -> None:
@@ -76,4 +78,4 @@ class Pipeline:
         context.attach(suppressed())  # A sink's or redactor's own calls must not become runs.
         for run in runs:
             with guard:
-                self._writer.write(run, self._configuration.settings())
+                self.write(run, self._configuration.settings())

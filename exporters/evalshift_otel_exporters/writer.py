@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from functools import partial
+from typing import NamedTuple
 
 from evalshift_otel._internal import lifecycle, limits, outcomes
 from evalshift_otel._internal.bounded import Recent
@@ -23,12 +24,22 @@ from evalshift_otel_exporters.sinks.memory import MemorySink
 from evalshift_otel_exporters.sinks.off_loop import OffLoop
 
 
+class Admitted(NamedTuple):
+    """A run that is to be stored."""
+
+    run: Run
+    digest: str
+    identity: bytes | None
+    flaw: Reason | None
+
+
 class Writer:
     """A sink gives its own reason for refusing a run by raising `Refused`."""
 
     def __init__(self, sinks: SinkChoice, off_loop: OffLoop) -> None:
         self._sinks, self._off_loop = sinks, off_loop
-        self._stored: Recent[bytes, None] = Recent(limits.DUPLICATES)
+        self.identities: Recent[bytes, None] = Recent(limits.DUPLICATES)
+        """Of the latest runs that were stored, or are about to be."""
         self._failed = threading.Event()
 
     def all_stored(self) -> bool:
@@ -39,19 +50,33 @@ class Writer:
 
     def write(self, run: Run, settings: Settings) -> None:
         """Store the run, or count why not. May raise `Refused`, for the caller's guard to count."""
-        if not run.destination.kept:
-            return outcomes.count("skipped", reasons.SAMPLED_OUT)
-        if run.lost:
-            return outcomes.count("lost", run.lost)
-        if not run.rounds and settings.require_model_call:
-            return outcomes.count("skipped", reasons.NO_MODEL_CALL)
+        if admitted := self.admit(run, settings):
+            self.store(admitted, settings)
 
+    def admit(self, run: Run, settings: Settings) -> Admitted | None:
+        """The half of `write` that depends on the runs before. Another process may do the rest."""
+        if not run.destination.kept:
+            outcomes.count("skipped", reasons.SAMPLED_OUT)
+        elif run.lost:
+            outcomes.count("lost", run.lost)
+        elif not run.rounds and settings.require_model_call:
+            outcomes.count("skipped", reasons.NO_MODEL_CALL)
+        else:
+            return self._claim(run, settings)
+        return None
+
+    def _claim(self, run: Run, settings: Settings) -> Admitted | None:
         run = replay_check.check(run)
         digest, flaw = input_digest(run), replay_check.refusal(run)
         identity = _identity(run, digest, flaw) if settings.dedup else None
         # Claimed before the write, or equal runs that end together would all be written.
-        if identity is not None and not self._stored.add(identity, None):
-            return outcomes.count("skipped", reasons.DUPLICATE)
+        if identity is not None and not self.identities.add(identity, None):
+            outcomes.count("skipped", reasons.DUPLICATE)
+            return None
+        return Admitted(run, digest, identity, flaw)
+
+    def store(self, admitted: Admitted, settings: Settings) -> None:
+        run, digest, identity, flaw = admitted
         try:
             sink = self._sinks.of(settings)
             store = partial(self._store, envelope_of(run, digest, settings), sink, identity, flaw)
@@ -62,7 +87,7 @@ class Writer:
                 store, sum(record.size for record in (*run.others, *(r.call for r in run.rounds)))
             )
         except BaseException as error:
-            self._stored.pop(identity or b"")
+            self.identities.pop(identity or b"")
             if isinstance(error, Refused) and error.reason is not reasons.REDACTOR_FAILED:
                 self._failed.set()
             raise
@@ -74,7 +99,7 @@ class Writer:
             if sink.write(envelope) is None and isinstance(sink, FolderSink):
                 raise outcomes.Counted
         except Exception as error:
-            self._stored.pop(identity or b"")
+            self.identities.pop(identity or b"")
             self._failed.set()
             if isinstance(error, (Refused, outcomes.Counted)) or is_hosts(error):
                 raise

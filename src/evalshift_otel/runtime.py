@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
-from evalshift_otel._internal import lifecycle, limits
+from evalshift_otel._internal import lifecycle
 from evalshift_otel._internal.serial import serially
 from evalshift_otel._internal.ticker import Ticker
 from evalshift_otel.model.records import Record
@@ -23,7 +23,8 @@ from evalshift_otel_exporters import metrics
 from evalshift_otel_exporters.dialects.span import SpanData
 from evalshift_otel_exporters.dialects.tracked import whole_record
 from evalshift_otel_exporters.envelope import span_content
-from evalshift_otel_exporters.intake.traces import TraceBuffer
+from evalshift_otel_exporters.intake.buffer import Buffer
+from evalshift_otel_exporters.intake.entries import entries_of
 from evalshift_otel_exporters.pipeline import Pipeline
 
 if TYPE_CHECKING:
@@ -43,8 +44,8 @@ class Runtime(lifecycle.Resident):
         self.ticker = Ticker(self._tick)
         self.tracker = Tracker(self.ticker.wake)
         self.handover = Handover()
-        self.buffer = TraceBuffer()
         self.pipeline = Pipeline(self.configuration)
+        self.buffer = Buffer(self.pipeline)
         self._buffer_lock = threading.RLock()
 
     @contextmanager
@@ -76,10 +77,11 @@ class Runtime(lifecycle.Resident):
         whole, unknown = self.handover.take(spans)
         self._accept(whole)
         if unknown and gate.is_open():
+            new = [
+                s for s in map(SpanData.of, unknown) if (s.trace_id, s.span_id) not in self.tracker.by_span
+            ]
             with self._buffer_lock:
-                for span in map(SpanData.of, unknown):
-                    if (span.trace_id, span.span_id) not in self.tracker.by_span:
-                        self.buffer.add(span, time.monotonic())
+                self.buffer.add(entries_of(new), time.monotonic())
             self.release_buffer(time.monotonic())
         if self.buffer or self.pipeline.waiting:
             self.ticker.wake()
@@ -97,8 +99,7 @@ class Runtime(lifecycle.Resident):
     def release_buffer(self, now: float = math.inf) -> None:
         """Pass on the finished spans that are due: by default, all."""
         with self._buffer_lock:
-            for records in self.buffer.take(now - limits.SILENCE_SECONDS):
-                self.pipeline.accept(records, time.monotonic())
+            self.buffer.advance(now)
 
     def _expire(self, now: float) -> None:
         self._accept(self.handover.expire(now))
