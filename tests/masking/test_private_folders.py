@@ -1,4 +1,3 @@
-import os
 import stat
 import subprocess
 
@@ -6,12 +5,7 @@ import pytest
 
 from evalshift_otel_exporters.sinks.private import make_private_folder
 
-
-@pytest.fixture(autouse=True)
-def usual_umask():
-    before = os.umask(0o022)
-    yield
-    os.umask(before)
+pytestmark = pytest.mark.usefixtures("usual_umask")
 
 
 def mode(path):

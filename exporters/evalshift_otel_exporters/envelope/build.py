@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from evalshift_otel._internal.jsonio import Json
 from evalshift_otel.format.envelope import AgentTrace, CaptureEnvelope
 from evalshift_otel.format.hashes import input_hash
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly.run import Run
+from evalshift_otel_exporters.envelope.contents import contents_of
 from evalshift_otel_exporters.envelope.events import events_of, moment
-from evalshift_otel_exporters.envelope.masker import Masker
+from evalshift_otel_exporters.envelope.masking.masker import Masker
 
 
 def input_digest(run: Run) -> str:
@@ -19,22 +21,38 @@ def input_digest(run: Run) -> str:
 
 def envelope_of(run: Run, digest: str, settings: Settings) -> CaptureEnvelope:
     """`digest` is the run's `input_digest`. Raises `Refused` if its redactor fails."""
-    place, mask = run.destination, Masker(run.destination.redact, settings)
+    place, toolsets = run.destination, run.toolsets()
+    mask = Masker(place.redact, settings)
+    mask.read(_contents(run), toolsets)
+    events = events_of(run, mask)
+    conversation = place.conversation and mask.conversation(place.conversation)
     return CaptureEnvelope(
         capture_id=place.capture_id,
         suite=place.suite,
-        input_hash=digest,
+        input_hash=mask.digest(digest),
         code_version=place.code_version,
         created_at=moment(run.end),
         trace=AgentTrace(
             run_id=place.capture_id,
             prompt_id=place.suite,
             example_id=place.capture_id,
-            events=events_of(run, mask),
+            events=events,
         ),
-        conversation_id=place.conversation and mask.conversation_id(place.conversation),
+        conversation_id=conversation and conversation.id,
         turn_index=place.turn_index,
         parent_capture_id=place.parent_capture_id,
-        toolsets=run.toolsets(),
-        conversation_folder=place.conversation and place.conversation.folder,
+        toolsets=tuple(map(mask.toolset, toolsets)),
+        conversation_folder=conversation and conversation.folder,
     )
+
+
+def _contents(run: Run) -> list[Json]:
+    place = run.destination
+    found = [place.input, place.conversation and place.conversation.id]
+    found += run.final_output, run.failure and run.failure.message
+    for round_ in run.rounds:
+        for record in (round_.call, *round_.tools):
+            found += contents_of(record)
+    for record in run.others:
+        found += contents_of(record)
+    return found

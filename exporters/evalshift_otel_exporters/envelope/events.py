@@ -10,7 +10,7 @@ from evalshift_otel._internal.jsonio import Json, canonical_hash
 from evalshift_otel.format import envelope as fmt
 from evalshift_otel.model.records import ABSENT, Guardrail, ModelCall, Record, Retrieval, ToolRun
 from evalshift_otel_exporters.assembly.run import Run
-from evalshift_otel_exporters.envelope.masker import Masker
+from evalshift_otel_exporters.envelope.masking.masker import Masker
 
 
 def moment(nanoseconds: int) -> datetime:
@@ -93,7 +93,7 @@ def _event(record: Record, mask: Masker) -> fmt.Event:
         )
     assert isinstance(record, ModelCall)
     if record.config:
-        metadata["generation_config"] = record.config
+        metadata["generation_config"] = mask.definition(record.config)
     if record.unknown_fields:
         metadata["evalshift"]["unknown_fields"] = list(record.unknown_fields)
     if record.tools and record.tools_inferred:
@@ -110,7 +110,7 @@ def _event(record: Record, mask: Masker) -> fmt.Event:
         output_tokens=record.output_tokens,
         cost_usd=record.cost_usd,
         latency_ms=measured if record.latency_ms is None else record.latency_ms,
-        toolset_ref=record.tools.ref if record.tools else None,
+        toolset_ref=mask.toolset(record.tools).ref if record.tools else None,
         tools_offered=record.tools.names if record.tools else None,
         requested_tool_calls=None
         if record.requested is None

@@ -1,7 +1,8 @@
-"""What our own spans show of their content, masked: the conversation id and, if asked for, all of it."""
+"""What our own spans show of their content, masked: two names and, if asked for, all of it."""
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
@@ -15,28 +16,39 @@ from evalshift_otel.model import attributes as names
 from evalshift_otel.model.records import ABSENT, Agent, ModelCall, Record, Retrieval, ToolRun
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.dialects import own
-from evalshift_otel_exporters.envelope.masker import Masker
+from evalshift_otel_exporters.envelope.contents import contents_of
+from evalshift_otel_exporters.envelope.masking.masker import Masker
+from evalshift_otel_exporters.envelope.masking.renamer import Renamer
 
 R = TypeVar("R", bound=Record)
 
 
-def conversation_attributes(record: Record, settings: Settings) -> dict[str, str]:
-    """The conversation id as a span may carry it."""
-    if record.conversation is None:
-        return {}
-    try:
-        shown: str | None = Masker(record.redact, settings).conversation_id(record.conversation)
-    except Refused:
-        shown = record.conversation.folder
-    return {names.CONVERSATION_ID: shown} if shown else {}
+def masked_attributes(record: Record, settings: Settings) -> dict[str, str]:
+    """The conversation id and the toolset's ref, as any span may carry them."""
+    tools = record.tools if isinstance(record, ModelCall) else None
+    found = {}
+    if record.conversation or tools:
+        mask = Masker(record.redact, settings)
+        with suppress(Refused):
+            if record.conversation:
+                found[names.CONVERSATION_ID] = mask.conversation(record.conversation).id
+            if tools:
+                found[names.TOOLSET_REF] = mask.toolset(tools).ref
+    return found
 
 
-def content_attributes(record: Record, settings: Settings) -> dict[str, str]:
-    """The standard attributes, for the host's backend, and the whole record, for our own intake."""
+conversation_attributes = masked_attributes
+
+
+def content_attributes(record: Record, settings: Settings, renamer: Renamer | None = None) -> dict[str, str]:
+    """The standard attributes, for the host's backend, and the whole record, for our own intake.
+
+    `renamer` is that of the span's run, so that what its earlier spans gave away is masked in this one too.
+    """
     if record.kept is False:  # Says no more than that, so that it does not count as lost.
         return {names.RECORD: encode(own.write(record)).decode()}
     try:
-        record = _masked(record, Masker(record.redact, settings))
+        record = _masked(record, Masker(record.redact, settings, renamer))
     except Refused:
         return {}
     found = {names.RECORD: own.write(record)}
@@ -54,16 +66,21 @@ def content_attributes(record: Record, settings: Settings) -> dict[str, str]:
 
 def _masked(original: R, mask: Masker) -> R:
     record = replace(original)
-    if record.conversation:
-        record.conversation = record.conversation._replace(id=mask.conversation_id(record.conversation))
+    tools = record.tools if isinstance(record, (Agent, ModelCall)) else None
+    mask.read(contents_of(record), [tools] if tools else [])
+    if isinstance(record, (Agent, ModelCall)):
+        record.tools = tools and mask.toolset(tools)
+    record.conversation = record.conversation and mask.conversation(record.conversation)
     if record.failure:
         record.failure = record.failure._replace(message=mask.same_kind(record.failure.message))
     if isinstance(record, Agent):
         if record.input is not None:
             record.input_hash = input_hash(record.input, original.conversation, record.turn_index)
+        record.input_hash = record.input_hash and mask.digest(record.input_hash)
         record.input, record.final_output = None, mask.same_kind(record.final_output)
     elif isinstance(record, ModelCall):
         record.input, record.output = mask.value(record.input), mask.value(record.output)
+        record.config = mask.definition(record.config)
         record.requested = record.requested and [
             request._replace(arguments=mask.same_kind(request.arguments)) for request in record.requested
         ]
@@ -71,7 +88,8 @@ def _masked(original: R, mask: Masker) -> R:
         record.arguments = mask.same_kind(record.arguments)
         record.result = ABSENT if record.result is ABSENT else mask.value(record.result)
     elif isinstance(record, Retrieval):
-        record.query, record.documents = mask.same_kind(record.query), mask.same_kind(record.documents)
+        record.query = mask.same_kind(record.query)
+        record.documents = [mask.same_kind(document) for document in record.documents]
     return record
 
 

@@ -9,6 +9,7 @@ import os
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping, MappingView
 from enum import Enum
+from functools import lru_cache
 from numbers import Number
 from typing import Any
 
@@ -20,6 +21,16 @@ from evalshift_otel.model import reasons
 _ITEM_BYTES = 12  # What an item adds to a file beside its text: its key, quotes and commas.
 _LONGEST_INT_BITS = 14_000  # Python refuses to read or write integers of over 4,300 digits.
 _LARGEST_COUNT = 2**53
+
+
+class Hidden:
+    """Marks a text or a number from a field with `repr=False`, which masking takes for a secret."""
+
+
+class _HiddenText(Hidden, str): ...
+
+
+class _HiddenNumber(Hidden, int): ...
 
 
 class Copier:
@@ -103,6 +114,9 @@ class Copier:
         return name if isinstance(key, str) else unused_key(name, source, result)
 
     def _object(self, value: Any) -> Json:
+        if isinstance(value, Hidden):
+            self.size += len(str(value))
+            return value
         try:
             simpler = _simplify(value, self._reserve)
         except Refused:
@@ -132,9 +146,10 @@ def _simplify(value: Any, reserve: Any) -> Any:
     ):  # Reading one would take from the application.
         return f"<{kind.__name__}>"
     if hasattr(kind, "model_dump"):
-        return value.model_dump(warnings=False)
+        return _with_hidden_fields(value, value.model_dump(warnings=False))
     if dataclasses.is_dataclass(kind):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
+        return fields | {name: _hidden(fields[name]) for name in _hidden_names(kind)}
     if isinstance(value, Mapping):
         reserve(len(value))
         return dict(value)
@@ -151,6 +166,38 @@ def _simplify(value: Any, reserve: Any) -> Any:
     if isinstance(value, (Number, os.PathLike, BaseException, datetime.timedelta)) or kind.__name__ == "UUID":
         return str(value)
     return repr(value)
+
+
+@lru_cache(maxsize=1024)
+def _hidden_names(kind: Any) -> list[str]:
+    """The fields of a dataclass or a pydantic model that have `repr=False`."""
+    if dataclasses.is_dataclass(kind):
+        return [field.name for field in dataclasses.fields(kind) if not field.repr]
+    return [name for name, field in getattr(kind, "model_fields", {}).items() if not field.repr]
+
+
+def _with_hidden_fields(value: Any, dumped: Any) -> Any:
+    """pydantic dumps the models inside a model too, so the dump is read beside its source."""
+    if type(dumped) is list and isinstance(value, (list, tuple)) and len(value) == len(dumped):
+        return list(map(_with_hidden_fields, value, dumped))
+    if type(dumped) is not dict:
+        return dumped
+    kind: Any = type(value)
+    parts, hidden = (
+        (value, []) if isinstance(value, dict) else (getattr(value, "__dict__", {}), _hidden_names(kind))
+    )
+    return {
+        name: _hidden(item) if name in hidden else _with_hidden_fields(parts.get(name), item)
+        for name, item in dumped.items()
+    }
+
+
+def _hidden(value: Any) -> Any:
+    """A collection is more often hidden for its bulk than as a secret, so it is masked as usual."""
+    if type(value) is int and value.bit_length() < _LONGEST_INT_BITS:
+        return _HiddenNumber(value)
+    text = _simplify(value, None) if isinstance(value, bytes) else value
+    return _HiddenText(text) if type(text) is str else value
 
 
 def unused_key(name: str, *taken: Mapping[str, Any]) -> str:

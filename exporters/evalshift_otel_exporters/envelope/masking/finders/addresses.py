@@ -1,0 +1,42 @@
+"""Email addresses."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from evalshift_otel_exporters.envelope.masking.finders.found import Found, Kind
+
+# Scripts that put spaces between words. In others an address has no visible start, so theirs count only
+# right beside the "@".
+_LETTER = r"A-Za-z\u00c0-\u024f\u0370-\u052f"
+_AT_DOMAIN = re.compile(
+    rf"@(?:[\w-]{{1,63}}\.){{1,8}}?(?:[{_LETTER}0-9-]{{1,63}}\.){{0,8}}([{_LETTER}]{{2,63}}|[^\W\d_]{{2,6}})"
+)
+_NAME_BACKWARDS = re.compile(rf"[{_LETTER}0-9._%+'-]+|\w+")
+_LONGEST_NAME = 256
+
+_USUAL_ENDINGS = frozenset({"com", "org", "net", "edu", "gov", "io", "co", "uk", "de"})
+_OTHER_ENDING = re.compile(
+    r"[a-z]+[A-Z]\w*|\w+[(\[_]"  # Code that multiplies matrices: `q@k.mT`, `x@w.transpose(0, 1)`.
+    r"|(?:weights?|bias|shape|data|grad|values"
+    r"|service|socket|timer|mount|slice|scope|target"  # Instances of systemd units.
+    r"|png|jpe?g|gif|webp|svg|js|css|json|txt|html|patch|tgz)\b"
+)
+_OTHER_USE = re.compile(r"git@[\w.-]+[:/]|[^@]+@(?:self\.|v?\d+\.\d+\.)")
+
+
+def find(text: str) -> Iterator[Found]:
+    """Find each "@domain", and read the name backwards from it: forwards, every letter might start one."""
+    if "@" not in text:
+        return
+    done = 0
+    for domain in _AT_DOMAIN.finditer(text):
+        at = domain.start()
+        backwards = _NAME_BACKWARDS.match(text[max(done, at - _LONGEST_NAME) : at][::-1])
+        name = backwards[0].rstrip(".'+-") if backwards else ""
+        if not name.strip("_%") or _OTHER_USE.match(text, at - len(name)):
+            continue
+        if domain[1].lower() in _USUAL_ENDINGS or not _OTHER_ENDING.match(text, domain.start(1)):
+            done = domain.end()
+            yield Found(at - len(name), done, Kind.EMAIL)

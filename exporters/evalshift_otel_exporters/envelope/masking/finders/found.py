@@ -1,0 +1,36 @@
+"""What the finders share."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import NamedTuple
+
+
+class Kind(IntEnum):
+    """Where the same characters are found as two kinds, the lower is believed."""
+
+    EMAIL = 1
+    IBAN = 2
+    CARD = 3
+    SSN = 4
+    PHONE = 5
+    SECRET = 6
+    DOMAIN = 7
+    """The domain of an address in the same run, on its own."""
+
+
+class Found(NamedTuple):
+    start: int
+    end: int
+    kind: Kind
+
+
+_OUTLINE = bytes.maketrans(b"123456789=>", b"000000000::").lower()
+
+
+def outline_of(text: str) -> bytes:
+    """The text, place for place, in lower-case ASCII, with `0` for each digit and `:` for `=` and `>`.
+
+    A pattern that starts at a literal is searched for many times faster than one that starts at a class.
+    """
+    return text.encode("ascii", "replace").translate(_OUTLINE)

@@ -1,0 +1,171 @@
+"""Values that are known by what they are called: in a field, after `name=`, or in a sentence."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from evalshift_otel_exporters.envelope.masking.finders import numbers
+from evalshift_otel_exporters.envelope.masking.finders.credentials import is_placeholder, is_words
+from evalshift_otel_exporters.envelope.masking.finders.found import Found, Kind
+from evalshift_otel_exporters.envelope.masking.finders.label_names import (
+    ENDINGS,
+    LONGEST_NAME,
+    Label,
+    label_of,
+)
+
+# Read backwards from a ":" in the outline. "eulav" is for `{"name": "DB_PASSWORD", "value": ...}`.
+_NAME_BACKWARDS = re.compile(
+    rb""":[ \t]{0,8}(?:["'`*\]]{1,2}\\{0,7})?(?:eulav["'\\\s,]{1,40})?(?=%b)([a-z0_ -]{2,%d})"""
+    % ("|".join(ending[::-1] for ending in ENDINGS.split()).encode(), LONGEST_NAME)
+)
+_SIGN = re.compile(r"[:=>]{1,3}(?:\*\*)?[ \t]{0,8}")
+# A clue in the outline, what leads from there to the value, and the label that this amounts to.
+_SENTENCES = [
+    (b"passw", rb"passw(?:or)?d(?:(?: [a-z]{1,12}){0,4}? (?:is|to):?)? (?P<value>)", Label.PASSWORD),
+    (b"key is", rb"key is:? (?P<value>)", Label.TOKEN),
+    (b"token is", rb"token is:? (?P<value>)", Label.TOKEN),
+    (b"0", rb"(?P<value>0)(?:(?<=\b(?:pin|cvv|cvc|otp) 0)|(?<=\b(?:pin|cvv|cvc|otp) is 0))", Label.PIN),
+]
+_BEARER = re.compile(rb"bearer[ \t]+([\w.~+/|:%-]*[\w~+/-]:*)")
+
+_QUOTE = re.compile(r"""(?:\[\s{0,40}|[bfr])?(\\{0,7})(["'`])""")
+_NEXT_ITEM = re.compile(r"""\\{0,7}["'],\s{0,40}(?=\\{0,7}["'])""")
+_SCHEME = re.compile(r"(?:bearer|basic|token|api-?key|bot|negotiate|ntlm) +(?=\S)", re.IGNORECASE)
+_UNQUOTED = re.compile(r"""(?:[^\s\0"'`<\\,;&]|[,;&](?![\w.-]{1,40}[=:])|\\(?=[^"'\\])){1,4096}""")
+_COOKIES = re.compile(r"""[\w.-]{1,80}=[^\r\n\0"'\\]{8,4096}""")
+_CODE = re.compile(r"[A-Za-z_][\w.]*[(\[]|[A-Za-z_]\w*(?:\.[A-Za-z_]+)+$|\$?[(\[{]|[/~]|\d+\.\d+$")
+_NAMES_A_SECRET = re.compile(r"pass|pwd|secret|key|token|auth|cred", re.IGNORECASE)
+_ENDS_A_SETTING = re.compile(r"""[ \t]*(?:[\r\n\0&;"'\\<]|$)""")
+_SENTENCE = re.compile(
+    r"(?:^| )(?:is|are|the|must|should|not|your|for|to|of|required|invalid|incorrect|too|password)\b", re.I
+)
+_DIGITS = re.compile(r"\d+(?!\w|[.-]\d)", re.ASCII)
+_PIN = re.compile(r"\d{3,8}", re.ASCII)
+_RANDOM = re.compile(r"(?!0x)[!-~]{8,}")
+_NUMBERS = {Label.PHONE: Kind.PHONE, Label.SSN: Kind.SSN, Label.CARD: Kind.CARD}
+
+
+class _Lead(NamedTuple):
+    """What leads up to a value. In a sentence there is neither a name nor a sign."""
+
+    start: int
+    """Of the value."""
+    label: Label
+    name: str = ""
+    sign: str = ""
+    """All that is between the name and the value."""
+
+
+def find(text: str, outline: bytes) -> Iterator[Found]:
+    leads = sorted(_leads(text, outline), key=lambda lead: lead.start)
+    done = 0
+    for index, lead in enumerate(leads):
+        if lead.start >= done:
+            # No value holds several labels, and stopping there keeps a text of labels from being read over.
+            limit = leads[index + 3].start if index + 3 < len(leads) else len(text)
+            for found in _values(text, lead, limit):
+                done = found.end
+                yield found
+    if b"bearer" in outline:
+        for bearer in _BEARER.finditer(outline):
+            if _is_no_word(token := text[slice(*bearer.span(1))]) and not is_placeholder(token):
+                yield Found(*bearer.span(1), Kind.SECRET)
+
+
+def in_value(label: Label, text: str, start: int, end: int) -> Found | None:
+    """What to mask in `text[start:end]`, which is the whole value of something with this label."""
+    if label in _NUMBERS:
+        return numbers.labelled(_NUMBERS[label], text, start)
+    if label is Label.PIN:
+        return Found(start, end, Kind.SECRET) if _PIN.fullmatch(text, start, end) else None
+    if scheme := _SCHEME.match(text, start, end):
+        label, start = Label.PASSWORD, scheme.end()
+    value = text[start:end]
+    if label is Label.COOKIE:
+        is_secret = _COOKIES.match(value) is not None
+    elif label is Label.TOKEN:
+        is_secret = _RANDOM.fullmatch(value) is not None and not is_words(value)
+    else:
+        is_secret = not (" " in value and _SENTENCE.search(value))  # An error or a hint, which replay needs.
+    return Found(start, end, Kind.SECRET) if is_secret and not is_placeholder(value) else None
+
+
+def _leads(text: str, outline: bytes) -> Iterator[_Lead]:
+    size = len(outline)
+    if b":" in outline:
+        for backwards in _NAME_BACKWARDS.finditer(outline[::-1]):
+            name_end = size - backwards.start(1)
+            name = text[size - backwards.end(1) : name_end]
+            if (label := label_of(name)) and (sign := _SIGN.match(text, size - backwards.start() - 1)):
+                yield _Lead(sign.end(), label, name, text[name_end : sign.end()])
+    for clue, pattern, label in _SENTENCES:
+        if clue in outline:
+            yield from (_Lead(words.start("value"), label) for words in re.finditer(pattern, outline))
+
+
+def _values(text: str, lead: _Lead, limit: int) -> Iterator[Found]:
+    if not (quote := _QUOTE.match(text, lead.start)):
+        if found := _unquoted(text, lead, limit):
+            yield found
+        return
+    is_list = text[lead.start] == "["
+    while quote and (value := _up_to(quote[2], len(quote[1])).match(text, quote.end())):
+        if found := in_value(lead.label, text, *value.span()):
+            yield found
+        following = _NEXT_ITEM.match(text, value.end()) if is_list else None
+        quote = following and _QUOTE.match(text, following.end())
+
+
+@cache
+def _up_to(quote: str, backslashes: int) -> re.Pattern[str]:
+    """The inside of a string. In JSON text within JSON text, its quotes have backslashes of their own.
+
+    What starts as no value does is the gap between two strings, as in `"password:", "next"`.
+    """
+    escaped = rf"\\[^{quote}\\\0]|\\{{{2 * backslashes + 2}}}|\\{{{2 * backslashes + 1}}}{quote}"
+    inside = rf"(?:[^{quote}\\\n\0]|{escaped}){{1,4096}}"
+    return re.compile(rf"(?![\s,:)\]}}]|\+[^\d]){inside}(?=\\{{{backslashes}}}{quote})")
+
+
+def _unquoted(text: str, lead: _Lead, limit: int) -> Found | None:
+    start, label, name, sign = lead
+    if label in _NUMBERS:
+        return in_value(label, text, start, limit)
+    if label is Label.PIN or sign.lstrip("\\").startswith('"'):  # In JSON, only a number has no quotes.
+        digits = _DIGITS.match(text, start)
+        return digits and in_value(label, text, *digits.span())
+    if label is Label.COOKIE:
+        cookies = _COOKIES.match(text, start)
+        return cookies and Found(*cookies.span(), Kind.SECRET)
+    scheme = _SCHEME.match(text, start)
+    if not (run := _UNQUOTED.match(text, scheme.end() if scheme else start, limit)):
+        return None
+    value = run[0].rstrip(".,;:)]}" if sign else ".,;:)]}!?")
+    end = run.start() + len(value)
+    if _CODE.match(value) or (sign.endswith(">") and not text.startswith("</", end)):
+        return None
+    is_header = scheme and name.lower().endswith("authorization")
+    return in_value(label, text, start, end) if is_header or _is_value(value, lead, text, end) else None
+
+
+def _is_value(value: str, lead: _Lead, text: str, end: int) -> bool:
+    """Whether what follows a label without quotes is its value, and not a variable or more prose."""
+    if not lead.sign:
+        return _is_no_word(value)
+    if not value.replace("_", "").replace("-", "").isalpha():
+        return True
+    is_setting = lead.sign == "=" and (lead.name.split()[-1].isupper() or "--" in lead.name)
+    if is_setting and not value.isupper():
+        return True
+    if lead.sign.startswith(" ") or _NAMES_A_SECRET.search(value) or ("_" in value and is_words(value)):
+        return False
+    ends = _ENDS_A_SETTING.match(text, end) or (lead.sign == "=" and text[end] == " ")
+    return not is_words(value) or (len(value) >= 6 and bool(ends))
+
+
+def _is_no_word(value: str) -> bool:
+    return len(value) >= 6 and (not is_words(value) or any(map(str.isdigit, value)))

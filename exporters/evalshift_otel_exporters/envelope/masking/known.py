@@ -1,0 +1,125 @@
+"""The values found so far in a run, so that each is also masked where nothing gives it away.
+
+A password is known by its field's name, but the user typed it into a sentence. Were it masked in one place
+alone, it would leak, and no model could give the expected argument.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from evalshift_otel_exporters.envelope.masking.finders.found import Found, Kind
+from evalshift_otel_exporters.envelope.masking.finders.numbers import digits_of
+
+PHONE_DIGITS = 7
+"""How many of a phone number's last digits are its own, however its country and area are written."""
+
+_WORD = re.compile(r"[A-Za-z0-9]+|[^\W\x00-\x7f]")
+_PART_OF_A_WORD = re.compile(r"(?<=\w)\w", re.ASCII)
+_PART_OF_A_NUMBER = re.compile(r"(?<=\d[.,:/-])|(?<=[A-Za-z]-)|\d+[.,:/-]\d")
+_USED_AS_A_NAME = re.compile(r"""\\*["']?[:=]""")
+_DIGIT_GROUPS = re.compile(r"[0-9](?:[ ().-]{0,3}[0-9]){6,}")
+_GROUP = re.compile(r"[0-9]+")
+_LONGEST_NUMBER = 19
+_LAST_LABEL = re.compile(r"\.([^\W\d_]{2,63})(?![\w@-]|\.\w)")
+_DOMAIN_BACKWARDS = re.compile(r"[\w./-]+")
+_LONGEST_DOMAIN = 253
+
+
+class Known:
+    def __init__(self) -> None:
+        self.numbers: dict[str, Kind] = {}
+        """By their digits. A phone number is here by its last seven, and by its last eight."""
+        self.secrets: set[str] = set()
+        self._ordinary_numbers: set[str] = set()
+        self._domains: set[str] = set()
+        self._last_labels: set[str] = set()
+        self._around: dict[str, set[tuple[int, int]]] = {}
+        """For the longest word of each secret: how far into the secret it starts, and the secret's length."""
+
+    def __contains__(self, value: str) -> bool:
+        """Whether the run has this value already, so that it cannot stand in for another."""
+        return value in self.numbers or value in self.secrets or value in self._ordinary_numbers
+
+    def add(self, kind: Kind, value: str) -> None:
+        if kind is Kind.EMAIL:
+            domain = value.rpartition("@")[2].lower()
+            self._domains.add(domain)
+            self._last_labels.add(domain.rpartition(".")[2])
+        elif kind is Kind.SECRET:
+            self._add_secret(value.rstrip("\\"))
+        elif kind is Kind.PHONE:
+            digits = digits_of(value)
+            self.numbers[digits[-PHONE_DIGITS:]] = self.numbers[digits[-PHONE_DIGITS - 1 :]] = kind
+        elif kind is not Kind.IBAN:  # One is found by its checksum wherever it is.
+            self.numbers[digits_of(value)] = kind
+
+    def update(self, other: Known) -> None:
+        self.numbers |= other.numbers
+        self._domains |= other._domains
+        self._last_labels |= other._last_labels
+        for secret in other.secrets:
+            self._add_secret(secret)
+
+    def _add_secret(self, secret: str) -> None:
+        bare = without_escaped_quotes(secret)
+        for spelling in {secret, bare, bare.replace('"', '\\"')} - self.secrets:
+            if word := max(_WORD.finditer(spelling), key=lambda word: len(word[0]), default=None):
+                self.secrets.add(spelling)
+                self._around.setdefault(word[0], set()).add((word.start(), len(spelling)))
+
+    def find(self, text: str) -> Iterator[Found]:
+        """In time that does not grow with the number of known values."""
+        if self.secrets:
+            yield from self._find_secrets(text)
+        if self.numbers:
+            for groups in _DIGIT_GROUPS.finditer(text):
+                yield from self._find_numbers(list(_GROUP.finditer(text, *groups.span())))
+        if self._domains:
+            yield from self._find_domains(text)
+
+    def _find_secrets(self, text: str) -> Iterator[Found]:
+        for word in _WORD.finditer(text):
+            if word[0].isdigit():
+                self._ordinary_numbers.add(word[0])
+            for offset, length in self._around.get(word[0], ()):
+                start = word.start() - offset
+                secret = text[start : start + length]
+                if secret in self.secrets and _stands_alone(secret, text, start):
+                    yield Found(start, start + length, Kind.SECRET)
+
+    def _find_numbers(self, groups: list[re.Match[str]]) -> Iterator[Found]:
+        for last, final in enumerate(groups):
+            digits = ""
+            for group in reversed(groups[max(0, last - _LONGEST_NUMBER) : last + 1]):
+                digits = group[0] + digits
+                if len(digits) > _LONGEST_NUMBER:
+                    break
+                is_phone = self.numbers.get(digits[-PHONE_DIGITS - 1 :]) is Kind.PHONE
+                if kind := self.numbers.get(digits) or (is_phone and Kind.PHONE):
+                    yield Found(group.start(), final.end(), kind)
+                    break
+
+    def _find_domains(self, text: str) -> Iterator[Found]:
+        """As in "only write to @acme.com". In a URL a domain names a site, and stays."""
+        for label in _LAST_LABEL.finditer(text):
+            if label[1].lower() in self._last_labels:
+                end = label.end()
+                backwards = _DOMAIN_BACKWARDS.match(text[max(0, end - _LONGEST_DOMAIN) : end][::-1])
+                if backwards and backwards[0][::-1].lower() in self._domains and text[end : end + 1] != "/":
+                    yield Found(end - backwards.end(), end, Kind.DOMAIN)
+
+
+def without_escaped_quotes(secret: str) -> str:
+    return re.sub(r"""\\{1,15}(["'])""", r"\1", secret)
+
+
+def _stands_alone(secret: str, text: str, start: int) -> bool:
+    """A weak secret may also be a piece of a name, a date or an amount, or be the name of a field."""
+    end = start + len(secret)
+    if secret.isdigit() and _PART_OF_A_NUMBER.match(text, start) and len(secret) < PHONE_DIGITS:
+        return False
+    if secret.isalpha() and _USED_AS_A_NAME.match(text, end):
+        return False
+    return len(secret) >= 12 or not (_PART_OF_A_WORD.match(text, start) or _PART_OF_A_WORD.match(text, end))

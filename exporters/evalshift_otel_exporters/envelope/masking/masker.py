@@ -1,0 +1,149 @@
+"""Applies a run's redactor to its fields. Masking fails closed: a fault here loses the run."""
+
+from __future__ import annotations
+
+import hmac
+from collections.abc import Iterable
+from functools import partial
+from typing import Any, NamedTuple
+
+from opentelemetry import context
+
+from evalshift_otel._internal import lifecycle
+from evalshift_otel._internal.bounded import Recent
+from evalshift_otel._internal.jsonio import Json, encode
+from evalshift_otel._internal.outcomes import Refused
+from evalshift_otel._internal.suppression import suppressed
+from evalshift_otel.model import reasons
+from evalshift_otel.model.conversations import FOLDER, Conversation
+from evalshift_otel.model.protocols import Redactor
+from evalshift_otel.model.toolsets import Toolset
+from evalshift_otel.model.values import snapshot
+from evalshift_otel.settings.configuration import Settings
+from evalshift_otel_exporters.envelope.masking import spelling
+from evalshift_otel_exporters.envelope.masking.changes import Changes, changed, changed_name
+from evalshift_otel_exporters.envelope.masking.definitions import DefinitionMasker
+from evalshift_otel_exporters.envelope.masking.key import hidden_conversation
+from evalshift_otel_exporters.envelope.masking.known import Known
+from evalshift_otel_exporters.envelope.masking.redactors import run_being_masked, stand_in_redactor
+from evalshift_otel_exporters.envelope.masking.renamer import Renamer
+
+
+class _MaskedToolset(NamedTuple):
+    """A toolset as it is masked outside any run."""
+
+    toolset: Toolset
+    text: str
+    known: Known
+    key: bytes | None
+    """The key that it was masked with, if that changed it."""
+    redact: object
+    """Held so that its id, by which this is looked up, stays its own."""
+
+
+_toolsets: Recent[tuple[str, int], _MaskedToolset] = Recent(256, 16 * 2**20)
+lifecycle.after_fork(_toolsets.reset)
+
+
+class Masker:
+    """Call `read` with all of a run's content, and then mask it field by field."""
+
+    def __init__(
+        self, redact: bool | Redactor | None, settings: Settings, renamer: Renamer | None = None
+    ) -> None:
+        redact = settings.redact if redact is None else redact
+        self._redact = True if redact is stand_in_redactor else redact
+        self._settings = settings
+        self._renamer = renamer or Renamer(settings)
+        self._read: dict[int, Json] = {}
+        self._changes: Changes = {}
+        self._copies: dict[int, Json] = {}
+        self._toolsets: dict[str, Toolset] = {}
+
+    def read(self, contents: list[Json], toolsets: Iterable[Toolset] = ()) -> None:
+        """What one field gives away is then masked in all of them."""
+        if self._redact is not False:
+            for toolset in toolsets:
+                self._renamer.learn(self._outside_any_run(toolset).known)
+            self._changes.update(self._renamer.changes_in(contents))
+            self._read.update(zip(map(id, contents), contents, strict=True))
+
+    def value(self, value: Json) -> Json:
+        if value and id(value) not in self._read:
+            self.read([value])
+        return self._masked(value)
+
+    def same_kind(self, value: Json) -> Any:
+        """Mask a field that the format wants as text, an object or a list."""
+        result = self.value(value)
+        if type(result) is not type(value):
+            raise Refused(reasons.REDACTOR_FAILED)
+        return result
+
+    def definition(self, definition: Json) -> Any:
+        """Mask generation settings or tools. A user's redactor gets no name in them, which it could break."""
+        if id(definition) not in self._read:
+            self.read([definition])
+        if not (self._changes or callable(self._redact)):
+            return definition
+        return DefinitionMasker(self._masked, partial(changed_name, changes=self._changes)).masked(definition)
+
+    def toolset(self, toolset: Toolset) -> Toolset:
+        """Its ref follows its masked content."""
+        if self._redact is False:
+            return toolset
+        if toolset.ref not in self._toolsets:
+            usual = self._outside_any_run(toolset)
+            # A number's stand-in gives way to the run's other numbers.
+            depends_on_run = usual.known.numbers or self._renamer.sees_any_in(usual.text)
+            self._toolsets[toolset.ref] = self._masked_toolset(toolset) if depends_on_run else usual.toolset
+        masked = self._toolsets[toolset.ref]
+        return toolset if masked.ref == toolset.ref else masked
+
+    def conversation(self, conversation: Conversation) -> Conversation:
+        """If masking would change its id, a keyed hash takes the place of all that was derived from that."""
+        if FOLDER.fullmatch(conversation.id) or self.value(conversation.id) == conversation.id:
+            return conversation
+        name = hidden_conversation(self._renamer.key(), conversation.id)
+        return Conversation(name, conversation.folder and name, draw=0.0)
+
+    def digest(self, digest: str) -> str:
+        """A hash of unmasked content, keyed if it could confirm a guess at something that was masked."""
+        if self._redact is False or (self._redact is True and not self._renamer.has_renamed):
+            return digest
+        return hmac.digest(self._renamer.key(), f"digest {digest}".encode(errors="replace"), "sha256").hex()
+
+    def _masked(self, value: Json) -> Json:
+        if callable(self._redact):
+            return None if value is None else self._by_redactor(self._redact, value)
+        return changed(value, self._changes, self._copies) if value and self._changes else value
+
+    def _by_redactor(self, redactor: Redactor, value: Json) -> Json:
+        token = run_being_masked.set(self._renamer)
+        attached = context.attach(suppressed())  # Its own calls to a model must not become runs.
+        try:
+            # Copied in, since it may change its argument, and out, since it may return anything.
+            return snapshot(redactor(snapshot(value)))
+        except Exception:
+            raise Refused(reasons.REDACTOR_FAILED) from None
+        finally:
+            context.detach(attached)
+            run_being_masked.reset(token)
+
+    def _masked_toolset(self, toolset: Toolset) -> Toolset:
+        tools = list(toolset.tools)
+        masked = self.definition(tools)
+        return toolset if masked == tools else Toolset.of(masked)
+
+    def _outside_any_run(self, toolset: Toolset) -> _MaskedToolset:
+        """Remembered, since nearly every run offers the same tools as the last."""
+        place = toolset.ref, id(self._redact)
+        usual = _toolsets.get(place)
+        if usual is None or (usual.key and usual.key != self._renamer.key()):
+            renamer = Renamer(self._settings)
+            masked = Masker(self._redact, self._settings, renamer)._masked_toolset(toolset)
+            text = spelling.plain(encode(masked.tools).decode())
+            key = None if masked is toolset else renamer.key()
+            usual = _MaskedToolset(masked, text, renamer.known, key, self._redact)
+            _toolsets.put(place, usual, len(text))
+        return usual

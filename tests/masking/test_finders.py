@@ -1,0 +1,245 @@
+"""What is found and what is left, seen through the markers of `default_redactor`."""
+
+import json
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from evalshift_otel import default_redactor
+
+KEY, EMAIL = "[REDACTED_KEY]", "[REDACTED_EMAIL]"
+BODY = "aB3" * 12
+
+# Put together here, so that no scanner takes this file for a leak.
+KEYS = [
+    *[
+        prefix + BODY
+        for prefix in ("sk-", "sk-proj-", "sk-ant-api03-", "ghp_", "gho_", "github_pat_", "AIza")
+    ],
+    *[prefix + BODY for prefix in ("xoxb-12-", "xoxp-12-", "xapp-1-", "ya29.", "GOCSPX-")],
+    *[prefix + BODY for prefix in ("sk_live_", "rk_live_", "sk_test_", "whsec_")],
+    *[prefix + BODY for prefix in ("hf_", "gsk_", "xai-", "pplx-", "lsv2_pt_", "glpat-", "npm_", "acme_sk_")],
+    "hf_" + "qWeRtYuIoPaSdFgHj" * 2,
+    f"SG.{BODY[:22]}.{BODY}{BODY[:7]}",
+    f"123456789:AA{BODY[:33]}",
+    "AKIA" + "A1" * 8,
+    "ASIA" + "A1" * 8,
+    f"eyJ{BODY}.eyJ{BODY}.{BODY}",
+    *[
+        f"-----BEGIN {kind}PRIVATE KEY-----\n{BODY}\n{BODY}==\n-----END {kind}PRIVATE KEY-----"
+        for kind in ("", "RSA ", "OPENSSH ")
+    ],
+]
+EMAILS = [
+    "ada@example.com",
+    "a.b+c@mail.example.co.uk",
+    "o'brien@example.ie",
+    "jürgen@bücher.de",
+    "иван@пример.рф",
+    "用户@例子.中国",
+]
+NUMBERS = {
+    "CARD": [
+        "4111111111111111",
+        "5555 5555 5555 4444",
+        "3782-822463-10005",
+        "6011\u00a01111\u00a01111\u00a01117",
+    ],
+    "IBAN": ["DE89370400440532013000", "GB82 WEST 1234 5698 7654 32", "no9386011117947"],
+    "SSN": ["123-45-6789", "078\u201105\u20111120"],
+    "PHONE": [
+        *["+1 415-555-0132", "+14155550132", "+1 (415) 555-0132", "(415) 555-0132", "415.555.0132"],
+        *["1-800-555-0199", "415 555 0132", "+44 (0)20 7946 0958", "+49 30 901820", "+33 6 12 34 56 78"],
+        *["020 7946 0958", "06 12 34 56 78", "(02) 9876 5432", "+8613800138000"],
+    ],
+}
+MASKS = {
+    **dict.fromkeys(KEYS, KEY),
+    **dict.fromkeys(EMAILS, EMAIL),
+    **{number: f"[REDACTED_{kind}]" for kind, numbers in NUMBERS.items() for number in numbers},
+}
+
+
+@pytest.mark.parametrize(("secret", "mask"), MASKS.items())
+def test_a_secret_is_masked_and_its_surroundings_are_not(secret, mask):
+    for around in ("{}", "Use {}.", "x={}&y", "('{}')", "one\n{}\ntwo", "a,{},b"):
+        text, expected = around.format(secret), around.format(mask)
+        for _ in range(3):
+            assert default_redactor(text) == expected
+            text, expected = json.dumps(text), json.dumps(expected)
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "Authorization: Basic «dXNlcjpwYXNz»",
+        "curl -H 'x-api-key: «a81f3c»' -H 'Authorization: Token «9944b09199c62bcf»' https://api.test",
+        "DB_PASSWORD=«swordfish»\r\nDB_HOST=db\r\nSTRIPE_KEY=«q8Zr71LmXa»",
+        "export AWS_SECRET_ACCESS_KEY=«wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY»",
+        "https://api.test/v1?api_key=«abc123»&page=2&access_token=«zz.9-x»",
+        "Server=db;Password=«p@ss;w0rd!»;Timeout=30",
+        "mysql --password=«hunter» --user=root",
+        "db:\n  password: «swordfish»\n  port: 5432",
+        "- name: DB_PASSWORD\n  value: «hunter2»",
+        "<user>ada</user><password>«hunter2»</password>",
+        "connect(user='ada', password='«correct horse»', timeout=5)",
+        "**Password:** `«Tr0ub4dor&3»`",
+        "My password is «hunter2»! The password for the VPN is '«open sesame»'.",
+        "My API key is «9f8e7d6c5b4a», my PIN is «4821», CVV «737».",
+        "Cookie: «sid=8f3a2b1c9d; theme=dark»\nHost: x",
+        "https://hooks.slack.com/services/«T0000/B0000/" + BODY + "»",
+        '{"accessToken": "«abc»", "api_keys": ["«one1»", "«two2»"], "token_type": "bearer"}',
+        '[{"name": "X-Api-Key", "value": "«abc123»"}]',
+        r'{"password": "«a\"b\\c»", "next": "kept"}',
+    ],
+)
+def test_a_secret_is_known_by_its_label(marked):
+    text, expected = re.sub("[«»]", "", marked), re.sub("«.*?»", KEY, marked)
+    for _ in range(3):
+        assert default_redactor(text) == expected
+        text, expected = json.dumps(text), json.dumps(expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Call me at 4155550132, SSN 123456789", "Call me at [REDACTED_PHONE], SSN [REDACTED_SSN]"),
+        ("phone: 555-0132", "phone: [REDACTED_PHONE]"),
+        ("My card number is 4111 1111 1111 1112", "My card number is [REDACTED_CARD]"),
+        ("+44 20 7946 0958 24 hours a day", "[REDACTED_PHONE] 24 hours a day"),
+        ("2024 4111 1111 1111 1111 12/29", "2024 [REDACTED_CARD] 12/29"),
+        ("?to=%2B1%20415%20555%200132&x", "?to=[REDACTED_PHONE]&x"),
+        ('{"paid_with": 4111111111111111}', '{"paid_with": "[REDACTED_CARD]"}'),
+    ],
+)
+def test_a_number_is_found_beside_a_label_or_other_numbers(text, expected):
+    assert default_redactor(text) == expected
+
+
+def test_a_fields_name_gives_its_value_away():
+    secret = {"password": "hunter", "apiKey": ["abc"], "pin": 4821, "token": "f3a9c1e07b", "CVV": "737"}
+    assert default_redactor(secret) == {**dict.fromkeys(secret, KEY), "apiKey": [KEY]}
+    assert default_redactor({"Authorization": "Bearer abc", "mobile": 4155550132}) == {
+        "Authorization": f"Bearer {KEY}",
+        "mobile": "[REDACTED_PHONE]",
+    }
+    ordinary = {
+        "password": {"type": "string", "description": "The password."},
+        "errors": {"password": ["This field is required."]},
+        "token": "USDC",
+        "max_tokens": 4096,
+        "next_page_token": "f3a9c1e07b",
+        "key": "PROJ-123",
+        "secret": True,
+        "api_key": "",
+        "client_secret": "${SECRET}",
+        "pin": 13,
+        "phone": "unknown",
+    }
+    assert default_redactor(ordinary) == ordinary
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Authorization: Bearer abc.def-123", f"Authorization: Bearer {KEY}"),
+        ("authorization: bearer secret", f"authorization: bearer {KEY}"),
+        (f"\x1b[1;32msk-{BODY}\x1b[0m key%3dghp_{BODY}", f"\x1b[1;32m{KEY}\x1b[0m key%3d{KEY}"),
+        (
+            "Bearer 12|abcdef, Bearer id:secret, Bearer%20abc123",
+            f"Bearer {KEY}, Bearer {KEY}, Bearer%20{KEY}",
+        ),
+        ("postgres://app:Zx9/k'2+Q@db:5432/x", f"postgres://app:{KEY}@db:5432/x"),
+        (r"postgres:\/\/app:secret@db", rf"postgres:\/\/app:{KEY}@db"),
+        ("Send Bearer abc123.", f"Send Bearer {KEY}."),
+        ("postgres://app:p@ss#1@db.example.com/x", f"postgres://app:{KEY}@db.example.com/x"),
+        ("redis://:hunter2@localhost:6379", f"redis://:{KEY}@localhost:6379"),
+        ("http://h:80?to=ada@example.com", f"http://h:80?to={EMAIL}"),
+        ("/u?to=ada%40example.com&x", f"/u?to={EMAIL}&x"),
+        ("请联系ada@example.com谢谢", f"请联系{EMAIL}谢谢"),
+        (json.dumps("Grüße\njürgen@bücher.de"), json.dumps(f"Grüße\n{EMAIL}")),
+        (json.dumps("an иван@пример.рф"), json.dumps(f"an {EMAIL}")),
+        (json.dumps("an 用户@例子.中国"), json.dumps(f"an {EMAIL}")),
+        (f"-----BEGIN PRIVATE KEY-----\n{BODY}\n{BODY} was cut", f"{KEY} was cut"),
+    ],
+)
+def test_secrets_are_found_in_headers_urls_and_escaped_text(text, expected):
+    assert default_redactor(text) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "the bearer of bad news, Bearer bonds, a bearer token",
+        "risk-assessment-framework-for-teams and task-0123456789abcdef",
+        "call_9f8e7d6c5b4a39281706f5e4 550e8400-e29b-41d4-a716-446655440000",
+        json.dumps("import app\n@app.route('/')"),
+        "+@pytest.fixture, x@self.weight, git@github.com:org/repo, http://[::1]:80/a@b",
+        "react@18.2.0, logo@2x.png, @mention, user@localhost, 5@3.50",
+        "https://example.com:8443/a?b=c ASIAPACIFICREGIONALS high_throughput_0123456789abcdefghij",
+        "q@k.mT, inputs@weights.transpose(0,1), getty@tty1.service, pkg@1.2.3-beta.rc",
+        "sk-1234-fix-login-redirect hf_hub_download npm_config_registry_url xai-grok-2-vision-latest",
+        "Order 112-3456789-1234567 of 2024-01-15 10:30:00+01:00, ORD-415-555-0132, $1,234,567.89, v10.15.7",
+        "1700000000 1700000000123 0.4111111111111111 4111111111111112 192.168.100.1000 +37.7749295",
+        "ISBN 978-0-306-40615-7, 100 200 300 4000, 01-02-2024 10:00, DE89370400440532013001, 1.0+2024010112",
+        "max_tokens=4096, token = self.next(), token: word, key=lambda row: row[0], PWD=/home/ada",
+        "def login(password: str, api_key: Optional[str] = None): connect(password=password, secret=value)",
+        "password = request.form['password']\napi_key=os.environ['API_KEY']\nDB_PASSWORD=${DB_PASSWORD}",
+        "password: The user's password. Your password is incorrect. Reset your password today.",
+        'input("Password: ") + input("Again: ") and ["password=", "next"] and --password <password> Sets it',
+        "-----BEGIN CERTIFICATE-----\nabc\n-----END CERTIFICATE-----",
+    ],
+)
+def test_ordinary_prose_and_ids_are_left_alone(text):
+    assert default_redactor(text) == text
+
+
+@pytest.mark.parametrize(
+    "unit",
+    [
+        "0f",
+        "aZ-_",
+        "a.",
+        "a@",
+        "@a.",
+        "eyJ-",
+        "eyJaaaa.",
+        "sk-",
+        "Bearer ",
+        "Bearer .",
+        "://a:",
+        "://",
+        "%40a",
+        "-----BEGIN PRIVATE KEY",
+        "\\u0040",
+        "sk_test_a",
+        "\\",
+        "1 ",
+        "+1",
+        "DE89 ",
+        "password=",
+        "password='",
+        "password is ",
+        "token:(",
+        "cookie:a=",
+    ],
+)
+def test_a_long_text_of_near_misses_is_masked(unit):
+    """Quadratic work would take minutes here. `make bench` has the times."""
+    assert default_redactor(unit * (2**18 // len(unit)) + "\nada@example.com").endswith(EMAIL)
+
+
+def test_containers_are_copied_and_keys_stay_apart():
+    marker = object()
+    given = {"ada@example.com": ("bob@example.com", marker), "bob@example.com": [1], EMAIL: 2}
+    result = default_redactor(given)
+    assert list(result.values()) == [(EMAIL, marker), [1], 2]
+    assert all(key.startswith(EMAIL) for key in result)
+    assert "ada@example.com" in given
+
+
+@given(st.text(), st.sampled_from(KEYS + EMAILS), st.text())
+def test_a_secret_between_spaces_never_survives(before, secret, after):
+    assert secret not in default_redactor(f"{before} {secret} {after}")
