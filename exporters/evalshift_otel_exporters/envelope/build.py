@@ -4,19 +4,22 @@ from __future__ import annotations
 
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel.format.envelope import AgentTrace, CaptureEnvelope
-from evalshift_otel.format.hashes import input_hash
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly.run import Run
 from evalshift_otel_exporters.envelope.contents import contents_of
 from evalshift_otel_exporters.envelope.events import events_of, moment
-from evalshift_otel_exporters.envelope.masking.masker import Masker
+from evalshift_otel_exporters.envelope.masking.masker import Input, Masker
 
 
 def input_digest(run: Run) -> str:
     """A hash of what the run was asked, before masking."""
+    return run.destination.input_hash or _input(run).digest()
+
+
+def _input(run: Run) -> Input:
     place = run.destination
     known_by = run.first.input if place.input is None and run.rounds else place.input
-    return place.input_hash or input_hash(known_by, place.conversation, place.turn_index)
+    return Input(known_by, place.conversation, place.turn_index)
 
 
 def envelope_of(run: Run, digest: str, settings: Settings) -> CaptureEnvelope:
@@ -29,7 +32,7 @@ def envelope_of(run: Run, digest: str, settings: Settings) -> CaptureEnvelope:
     return CaptureEnvelope(
         capture_id=place.capture_id,
         suite=place.suite,
-        input_hash=mask.digest(digest),
+        input_hash=mask.input_hash(digest, None if place.input_hash else _input(run)),
         code_version=place.code_version,
         created_at=moment(run.end),
         trace=AgentTrace(

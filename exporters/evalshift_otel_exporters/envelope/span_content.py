@@ -8,7 +8,6 @@ from typing import TypeVar
 
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel._internal.outcomes import Refused
-from evalshift_otel.format.hashes import input_hash
 from evalshift_otel.messages import chat, parts
 from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.messages.transcript import Transcript, as_text
@@ -17,7 +16,7 @@ from evalshift_otel.model.records import ABSENT, Agent, ModelCall, Record, Retri
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.dialects import own
 from evalshift_otel_exporters.envelope.contents import contents_of
-from evalshift_otel_exporters.envelope.masking.masker import Masker
+from evalshift_otel_exporters.envelope.masking.masker import Input, Masker
 from evalshift_otel_exporters.envelope.masking.renamer import Renamer
 
 R = TypeVar("R", bound=Record)
@@ -75,8 +74,10 @@ def _masked(original: R, mask: Masker) -> R:
         record.failure = record.failure._replace(message=mask.same_kind(record.failure.message))
     if isinstance(record, Agent):
         if record.input is not None:
-            record.input_hash = input_hash(record.input, original.conversation, record.turn_index)
-        record.input_hash = record.input_hash and mask.digest(record.input_hash)
+            hashed = Input(record.input, original.conversation, record.turn_index)
+            record.input_hash = mask.input_hash(hashed.digest(), hashed)
+        elif record.input_hash:
+            record.input_hash = mask.input_hash(record.input_hash, None)
         record.input, record.final_output = None, mask.same_kind(record.final_output)
     elif isinstance(record, ModelCall):
         record.input, record.output = mask.value(record.input), mask.value(record.output)

@@ -14,6 +14,7 @@ from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel._internal.suppression import suppressed
+from evalshift_otel.format.hashes import input_hash
 from evalshift_otel.model import reasons
 from evalshift_otel.model.conversations import FOLDER, Conversation
 from evalshift_otel.model.protocols import Redactor
@@ -27,6 +28,17 @@ from evalshift_otel_exporters.envelope.masking.key import hidden_conversation
 from evalshift_otel_exporters.envelope.masking.known import Known
 from evalshift_otel_exporters.envelope.masking.redactors import run_being_masked, stand_in_redactor
 from evalshift_otel_exporters.envelope.masking.renamer import Renamer
+
+
+class Input(NamedTuple):
+    """What a capture's `input_hash` is of."""
+
+    value: Json
+    conversation: Conversation | None
+    turn_index: int | None
+
+    def digest(self) -> str:
+        return input_hash(*self)
 
 
 class _MaskedToolset(NamedTuple):
@@ -107,10 +119,13 @@ class Masker:
         name = hidden_conversation(self._renamer.key(), conversation.id)
         return Conversation(name, conversation.folder and name, draw=0.0)
 
-    def digest(self, digest: str) -> str:
-        """A hash of unmasked content, keyed if it could confirm a guess at something that was masked."""
+    def input_hash(self, digest: str, hashed: Input | None) -> str:
+        """A hash that confirms no guess, for the `digest` of `hashed`. That is None if it was not kept."""
         if self._redact is False or (self._redact is True and not self._renamer.has_renamed):
             return digest
+        if self._redact is True and hashed:
+            conversation = hashed.conversation and self.conversation(hashed.conversation)
+            return Input(self.value(hashed.value), conversation, hashed.turn_index).digest()
         return hmac.digest(self._renamer.key(), f"digest {digest}".encode(errors="replace"), "sha256").hex()
 
     def _masked(self, value: Json) -> Json:
