@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
 
+from evalshift_otel._internal.guard import ignoring
 from evalshift_otel_exporters.sinks import atomic
 
 _IGNORE_EVERYTHING = b"# Written by evalshift-otel: this folder is private, and stays out of git.\n*\n"
@@ -20,5 +20,5 @@ def make_private_folder(folder: str) -> None:
     if os.access(ignore_file, os.F_OK):
         return
     os.makedirs(folder, 0o700, exist_ok=True)
-    with suppress(OSError):  # A shared folder may let us write only below it.
+    with ignoring(OSError):  # A shared folder may let us write only below it.
         atomic.write_file(ignore_file, _IGNORE_EVERYTHING)

@@ -14,6 +14,7 @@ from numbers import Number
 from typing import Any
 
 from evalshift_otel._internal import limits
+from evalshift_otel._internal.guard import pass_on_if_hosts
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel.model import reasons
@@ -121,7 +122,8 @@ class Copier:
             simpler = _simplify(value, self._reserve)
         except Refused:
             raise
-        except Exception:
+        except Exception as error:
+            pass_on_if_hosts(error)
             return f"<{type(value).__name__}>"
         if type(simpler) is dict:
             return self._dict(simpler)
@@ -217,7 +219,8 @@ def text_of(value: object) -> str:
     """A name, id or message as valid Unicode, whatever the object does when asked."""
     try:
         text = str(value.value if isinstance(value, Enum) else value)
-    except Exception:
+    except Exception as error:
+        pass_on_if_hosts(error)
         return f"<{type(value).__name__}>"
     return text if text.isascii() else text.encode(errors="replace").decode()
 

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from evalshift_otel._internal.guard import pass_on_if_hosts
 from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel.model.protocols import Redactor
 
@@ -42,30 +43,30 @@ class NamedRedactor:
 
     def load(self) -> Redactor:
         """Raises `ImportError`, with a message for the user."""
-        if self._function is not None:
-            return self._function
-        fault = self._lasting_fault
-        if fault is None:
-            try:
-                found = pkgutil.resolve_name(_without_second_main(self._name))
-            except (Exception, SystemExit) as error:
-                fault = (
-                    f"no module {error.name}"
-                    if isinstance(error, ModuleNotFoundError)
-                    else type(error).__name__
-                )
-                # A module that failed is not run again. One that is half imported may yet define it.
-                if not (isinstance(error, AttributeError) and self._name.partition(":")[0] in sys.modules):
-                    self._lasting_fault = fault
-            else:
-                if callable(found):
-                    self._function = found
-                    return self.load()
-                fault = "not a function"
-        raise ImportError(
-            f"EVALSHIFT_REDACT={self._name} cannot be loaded ({fault}). "
-            "It should be package.module:function, in a module that is installed or on PYTHONPATH."
-        )
+        fault = self._lasting_fault if self._function or self._lasting_fault else self._import()
+        if self._function is None:
+            raise ImportError(
+                f"EVALSHIFT_REDACT={self._name} cannot be loaded ({fault}). "
+                "It should be package.module:function, in a module that is installed or on PYTHONPATH."
+            )
+        return self._function
+
+    def _import(self) -> str | None:
+        """Returns what is wrong, if anything."""
+        name = _without_second_main(self._name)
+        try:
+            found = pkgutil.resolve_name(name)
+        except (Exception, SystemExit) as error:
+            if not isinstance(error, SystemExit):  # As from a script that parses its arguments on import.
+                pass_on_if_hosts(error)
+            fault = (
+                f"no module {error.name}" if isinstance(error, ModuleNotFoundError) else type(error).__name__
+            )
+            # A module that failed is not run again. One that is half imported may yet define the function.
+            self._lasting_fault = None if name.partition(":")[0] in sys.modules else fault
+            return fault
+        self._function = found if callable(found) else None
+        return None if self._function else "not a function"
 
 
 def _without_second_main(name: str) -> str:

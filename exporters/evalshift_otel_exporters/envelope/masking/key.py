@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import hmac
 import os
-from contextlib import suppress
+from codecs import BOM_UTF8
 
+from evalshift_otel._internal.guard import ignoring
 from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel_exporters.sinks import atomic
 from evalshift_otel_exporters.sinks.private import make_private_folder
@@ -20,18 +21,16 @@ def key_path(base: str) -> str:
 
 def stored_key(base: str) -> bytes:
     """The base folder's key, or b"" if it has none that we can read."""
-    try:
-        with open(key_path(base), "rb", buffering=0) as file:
-            return file.read(4096).removeprefix(b"\xef\xbb\xbf").strip()
-    except OSError:
-        return b""
+    with ignoring(OSError), open(key_path(base), "rb", buffering=0) as file:
+        return file.read(4096).removeprefix(BOM_UTF8).strip()
+    return b""
 
 
 def shared_key(base: str) -> bytes:
     """The key of all processes that use `base`, made on first use. Failing that, one for this process."""
     if key := stored_key(base):
         return key
-    with suppress(OSError):
+    with ignoring(OSError):
         _create(key_path(base))
     if key := stored_key(base):
         return key
@@ -55,10 +54,10 @@ def _create(path: str) -> None:
     draft = f"{path}.{os.urandom(8).hex()}"
     atomic.write_file(draft, f"{os.urandom(32).hex()}\n".encode(), mode=0o600)
     try:
-        os.link(draft, path)
-    except OSError:
+        with ignoring(OSError):
+            os.link(draft, path)
         if not os.path.lexists(path):  # The file system has no hard links.
             os.rename(draft, path)
     finally:
-        with suppress(FileNotFoundError):
+        with ignoring(FileNotFoundError):
             os.unlink(draft)

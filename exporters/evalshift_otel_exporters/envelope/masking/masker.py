@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hmac
 from collections.abc import Iterable
+from contextvars import copy_context
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from opentelemetry import context
 
 from evalshift_otel._internal import lifecycle
 from evalshift_otel._internal.bounded import Recent
+from evalshift_otel._internal.guard import pass_on_if_hosts
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel._internal.suppression import suppressed
@@ -130,20 +132,19 @@ class Masker:
 
     def _masked(self, value: Json) -> Json:
         if callable(self._redact):
-            return None if value is None else self._by_redactor(self._redact, value)
+            return None if value is None else copy_context().run(self._by_redactor, self._redact, value)
         return changed(value, self._changes, self._copies) if value and self._changes else value
 
     def _by_redactor(self, redactor: Redactor, value: Json) -> Json:
-        token = run_being_masked.set(self._renamer)
-        attached = context.attach(suppressed())  # Its own calls to a model must not become runs.
+        """In a context of its own, in which the redactor's calls to a model do not become runs."""
+        run_being_masked.set(self._renamer)
+        context.attach(suppressed())
         try:
             # Copied in, since it may change its argument, and out, since it may return anything.
             return snapshot(redactor(snapshot(value)))
-        except Exception:
+        except Exception as error:
+            pass_on_if_hosts(error)
             raise Refused(reasons.REDACTOR_FAILED) from None
-        finally:
-            context.detach(attached)
-            run_being_masked.reset(token)
 
     def _masked_toolset(self, toolset: Toolset) -> Toolset:
         tools = list(toolset.tools)
