@@ -92,7 +92,7 @@ def test_a_field_with_repr_false_is_a_secret(captures):
 
 def test_definitions_and_settings_get_the_stand_ins_of_the_arguments_and_stay_schemas(captures):
     send()
-    [call] = events(captures.one())
+    [call] = events(captures.one(), "model_call")
     [sidecar] = (captures.base / "toolsets").glob("*.json")
     [tool] = json.loads(sidecar.read_bytes())["tools"]
     arguments, schema = call["requested_tool_calls"][0]["arguments"], tool["input_schema"]
@@ -187,7 +187,7 @@ def test_masking_changes_no_equality_and_leaves_no_planted_value(planted, ordina
         ask(" | ".join(map(str, values)), json.dumps(values), tools=tools, requested_tool_calls=requested)
 
     [envelope] = sink.captures
-    [call], [toolset] = envelope.trace.events, envelope.toolsets
+    call, [toolset] = envelope.trace.events[0], envelope.toolsets
     masked = [value for request in call.requested_tool_calls for value in request["arguments"].values()]
     assert [[a == b for a in masked] for b in masked] == [[a == b for a in values] for b in values]
     assert (list(map(type, masked)), masked[len(planted) :]) == (list(map(type, values)), ordinary)

@@ -60,7 +60,7 @@ def test_the_stand_in_redactor_knows_the_whole_run_however_often_it_is_called(ca
     arguments = {"password": "hunter2", "phone": "4155550132"}
     with capture.agent_session(suite="s", redact=redact):
         ask("hunter2 4155550132", requested_tool_calls=[{"name": "t", "arguments": arguments}])
-    [call] = events(captures.one())
+    [call] = events(captures.one(), "model_call")
     masked = call["requested_tool_calls"][0]["arguments"]
     assert call["input"][0]["content"].split() == list(masked.values())
     assert not set(masked.values()) & set(arguments.values())
