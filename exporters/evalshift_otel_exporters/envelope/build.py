@@ -25,7 +25,7 @@ def _input(run: Run) -> Input:
 def envelope_of(run: Run, digest: str, settings: Settings) -> CaptureEnvelope:
     """`digest` is the run's `input_digest`. Raises `Refused` if its redactor fails."""
     place, toolsets = run.destination, run.toolsets()
-    mask = Masker(place.redact, settings)
+    mask = Masker(run.redactors, settings)
     mask.read(_contents(run), toolsets)
     events = events_of(run, mask)
     conversation = place.conversation and mask.conversation(place.conversation)

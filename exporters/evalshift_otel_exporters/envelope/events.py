@@ -30,6 +30,8 @@ def events_of(run: Run, mask: Masker) -> list[fmt.Event]:
         else:
             events.append(_event(record, mask))
     events += _ending(run, mask)
+    if events:
+        events[0].metadata["evalshift"]["agent"] = run.destination.agent
     for index, event in enumerate(events):
         event.sequence_index = index
     return events

@@ -27,7 +27,7 @@ def masked_attributes(record: Record, settings: Settings) -> dict[str, str]:
     tools = record.tools if isinstance(record, ModelCall) else None
     found = {}
     if record.conversation or tools:
-        mask = Masker(record.redact, settings)
+        mask = Masker((record.redact,), settings)
         with suppress(Refused):
             if record.conversation:
                 found[names.CONVERSATION_ID] = mask.conversation(record.conversation).id
@@ -47,7 +47,7 @@ def content_attributes(record: Record, settings: Settings, renamer: Renamer | No
     if record.kept is False:  # Says no more than that, so that it does not count as lost.
         return {names.RECORD: encode(own.write(record)).decode()}
     try:
-        record = _masked(record, Masker(record.redact, settings, renamer))
+        record = _masked(record, Masker((record.redact,), settings, renamer))
     except Refused:
         return {}
     found = {names.RECORD: own.write(record)}

@@ -23,6 +23,7 @@ from evalshift_otel.model.protocols import Redactor
 from evalshift_otel.model.toolsets import Toolset
 from evalshift_otel.model.values import snapshot
 from evalshift_otel.settings.configuration import Settings
+from evalshift_otel_exporters.assembly.redactors import Redactors, union
 from evalshift_otel_exporters.envelope.masking import spelling
 from evalshift_otel_exporters.envelope.masking.changes import Changes, changed, changed_name
 from evalshift_otel_exporters.envelope.masking.definitions import DefinitionMasker
@@ -51,22 +52,20 @@ class _MaskedToolset(NamedTuple):
     known: Known
     key: bytes | None
     """The key that it was masked with, if that changed it."""
-    redact: object
-    """Held so that its id, by which this is looked up, stays its own."""
+    redactors: Redactors
+    """Held so that their ids, by which this is looked up, stay their own."""
 
 
-_toolsets: Recent[tuple[str, int], _MaskedToolset] = Recent(256, 16 * 2**20)
+_toolsets: Recent[tuple[object, ...], _MaskedToolset] = Recent(256, 16 * 2**20)
 lifecycle.after_fork(_toolsets.reset)
 
 
 class Masker:
     """Call `read` with all of a run's content, and then mask it field by field."""
 
-    def __init__(
-        self, redact: bool | Redactor | None, settings: Settings, renamer: Renamer | None = None
-    ) -> None:
-        redact = settings.redact if redact is None else redact
-        self._redact = True if redact is stand_in_redactor else redact
+    def __init__(self, redactors: Redactors, settings: Settings, renamer: Renamer | None = None) -> None:
+        self._redactors = _in_order(redactors, settings)
+        self._is_default = self._redactors == (stand_in_redactor,)
         self._settings = settings
         self._renamer = renamer or Renamer(settings)
         self._read: dict[int, Json] = {}
@@ -76,7 +75,7 @@ class Masker:
 
     def read(self, contents: list[Json], toolsets: Iterable[Toolset] = ()) -> None:
         """What one field gives away is then masked in all of them."""
-        if self._redact is not False:
+        if self._redactors:
             for toolset in toolsets:
                 self._renamer.learn(self._outside_any_run(toolset).known)
             self._changes.update(self._renamer.changes_in(contents))
@@ -98,13 +97,13 @@ class Masker:
         """Mask generation settings or tools. A user's redactor gets no name in them, which it could break."""
         if id(definition) not in self._read:
             self.read([definition])
-        if not (self._changes or callable(self._redact)):
+        if not self._redactors or (self._is_default and not self._changes):
             return definition
         return DefinitionMasker(self._masked, partial(changed_name, changes=self._changes)).masked(definition)
 
     def toolset(self, toolset: Toolset) -> Toolset:
         """Its ref follows its masked content."""
-        if self._redact is False:
+        if not self._redactors:
             return toolset
         if toolset.ref not in self._toolsets:
             usual = self._outside_any_run(toolset)
@@ -123,17 +122,19 @@ class Masker:
 
     def input_hash(self, digest: str, hashed: Input | None) -> str:
         """A hash that confirms no guess, for the `digest` of `hashed`. That is None if it was not kept."""
-        if self._redact is False or (self._redact is True and not self._renamer.has_renamed):
+        if not self._redactors or (self._is_default and not self._renamer.has_renamed):
             return digest
-        if self._redact is True and hashed:
+        if self._is_default and hashed:
             conversation = hashed.conversation and self.conversation(hashed.conversation)
             return Input(self.value(hashed.value), conversation, hashed.turn_index).digest()
         return hmac.digest(self._renamer.key(), f"digest {digest}".encode(errors="replace"), "sha256").hex()
 
     def _masked(self, value: Json) -> Json:
-        if callable(self._redact):
-            return None if value is None else copy_context().run(self._by_redactor, self._redact, value)
-        return changed(value, self._changes, self._copies) if value and self._changes else value
+        if self._is_default:
+            return changed(value, self._changes, self._copies) if value and self._changes else value
+        for redactor in self._redactors:
+            value = None if value is None else copy_context().run(self._by_redactor, redactor, value)
+        return value
 
     def _by_redactor(self, redactor: Redactor, value: Json) -> Json:
         """In a context of its own, in which the redactor's calls to a model do not become runs."""
@@ -153,13 +154,20 @@ class Masker:
 
     def _outside_any_run(self, toolset: Toolset) -> _MaskedToolset:
         """Remembered, since nearly every run offers the same tools as the last."""
-        place = toolset.ref, id(self._redact)
+        place = toolset.ref, *map(id, self._redactors)
         usual = _toolsets.get(place)
         if usual is None or (usual.key and usual.key != self._renamer.key()):
             renamer = Renamer(self._settings)
-            masked = Masker(self._redact, self._settings, renamer)._masked_toolset(toolset)
+            masked = Masker(self._redactors, self._settings, renamer)._masked_toolset(toolset)
             text = spelling.plain(encode(masked.tools).decode())
             key = None if masked is toolset else renamer.key()
-            usual = _MaskedToolset(masked, text, renamer.known, key, self._redact)
+            usual = _MaskedToolset(masked, text, renamer.known, key, self._redactors)
             _toolsets.put(place, usual, len(text))
         return usual
+
+
+def _in_order(redactors: Redactors, settings: Settings) -> tuple[Redactor, ...]:
+    """The users' own go first, since they were written for real values."""
+    chosen = union(tuple(settings.redact if redact is None else redact for redact in redactors or (None,)))
+    own = tuple(redact for redact in chosen if callable(redact) and redact is not stand_in_redactor)
+    return (*own, stand_in_redactor) if True in chosen or stand_in_redactor in chosen else own
