@@ -52,6 +52,9 @@ class Assembler:
     def waiting(self) -> bool:
         return bool(self._waiting)
 
+    def waiting_runs(self) -> list[Run]:
+        return list(self._waiting)
+
     def accept(
         self, records: Sequence[Record], settings: Settings, now: float, lasts: float = 0.0
     ) -> Assembled:
