@@ -1,28 +1,15 @@
 import os
+import re
 import signal
+import stat
 import subprocess
-import sys
-import tempfile
-import time
-from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from evalshift_otel import FileSink, MemorySink, configure, reset_config, stats
-from evalshift_otel_exporters.sinks import retention
-from tests.support.captures import Captures, events
-from tests.support.processes import environment, python, script
+from evalshift_otel import FileSink, MemorySink, configure, stats
+from tests.core.test_retention import age, questions
+from tests.support.processes import python
 from tests.support.recording import run
-
-
-def questions(captures):
-    return [events(written)[0]["input"][0]["content"] for written in captures.all()]
-
-
-def age(path, seconds):
-    os.utime(path, (time.time() - seconds,) * 2)
 
 
 @pytest.mark.parametrize(
@@ -50,82 +37,12 @@ def test_the_file_sink_returns_the_absolute_path_or_none(tmp_path):
     assert FileSink(os.devnull).write(envelope) is None
 
 
-def naive_retention(files, cap):
-    """`files` are (question, conversation), oldest first."""
-    units = {}
-    for question, conversation in reversed(files):
-        units.setdefault(conversation or question, []).append(question)
-    kept = [question for turns in units.values() for question in turns][:cap]
-    return [file for file in files if file[0] in kept]
-
-
-@given(
-    st.integers(1, 6), st.lists(st.tuples(st.sampled_from([None, "a", "b", "c"]), st.booleans()), max_size=20)
-)
-def test_retention_agrees_with_a_naive_model(cap, writes):
-    with tempfile.TemporaryDirectory() as base:
-        expected = []
-        reset_config()
-        for n, (conversation, restart) in enumerate(writes):
-            if restart:
-                reset_config()
-            configure(sink=FileSink(base), max_captures=cap)
-            run(str(n), conversation_id=conversation)
-            expected = naive_retention([*expected, (str(n), conversation)], cap)
-            assert questions(Captures(base)) == [question for question, _ in expected]
-        assert all(any(folder.iterdir()) for folder in Path(base).glob("captures/s/conv_*"))
-
-
-def test_age_goes_first_and_only_captures_are_ever_deleted(captures):
-    run("old", conversation_id="c1")
-    run("recent")
-    suite = captures.base / "captures/s"
-    others = [
-        suite / "notes.json",
-        suite / "conv_mine/cap_1.json",
-        suite / "cap_1.json.bak",
-        suite / "mine.tmp",
-    ]
-    for path in (*others, captures.paths()[0]):
-        path.parent.mkdir(exist_ok=True)
-        path.touch()
-        age(path, 10_000)
-    reset_config()
-    configure(capture_ttl=60, max_captures=2)
-    run("new")
-    assert all(path.exists() for path in others)
-    others[1].unlink()
-    assert questions(captures) == ["recent", "new"]
-    assert not (suite / "conv_d0f631ca1ddba8db").exists()
-
-
-def test_other_writers_are_noticed_at_the_next_rescan(captures, monkeypatch):
-    configure(max_captures=2)
-    run("mine")
-    python("from tests.support.recording import run; run('a'); run('b')")
-    monkeypatch.setattr(retention, "RESCAN_SECONDS", 0)
-    run("last")
-    assert questions(captures) == ["b", "last"]
-
-
-def test_four_processes_lose_no_write_to_one_anothers_retention(captures):
-    app = script("""
-        import random
-        from evalshift_otel import stats
-        from evalshift_otel_exporters.sinks import retention
-        from tests.support.recording import run
-
-        retention.RESCAN_SECONDS = 0
-        for n in range(300):
-            run(str(n), conversation_id=f"c{random.randrange(30)}")
-        print(stats()["written"], stats()["lost"])
-    """)
-    env = environment(EVALSHIFT_MAX_CAPTURES=20)
-    writers = [
-        subprocess.Popen([sys.executable, app], env=env, stdout=subprocess.PIPE, text=True) for _ in range(4)
-    ]
-    assert [writer.communicate(timeout=200)[0] for writer in writers] == ["300 {}\n"] * 4
-    assert 10 <= len(captures.all()) <= 20
+def test_a_captures_folder_that_we_make_is_private_and_out_of_git_and_toolsets_are_not(captures):
+    run()
+    assert stat.S_IMODE((captures.base / "captures").stat().st_mode) == 0o700
+    subprocess.run(["git", "init", "-q"], check=True)
+    added = subprocess.check_output(["git", "add", "--dry-run", "."], text=True)
+    assert re.findall(r"\.evalshift/(\w+)/", added) == ["toolsets"]
 
 
 def test_a_kill_during_a_write_leaves_no_partial_capture_and_is_swept_later(captures):

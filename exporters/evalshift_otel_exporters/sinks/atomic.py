@@ -6,7 +6,8 @@ import itertools
 import os
 import re
 import time
-from contextlib import suppress
+
+from evalshift_otel._internal.guard import ignoring, pass_on_if_hosts
 
 _LEFTOVER = re.compile(r"\.evalshift-[0-9a-f]+-\d+-\d+\.tmp")
 _LEFTOVER_SECONDS = 600
@@ -30,11 +31,11 @@ def write_file(path: str, data: bytes, *, mode: int = 0o666) -> int:
             os.close(descriptor)
         # The kernel's own stamps tie within a few milliseconds, and retention goes by them.
         now = time.time_ns()
-        with suppress(OSError):
+        with ignoring(OSError):
             os.utime(temporary, ns=(now, now))
         os.replace(temporary, path)
     except BaseException:
-        with suppress(OSError):
+        with ignoring(OSError):
             os.unlink(temporary)
         raise
     return now
@@ -45,8 +46,9 @@ def _create(temporary: str, folder: str, mode: int) -> int:
     for _ in range(_ATTEMPTS):
         try:
             return os.open(temporary, _FLAGS, mode)
-        except FileNotFoundError:
-            with suppress(FileNotFoundError, FileExistsError):
+        except FileNotFoundError as error:
+            pass_on_if_hosts(error)
+            with ignoring(FileNotFoundError, FileExistsError):
                 os.makedirs(folder, exist_ok=True)
     return os.open(temporary, _FLAGS, mode)
 
@@ -54,6 +56,6 @@ def _create(temporary: str, folder: str, mode: int) -> int:
 def sweep(entry: os.DirEntry[str]) -> None:
     """Remove `entry` if it is what a killed process left of a write."""
     if _LEFTOVER.fullmatch(entry.name):
-        with suppress(OSError):
+        with ignoring(OSError):
             if entry.stat().st_mtime < time.time() - _LEFTOVER_SECONDS:
                 os.unlink(entry.path)

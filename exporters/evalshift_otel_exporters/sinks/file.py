@@ -7,13 +7,15 @@ import os
 from pathlib import Path
 
 from evalshift_otel._internal import outcomes
-from evalshift_otel._internal.guard import guard
+from evalshift_otel._internal.guard import guard, pass_on_if_hosts
 from evalshift_otel.format import paths
 from evalshift_otel.format.envelope import CaptureEnvelope
 from evalshift_otel.model import reasons
 from evalshift_otel.settings import environment
 from evalshift_otel.settings.checks import check_layout
 from evalshift_otel_exporters.sinks import atomic, layout, retention
+from evalshift_otel_exporters.sinks.index import Index, entry_of
+from evalshift_otel_exporters.sinks.private import make_private_folder
 
 
 class FolderSink:
@@ -28,6 +30,7 @@ class FolderSink:
         data = layout.capture_bytes(envelope)
         try:
             base = environment.base_folder() if self._base is None else os.path.abspath(self._base)
+            make_private_folder(_under(base, "captures"))
             for toolset in envelope.toolsets:
                 # Looked for each time: the CLI's `capture clean` may have removed it.
                 sidecar = _under(base, paths.toolset_path(toolset.ref))
@@ -35,8 +38,10 @@ class FolderSink:
                     self._write_sidecar(sidecar, toolset.to_json())
             path = _under(base, layout.capture_path(envelope, self._layout))
             if not os.access(path, os.F_OK):
+                self._before_write(envelope, path)
                 self._wrote(envelope, path, atomic.write_file(path, data))
         except OSError as error:
+            pass_on_if_hosts(error)
             outcomes.count("lost", reasons.SINK_FAILED, f"({error.strerror})")
             return None
         return Path(path)
@@ -46,6 +51,9 @@ class FolderSink:
         with os.scandir(os.path.dirname(path)) as entries:
             for entry in itertools.islice(entries, 1000):
                 atomic.sweep(entry)
+
+    def _before_write(self, envelope: CaptureEnvelope, path: str) -> None:
+        return None
 
     def _wrote(self, envelope: CaptureEnvelope, path: str, modified: int) -> None:
         return None
@@ -57,11 +65,39 @@ class FileSink(FolderSink):
     `layout` is "conversation" or "flat", and beats `EVALSHIFT_CAPTURE_LAYOUT`.
     """
 
+    def _before_write(self, envelope: CaptureEnvelope, path: str) -> None:
+        if retention.has_limits():
+            retention.suites[_split_at_suite(envelope, path)[0]].before_write()
+
     def _wrote(self, envelope: CaptureEnvelope, path: str, modified: int) -> None:
         with guard:
-            above, folder, _ = path.rsplit(os.sep, 2)
-            is_turn = folder == envelope.conversation_folder
-            retention.suites.retain(above if is_turn else f"{above}{os.sep}{folder}", path, modified)
+            folder, name = _split_at_suite(envelope, path)
+            if retention.has_limits():
+                retention.suites[folder].wrote(entry_of(envelope, name, modified))
+            else:
+                retention.suites[folder].sweep_once()
+
+
+class ImportSink(FolderSink):
+    """Marks each capture as imported, so that retention neither counts nor deletes it."""
+
+    def write(self, envelope: CaptureEnvelope) -> Path | None:
+        for event in envelope.trace.events[:1]:
+            event.metadata.setdefault("evalshift", {})["imported"] = True
+        return super().write(envelope)
+
+    def _wrote(self, envelope: CaptureEnvelope, path: str, modified: int) -> None:
+        # Or the next process that records into the suite would have to read every imported file.
+        folder, name = _split_at_suite(envelope, path)
+        Index(folder).append([entry_of(envelope, name, modified)])
+
+
+def _split_at_suite(envelope: CaptureEnvelope, path: str) -> tuple[str, str]:
+    """The suite's folder, and the capture's name below it."""
+    above, folder, name = path.rsplit(os.sep, 2)
+    if folder == envelope.conversation_folder:
+        return above, f"{folder}/{name}"
+    return f"{above}{os.sep}{folder}", name
 
 
 def _under(base: str, relative: str) -> str:

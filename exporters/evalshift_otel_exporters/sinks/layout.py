@@ -7,6 +7,7 @@ from functools import cache
 from importlib import metadata
 
 from evalshift_otel._internal import limits
+from evalshift_otel._internal.guard import pass_on_if_hosts
 from evalshift_otel._internal.outcomes import Refused, warn_once
 from evalshift_otel.format import paths
 from evalshift_otel.format.envelope import CaptureEnvelope
@@ -21,7 +22,8 @@ def cli_version() -> str | None:
     """The version of the `evalshift` CLI in this environment, if there is one."""
     try:
         return metadata.version("evalshift")
-    except (metadata.PackageNotFoundError, OSError, KeyError, ValueError):
+    except (metadata.PackageNotFoundError, OSError, KeyError, ValueError) as error:
+        pass_on_if_hosts(error)
         return None
 
 

@@ -1,4 +1,4 @@
-"""Keeps a suite's folder within its cap and age, from an index in memory rather than a scan per write."""
+"""Keeps a suite's folder within its cap and age. A write reads the end of the index, and not the folder."""
 
 from __future__ import annotations
 
@@ -6,110 +6,186 @@ import math
 import os
 import threading
 import time
-from collections import OrderedDict
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterator
+from pathlib import Path
 
-from evalshift_otel._internal import lifecycle
+from evalshift_otel._internal import lifecycle, outcomes
 from evalshift_otel._internal.bounded import Recent
+from evalshift_otel._internal.guard import ignoring, pass_on_if_hosts
 from evalshift_otel._internal.serial import serially
+from evalshift_otel.format.reading import load_envelope
+from evalshift_otel.model import reasons
 from evalshift_otel.model.conversations import FOLDER
 from evalshift_otel.settings.configuration import settings
 from evalshift_otel_exporters.sinks.atomic import sweep
+from evalshift_otel_exporters.sinks.crowding import NO_CASE, Crowd, Entry
+from evalshift_otel_exporters.sinks.index import CAPTURE_NAME, Change, Cut, Deleted, Index, entry_of
 
 RESCAN_SECONDS = 5.0
-"""What other processes write or delete is noticed at the first write after this long, and at exit."""
+"""The least time between two listings of a folder that something else keeps changing."""
+_READING_SECONDS = 0.5
+"""How long one write may spend on captures that the index lacks. The rest wait for the next listing."""
 
 
-class _Suite:
-    """A unit is a flat capture or a conversation. Units and files are both held oldest first."""
-
+class SuiteFolder:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._lock = threading.Lock()
-        self._scanned: float | None = None
-        self._units: OrderedDict[str, OrderedDict[str, None]] = OrderedDict()
-        self._files: OrderedDict[str, int] = OrderedDict()
+        self._swept = False
+        self._start_over()
 
-    def wrote(self, path: str | None, modified: int) -> None:
-        cap, ttl = settings().max_captures, settings().capture_ttl
+    def _start_over(self) -> None:
+        self._index = Index(self._folder)
+        self._crowd = Crowd()
+        self._imported: dict[str, Entry] = {}
+        self._listed_at = -math.inf
+        self._needs_listing = True
+
+    def before_write(self) -> None:
+        """Our own write would hide that something else has changed the folder."""
+        if not self._index.is_current():
+            self._needs_listing = True
+
+    def wrote(self, entry: Entry) -> None:
+        """Note the capture just written, and delete what no longer fits."""
         with self._lock:
-            if cap is None and ttl is None:
-                if self._scanned is None:
-                    for _ in _captures(self._folder, {}):  # Only to sweep.
-                        pass
-                self._scanned = -math.inf
-                return
-            if path is not None:
-                self._add(path, modified)
-            if path is None or self._scanned is None or time.monotonic() - self._scanned >= RESCAN_SECONDS:
-                self._scan()
-            if ttl is not None:
-                oldest = time.time_ns() - ttl * 1e9
-                while self._files and next(iter(self._files.values())) < oldest:
-                    self._remove(next(iter(self._files)))
-            while cap is not None and len(self._files) > cap:
-                self._remove(next(iter(next(iter(self._units.values())))))
-
-    def _scan(self) -> None:
-        found = dict(_captures(self._folder, self._files))
-        if found != self._files:
-            self._units.clear()
-            self._files.clear()
-            for path in sorted(found, key=lambda path: (found[path], path)):
-                self._add(path, found[path])
-        self._scanned = time.monotonic()
-
-    def _unit(self, path: str) -> str:
-        folder = path.rpartition(os.sep)[0]
-        return path if folder == self._folder else folder
-
-    def _add(self, path: str, modified: int) -> None:
-        unit = self._unit(path)
-        self._files[path] = modified
-        self._units.setdefault(unit, OrderedDict())[path] = None
-        self._units.move_to_end(unit)
-
-    def _remove(self, path: str) -> None:
-        unit = self._unit(path)
-        del self._files[path], self._units[unit][path]
-        with suppress(OSError):
-            os.unlink(path)
-        if not self._units[unit]:
-            del self._units[unit]
-            if unit != path:
-                with suppress(OSError):
-                    os.rmdir(unit)
-
-
-def _captures(folder: str, known: Mapping[str, int], *, nested: bool = False) -> Iterator[tuple[str, int]]:
-    """Each capture's path and time. What cannot be read is passed over, and links are not followed."""
-    with suppress(OSError), os.scandir(folder) as entries:
-        for entry in entries:
             try:
-                if modified := known.get(entry.path):  # A capture is never changed.
-                    yield entry.path, modified
-                elif entry.name.startswith("cap_") and entry.name.endswith(".json"):
-                    if entry.is_file(follow_symlinks=False):
-                        yield entry.path, entry.stat().st_mtime_ns
-                elif not nested and FOLDER.fullmatch(entry.name) and entry.is_dir(follow_symlinks=False):
-                    yield from _captures(entry.path, known, nested=True)
+                self._catch_up()
+                self._apply(entry)
+                if self._needs_listing and time.monotonic() - self._listed_at >= RESCAN_SECONDS:
+                    self._compare_with_folder()
+                self._record([entry, *self._trim()])
+            except BaseException:  # Such as a KeyboardInterrupt, in the middle of a change.
+                self._start_over()
+                raise
+
+    def sweep_once(self) -> None:
+        """For a suite without limits, which needs no index."""
+        if not self._swept:
+            self._swept = True
+            for _ in _listing(self._folder):
+                pass
+
+    def finish(self) -> None:
+        """Writers that end together may each have missed the other's last capture."""
+        with self._lock:
+            if has_limits() and os.path.isdir(self._folder):
+                self._catch_up()
+                self._compare_with_folder()
+                self._record(list(self._trim()))
+
+    def _catch_up(self) -> None:
+        changes, replaced = self._index.read()
+        if replaced:
+            self._crowd, self._imported = Crowd(), {}
+        for change in changes:
+            self._apply(change)
+
+    def _apply(self, change: Change) -> None:
+        """Our own changes come back from the index, and the second time must change nothing."""
+        if isinstance(change, Cut):
+            self._crowd.cut = change.conversation
+        elif isinstance(change, Deleted):
+            self._imported.pop(change.name, None)
+            self._crowd.remove(change.name)
+        elif change.imported:
+            self._crowd.remove(change.name)
+            self._imported[change.name] = change
+        elif self._crowd.entries.get(change.name) != change:
+            self._imported.pop(change.name, None)
+            self._crowd.add(change)
+
+    def _record(self, changes: list[Change]) -> None:
+        self._index.append(changes)
+        if self._index.lines > 4 * (len(self._crowd.entries) + len(self._imported)) + 256:
+            self._rewrite_index()
+
+    def _rewrite_index(self) -> None:
+        self._catch_up()
+        cut = [Cut(self._crowd.cut)] if self._crowd.cut else []
+        self._index.replace([*self._imported.values(), *self._crowd.entries.values(), *cut])
+
+    def _compare_with_folder(self) -> None:
+        known = {**self._imported, **self._crowd.entries}
+        found: dict[str, Entry] = {}
+        self._listed_at, self._needs_listing = time.monotonic(), False
+        for written, name in sorted(_listing(self._folder)):
+            if name in known and known[name].written == written:
+                found[name] = known[name]
+            elif time.monotonic() - self._listed_at > _READING_SECONDS:
+                self._needs_listing = True
+            elif entry := self._read(name, written):
+                found[name] = entry
+        if found != known:
+            cut, self._crowd, self._imported = self._crowd.cut, Crowd(), {}
+            for entry in found.values():
+                self._apply(entry)
+            self._crowd.cut = cut
+            self._rewrite_index()
+
+    def _read(self, name: str, written: int) -> Entry | None:
+        try:
+            return entry_of(load_envelope(Path(self._folder, name).read_bytes()), name, written)
+        except Exception as error:  # The file may hold anything.
+            pass_on_if_hosts(error)
+            return None if isinstance(error, OSError) else Entry(name, written, written, NO_CASE)
+
+    def _trim(self) -> Iterator[Change]:
+        cap, ttl, now, crowd = settings().max_captures, settings().capture_ttl, time.time_ns(), self._crowd
+        while ttl is not None and crowd.entries:
+            oldest = next(iter(crowd.entries.values()))
+            if oldest.written >= now - ttl * 1e9:
+                break
+            crowd.remove(oldest.name)
+            self._delete(oldest)
+            yield Deleted(oldest.name)
+        while cap is not None and len(crowd.entries) > cap:
+            entry = crowd.pop(now)
+            if self._delete(entry):
+                outcomes.count("dropped", reasons.OVER_CAP)
+            yield Deleted(entry.name)
+            if crowd.cut == entry.unit:
+                yield Cut(entry.unit)
+
+    def _delete(self, entry: Entry) -> bool:
+        try:
+            os.unlink(f"{self._folder}/{entry.name}")
+        except OSError as error:
+            pass_on_if_hosts(error)
+            self._needs_listing = True
+            return False
+        if entry.is_turn:
+            with ignoring(OSError):  # It goes only once it is empty.
+                os.rmdir(f"{self._folder}/{entry.unit}")
+        return True
+
+
+def has_limits() -> bool:
+    return settings().max_captures is not None or settings().capture_ttl is not None
+
+
+def _listing(folder: str, within: str = "") -> Iterator[tuple[int, str]]:
+    """Each capture's time and name. What cannot be read is passed over, and links are not followed."""
+    with ignoring(OSError), os.scandir(folder) as items:
+        for item in items:
+            with ignoring(OSError):
+                if CAPTURE_NAME.fullmatch(item.name):
+                    if item.is_file(follow_symlinks=False):
+                        yield item.stat().st_mtime_ns, within + item.name
+                elif not within and FOLDER.fullmatch(item.name) and item.is_dir(follow_symlinks=False):
+                    yield from _listing(item.path, f"{item.name}/")
                 else:
-                    sweep(entry)
-            except OSError:
-                continue
+                    sweep(item)
 
 
 class _Suites(lifecycle.Resident):
-    """One index for each folder, whichever sinks write to it."""
+    """One `SuiteFolder` for each folder, whichever sinks write to it."""
 
     def __init__(self) -> None:
-        self._by_folder: Recent[str, _Suite] = Recent(1024)
+        self._by_folder: Recent[str, SuiteFolder] = Recent(1024)
 
-    def retain(self, suite_folder: str, path: str, modified: int) -> None:
-        """Note the capture just written, and delete what no longer fits."""
-        self._by_folder.setdefault(suite_folder, _Suite).wrote(path, modified)
+    def __getitem__(self, folder: str) -> SuiteFolder:
+        return self._by_folder.setdefault(folder, SuiteFolder)
 
     def reset(self) -> None:
         self._by_folder.reset()
@@ -118,7 +194,7 @@ class _Suites(lifecycle.Resident):
 
     def finish(self) -> None:
         for suite in self._by_folder.values():
-            serially(partial(suite.wrote, None, 0))
+            serially(suite.finish)
 
 
 suites = _Suites()

@@ -1,0 +1,143 @@
+"""Which capture a full suite can best do without. Nothing here touches the disk."""
+
+from __future__ import annotations
+
+from collections import Counter, OrderedDict
+from dataclasses import dataclass, field
+from datetime import timedelta
+from itertools import islice
+from typing import NamedTuple
+
+CLI_MAX_AGE = timedelta(days=14)
+"""What `evalshift init` writes as `captures.max_age`. Sync leaves older captures out."""
+NO_CASE = "no case"
+"""Stands for the path of a capture that gives no case."""
+
+_KEPT_FOR_CHECK = 5
+_RECENT_TURNS = 50
+_Queue = tuple[frozenset[str], bool]
+
+
+class Entry(NamedTuple):
+    """What retention knows of a capture. Times are in nanoseconds."""
+
+    name: str
+    """Of its file, below the suite's folder: `cap_….json` or `conv_…/cap_….json`."""
+    written: int
+    created: int
+    path: str
+    """A digest of its `RunPath`, or `NO_CASE`."""
+    imported: bool = False
+
+    @property
+    def unit(self) -> str:
+        """Its conversation's folder, or else its own name."""
+        return self.name.partition("/")[0]
+
+    @property
+    def is_turn(self) -> bool:
+        return "/" in self.name
+
+
+@dataclass(slots=True, eq=False)
+class _Unit:
+    """A conversation, or a capture that is in none."""
+
+    latest: Entry
+    """Its newest turn that gives a case, or else its newest. The unit is as old as this."""
+    turns: OrderedDict[str, Entry] = field(default_factory=OrderedDict)
+    on_path: Counter[str] = field(default_factory=Counter)
+    paths: frozenset[str] = frozenset()
+    """Those of its turns when `latest` came."""
+
+    @property
+    def queue(self) -> _Queue:
+        return self.paths, self.latest.is_turn
+
+
+class Crowd:
+    """A suite's captures, added in the order written.
+
+    Conversations on the same paths wait in one queue, as do lone captures on the same path. Only the front
+    of each is looked at, so the work of a choice follows the number of queues, and not of captures.
+    """
+
+    def __init__(self) -> None:
+        self.entries: OrderedDict[str, Entry] = OrderedDict()
+        self.cut: str | None = None
+        """The conversation that has lost its first turns to the cap. It goes before another is cut."""
+        self._units: dict[str, _Unit] = {}
+        self._queues: dict[_Queue, OrderedDict[_Unit, None]] = {}
+        self._on_path: Counter[str] = Counter()
+        self._useless: OrderedDict[str, Entry] = OrderedDict()
+        """Captures that give no case, and that no later turn needs as its history."""
+
+    def add(self, entry: Entry) -> None:
+        self.remove(entry.name)
+        unit = self._units.setdefault(entry.unit, _Unit(entry))
+        if entry.path == NO_CASE:
+            self._useless[entry.name] = entry
+        else:
+            for earlier in reversed(unit.turns):
+                if not self._useless.pop(earlier, None):
+                    break
+        self.entries[entry.name] = unit.turns[entry.name] = entry
+        self._on_path[entry.path] += 1
+        unit.on_path[entry.path] += 1
+        paths = frozenset(unit.on_path.keys() - {NO_CASE})
+        if entry.path == NO_CASE and paths:
+            return
+        self._dequeue(unit)
+        unit.latest, unit.paths = entry, paths or frozenset([NO_CASE])
+        self._queues.setdefault(unit.queue, OrderedDict())[unit] = None
+        if self.cut == entry.unit:
+            self.cut = None
+
+    def remove(self, name: str) -> None:
+        entry = self.entries.pop(name, None)
+        if entry is None:
+            return
+        unit = self._units[entry.unit]
+        del unit.turns[name]
+        self._useless.pop(name, None)
+        for on_path in (self._on_path, unit.on_path):
+            on_path[entry.path] -= 1
+            if not on_path[entry.path]:
+                on_path.pop(entry.path)
+        if not unit.turns:
+            self._dequeue(unit)
+            del self._units[entry.unit]
+
+    def _dequeue(self, unit: _Unit) -> None:
+        if queue := self._queues.get(unit.queue):
+            del queue[unit]
+            if not queue:
+                del self._queues[unit.queue]
+
+    def pop(self, now: int) -> Entry:
+        """Remove the capture that is needed least, and return it."""
+        fronts = [next(iter(queue)) for queue in self._queues.values()]
+        limit = now - CLI_MAX_AGE.total_seconds() * 1e9
+        if stale := [unit for unit in fronts if min(unit.latest.written, unit.latest.created) < limit]:
+            turns = min(stale, key=lambda unit: unit.latest.written).turns
+        elif len(self._useless) > _KEPT_FOR_CHECK:
+            turns = self._useless
+        else:
+            unit = self._units.get(self.cut or "") or self._most_plentiful(fronts)
+            turns = unit.turns
+            self.cut = unit.latest.unit if len(turns) > 1 else None
+        entry = next(iter(turns.values()))
+        self.remove(entry.name)
+        return entry
+
+    def _most_plentiful(self, units: list[_Unit]) -> _Unit:
+        """A conversation is as rare as its rarest turn. One that is going on may yet take a rare path."""
+        newest_first = reversed(self.entries.values())
+        recent = list(islice(newest_first, min(len(self.entries) // 4 + 1, _RECENT_TURNS)))
+
+        def plenty(unit: _Unit) -> tuple[bool, int, int]:
+            latest = unit.latest
+            spared = latest is recent[0] or (latest.written >= recent[-1].written and latest.is_turn)
+            return not spared, min(map(self._on_path.__getitem__, unit.paths)), -latest.written
+
+        return max(units, key=plenty)

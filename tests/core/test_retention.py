@@ -1,0 +1,361 @@
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import suppress
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from evalshift_otel import FileSink, MemorySink, capture, configure, reset_config, stats
+from evalshift_otel._internal import outcomes
+from evalshift_otel.model import reasons
+from evalshift_otel_exporters.sinks import retention
+from evalshift_otel_exporters.sinks.crowding import NO_CASE, Crowd, Entry
+from evalshift_otel_exporters.sinks.file import FolderSink, ImportSink
+from tests.support.captures import Captures, events
+from tests.support.processes import ROOT, environment, python, script
+from tests.support.recording import ask, run, warnings
+
+TOOLS = [{"name": name, "input_schema": {"type": "object"}} for name in ("status", "refund", "escalate")]
+DAY = 24 * 3600
+
+
+def questions(captures):
+    return [events(written)[0]["input"][0]["content"] for written in captures.all()]
+
+
+def age(path, seconds):
+    os.utime(path, (time.time() - seconds,) * 2)
+
+
+def turn(question, tool="status", conversation=None, *, tool_fails=False):
+    """A run that calls `tool`. With `NO_CASE`, it fails."""
+
+    @capture.tool(name=tool)
+    def use():
+        if tool_fails:
+            raise OSError("down")
+        return "done"
+
+    with suppress(TimeoutError), capture.agent_session(suite="s", conversation_id=conversation):
+        ask(question, "", tools=TOOLS)
+        if tool == NO_CASE:
+            raise TimeoutError("429")
+        with suppress(OSError):
+            use()
+        ask(question, tools=TOOLS)
+
+
+def turns(number, tool="status", **options):
+    for n in range(number):
+        turn(f"{tool} {n}", tool, **options)
+
+
+def kept(captures):
+    return Counter(question.rpartition(" ")[0] for question in questions(captures))
+
+
+class Run(NamedTuple):
+    question: str
+    path: str
+    conversation: str | None
+    stale: bool = False
+
+
+class NaiveSuite:
+    """The rule as docs/retention.md gives it, worked out afresh from the list of runs for each deletion."""
+
+    def __init__(self, cap):
+        self.cap, self.runs, self.cut = cap, [], None
+        self.latest = {}
+
+    def write(self, new):
+        self.runs.append(new)
+        unit = new.conversation or new.question
+        cases = [one for one in self.units()[unit] if one.path != NO_CASE]
+        if new.path != NO_CASE or not cases:
+            self.latest[unit] = new
+            self.cut = None if self.cut == unit else self.cut
+        while len(self.runs) > self.cap:
+            self.runs.remove(self.choose())
+
+    def units(self):
+        units = {}
+        for one in self.runs:
+            units.setdefault(one.conversation or one.question, []).append(one)
+        return units
+
+    def choose(self):
+        units = self.units()
+        oldest_first = sorted(units, key=lambda unit: int(self.latest[unit].question))
+        if stale := [unit for unit in oldest_first if self.latest[unit].stale]:
+            return units[stale[0]][0]
+        trailing = [
+            one
+            for turns in units.values()
+            for n, one in enumerate(turns)
+            if {t.path for t in turns[n:]} == {NO_CASE}
+        ]
+        if len(trailing) > 5:
+            return min(trailing, key=self.runs.index)
+        on_path = Counter(one.path for one in self.runs)
+        recent = self.runs[-min(len(self.runs) // 4 + 1, 50) :]
+        spared = [self.runs[-1], *(one for one in recent if one.conversation)]
+
+        def plenty(unit):
+            paths = {one.path for one in units[unit]} - {NO_CASE} or {NO_CASE}
+            return self.latest[unit] not in spared, min(on_path[path] for path in paths)
+
+        if self.cut not in units:
+            self.cut = max(oldest_first, key=plenty)
+        return units[self.cut][0]
+
+
+@settings(max_examples=25, phases=[Phase.generate])
+@given(
+    st.integers(1, 9),
+    st.lists(
+        st.tuples(
+            st.sampled_from(["status", "status", "refund", "escalate", NO_CASE]),
+            st.sampled_from([None, None, "a", "b", "c"]),
+            st.integers(0, 2),
+            st.booleans(),
+        ),
+        min_size=10,
+        max_size=25,
+    ),
+)
+def test_workers_that_take_turns_and_restart_agree_with_a_naive_model(cap, writes):
+    with tempfile.TemporaryDirectory() as base, pytest.MonkeyPatch.context() as patch:
+        naive, workers = NaiveSuite(cap), [retention._Suites() for _ in range(3)]
+        reset_config()
+        configure(sink=FileSink(base), max_captures=cap)
+        for n, (path, conversation, worker, restart) in enumerate(writes):
+            if restart:
+                workers[worker].reset()
+            patch.setattr(retention, "suites", workers[worker])
+            turn(str(n), path, conversation)
+            naive.write(Run(str(n), path, conversation))
+            assert questions(Captures(base)) == [run.question for run in naive.runs]
+        assert all(any(folder.iterdir()) for folder in Path(base).glob("captures/s/conv_*"))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_choice_agrees_with_a_naive_model_over_long_histories(seed):
+    draw = random.Random(seed)
+    cap, stale, now = draw.randint(1, 40), draw.randint(0, 30), time.time_ns()
+    naive, crowd = NaiveSuite(cap), Crowd()
+    for n in range(250):
+        [path] = draw.choices(["a", "b", "c", "d", NO_CASE], [20, 5, 2, 1, seed % 4 * 5])
+        conversation = f"c{n // 10 + draw.randrange(4)}" if draw.random() < seed % 3 / 2 else None
+        name = f"{conversation}/{n}" if conversation else str(n)
+        crowd.add(Entry(name, now + n, now - (n < stale) * 15 * DAY * 10**9, path))
+        while len(crowd.entries) > cap:
+            crowd.pop(now)
+        naive.write(Run(str(n), path, conversation, n < stale))
+        assert [name.rpartition("/")[2] for name in crowd.entries] == [run.question for run in naive.runs]
+
+
+@given(st.integers(1, 12), st.lists(st.sampled_from([None, "a", "b", "c"]), min_size=15, max_size=40))
+def test_a_suite_with_one_path_keeps_its_newest_units(cap, conversations):
+    crowd, expected, now = Crowd(), [], time.time_ns()
+    for n, conversation in enumerate(conversations):
+        name = f"{conversation}/{n}" if conversation else str(n)
+        crowd.add(Entry(name, now + n, now, "the path"))
+        if len(crowd.entries) > cap:
+            crowd.pop(now)
+        expected.append(name)
+        units = {}
+        for name in reversed(expected):
+            units.setdefault(name.partition("/")[0], []).append(name)
+        newest = [name for turns in units.values() for name in turns][:cap]
+        expected = [name for name in expected if name in newest]
+        assert list(crowd.entries) == expected
+
+
+def test_rare_paths_outlast_the_common_one(captures):
+    turns(5, "escalate")
+    turn("failed 0", tool_fails=True)
+    turns(15, "refund")
+    turns(270)
+    assert kept(captures) == {"escalate": 5, "failed": 1, "refund": 15, "status": 179}
+    assert questions(captures)[21] == "status 91"
+
+
+def test_a_conversation_with_one_rare_turn_stays_whole(captures):
+    configure(max_captures=20)
+    for n, tool in enumerate(["status", "escalate", NO_CASE, "status", "refund"]):
+        turn(f"rare {n}", tool, "rare")
+    for n in range(100):
+        turn(f"usual {n}", ["status", "refund", "status"][n % 3], f"c{n // 4}")
+    assert kept(captures) == {"rare": 5, "usual": 15}
+
+
+def test_an_outage_costs_no_case_and_its_newest_failures_stay(captures):
+    turns(150)
+    turns(200, NO_CASE)
+    assert kept(captures) == {"status": 150, NO_CASE: 50}
+    turns(60, "refund")
+    assert [q for q in questions(captures) if NO_CASE in q] == [f"{NO_CASE} {n}" for n in range(195, 200)]
+
+
+@pytest.mark.parametrize("by", ["file time", "created_at"])
+def test_what_the_cli_finds_too_old_goes_first_however_rare(by, captures):
+    configure(sink=(memory := MemorySink()))
+    turn("old 0", "escalate")
+    [envelope] = memory.captures
+    if by == "created_at":
+        envelope.created_at = datetime.now(timezone.utc) - timedelta(days=15)
+    age(FolderSink().write(envelope), 15 * DAY if by == "file time" else 0)
+    configure(sink=None, max_captures=3)
+    turns(2)
+    assert kept(captures) == {"old": 1, "status": 2}
+    turn("status 2")
+    assert kept(captures) == {"status": 3}
+
+
+@pytest.mark.parametrize("index", ["kept", "deleted"])
+def test_imported_captures_are_neither_counted_nor_deleted(index, captures):
+    configure(sink=ImportSink(), max_captures=3, capture_ttl=60)
+    turns(10, "refund")
+    if index == "deleted":
+        (captures.base / "captures/.s.index").unlink()
+        age(captures.paths()[0], 30 * DAY)
+    configure(sink=None)
+    turns(5)
+    assert kept(captures) == {"refund": 10, "status": 3}
+
+
+def test_files_of_the_first_release_are_told_apart_by_their_paths(captures):
+    shutil.copytree(ROOT / "tests/core/stored", captures.base, copy_function=shutil.copy)
+    for path in captures.paths():  # So that they are not too old.
+        written = captures.all()[captures.paths().index(path)]["created_at"]
+        path.write_text(path.read_text().replace(written, datetime.now(timezone.utc).isoformat()))
+    old = captures.paths()
+    configure(max_captures=5)
+    for n in range(10):
+        run(str(n), suite="support")
+    assert (len(captures.paths()), captures.paths()[:2]) == (5, old)
+
+
+def test_a_write_lists_no_folder_and_a_restart_reads_no_capture(captures, monkeypatch):
+    configure(max_captures=10)
+    monkeypatch.setattr(retention, "RESCAN_SECONDS", 0)  # As when writes are far apart.
+    monkeypatch.setattr(retention, "load_envelope", lambda data: pytest.fail("a capture was read"))
+    configure(sink=ImportSink())
+    turns(3, "refund")
+    configure(sink=None)
+    workers = [retention._Suites(), retention._Suites()]
+    listed, scandir = [], os.scandir
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", lambda folder: listed.append(folder) or scandir(folder))
+        for n in range(400):
+            patch.setattr(retention, "suites", workers[n % 2])
+            turn(f"status {n}")
+    assert len(listed) == len(workers)
+    assert kept(captures) == {"refund": 3, "status": 10}
+    assert len((captures.base / "captures/.s.index").read_bytes().splitlines()) < 320
+
+
+@pytest.mark.parametrize("gone", ["the newest files", "the suite", "everything"])
+def test_room_that_a_user_makes_is_used(gone, captures, monkeypatch):
+    configure(max_captures=4)
+    turns(4)
+    time.sleep(0.02)  # The kernel's stamps tie within a tick.
+    if gone == "the newest files":
+        for path in captures.paths()[2:]:
+            path.unlink()
+    else:
+        shutil.rmtree(captures.base / "captures/s" if gone == "the suite" else captures.base)
+    left = questions(captures)
+    monkeypatch.setattr(retention, "RESCAN_SECONDS", 0)
+    turns(2, "refund")
+    assert questions(captures) == [*left, "refund 0", "refund 1"]
+    assert ("dropped", reasons.OVER_CAP) not in outcomes.tally()
+
+
+@pytest.mark.parametrize(
+    "damage", [b"\0\xff{", b'["Entry","../../mine.json",1,1,"no case",false]\n', b'["Entry",7]\n[]\n', None]
+)
+def test_a_damaged_or_unwritable_index_changes_nothing(damage, captures):
+    configure(max_captures=3)
+    turn("escalate 0", "escalate")
+    index, mine = captures.base / "captures/.s.index", captures.base / "mine.json"
+    mine.touch()
+    if damage is None:
+        index.unlink()
+        index.mkdir()
+    else:
+        index.write_bytes(index.read_bytes() + damage)
+    for number in (4, 2):
+        turns(number)
+        assert (kept(captures), mine.exists()) == ({"escalate": 1, "status": 2}, True)
+        reset_config()
+        configure(max_captures=3)
+
+
+def test_what_the_cap_drops_is_counted_and_logged_once(caplog):
+    configure(max_captures=2)
+    turns(7)
+    assert outcomes.tally()["dropped", reasons.OVER_CAP] == 5
+    assert stats() == {"written": 7, "skipped": {}, "incomplete": {}, "lost": {}}
+    [warning] = warnings(caplog)
+    assert "EVALSHIFT_MAX_CAPTURES" in warning
+
+
+def test_age_goes_first_and_only_captures_are_ever_deleted(captures):
+    run("old", conversation_id="c1")
+    run("recent")
+    suite = captures.base / "captures/s"
+    others = [
+        suite / "notes.json",
+        suite / "conv_mine/cap_1.json",
+        suite / "cap_1.json.bak",
+        suite / "mine.tmp",
+    ]
+    for path in (*others, captures.paths()[0]):
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+        age(path, 10_000)
+    reset_config()
+    configure(capture_ttl=60, max_captures=2)
+    run("new")
+    assert all(path.exists() for path in others)
+    others[1].unlink()
+    assert questions(captures) == ["recent", "new"]
+    assert not (suite / "conv_d0f631ca1ddba8db").exists()
+
+
+def test_other_writers_are_noticed_at_the_next_write(captures):
+    configure(max_captures=2)
+    run("mine")
+    python("from tests.support.recording import run; run('a'); run('b')")
+    run("last")
+    assert questions(captures) == ["b", "last"]
+
+
+def test_four_processes_lose_no_write_to_one_anothers_retention(captures):
+    app = script("""
+        import random
+        from evalshift_otel import stats
+        from tests.support.recording import run
+
+        for n in range(300):
+            run(str(n), conversation_id=f"c{random.randrange(30)}")
+        print(stats()["written"], stats()["lost"])
+    """)
+    env = environment(EVALSHIFT_MAX_CAPTURES=20)
+    writers = [
+        subprocess.Popen([sys.executable, app], env=env, stdout=subprocess.PIPE, text=True) for _ in range(4)
+    ]
+    assert [writer.communicate(timeout=200)[0] for writer in writers] == ["300 {}\n"] * 4
+    assert 15 <= len(captures.all()) <= 20
