@@ -109,7 +109,7 @@ class NaiveSuite:
             return min(trailing, key=self.runs.index)
         on_path = Counter(one.path for one in self.runs)
         recent = self.runs[-min(len(self.runs) // 4 + 1, 50) :]
-        spared = [self.runs[-1], *(one for one in recent if one.conversation)]
+        spared = [self.runs[-1], *(one for one in recent if one.conversation)] if len(on_path) > 1 else []
 
         def plenty(unit):
             paths = {one.path for one in units[unit]} - {NO_CASE} or {NO_CASE}

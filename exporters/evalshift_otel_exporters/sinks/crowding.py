@@ -132,6 +132,8 @@ class Crowd:
 
     def _most_plentiful(self, units: list[_Unit]) -> _Unit:
         """A conversation is as rare as its rarest turn. One that is going on may yet take a rare path."""
+        if len(self._on_path) == 1:
+            return min(units, key=lambda unit: unit.latest.written)
         newest_first = reversed(self.entries.values())
         recent = list(islice(newest_first, min(len(self.entries) // 4 + 1, _RECENT_TURNS)))
 
