@@ -19,6 +19,8 @@ import fake_llm  # noqa: E402
 from evalshift_otel import EvalShiftInstrumentor, reset_config, stats  # noqa: E402
 from evalshift_otel._internal import lifecycle, limits, outcomes  # noqa: E402
 from evalshift_otel.recording import declared  # noqa: E402
+from evalshift_otel.runtime import Runtime  # noqa: E402
+from evalshift_otel.settings.configuration import Configuration  # noqa: E402
 from tests.support.captures import Captures  # noqa: E402
 
 settings.register_profile(
@@ -46,8 +48,9 @@ def captures(tmp_path, monkeypatch, request):
     monkeypatch.setattr(limits, "LOOP_WAIT_SECONDS", 60.0)  # A busy machine must not pass for a hung disk.
     reset_config()
     outcomes.reset()
-    yield Captures(tmp_path / ".evalshift")
-    lifecycle.finish()
+    with Runtime(Configuration()).in_use():
+        yield Captures(tmp_path / ".evalshift")
+        lifecycle.finish()
     if EvalShiftInstrumentor().is_instrumented_by_opentelemetry:
         EvalShiftInstrumentor().uninstrument()
     faults = stats()["lost"].get("internal_fault")

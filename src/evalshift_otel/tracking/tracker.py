@@ -129,7 +129,8 @@ class Tracker:
 
     def _forget(self, group: Group) -> None:
         if self._groups.pop(group, True) is None:
-            self._held_bytes -= group.size
+            # Whatever an interrupt has done to the sum, it is right again when no run is open.
+            self._held_bytes = self._held_bytes - group.size if self._groups else 0
         self._deadlines.pop(group, None)
 
     def end(self, scope: Scope, span: ReadableSpan) -> None:
