@@ -175,6 +175,11 @@ FIRST_ROUND_MISSING = Reason(
     "A call carries tool results, but the call that asked for them was never seen. "
     "Keep a tool loop in one process, and its pauses under five minutes.",
 )
+UNSUPPORTED_ENDPOINT = Reason(
+    "unsupported_endpoint",
+    "A model was called through an endpoint that evalshift-otel cannot read, or with a streamed upload. "
+    "Use the provider's chat endpoint (on Bedrock, Converse), or record the call with record_model_call().",
+)
 BAD_ARGUMENT = Reason(
     "bad_argument", "A recording call got an argument that cannot be made to fit. Correct the call."
 )

@@ -179,6 +179,8 @@ def is_run(record: Record) -> bool:
 @dataclass(slots=True, kw_only=True, eq=False)
 class ModelCall(Record):
     model: str = ""
+    deployment: str = ""
+    """The name that the request used, where that is the user's own and `model` comes from the reply."""
     provider: str = ""
     operation: str = CHAT
     input: Json = None

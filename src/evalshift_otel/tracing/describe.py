@@ -12,7 +12,7 @@ from evalshift_otel.model.records import Agent, ModelCall, Record, Retrieval, Ro
 def _operation(record: Record) -> tuple[str, str]:
     """The span's operation, and what it acts on."""
     if isinstance(record, ModelCall):
-        return record.operation, record.model
+        return record.operation, record.deployment or record.model
     if isinstance(record, ToolRun):
         return names.EXECUTE_TOOL, record.name
     if isinstance(record, Retrieval):
@@ -40,6 +40,7 @@ def attributes(record: Record) -> dict[str, Any]:
     found: dict[str, Any] = {names.OPERATION: kind, _SUBJECTS.get(kind, names.REQUEST_MODEL): subject}
     if isinstance(record, ModelCall):
         found[names.PROVIDER] = record.provider
+        found[names.RESPONSE_MODEL] = record.deployment and record.model
         found[names.RESPONSE_ID] = record.response_id
         found[names.INPUT_TOKENS] = record.input_tokens or None
         found[names.OUTPUT_TOKENS] = record.output_tokens or None
