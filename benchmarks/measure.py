@@ -49,9 +49,7 @@ def runs(package, workload, shared_history, count, files=CAP, setting=None):
         wall.append(time.perf_counter() - started)
     newest = max(suite.iterdir(), key=lambda path: path.stat().st_mtime_ns).read_text()
     assert len(list(suite.iterdir())) == files, "retention did not hold"
-    assert f"order {count + 5}?" in newest and "[REDACTED_EMAIL]" in newest, (
-        "the last run is not there, masked"
-    )
+    assert f"order {count + 5}?" in newest and ".example today" in newest, "the last run is not there, masked"
     return {
         "cpu": cpu / count,
         "p50": statistics.median(wall),

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from evalshift_otel.tracing.processor import EvalShiftSpanProcessor as EvalShiftSpanProcessor
     from evalshift_otel.tracing.sampler import ConversationSampler as ConversationSampler
     from evalshift_otel_exporters.envelope.masking import default_redactor as default_redactor
+    from evalshift_otel_exporters.envelope.masking import stand_in_redactor as stand_in_redactor
     from evalshift_otel_exporters.exporter import EvalShiftSpanExporter as EvalShiftSpanExporter
     from evalshift_otel_exporters.sinks.file import FileSink as FileSink
     from evalshift_otel_exporters.sinks.memory import MemorySink as MemorySink
@@ -61,7 +62,7 @@ _EXPORTS = {
     "evalshift_otel.tracing.processor": "EvalShiftSpanProcessor",
     "evalshift_otel.tracing.sampler": "ConversationSampler",
     "evalshift_otel_exporters.exporter": "EvalShiftSpanExporter",
-    "evalshift_otel_exporters.envelope.masking": "default_redactor",
+    "evalshift_otel_exporters.envelope.masking": "default_redactor stand_in_redactor",
     "evalshift_otel_exporters.sinks.file": "FileSink",
     "evalshift_otel_exporters.sinks.memory": "MemorySink",
     "evalshift_otel_exporters.sinks.object_store": "ObjectStoreSink",

@@ -17,12 +17,13 @@ from evalshift_otel.model.records import Record
 from evalshift_otel.settings import configuration, gate
 from evalshift_otel.settings.configuration import Configuration
 from evalshift_otel.tracking.handover import Handover
-from evalshift_otel.tracking.scope import Ended
+from evalshift_otel.tracking.scope import Ended, Group
 from evalshift_otel.tracking.tracker import Tracker
 from evalshift_otel_exporters import metrics
 from evalshift_otel_exporters.dialects.span import SpanData
 from evalshift_otel_exporters.dialects.tracked import whole_record
 from evalshift_otel_exporters.envelope import span_content
+from evalshift_otel_exporters.envelope.masking.renamer import Renamer
 from evalshift_otel_exporters.intake.buffer import Buffer
 from evalshift_otel_exporters.intake.entries import entries_of
 from evalshift_otel_exporters.pipeline import Pipeline
@@ -67,11 +68,12 @@ class Runtime(lifecycle.Resident):
         if gate.is_open():
             self.pipeline.prepare()
 
-    def conversation_attributes(self, record: Record) -> dict[str, str]:
-        return span_content.conversation_attributes(record, self.settings())
+    def masked_attributes(self, record: Record) -> dict[str, str]:
+        return span_content.masked_attributes(record, self.settings())
 
-    def content_attributes(self, record: Record) -> dict[str, str]:
-        return span_content.content_attributes(record, self.settings())
+    def content_attributes(self, record: Record, group: Group) -> dict[str, str]:
+        group.renamer = group.renamer or Renamer(self.settings())
+        return span_content.content_attributes(record, self.settings(), group.renamer)
 
     def export(self, spans: Iterable[ReadableSpan]) -> None:
         whole, unknown = self.handover.take(spans)

@@ -48,8 +48,8 @@ def test_a_conversation_named_inside_the_run_is_the_runs(captures):
 
 def test_an_id_that_masking_would_change_gives_way_to_its_folder(captures):
     run(conversation_id="ada@example.com")
-    folder = Conversation.named("ada@example.com").folder
-    assert captures.one()["conversation_id"] == captures.paths()[0].parent.name == folder
+    guessable = Conversation.named("ada@example.com").folder
+    assert captures.one()["conversation_id"] == captures.paths()[0].parent.name != guessable
     assert b"example.com" not in captures.every_byte()
 
 

@@ -22,6 +22,7 @@ from evalshift_otel import (
     capture,
     configure,
     reset_config,
+    stand_in_redactor,
     stats,
 )
 from tests.support.captures import Captures, events, gap, kinds
@@ -168,9 +169,10 @@ def test_content_is_exported_masked_when_asked_for(monkeypatch):
     host = Host()
     turn("Mail ada@example.com", conversation_id="bob@example.com")
     model, tool, *_ = host.spans(OURS)
-    expected = [{"role": "user", "parts": [{"type": "text", "content": "Mail [REDACTED_EMAIL]"}]}]
+    masked = stand_in_redactor("Mail ada@example.com")
+    expected = [{"role": "user", "parts": [{"type": "text", "content": masked}]}]
     assert json.loads(model.attributes["gen_ai.input.messages"]) == expected
-    assert json.loads(tool.attributes["gen_ai.tool.call.arguments"]) == {"text": "Mail [REDACTED_EMAIL]"}
+    assert json.loads(tool.attributes["gen_ai.tool.call.arguments"]) == {"text": masked}
     assert "example.com" not in host.exported_text()
 
 

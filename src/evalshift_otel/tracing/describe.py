@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from evalshift_otel import runtime
 from evalshift_otel.messages.generation import RECORDED
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model.records import Agent, ModelCall, Record, Retrieval, Role, ToolRun
@@ -44,7 +45,6 @@ def attributes(record: Record) -> dict[str, Any]:
         found[names.RESPONSE_ID] = record.response_id
         found[names.INPUT_TOKENS] = record.input_tokens or None
         found[names.OUTPUT_TOKENS] = record.output_tokens or None
-        found[names.TOOLSET_REF] = record.tools and record.tools.ref
         for key in RECORDED[:3]:
             if type(value := record.config.get(key)) in (int, float):
                 found[f"gen_ai.request.{key}"] = value
@@ -54,4 +54,5 @@ def attributes(record: Record) -> dict[str, Any]:
         found[names.SUITE] = record.suite
     if record.failure:
         found[names.ERROR_TYPE] = record.failure.category
+    found.update(runtime.current().masked_attributes(record))
     return {key: value for key, value in found.items() if value is not None and value != ""}

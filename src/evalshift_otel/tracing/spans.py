@@ -89,8 +89,6 @@ def _start_span(scope: Scope, ctx: Context) -> None:
         ctx = set_span_in_context(parent.span, ctx)
     ctx = context.set_value(STARTING, scope, ctx)
     name, found = describe.name(record), describe.attributes(record)
-    if record.conversation:
-        found.update(runtime.current().conversation_attributes(record))
     kind = SpanKind.CLIENT if isinstance(record, ModelCall) else SpanKind.INTERNAL
     outlet = host or providers.private()
     record.service = outlet.service
@@ -146,10 +144,10 @@ def _complete(scope: Scope) -> None:
     if record.failure or (isinstance(record, ModelCall) and record.end != record.start):
         known = span.attributes
         late = {key: value for key, value in describe.attributes(record).items() if known.get(key) != value}
-    if current.settings().export_content and _is_exported(span):
-        if isinstance(record, Agent) and scope.group and scope.group.root is scope:
+    if current.settings().export_content and _is_exported(span) and scope.group:
+        if isinstance(record, Agent) and scope.group.root is scope:
             record.spans = scope.group.own_spans
-        late.update(current.content_attributes(record))
+        late.update(current.content_attributes(record, scope.group))
     if late:
         span.set_attributes(late)
     if record.failure:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from opentelemetry.sdk.trace import ReadableSpan
 
     from evalshift_otel.tracking.tracker import Tracker
+    from evalshift_otel_exporters.envelope.masking.renamer import Renamer
 
 KEY = context.create_key("evalshift-scope")
 """Under this key the innermost of our scopes travels in the OpenTelemetry context."""
@@ -40,6 +41,7 @@ class Group:
         "open",
         "own_spans",
         "prompts",
+        "renamer",
         "root",
         "size",
         "tracker",
@@ -56,6 +58,8 @@ class Group:
         self.dropped = False
         """Past a limit or after a fault. It goes on absorbing its spans, or each would become a run."""
         self.closed = False
+        self.renamer: Renamer | None = None
+        """What masking has learned from the spans that were exported with their content."""
         self._clock = 0
 
     @property
