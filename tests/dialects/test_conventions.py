@@ -193,6 +193,8 @@ LINK = {"type": "uri", "modality": "image", "uri": "gs://maps/bern.png"}
         (chat(reply=text("assistant", "Let me check") | {"finish_reason": "tool_calls"}), "reply_stopped"),
         (chat(reply=ANSWER | {"finish_reason": "compaction"}), "reply_stopped"),
         (chat(**{"gen_ai.usage.input_tokens": 2000}), "context_hidden"),
+        (chat(**{"gen_ai.usage.input_tokens": 150, "gen_ai.response.id": "resp_2"}), "history_unknown"),
+        (chat(**{"gen_ai.output.type": "json"}), "schema_unknown"),
         (chat([QUESTION, asks(), tells(response=[IMAGE]), ANSWER, QUESTION]), "non_text"),
         (chat([QUESTION, asks(), tells(response=["See", LINK]), ANSWER, QUESTION]), "non_text"),
         (chat([QUESTION, asks(), tells(response=IMAGE), ANSWER, QUESTION]), "non_text"),
@@ -231,6 +233,19 @@ def test_history_held_by_the_provider_is_rebuilt_from_the_previous_response_id(c
     later = chat([text("user", "Sure?")], **{"gen_ai.request.previous_response.id": "resp_1"})
     write([span(chat(**{"gen_ai.response.id": "resp_1"})), span(later, number=2, trace=2)], captures)
     assert [message["content"] for message in captures.cases()[1]["history"]] == ["Rain?", "Yes."]
+
+
+@pytest.mark.parametrize(
+    ("recorded", "form"),
+    [
+        (SCHEMA, {"type": "json_schema", "json_schema": {"name": "response", "schema": SCHEMA}}),
+        ({"type": "json_object"}, {"type": "json_object"}),
+    ],
+)
+def test_the_output_schema_that_openllmetry_records_is_kept(recorded, form):
+    more = {"gen_ai.output.type": "json", "gen_ai.request.structured_output_schema": json.dumps(recorded)}
+    call = translate(span(chat(**more)))
+    assert (call.config, call.incomplete_reason) == ({"response_format": form}, None)
 
 
 def test_a_failed_attempt_that_was_retried_leaves_no_event(captures):

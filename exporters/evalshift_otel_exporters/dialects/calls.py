@@ -37,9 +37,10 @@ from evalshift_otel_exporters.dialects.fields import (
 from evalshift_otel_exporters.dialects.span import SpanData
 
 _ROLES = ("system", "user", "assistant", "tool")
+_BYTES_PER_TOKEN, _SPARE_TOKENS = 3, 40
 _SETTINGS = (
     *("temperature", "top_p", "top_k", "max_tokens", "seed"),
-    *("frequency_penalty", "presence_penalty", "stop_sequences"),
+    *("frequency_penalty", "presence_penalty", "stop_sequences", "reasoning_effort"),
 )
 
 
@@ -100,8 +101,11 @@ def _check(call: ModelCall) -> None:
 def configure(call: ModelCall, attributes: Attributes, **more: Json) -> None:
     """Note the `gen_ai.request.*` settings, and `more` in a provider's spelling. Note the tools first."""
     for key in _SETTINGS:
-        if type(value := attributes.get(f"gen_ai.request.{key}")) in (int, float, list, tuple):
+        if type(value := attributes.get(f"gen_ai.request.{key}")) in (int, float, str, list, tuple):
             more[key] = value
+    if schema := structure(attributes.get("gen_ai.request.structured_output_schema")):  # OpenLLMetry's.
+        is_format = schema.get("type") in ("text", "json_object")  # Given no schema, it records the format.
+        more["output_format"] = schema if is_format else {"type": "json_schema", "schema": schema}
     generation.configure(call, more)
 
 
@@ -160,6 +164,21 @@ def finish(call: ModelCall, *given: object, streamed: bool = False) -> None:
     replies.finish(call, *given, streamed=streamed and was_answered)
     if not (was_answered or reasons.REPLY_STOPPED in call.flaws):
         no_reply(call)
+    if _outgrew_its_first_turn(call):
+        call.mark_incomplete(reasons.HISTORY_UNKNOWN)
+
+
+def _outgrew_its_first_turn(call: ModelCall) -> bool:
+    """Whether a Responses API call looks like a first turn, and has more input tokens than one would.
+
+    Frameworks pass `previous_response_id` on without recording it. OpenAI adds next to nothing to a prompt,
+    so this bound is far closer than the one that holds for any provider.
+    """
+    if not str(call.response_id).startswith("resp_") or (call.held and call.held.previous_id):
+        return False
+    if call.tools is None or any(message["role"] == "assistant" for message in call.input):
+        return False
+    return call.input_tokens > replies.prompt_bytes(call) // _BYTES_PER_TOKEN + _SPARE_TOKENS
 
 
 def no_reply(call: ModelCall) -> None:

@@ -56,13 +56,15 @@ def read_request(call: ModelCall, body: Json) -> None:
 
 def read_reply(call: ModelCall, body: Json) -> None:
     choice = min(body["choices"], key=lambda choice: choice.get("index") or 0)
-    answer = turn(choice["message"])
+    was_filtered = choice.get("finish_reason") == "content_filter"  # Azure then sends no message.
+    message = choice.get("message", {}) if was_filtered else choice["message"]
+    answer = turn(message)
     reply(call, answer.said, answer.requests)
     usage = body.get("usage") or {}
     call.response_id = body.get("id")
     call.input_tokens = whole(usage.get("prompt_tokens"))
     call.output_tokens = whole(usage.get("completion_tokens"))
-    replies.check_message(call, choice["message"])
+    replies.check_message(call, message)
     replies.check_details(call, body)
     replies.finish(call, choice.get("finish_reason"), choice.get("native_finish_reason"))
 
