@@ -116,3 +116,12 @@ def test_the_free_text_of_a_custom_call_stays_in_the_history(client, captures):
     ]
     client.chat.completions.create(model="m", messages=[*history, user(fake_llm.THANKS)])
     assert first_call(captures)["input"][1]["tool_calls"][0]["arguments"] == {"input": "SELECT 1"}
+
+
+def test_a_system_message_that_anthropic_has_cleared_is_left_out(llm, captures):
+    reminder = {"role": "system", "content": "Be brief.", "clear_at": "next_user_message"}
+    history = [user("?"), reminder, {"role": "assistant", "content": "Yes."}, user(fake_llm.THANKS)]
+    anthropic.Anthropic(base_url=llm, api_key="test").messages.create(
+        model="m", messages=history, max_tokens=99
+    )
+    assert [message["content"] for message in first_call(captures)["input"]] == ["?", "Yes.", fake_llm.THANKS]

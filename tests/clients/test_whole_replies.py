@@ -68,6 +68,11 @@ def test_a_chat_reply_is_a_case_only_if_all_of_it_is_understood(body, reason, st
     assert reason or (event["output"], event["requested_tool_calls"]) == ("A", [])
 
 
+def test_a_reply_that_azure_withheld_is_a_stopped_one(client, outcome):
+    withheld = {"choices": [{"index": 0, "finish_reason": "content_filter"}]}
+    assert outcome(lambda: client.chat.completions.create(**HI), withheld)[1] == "reply_stopped"
+
+
 def test_an_answer_that_speaks_of_think_tags_is_kept_whole(client, outcome):
     text = "Strip all between <think> and </think> first."
     assert (

@@ -30,10 +30,16 @@ def _result(part: Json) -> Result:
     return Result(part["tool_use_id"], list(pieces(part.get("content"))), failed=failed)
 
 
+def _shown(messages: list[Json]) -> list[Json]:
+    """A system message may be for one user turn. After that it is still sent, but no longer shown."""
+    last = max((n for n, message in enumerate(messages) if message["role"] == "user"), default=0)
+    return [m for n, m in enumerate(messages) if n > last or m.get("clear_at") != "next_user_message"]
+
+
 def read_request(call: ModelCall, body: Json) -> None:
     system = [{"role": "system", "content": body["system"]}] if body.get("system") else []
     call.model = str(body.get("model") or call.model)
-    call.input = prompt_of(map(turn, [*system, *body["messages"]]))
+    call.input = prompt_of(map(turn, [*system, *_shown(body["messages"])]))
     offer(call, body.get("tools"))
     generation.read_fields(call, body, own=("system", "messages", "tools", "thread"))
     if body.get("thread"):

@@ -58,9 +58,8 @@ def pick(request: Mapping[str, Any]) -> dict[str, Any]:
     tool_choice.respell(config)
 
     form = text.get("format") or output.get("format") or output.get("textFormat")
-    if form := _response_format(form or request.get("output_format")) or _ollama_format(
-        request.get("format")
-    ):
+    form = _response_format(form or request.get("output_format")) or _ollama_format(request.get("format"))
+    if form:
         config["response_format"] = form
     if "response_schema" in config:
         config["response_schema"] = json_schema(config["response_schema"])

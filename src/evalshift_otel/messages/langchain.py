@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from evalshift_otel.messages import generation, replies
+from evalshift_otel.messages import generation, replies, request_fields
 from evalshift_otel.messages.content import blocks_in, pieces, without_commentary
 from evalshift_otel.messages.transcript import (
     Piece,
@@ -52,9 +52,8 @@ def _turn(message: Any, provider: str) -> Turn:
     role, said = _role(message), list(pieces(message.content, besides=TOOL_BLOCKS))
     if role in ("tool", "function", "ToolMessageChunk"):
         failed = getattr(message, "status", None) == "error"
-        return Turn(
-            "tool", results=[Result(getattr(message, "tool_call_id", None), said, message.name, failed)]
-        )
+        result = Result(getattr(message, "tool_call_id", None), said, message.name, failed)
+        return Turn("tool", results=[result])
     return Turn(role, said, _requests(message), speaker=None if provider in _DROP_NAMES else message.name)
 
 
@@ -79,7 +78,8 @@ def read_request(call: ModelCall, prompt: Any, settings: Mapping[str, Any], fall
     else:
         call.tools = fallback
     # Some settings are the clients' objects, which can be read only once they are copied.
-    generation.configure(call, {**settings, **snapshot(generation.pick(settings))})
+    known = {name: value for name, value in settings.items() if name in request_fields.KNOWN}
+    generation.configure(call, snapshot(known))
 
 
 def read_reply(call: ModelCall, result: Any) -> None:
@@ -97,10 +97,8 @@ def read_reply(call: ModelCall, result: Any) -> None:
     if usage.get("total_cost") == 0:  # LangChain's mark on what a cache returns.
         call.mark_incomplete(reasons.CACHED_REPLY)
 
-    extras = getattr(message, "additional_kwargs", {})
-    replies.check_message(
-        call, {k: v for k, v in extras.items() if k not in details and not k.startswith("_")}
-    )
+    extras = getattr(message, "additional_kwargs", {})  # Some integrations repeat the details there.
+    replies.check_message(call, {name: extras[name] for name in extras.keys() - details if name[:1] != "_"})
     replies.check_details(call, details)
     status = details.get("status") if details.get("object") == "response" else None
     replies.finish(call, status, *(_once(details.get(key)) for key in _STOP_KEYS))
@@ -129,9 +127,8 @@ def final_text(outputs: Any) -> str | None:
     messages: Any = outputs.get("messages") if isinstance(outputs, Mapping) else outputs
     for message in reversed(messages if isinstance(messages, list) else [messages]):
         if _role(message) == "ai":
-            return (
-                without_thinking("".join(text for text in _answer(message) if isinstance(text, str))) or None
-            )
+            texts = [piece for piece in _answer(message) if isinstance(piece, str)]
+            return without_thinking("".join(texts)) or None
         if _role(message) != "tool":
             break
     return None

@@ -9,7 +9,7 @@ from evalshift_otel.model.gemini_schema import snake_keys
 from evalshift_otel.model.records import ModelCall
 from evalshift_otel.model.toolsets import Toolset
 
-_MODES = {"auto": "auto", "none": "none", "required": "required", "any": "required"}
+_MODES = {"auto": "auto", "none": "none", "required": "required", "any": "required", "validated": "auto"}
 
 
 def respell(config: dict[str, Any]) -> None:

@@ -70,9 +70,7 @@ def _kept_arguments(given: Json) -> dict[str, Json]:
 def without_thinking(text: str) -> str:
     """Open models think aloud between `<think>` tags. The first tag may be in their prompt template."""
     thought, end, answer = text.partition("</think>")
-    is_thought = thought.lstrip().startswith("<think>") or (
-        thought.endswith("\n") and "<think>" not in thought
-    )
+    is_thought = thought.lstrip().startswith("<think>") if "<think>" in thought else thought.endswith("\n")
     return answer.lstrip() if end and is_thought else text
 
 
@@ -140,9 +138,8 @@ def _name_speakers(spoken: list[tuple[Message, Json]]) -> None:
         spoken.pop()
     speakers: dict[str, set[Json]] = {}
     for message, speaker in spoken:
-        if (
-            speaker or message["role"] != "assistant"
-        ):  # Frameworks sign an agent's new replies, and not its old.
+        # Frameworks sign an agent's new replies and not its old ones, so an unsigned reply is no one else's.
+        if speaker or message["role"] != "assistant":
             speakers.setdefault(message["role"], set()).add(speaker)
     for message, speaker in spoken:
         content = message["content"]
