@@ -125,3 +125,11 @@ def test_a_system_message_that_anthropic_has_cleared_is_left_out(llm, captures):
         model="m", messages=history, max_tokens=99
     )
     assert [message["content"] for message in first_call(captures)["input"]] == ["?", "Yes.", fake_llm.THANKS]
+
+
+def test_a_deferred_tool_is_not_among_those_that_the_model_had(client, llm, captures):
+    llm.script.append(Canned(Reply("No.", (), 9, 1)))
+    client.responses.create(
+        model="m", input="?", tools=[FLAT_TOOLS[0], {**FLAT_TOOLS[1], "defer_loading": True}]
+    )
+    assert first_call(captures)["tools_offered"] == ["order"]

@@ -59,7 +59,6 @@ PINNED = {
     "google-adk.pinned": (set(), False),
     "openinference-langchain.pinned": (ALL_PINS, True),
     "openinference-openai.pinned": (ALL_PINS, True),
-    "openllmetry-anthropic.pinned": (set(), False),
     "strands-agents.pinned": (set(), False),
     "vercel-ai.legacy-pinned": ({"tool_choice"}, True),
     "vercel-ai.pinned": (set(), True),
@@ -74,6 +73,7 @@ NO_CASE = {
     "google-adk.default": {"no_content"},
     "openinference-agents.chat": {"tools_unknown"},
     "openinference-langchain.long": {"attributes_evicted"},
+    "openllmetry-anthropic.pinned": {"schema_unknown"},
     "otel-genai-openai.pinned": {"schema_unknown"},
     "openllmetry-openai.stored": {"history_unknown", "first_round_missing"},
     "otel-genai-openai.stored": {"history_unknown", "first_round_missing"},
@@ -91,11 +91,11 @@ def imported(name):
     return {*report["incomplete"], *report["lost"]}
 
 
-def assert_first_turn(case):
+def assert_first_turn(case, answer=fake_llm.ANSWER):
     assert case["inputs"] == {"input": fake_llm.QUESTION}
     assert case["history"][0]["content"].startswith(fake_llm.SYSTEM)
     assert rounds(case) == [[(call.name, call.args) for call in fake_llm.CALLS]]
-    assert case["expected"] == {"final_output": fake_llm.ANSWER}
+    assert case["expected"] == {"final_output": answer}
 
 
 def tools_of(captures):
@@ -139,7 +139,8 @@ def test_a_long_history_is_kept_whole(name, captures):
 def test_the_settings_that_an_emitter_records_are_kept(name, captures):
     assert imported(name) == set()
     [case] = captures.cases()
-    assert_first_turn(case)
+    # Only this emitter shows that its second round was no longer forced.
+    assert_first_turn(case, "" if name == "vercel-ai.legacy-pinned" else fake_llm.ANSWER)
     config = events(captures.one(), "model_call")[0]["metadata"].get("generation_config", {})
     assert (config.keys() & ALL_PINS, "strict" in tools_of(captures)["lookup_order"]) == PINNED[name]
 

@@ -1,4 +1,5 @@
 import asyncio
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -296,3 +297,26 @@ def test_a_router_is_a_side_call_beside_the_node_that_answers(captures, instrume
 
     RunnableLambda(answer).invoke("hi")
     assert events(captures.one("answer"))[0]["output"] == fake_llm.ANSWER
+
+
+class Slow:
+    @property
+    def page_content(self):
+        signal.raise_signal(signal.SIGUSR1)
+
+
+class Archive(BaseRetriever):
+    def _get_relevant_documents(self, query):
+        return [Slow()]
+
+
+def test_the_applications_timeout_gets_through_a_callback():
+    def time_out(number, frame):
+        raise TimeoutError
+
+    before = signal.signal(signal.SIGUSR1, time_out)
+    try:
+        with pytest.raises(TimeoutError):
+            Archive().invoke("refunds", handled())
+    finally:
+        signal.signal(signal.SIGUSR1, before)

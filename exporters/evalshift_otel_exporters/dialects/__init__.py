@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model.conversations import Conversation
-from evalshift_otel.model.records import Agent, Record, Source
+from evalshift_otel.model.records import Record, Source
 from evalshift_otel_exporters.dialects import genai, openinference, openllmetry, own, vercel
 from evalshift_otel_exporters.dialects.fields import UNUSABLE, label
 from evalshift_otel_exporters.dialects.span import SpanData
@@ -21,8 +21,7 @@ def translate(span: SpanData) -> Record:
     record.trace_id, record.span_id, record.parent_id = span.trace_id, span.span_id, span.parent_id
     record.start, record.end, record.service = span.start, span.end, span.service
     record.emitter = record.emitter or span.scope
-    if type(record) is not Record and not isinstance(record, Agent):  # Those keep no content.
-        record.size = _size(span)
+    record.weigh()
     fields = span.attributes
     if fields.get(names.KEPT) is True:
         record.kept = True
@@ -43,15 +42,3 @@ def _third_party(span: SpanData) -> Record:
     record = record or Record()
     record.source = Source.THIRD_PARTY
     return record
-
-
-def _size(span: SpanData) -> int:
-    size, values = 0, list(span.attributes.values())
-    for event in span.events:
-        values += event.attributes.values()
-    for value in values:  # It grows as nested values are met.
-        if isinstance(value, str):
-            size += len(value)
-        elif isinstance(value, (list, tuple, dict)):
-            values += value.values() if isinstance(value, dict) else value
-    return size

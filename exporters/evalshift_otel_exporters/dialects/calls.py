@@ -174,9 +174,7 @@ def _outgrew_its_first_turn(call: ModelCall) -> bool:
     Frameworks pass `previous_response_id` on without recording it. OpenAI adds next to nothing to a prompt,
     so this bound is far closer than the one that holds for any provider.
     """
-    if not str(call.response_id).startswith("resp_") or (call.held and call.held.previous_id):
-        return False
-    if call.tools is None or any(message["role"] == "assistant" for message in call.input):
+    if not (str(call.response_id).startswith("resp_") and replies.is_first_turn(call)):
         return False
     return call.input_tokens > replies.prompt_bytes(call) // _BYTES_PER_TOKEN + _SPARE_TOKENS
 

@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 from uuid import UUID
 
+from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.patching import Patches
 from evalshift_otel.messages import langchain, langchain_models
 from evalshift_otel.messages.api import MALFORMED
@@ -16,14 +17,14 @@ from evalshift_otel.model import reasons
 from evalshift_otel.model.protocols import Redactor
 from evalshift_otel.model.records import Agent, ModelCall, Retrieval, Source, ToolRun
 from evalshift_otel.model.toolsets import NO_TOOLS
-from evalshift_otel.model.values import Copier, text_of
+from evalshift_otel.model.values import Copier, snapshot, text_of
 from evalshift_otel.recording import declared
 from evalshift_otel.recording.function_schemas import given_toolset
 from evalshift_otel.settings import gate
 from evalshift_otel.settings.checks import check_redact, check_suite
 from evalshift_otel.tracking import tracker
 from evalshift_otel_instrumentors.langchain import runs_in_progress
-from evalshift_otel_instrumentors.langchain.runs_in_progress import model_call, runs
+from evalshift_otel_instrumentors.langchain.runs_in_progress import LangChainRun, model_call, runs
 
 if TYPE_CHECKING or find_spec("langchain_core"):
     from langchain_core.callbacks import BaseCallbackHandler
@@ -38,20 +39,26 @@ def _callback(method: F) -> F:
 
     @wraps(method)
     def guarded(self: _Handler, *args: Any, **kwargs: Any) -> None:
-        known = runs.get(kwargs.get("run_id")) or runs.get(kwargs.get("parent_run_id"))
+        known = None
         try:
+            known = _run_of(kwargs)  # A callback that ends a run forgets it.
             method(self, *args, **kwargs)
-        except Exception as fault:
-            known = known or runs.get(kwargs.get("run_id"))
+        except BaseException as fault:
+            known = known or _run_of(kwargs)
             tracker.drop(known.scope.group if known else None, fault)
 
     return cast(F, guarded)
+
+
+def _run_of(details: Mapping[str, Any]) -> LangChainRun | None:
+    return runs.get(details.get("run_id")) or runs.get(details.get("parent_run_id"))
 
 
 class _Handler(BaseCallbackHandler):
     """The handler that `instrument()` attaches, which names no suite."""
 
     run_inline = True  # In the caller's context, and in order.
+    raise_error = True  # Only the application's own exceptions, such as a timeout, leave our callbacks.
 
     def _claim(self, agent: Agent) -> bool:
         return False
@@ -94,12 +101,14 @@ class _Handler(BaseCallbackHandler):
                 call.input = None
                 call.mark_incomplete(reasons.UNREADABLE)
 
+    @_callback
     def on_llm_start(self, serialized: Any, prompts: Any, **details: Any) -> None:
         self.on_chat_model_start(serialized, prompts, **details)
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, **details: Any) -> None:
-        if run := runs.get(run_id):
-            run.answering = True
+        with guard:
+            if run := runs.get(run_id):
+                run.answering = True
 
     @_callback
     def on_llm_end(self, response: Any, *, run_id: UUID, **details: Any) -> None:
@@ -120,17 +129,12 @@ class _Handler(BaseCallbackHandler):
             call_id=text_of(call_id) if call_id else None,
         )
         if runs_in_progress.begin(self._claim, tool, "", details):
-            copier, inputs = Copier(), details.get("inputs")
-            tool.arguments = copier.copy(inputs if isinstance(inputs, dict) else {"input": input_str})
-            tool.size = copier.size
+            inputs = details.get("inputs")
+            tool.arguments = snapshot(inputs if isinstance(inputs, dict) else {"input": input_str})
 
     @_callback
     def on_tool_end(self, output: Any, *, run_id: UUID, **details: Any) -> None:
-        def read(tool: ToolRun) -> None:
-            langchain.read_tool_result(tool, output, copier := Copier())
-            tool.size += copier.size
-
-        runs_in_progress.end(run_id, read)
+        runs_in_progress.end(run_id, lambda tool: langchain.read_tool_result(tool, output))
 
     @_callback
     def on_retriever_start(self, serialized: Any, query: str, **details: Any) -> None:
@@ -154,7 +158,6 @@ class _Handler(BaseCallbackHandler):
                 )
                 for found in documents
             ]
-            retrieval.size = copier.size
 
         runs_in_progress.end(run_id, read)
 

@@ -21,7 +21,7 @@ from evalshift_otel.messages.transcript import (
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ABSENT, Failure, ModelCall, ToolRun
 from evalshift_otel.model.toolsets import Toolset
-from evalshift_otel.model.values import Copier, snapshot, text_of, whole
+from evalshift_otel.model.values import snapshot, text_of, whole
 
 TOOL_BLOCKS = ("tool_use", "tool_call", "invalid_tool_call", "function_call")
 """These repeat a message's `tool_calls`."""
@@ -72,7 +72,6 @@ def read_request(call: ModelCall, prompt: Any, settings: Mapping[str, Any], fall
     if system := settings.get("system") or settings.get("instructions"):
         turns.insert(0, Turn("system", list(pieces(system))))
     call.input = prompt_of(turns)
-    call.size = sum(len(message["content"]) for message in call.input)
     if tools := settings.get("tools") or settings.get("functions"):
         offer(call, list(definitions(tools)))
     else:
@@ -109,15 +108,15 @@ def _once(reason: Any) -> Any:
     return repeated[1] if repeated else reason
 
 
-def read_tool_result(tool: ToolRun, output: Any, copier: Copier) -> None:
+def read_tool_result(tool: ToolRun, output: Any) -> None:
     if _role(output) == "tool" and hasattr(output, "tool_call_id"):
         tool.call_id = tool.call_id or text_of(output.tool_call_id)
         if output.status == "error":
             tool.failure = Failure("ToolError", text_of(output.content))
         else:
-            tool.result = copier.copy(output.content)
+            tool.result = snapshot(output.content)
     else:  # LangGraph's Command is an order to the graph; the next request shows what the model was told.
-        tool.result = ABSENT if type(output).__name__ == "Command" else copier.copy(output)
+        tool.result = ABSENT if type(output).__name__ == "Command" else snapshot(output)
 
 
 def final_text(outputs: Any) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel.model import reasons
-from evalshift_otel.model.records import ModelCall, Source
+from evalshift_otel.model.records import ModelCall
 
 # The finish reasons of a whole reply, without their case and punctuation. Any other means that it is not.
 _ANSWERED = {
@@ -28,7 +28,7 @@ _TELLING_FIELDS = {
     "grounding_metadata": reasons.BUILT_IN_TOOL,
 }
 
-SPARE_TOKENS = 1000
+_SPARE_TOKENS = 1000
 """Allowed for what a provider wraps every prompt in: its chat template, and its instructions on tools."""
 
 
@@ -67,8 +67,9 @@ def finish(call: ModelCall, *given: object, streamed: bool = False) -> None:
         call.mark_incomplete(reasons.CUT_SHORT)
     elif found <= {"completed"} and _used_up_its_tokens(call):  # llama.cpp says that of a cut reply too.
         call.mark_incomplete(reasons.REPLY_STOPPED)
-    if _has_hidden_context(call):
-        call.mark_incomplete(reasons.CONTEXT_HIDDEN)
+    # Earlier thinking counts as input, and is not in the record. So only a first turn can be judged here.
+    if call.input_tokens > _SPARE_TOKENS and is_first_turn(call):
+        _check_input_tokens(call, prompt_bytes(call))
 
 
 def _spelled(reason: object) -> str:
@@ -80,23 +81,29 @@ def _used_up_its_tokens(call: ModelCall) -> bool:
     return call.output_tokens > 0 and call.output_tokens == limit
 
 
+def is_first_turn(call: ModelCall) -> bool:
+    """Whether its prompt and tools are known, and show no earlier reply."""
+    if not call.input or call.tools is None or (call.held and call.held.previous_id):
+        return False
+    return all(message["role"] != "assistant" for message in call.input)
+
+
 def prompt_bytes(call: ModelCall) -> int:
     return len(encode([call.input, call.tools and call.tools.tools, call.config]))
 
 
-def _has_hidden_context(call: ModelCall) -> bool:
+def check_request_size(call: ModelCall, request_bytes: int) -> None:
+    """Judge a later turn too, by the request itself. That has its thinking, unless the provider keeps it."""
+    if call.input and call.held is None:
+        _check_input_tokens(call, request_bytes)
+
+
+def _check_input_tokens(call: ModelCall, text_bytes: int) -> None:
     """No token is shorter than a byte, so more input tokens than bytes came from somewhere else."""
-    if call.input_tokens <= call.size + SPARE_TOKENS or not call.input or call.tools is None:
-        return False
-    if call.held and call.held.previous_id:
-        return False
-    if any(type(message["content"]) is not str for message in call.input):
-        return False
-    # Earlier thinking counts as input. Only the size of a request that had to carry it accounts for that.
-    carries_thinking = call.source is Source.HOOK and call.held is None
-    if not carries_thinking and any(message["role"] == "assistant" for message in call.input):
-        return False
+    if call.input_tokens <= text_bytes + _SPARE_TOKENS:
+        return
+    is_text = all(type(message["content"]) is str for message in call.input)
     effort = call.config.get("reasoning")
-    if isinstance(effort, dict) and effort.get("mode") == "pro":  # OpenAI counts several passes.
-        return False
-    return call.input_tokens > prompt_bytes(call) + SPARE_TOKENS
+    counts_several_passes = isinstance(effort, dict) and effort.get("mode") == "pro"  # OpenAI's.
+    if is_text and not counts_several_passes:
+        call.mark_incomplete(reasons.CONTEXT_HIDDEN)

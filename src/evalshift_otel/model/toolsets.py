@@ -100,4 +100,5 @@ def _tools_in(item: Json) -> Iterator[dict[str, Json]]:
     }
     if body.get("strict") is True:
         tool["strict"] = True
-    yield tool
+    if not body.get("defer_loading"):  # The model is shown such a tool only once a search has found it.
+        yield tool
