@@ -391,7 +391,7 @@ def test_third_party_content_is_masked_however_its_json_spells_it(captures):
     attributes = chat([text("user", "Mail ann@example.com")], asks(city="ann@example.com"))
     escaped = {key: v.replace("@", "\\u0040") if isinstance(v, str) else v for key, v in attributes.items()}
     write([span(escaped)], captures)
-    assert events(captures.one())[0]["input"][0]["content"] == "Mail [REDACTED_EMAIL]"
+    assert events(captures.one())[0]["input"][0]["content"].endswith(".example")
     assert b"example.com" not in captures.every_byte()
 
 

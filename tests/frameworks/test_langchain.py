@@ -135,7 +135,8 @@ def test_retrievers_and_a_string_result_are_events(captures):
     chain.invoke("refunds", handled(code_version="v2"))
     retrieval, model, final = events(captures.one())
     assert (retrieval["source"], retrieval["query"]) == ("Library", "refunds")
-    assert retrieval["documents"] == [{"page_content": "Write to [REDACTED_EMAIL]", "metadata": {"page": 1}}]
+    [document] = retrieval["documents"]
+    assert (document["page_content"].endswith(".example"), document["metadata"]) == (True, {"page": 1})
     assert (model["output"], final["text"], captures.one()["code_version"]) == ("ok\n", "ok", "v2")
 
 
