@@ -58,6 +58,11 @@ def model_call(span: SpanData, read_content: Callable[[ModelCall, SpanData], Non
         call.mark_incomplete(flaw)
         if span.dropped_attributes and flaw in (reasons.NO_CONTENT, reasons.UNREADABLE):
             call.mark_incomplete(reasons.ATTRIBUTES_EVICTED)
+    wants_json = (
+        label(span.attributes, "gen_ai.output.type") == "json" or "ai.response.object" in span.attributes
+    )
+    if wants_json and not call.config.keys() & {"response_format", "response_mime_type"}:
+        call.mark_incomplete(reasons.SCHEMA_UNKNOWN)
     return call
 
 

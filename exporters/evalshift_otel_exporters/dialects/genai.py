@@ -92,8 +92,6 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
         calls.offer(call, span, definitions)
     calls.configure(call, fields)
     pydantic_ai.refine(call, fields)
-    if fields.get("gen_ai.output.type") == "json" and "response_format" not in call.config:
-        call.mark_incomplete(reasons.SCHEMA_UNKNOWN)
     _note_held_history(call, span)
     listed = fields.get("gen_ai.response.finish_reasons") or ()
     calls.finish(

@@ -50,8 +50,6 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
         calls.answer(call, [vercel.turn({"role": "assistant", "content": blocks})])
     calls.offer(call, span, fields.get("ai.prompt.tools"))
     calls.configure(call, fields, tool_choice=_tool_choice(structure(fields.get("ai.prompt.toolChoice"))))
-    if "ai.response.object" in fields:
-        call.mark_incomplete(reasons.SCHEMA_UNKNOWN)
     calls.finish(call, fields.get("ai.response.finishReason"), streamed=True)
 
 
