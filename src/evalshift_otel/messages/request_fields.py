@@ -18,7 +18,7 @@ IGNORED = (
     *("reasoning", "reasoning_effort", "verbosity", "thinking", "thinking_config", "clear_thinking"),
     *("thinking_budget", "thinking_level", "enable_thinking", "think"),
     *("guided_choice", "guided_json", "guided_regex", "guided_grammar", "structured_outputs", "grammar"),
-    *("chat_template_kwargs", "continue_final_message", "safe_prompt", "num_ctx"),
+    *("chat_template_kwargs", "continue_final_message", "safe_prompt", "safety_mode", "num_ctx"),
     # These change the prompt or the model only at times.
     *("truncation", "transforms", "context_management", "models", "fallbacks", "routing_config"),
     *("model_config", "model_selection_config", "access_programs", "enable_enhanced_civic_answers"),
@@ -55,6 +55,8 @@ HARMLESS = (
     *("service_tier", "speed", "inference_geo", "provider", "performance_config", "keep_alive"),
     *("billing_policy", "fallback_credit_token", "user_profile_id", "workspace_id"),
     *("cache_control", "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
+    *("priority", "citation_options", "project_identifier", "additional_model_response_field_paths"),
+    *("num_gpu", "main_gpu", "num_thread", "num_batch", "numa", "low_vram", "use_mmap", "use_mlock"),
     *("anthropic_version", "anthropic_beta", "betas", "reasoning_format"),
     # Where a filter steps in, or media come into it, the prompt or the reply shows that.
     *("moderation", "safety_settings", "safety_model", "model_armor_config", "guardrail_config"),
