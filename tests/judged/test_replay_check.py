@@ -8,7 +8,7 @@ import pytest
 
 from evalshift_otel import capture, record_model_call, stats
 from evalshift_otel._internal import lifecycle
-from fake_llm import ANSWER, Call, Canned, Reply
+from fake_llm import ANSWER, THANKS, Call, Canned, Reply
 from tests.support import agents, oracle
 from tests.support.captures import events, gap, kinds, rounds
 
@@ -171,6 +171,20 @@ def test_instructions_in_the_middle_of_a_prompt_reach_replay_in_their_place(
     assert (sent[-1][:4], len(rounds(case))) == ("Ada.", 2)
 
 
+@pytest.mark.parametrize("ids", [["call_0", "call_0"], ["a" * 41, "b"], ["srvtoolu_1", "b"]])
+def test_call_ids_in_the_history_become_ones_that_every_provider_takes(ids, llm, captures, instrumented):
+    messages = list(PROMPT)
+    for call_id, call in zip(ids, (ORDER, WEATHER), strict=True):
+        asked = {"id": call_id, "type": "function", "function": {"name": call.name, "arguments": call.text}}
+        messages.append({"role": "assistant", "tool_calls": [asked]})
+        messages.append({"role": "tool", "tool_call_id": call_id, "content": f"From {call.name}."})
+    messages.append({"role": "user", "content": THANKS})
+    client = openai.OpenAI(base_url=f"{llm}/v1", api_key="test")
+    client.chat.completions.create(model="m", messages=messages, tools=agents.CHAT_TOOLS)
+    [case] = oracle.assert_replays(captures, llm.exchanges)
+    assert [m["tool_call_id"] for m in case["history"] if m["role"] == "tool"] == ["call_1", "call_2"]
+
+
 def test_a_prompt_that_ends_with_the_start_of_the_answer_is_refused(agent, captures):
     agent([(ANSWER,)], messages=[*PROMPT, {"role": "assistant", "content": "In short,"}])
     assert (gap(captures.one()), captures.cases()) == ("no_question", [])
@@ -180,6 +194,24 @@ def test_a_result_that_the_application_rewords_is_replayed_as_it_was_sent(agent,
     agent(change=editing(-1, content="No forecast today."))
     [case] = oracle.assert_replays(captures, llm.exchanges)
     assert case["tool_result_fixtures"][1][0]["result"] == "No forecast today."
+
+
+def test_calls_that_share_an_id_are_replayed_with_their_own_results(agent, captures, llm):
+    agent([("", ORDER._replace(id="call_0"), WEATHER._replace(id="call_0")), (ANSWER,)])
+    [case] = oracle.assert_replays(captures, llm.exchanges)
+    assert case["tool_result_fixtures"][0][1]["result"] == "rain in Bern"
+
+
+@pytest.mark.parametrize(("arguments", "reason"), [({}, None), ({"task": "Refund half."}, "no_question")])
+def test_an_agent_that_was_briefed_in_the_hand_off_gives_no_case(
+    arguments, reason, llm, captures, instrumented
+):
+    llm.script.append(Canned(Reply("", (Call(ORDER.id, "transfer_to_billing", arguments),), 20, 5)))
+    create = openai.OpenAI(base_url=f"{llm}/v1", api_key="test").chat.completions.create
+    hand_off = create(model="m", messages=PROMPT, tools=ONE_TOOL).choices[0].message
+    done = {"role": "tool", "tool_call_id": ORDER.id, "content": "ok"}
+    create(model="m", messages=[{"role": "system", "content": "You bill."}, PROMPT[1], hand_off, done])
+    assert gap(captures.one("billing")) == reason
 
 
 def test_a_tool_whose_result_ends_the_run_is_the_cases_last_round(llm, captures, instrumented):

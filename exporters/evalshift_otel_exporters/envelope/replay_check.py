@@ -31,6 +31,8 @@ def check(run: Run) -> Run:
 
     if run.shortened and run.final_output is None:
         run.final_output = ""
+    if not run.by_hand:
+        run.first.input = prompt.with_portable_ids(run.first.input)
     run.first.input = prompt.with_late_instructions_kept(run.first.input)
     return run
 

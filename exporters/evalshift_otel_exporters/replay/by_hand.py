@@ -58,10 +58,7 @@ def first_difference(run: Run) -> Difference | None:
             return Difference(number, reasons.PROMPT_CHANGED)
         if narration.is_needed_by(call, added):
             return Difference(number, reasons.WORDS_DROPPED)
-        sent = {message["tool_call_id"]: message for message in added if message["role"] == "tool"}
-        for tool in tools:
-            if tool.call_id in sent:
-                results.take_as_sent(tool, sent[tool.call_id])
+        _take_results(tools, added)
     return None
 
 
@@ -83,6 +80,17 @@ def _tools(run: Run) -> list[list[ToolRun]]:
         if isinstance(record, ToolRun):
             tools[bisect_right(starts, record.start)].append(record)
     return tools[1:]
+
+
+def _take_results(tools: list[ToolRun], added: list[Message]) -> None:
+    """Applications trim and reword results. An id that several share tells nothing."""
+    sent: dict[str | None, list[Message]] = {}
+    for message in added:
+        if message["role"] == "tool":
+            sent.setdefault(message["tool_call_id"], []).append(message)
+    for tool in tools:
+        if len(messages := sent.get(tool.call_id, [])) == 1:
+            results.take_as_sent(tool, messages[0])
 
 
 def _adds_more_than_a_round(before: ModelCall, added: list[Message]) -> bool:

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from collections import deque
+from itertools import count
+
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.messages.content import pieces
 from evalshift_otel.model import reasons
+from evalshift_otel.model.records import Message
 from evalshift_otel_exporters.assembly.run import Run
 
 _INSTRUCTING = ("system", "developer")
 _ROLES = ("system", "user", "assistant", "tool")
+_ID_LENGTH = 40  # OpenAI takes none longer, and Anthropic none that repeats.
+_SERVER_ID = "srvtoolu_"  # Anthropic would be told that its own server had run the tool.
 
 
 def flaw(run: Run) -> Reason | None:
@@ -19,11 +25,21 @@ def flaw(run: Run) -> Reason | None:
     roles = [message["role"] for message in prompt if message["role"] != "system"]
     if any(role not in _ROLES for role in roles):
         return reasons.UNREADABLE
-    # Dropping a hand-off takes nothing from the agent that took over.
-    if "user" not in roles or (roles[-1] != "user" and not run.handed_over_by):
+    if "user" not in roles or (roles[-1] != "user" and not _follows_a_bare_hand_off(run)):
         return reasons.NO_QUESTION
     echoed = [message for round_ in run.rounds for message in round_.echoed.values()]
     return reasons.NON_TEXT if any(type(m["content"]) is not str for m in (*prompt, *echoed)) else None
+
+
+def _follows_a_bare_hand_off(run: Run) -> bool:
+    """Replay drops the hand-off, which takes nothing from this agent if it only named it."""
+    before = run.handed_over_by
+    if before is None:
+        return False
+    asked = next((m["tool_calls"] for m in reversed(run.first.input) if m.get("tool_calls")), [])
+    return all(
+        value in (None, "", before.hands_over_to) for call in asked for value in call["arguments"].values()
+    )
 
 
 def with_late_instructions_kept(prompt: Json) -> Json:
@@ -49,6 +65,27 @@ def with_late_instructions_kept(prompt: Json) -> Json:
     except MALFORMED:  # It holds more than text, and the CLI refuses it as it is.
         return prompt
     return [message for message in kept if message is not None]
+
+
+def with_portable_ids(prompt: list[Message]) -> list[Message]:
+    """Replay sends the history's call ids as they are. If some provider would not take them, number them."""
+    ids = [call["id"] for message in prompt for call in message.get("tool_calls", ())]
+    if len(set(ids)) == len(ids) and not any(len(id) > _ID_LENGTH or id.startswith(_SERVER_ID) for id in ids):
+        return prompt
+    numbers, renamed = count(1), []
+    waiting: dict[str, deque[str]] = {}
+    for original in prompt:
+        message = original.copy()
+        if "tool_calls" in message:
+            waiting.clear()
+            message["tool_calls"] = [call.copy() for call in message["tool_calls"]]
+            for call in message["tool_calls"]:
+                waiting.setdefault(call["id"], deque()).append(number := f"call_{next(numbers)}")
+                call["id"] = number
+        elif answered := waiting.get(message.get("tool_call_id", "")):
+            message["tool_call_id"] = answered.popleft()
+        renamed.append(message)
+    return renamed
 
 
 def _text(message: Json) -> str:

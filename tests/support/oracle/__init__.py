@@ -99,8 +99,8 @@ class _RecordedModel:
         request = wire.read_request(json.loads(text.replace(f"<case {number}>", "")))
         asked = len(set(re.findall(r'"call_r(\d+)_0"', text)))
         where = f"round {asked + 1} to {body['model']}"
-        if anthropic and any(tool["input_schema"].get("type") != "object" for tool in body.get("tools", ())):
-            self.note(case["id"], f"{where}: Anthropic takes only tools whose schema is of an object")
+        if fault := _rejected(body, request, anthropic):
+            self.note(case["id"], f"{where}: {fault}")
 
         # On the way to Anthropic, LiteLLM leaves out parts of schemas.
         compared = [
@@ -121,6 +121,16 @@ class _RecordedModel:
         calls = tuple(call._replace(id=f"call_{n}") for n, call in enumerate(said.calls))
         reply = fake_llm.Reply(said.text, calls, 0, 0)
         return self._change(reply) if self._change and anthropic else reply
+
+
+def _rejected(body, request, anthropic):
+    """What the real provider would answer with a 400."""
+    ids = [call.id for message in request.messages for call in message.calls]
+    if not anthropic:
+        return "OpenAI takes no call id past 40 characters" if any(len(id) > 40 for id in ids) else None
+    if any(tool["input_schema"].get("type") != "object" for tool in body.get("tools", ())):
+        return "Anthropic takes only tools whose schema is of an object"
+    return "Anthropic takes no call id twice" if len(set(ids)) < len(ids) else None
 
 
 def _unexpected(case, number, reply):
