@@ -2,6 +2,7 @@
 
 import copy
 import json
+import random
 
 import openai
 import pytest
@@ -46,7 +47,7 @@ def correcting_arguments(request):
 
 @pytest.fixture(params=["hooked", "by hand"])
 def agent(request, llm):
-    """Runs a loop against scripted replies. `change` edits the request for the last of them."""
+    """Runs a loop against scripted replies. `change` edits the request of round `at`, or of the last."""
     by_hand = request.param == "by hand"
     if not by_hand:
         request.getfixturevalue("instrumented")
@@ -65,12 +66,12 @@ def agent(request, llm):
             )
         return message
 
-    def run(replies=LOOP, change=unchanged, *, messages=PROMPT, runs_last_tools=True, **settings):
+    def run(replies=LOOP, change=unchanged, *, at=None, messages=PROMPT, runs_last_tools=True, **settings):
         request = {"model": "m", "messages": copy.deepcopy(messages), "tools": agents.CHAT_TOOLS, **settings}
         with capture.agent_session(suite="s"):
             for number, (text, *calls) in enumerate(replies, 1):
                 llm.script.append(Canned(Reply(text, tuple(calls), 20, 5)))
-                if number == len(replies):
+                if number == (at or len(replies)):
                     change(request)
                 request["messages"].append(send(request).model_dump(exclude_none=True))
                 for call in calls if runs_last_tools or number < len(replies) else ():
@@ -126,6 +127,30 @@ def test_a_case_ends_before_the_first_round_that_replay_would_send_otherwise(age
         assert rounds(case) == [[ORDER[1:]], [WEATHER[1:]]]
         assert (len(case["tool_result_fixtures"]), case["expected"]) == (1, {"final_output": ""})
     assert stats()["incomplete"] == {}
+
+
+def test_whatever_changes_in_whichever_round_the_case_replays_as_it_happened(agent, captures, llm):
+    draw = random.Random(7)
+    changes = [
+        unchanged,
+        adding("user"),
+        adding("assistant"),
+        editing(-1, content="{}"),
+        editing(1, content="Hi"),
+    ]
+    changes += [change for change, _ in CHANGES]
+    for run in range(20):
+        replies = []
+        for number in range(draw.randint(2, 4)):
+            cities = draw.sample(["Bern", "Oslo", "Rome"], draw.randint(1, 2))
+            calls = [Call(f"call_Kx{run}r{number}{city}", "get_weather", {"city": city}) for city in cities]
+            replies.append((draw.choice(["", "One moment.", "Then Oslo."]), *calls))
+        change = draw.choice([c for c in changes if c is not correcting_arguments])
+        messages = [PROMPT[0], {"role": "user", "content": f"Question {run}"}]
+        agent([*replies, (ANSWER,)], change, at=draw.randint(2, len(replies) + 1), messages=messages)
+    cases = oracle.assert_replays(captures, llm.exchanges)
+    assert len(cases) >= 20
+    assert {len(rounds(case)) for case in cases} >= {1, 2, 3}
 
 
 def test_a_forced_first_round_is_a_case_of_its_own_that_a_wrong_tool_fails(agent, captures, llm):
@@ -262,6 +287,19 @@ def test_by_hand_only_a_difference_that_the_prompts_show_counts(second, reason, 
         by_hand(second, ANSWER)
     assert shortened(captures.one()) == reason
     assert captures.cases()[0]["expected"] == {"final_output": "" if reason else ANSWER}
+
+
+def test_by_hand_a_prompt_may_already_hold_its_own_reply(captures):
+    messages = list(PROMPT)
+    with capture.agent_session(suite="s", tools=agents.CHAT_TOOLS):
+        for call in (ORDER, WEATHER):
+            asked = {"id": call.id, "name": call.name, "arguments": call.args}
+            messages.append({"role": "assistant", "tool_calls": [asked]})
+            by_hand(messages, calls=[call])
+            messages.append({"role": "tool", "tool_call_id": call.id, "content": "done"})
+        by_hand([*messages, {"role": "assistant", "content": ANSWER}], ANSWER)
+    [case] = captures.cases()
+    assert (len(case["tool_result_fixtures"]), case["expected"]) == (2, {"final_output": ANSWER})
 
 
 def test_by_hand_the_answer_to_a_second_prompt_is_not_expected_of_the_first(captures):

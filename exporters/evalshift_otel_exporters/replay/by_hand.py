@@ -54,6 +54,8 @@ def first_difference(run: Run) -> Difference | None:
         if not (_is_messages(before.input) and _is_messages(call.input)):
             continue
         added = _read(call.input[len(before.input) :])
+        if added and added[-1]["role"] == "assistant" and added[-1]["content"] in ("", call.output):
+            added.pop()  # The call was recorded after its own reply had joined the messages.
         if call.input[: len(before.input)] != before.input or _adds_more_than_a_round(before, added):
             return Difference(number, reasons.PROMPT_CHANGED)
         if narration.is_needed_by(call, added):
@@ -98,7 +100,8 @@ def _adds_more_than_a_round(before: ModelCall, added: list[Message]) -> bool:
     told = any(message.get("tool_calls") for message in added)
     return (
         "system" in roles
-        or {"user", "tool"} <= roles  # Alone, a user message may be how the results are sent.
+        # With no tool message, a user message may be how the results are sent.
+        or ("tool" in roles and ("user" in roles or added[-1]["role"] != "tool"))
         or bool(told and before.requested and not repeats([r[:2] for r in before.requested], added))
     )
 

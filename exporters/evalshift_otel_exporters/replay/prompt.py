@@ -36,10 +36,9 @@ def _follows_a_bare_hand_off(run: Run) -> bool:
     before = run.handed_over_by
     if before is None:
         return False
-    asked = next((m["tool_calls"] for m in reversed(run.first.input) if m.get("tool_calls")), [])
-    return all(
-        value in (None, "", before.hands_over_to) for call in asked for value in call["arguments"].values()
-    )
+    asked = [message["tool_calls"] for message in run.first.input if message.get("tool_calls")]
+    values = [value for calls in asked[-1:] for call in calls for value in call["arguments"].values()]
+    return all(value in (None, "", before.hands_over_to) for value in values)
 
 
 def with_late_instructions_kept(prompt: Json) -> Json:
