@@ -34,6 +34,7 @@ _KINDS: dict[str, type[Any]] = {
     names.INVOKE_AGENT: Agent,
     names.INVOKE_WORKFLOW: Agent,
     names.CHAT: ModelCall,
+    names.GENERATE_CONTENT: ModelCall,
     names.EXECUTE_TOOL: ToolRun,
     names.RETRIEVAL: Retrieval,
 }
