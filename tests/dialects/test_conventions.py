@@ -248,6 +248,12 @@ def test_the_output_schema_that_openllmetry_records_is_kept(recorded, form):
     assert (call.config, call.incomplete_reason) == ({"response_format": form}, None)
 
 
+def test_pydantic_ais_output_tool_is_forced_at_replay_too():
+    setup = {"function_tools": [], "output_tools": TOOLS, "allow_text_output": False}
+    call = translate(span(chat(reply=asks(), model_request_parameters=json.dumps(setup))))
+    assert call.config == {"tool_choice": "required"}
+
+
 def test_a_failed_attempt_that_was_retried_leaves_no_event(captures):
     write([span(chat(reply=None), error="503"), span(chat(), number=2, trace=2)], captures)
     assert [event["type"] for event in events(captures.one())] == ["model_call"]

@@ -26,6 +26,8 @@ def refine(call: ModelCall, attributes: Attributes) -> None:
         return
     setup = _read(given)
     call.tools, call.forced = setup.tools, setup.forced
+    if setup.forced:
+        call.config["tool_choice"] = "required"
     if setup.has_built_in:
         call.mark_incomplete(reasons.BUILT_IN_TOOL)
     if setup.response_format:
