@@ -15,6 +15,7 @@ def whole_record(span: ReadableSpan, known: Record) -> Record:
         return known
     record = translate(SpanData.of(span))
     record.parent_id, record.draw, record.redact = known.parent_id, known.draw, known.redact
+    record.origin = known.origin
     record.kept = record.kept if known.kept is None else known.kept
     record.conversation = known.conversation or record.conversation
     record.mark_incomplete(*known.flaws)

@@ -126,6 +126,11 @@ AMBIGUOUS = Reason(
     "A round fits several different tool loops. Name conversations with capture.conversation(), "
     "or mark runs with @capture.agent.",
 )
+REPLY_REJECTED = Reason(
+    "reply_rejected",
+    "The application rejected a structured reply and asked again, so that reply is not what to expect. "
+    "If this is common, say in the prompt or the schema what the validator demands.",
+)
 NO_QUESTION = Reason(
     "no_question",
     "The prompt does not end with a user message, and replay drops whatever follows the last one. "
@@ -172,8 +177,8 @@ UNANSWERED = Reason(
 # Lost.
 FIRST_ROUND_MISSING = Reason(
     "first_round_missing",
-    "A call carries tool results, but the call that asked for them was never seen. "
-    "Keep a tool loop in one process, and its pauses under five minutes.",
+    "A call carries tool results, but no call was seen to ask for them. Unless the application made that "
+    "call up, keep the loop in one process, its ids as they are, and its pauses under five minutes.",
 )
 UNSUPPORTED_ENDPOINT = Reason(
     "unsupported_endpoint",

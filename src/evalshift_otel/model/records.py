@@ -129,6 +129,8 @@ class Record(MayBeIncomplete):
     source: Source = Source.HAND
     emitter: str = ""
     service: Service = Service()  # noqa: RUF009
+    origin: str = ""
+    """Where it was made: in these functions of the application, or else under a span of this name."""
     conversation: Conversation | None = None
     draw: Draw | None = None
     kept: bool | None = None

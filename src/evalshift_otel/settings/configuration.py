@@ -29,6 +29,8 @@ class Settings(NamedTuple):
     dedup: bool = True
     max_captures: int | None = 200
     capture_ttl: float | None = None
+    store_early: bool = True
+    """Whether a run that is complete as it stands is stored while it may still go on. An import need not."""
     require_model_call: bool = False
     export_content: bool = False
     sdk_disabled: bool = False

@@ -9,6 +9,7 @@ from opentelemetry import context
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 from opentelemetry.sdk.trace.export import SpanExporter
+from opentelemetry.trace import get_current_span
 
 from evalshift_otel import runtime
 from evalshift_otel._internal.guard import guard
@@ -62,6 +63,7 @@ class EvalShiftSpanProcessor(SpanProcessor):
         inheritance.inherit(scope, ctx)
         if parent is None:
             sampler.draw_for_started(record, span, ctx)
+            record.origin = getattr(get_current_span(ctx), "name", "")
         tracker.by_span.put(key, scope)
         if parent and parent.group and not parent.group.dropped:
             parent.group.open[scope] = None

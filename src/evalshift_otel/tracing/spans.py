@@ -17,6 +17,7 @@ from evalshift_otel.model.records import Agent, Failure, ModelCall, Record, Sour
 from evalshift_otel.model.values import text_of
 from evalshift_otel.settings import gate
 from evalshift_otel.tracing import describe, threads
+from evalshift_otel.tracing.call_site import call_site
 from evalshift_otel.tracing.providers import Outlet, providers
 from evalshift_otel.tracing.sampler import STARTING
 from evalshift_otel.tracking import inheritance
@@ -47,6 +48,8 @@ def begin(record: Record, parent: Scope | None, ctx: Context) -> Scope:
     inheritance.inherit(scope, ctx)
     if marked:
         record.redact = redact
+    if isinstance(record, ModelCall) and record.source is not Source.HAND and record.kept is not False:
+        record.origin = call_site() or getattr(get_current_span(ctx), "name", "")
     if parent is None or parent.group is None or marked:
         threads.install()
         lifecycle.arm_exit()
