@@ -75,6 +75,11 @@ class Run(MayBeIncomplete):
     lost: Reason | None = None
     """Why it is not written."""
 
+    provisional: bool = False
+    """It is a copy of a run that is complete as it stands, and may yet go on."""
+    revision: int = 0
+    """How many such copies came before it. It takes the place of the last."""
+
     @property
     def first(self) -> ModelCall:
         return self.rounds[0].call
