@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 
 from evalshift_otel_exporters.envelope.masking.finders.found import Found, Kind
 from evalshift_otel_exporters.envelope.masking.finders.numbers import digits_of
@@ -15,6 +16,8 @@ from evalshift_otel_exporters.envelope.masking.finders.numbers import digits_of
 PHONE_DIGITS = 7
 """How many of a phone number's last digits are its own, however its country and area are written."""
 
+_HEAD = 256
+"""A secret is looked up by this many of its first characters."""
 _WORD = re.compile(r"[A-Za-z0-9]+|[^\W\x00-\x7f]")
 _PART_OF_A_WORD = re.compile(r"(?<=\w)\w", re.ASCII)
 _PART_OF_A_NUMBER = re.compile(r"(?<=\d[.,:/-])|(?<=[A-Za-z]-)|\d+[.,:/-]\d")
@@ -36,7 +39,8 @@ class Known:
         self._domains: set[str] = set()
         self._last_labels: set[str] = set()
         self._around: dict[str, set[tuple[int, int]]] = {}
-        """For the longest word of each secret: how far into the secret it starts, and the secret's length."""
+        """For the longest word in each secret's head: where in the head it starts, and the head's length."""
+        self._by_head: dict[str, list[str]] = {}
 
     def __contains__(self, value: str) -> bool:
         """Whether the run has this value already, so that it cannot stand in for another."""
@@ -48,7 +52,7 @@ class Known:
             self._domains.add(domain)
             self._last_labels.add(domain.rpartition(".")[2])
         elif kind is Kind.SECRET:
-            self._add_secret(value.rstrip("\\"))
+            self._add_secret(value)
         elif kind is Kind.PHONE:
             digits = digits_of(value)
             self.numbers[digits[-PHONE_DIGITS:]] = self.numbers[digits[-PHONE_DIGITS - 1 :]] = kind
@@ -65,9 +69,12 @@ class Known:
     def _add_secret(self, secret: str) -> None:
         bare = without_escaped_quotes(secret)
         for spelling in {secret, bare, bare.replace('"', '\\"')} - self.secrets:
-            if word := max(_WORD.finditer(spelling), key=lambda word: len(word[0]), default=None):
+            words = takewhile(lambda word: word.start() < _HEAD, _WORD.finditer(spelling))
+            if word := max(words, key=lambda word: len(word[0]), default=None):
+                head = spelling[:_HEAD]
                 self.secrets.add(spelling)
-                self._around.setdefault(word[0], set()).add((word.start(), len(spelling)))
+                self._around.setdefault(word[0], set()).add((word.start(), len(head)))
+                self._by_head.setdefault(head, []).append(spelling)
 
     def find(self, text: str) -> Iterator[Found]:
         """In time that does not grow with the number of known values."""
@@ -85,9 +92,9 @@ class Known:
                 self._ordinary_numbers.add(word[0])
             for offset, length in self._around.get(word[0], ()):
                 start = word.start() - offset
-                secret = text[start : start + length]
-                if secret in self.secrets and _stands_alone(secret, text, start):
-                    yield Found(start, start + length, Kind.SECRET)
+                for secret in self._by_head.get(text[start : start + length], ()):
+                    if text.startswith(secret, start) and _stands_alone(secret, text, start):
+                        yield Found(start, start + len(secret), Kind.SECRET)
 
     def _find_numbers(self, groups: list[re.Match[str]]) -> Iterator[Found]:
         for last, final in enumerate(groups):

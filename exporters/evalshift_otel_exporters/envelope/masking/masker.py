@@ -25,12 +25,12 @@ from evalshift_otel.model.values import snapshot
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly.redactors import Redactors, union
 from evalshift_otel_exporters.envelope.masking import spelling
-from evalshift_otel_exporters.envelope.masking.changes import Changes, changed, changed_name
 from evalshift_otel_exporters.envelope.masking.definitions import DefinitionMasker
 from evalshift_otel_exporters.envelope.masking.key import hidden_conversation
 from evalshift_otel_exporters.envelope.masking.known import Known
 from evalshift_otel_exporters.envelope.masking.redactors import run_being_masked, stand_in_redactor
 from evalshift_otel_exporters.envelope.masking.renamer import Renamer
+from evalshift_otel_exporters.envelope.masking.walks import Changes, changed, changed_name
 
 
 class Input(NamedTuple):
@@ -126,7 +126,8 @@ class Masker:
             return digest
         if self._is_default and hashed:
             conversation = hashed.conversation and self.conversation(hashed.conversation)
-            return Input(self.value(hashed.value), conversation, hashed.turn_index).digest()
+            masked = Input(self.value(hashed.value), conversation, hashed.turn_index)
+            return digest if masked == hashed else masked.digest()
         return hmac.digest(self._renamer.key(), f"digest {digest}".encode(errors="replace"), "sha256").hex()
 
     def _masked(self, value: Json) -> Json:

@@ -7,10 +7,11 @@ from contextvars import ContextVar
 from typing import Any
 
 from evalshift_otel.settings.configuration import settings
-from evalshift_otel_exporters.envelope.masking.changes import changed, changes_in
+from evalshift_otel_exporters.envelope.masking.changes import changes_in
 from evalshift_otel_exporters.envelope.masking.finders.found import Kind
 from evalshift_otel_exporters.envelope.masking.known import Known
 from evalshift_otel_exporters.envelope.masking.renamer import Renamer
+from evalshift_otel_exporters.envelope.masking.walks import changed
 
 run_being_masked: ContextVar[Renamer | None] = ContextVar("evalshift_run_being_masked", default=None)
 """Set while a user's redactor runs."""

@@ -7,10 +7,11 @@ from typing import Any
 
 from evalshift_otel.settings import environment
 from evalshift_otel.settings.configuration import Settings
-from evalshift_otel_exporters.envelope.masking.changes import Changes, changes_in
+from evalshift_otel_exporters.envelope.masking.changes import changes_in
 from evalshift_otel_exporters.envelope.masking.key import shared_key
 from evalshift_otel_exporters.envelope.masking.known import Known
 from evalshift_otel_exporters.envelope.masking.stand_ins import StandIns
+from evalshift_otel_exporters.envelope.masking.walks import Changes
 
 
 class Renamer:

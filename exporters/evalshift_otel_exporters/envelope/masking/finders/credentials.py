@@ -25,7 +25,7 @@ _KEY = re.compile(
       | (?:dapi|fc-) [0-9a-f]{32} \b
       | SG\. [\w-]{22} \. [\w-]{43}
       | \d{8,10} :AA [\w-]{33}                                             # A Telegram bot.
-      | eyJ [\w-]{4,} \. [\w-]{2,} \. [\w-]* (?: \.[\w-]+ \.[\w-]+ )?      # A JWT.
+      | (?<![_-]) eyJ [\w-]{4,} \. [\w-]{2,} \. [\w-]* (?: \.[\w-]+ \.[\w-]+ )?    # A JWT.
       | [a-z]{2,12} [_-] (?:sk|pat|api|key|secret|token) [_-]              # Any service's, if it says so.
         (?=[a-z]{0,40}[A-Z0-9]) (?=[A-Z0-9]{0,40}[a-z]) (?P<any_body>[A-Za-z0-9]{24}[\w-]*)
     )""",
@@ -90,7 +90,7 @@ def is_words(text: str) -> bool:
 
 
 _PLACEHOLDER = re.compile(
-    r"""[\W_]* | x+ | .{1,2}
+    r"""[\W_]* | x+ | .{1,2} | -?\d+\.\d+ | -\d+
       | \$\{.*\} | \$\(.*\) | \$(?-i:[A-Z_][A-Z_0-9]*|[a-z_]+) | \{.*\} | <.*> | %\w+%    # To fill in.
       | (?:%(?:\(\w+\))?s\W?)+ | https?://.* | (?-i:(?:[A-Z]+_)+(?:KEY|KEY_ID|TOKEN|SECRET|PASSWORD))
       | (?:your|my)[-_ ][a-z_ -]+ | .*(?:\.\.\.|\*\*\*|…).* | [\[_]*(?:redacted|masked|hidden)[a-z_\]]*

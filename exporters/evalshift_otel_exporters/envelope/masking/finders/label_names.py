@@ -53,9 +53,13 @@ ENDINGS = (
 LONGEST_NAME = 48
 
 
-@lru_cache(maxsize=4096)
 def label_of(name: str) -> Label | None:
     """Only the end of `name` counts, in any style: `DB_PASSWORD`, `x-api-key`, `accessToken`."""
+    return _label_of(name[-LONGEST_NAME:])
+
+
+@lru_cache(maxsize=4096)
+def _label_of(name: str) -> Label | None:
     match = _NAME.search(_WORD_BREAK.sub("_", f"_{name}").lower())
     if match is None:
         return Label.TOKEN if _VARIABLE_KEY.search(name) else None

@@ -23,13 +23,13 @@ _NAME_BACKWARDS = re.compile(
     % ("|".join(ending[::-1] for ending in ENDINGS.split()).encode(), LONGEST_NAME)
 )
 _SIGN = re.compile(r"[:=>]{1,3}(?:\*\*)?[ \t]{0,8}")
-# A clue in the outline, what leads from there to the value, and the label that this amounts to.
+# In the outline, a clue and what leads from there to the value.
 _SENTENCES = [
-    (b"passw", rb"passw(?:or)?d(?:(?: [a-z]{1,12}){0,4}? (?:is|to):?)? (?P<value>)", Label.PASSWORD),
-    (b"key is", rb"key is:? (?P<value>)", Label.TOKEN),
-    (b"token is", rb"token is:? (?P<value>)", Label.TOKEN),
-    (b"0", rb"(?P<value>0)(?:(?<=\b(?:pin|cvv|cvc|otp) 0)|(?<=\b(?:pin|cvv|cvc|otp) is 0))", Label.PIN),
+    (b"passw", re.compile(rb"passw(?:or)?d(?:(?: [a-z]{1,12}){0,4}? (?:is|to):?)? "), Label.PASSWORD),
+    (b"key is", re.compile(rb"key is:? "), Label.TOKEN),
+    (b"token is", re.compile(rb"token is:? "), Label.TOKEN),
 ]
+_SPOKEN_PIN = re.compile(rb"0(?<= 0)(?:(?<=\b(?:pin|cvv|cvc|otp) 0)|(?<=\b(?:pin|cvv|cvc|otp) is 0))")
 _BEARER = re.compile(rb"bearer[ \t]+([\w.~+/|:%-]*[\w~+/-]:*)")
 
 _QUOTE = re.compile(r"""(?:\[\s{0,40}|[bfr])?(\\{0,7})(["'`])""")
@@ -47,6 +47,8 @@ _DIGITS = re.compile(r"\d+(?!\w|[.-]\d)", re.ASCII)
 _PIN = re.compile(r"\d{3,8}", re.ASCII)
 _RANDOM = re.compile(r"(?!0x)[!-~]{8,}")
 _NUMBERS = {Label.PHONE: Kind.PHONE, Label.SSN: Kind.SSN, Label.CARD: Kind.CARD}
+EDGES = "\"'\\ \t\r\n"
+"""These are no part of a secret at either end of it. Masked along with it, they would break JSON text."""
 
 
 class _Lead(NamedTuple):
@@ -84,7 +86,9 @@ def in_value(label: Label, text: str, start: int, end: int) -> Found | None:
         return Found(start, end, Kind.SECRET) if _PIN.fullmatch(text, start, end) else None
     if scheme := _SCHEME.match(text, start, end):
         label, start = Label.PASSWORD, scheme.end()
-    value = text[start:end]
+    value = text[start:end].strip(EDGES)
+    start = text.index(value, start)
+    end = start + len(value)
     if label is Label.COOKIE:
         is_secret = _COOKIES.match(value) is not None
     elif label is Label.TOKEN:
@@ -104,7 +108,9 @@ def _leads(text: str, outline: bytes) -> Iterator[_Lead]:
                 yield _Lead(sign.end(), label, name, text[name_end : sign.end()])
     for clue, pattern, label in _SENTENCES:
         if clue in outline:
-            yield from (_Lead(words.start("value"), label) for words in re.finditer(pattern, outline))
+            yield from (_Lead(words.end(), label) for words in pattern.finditer(outline))
+    for digit in _SPOKEN_PIN.finditer(outline):
+        yield _Lead(digit.start(), Label.PIN)
 
 
 def _values(text: str, lead: _Lead, limit: int) -> Iterator[Found]:
