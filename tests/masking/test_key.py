@@ -8,16 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from evalshift_otel import MemorySink, configure, reset_config, stats
+from evalshift_otel import MemorySink, configure, reset_config, stand_in_redactor, stats
 from evalshift_otel.settings.configuration import settings
-from evalshift_otel_exporters.envelope.masking import stand_in_redactor
 from evalshift_otel_exporters.envelope.masking.key import shared_key
 from tests.support import processes
 from tests.support.captures import events
 from tests.support.recording import run, warnings
 
 EMAIL = "ada@example.com"
-PRINT = f"from evalshift_otel_exporters.envelope.masking import *; print(stand_in_redactor({EMAIL!r}))"
+PRINT = f"from evalshift_otel import stand_in_redactor; print(stand_in_redactor({EMAIL!r}))"
 
 
 def test_processes_share_the_key_of_their_base_folder_and_no_other():

@@ -7,14 +7,17 @@ import json
 import jsonschema
 import pydantic
 import pytest
+from google.protobuf.json_format import MessageToDict
 from hypothesis import given
 from hypothesis import strategies as st
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
 from evalshift_otel import MemorySink, capture, configure, load_envelope, record_model_call
 from evalshift_otel._internal.jsonio import canonical_hash
 from evalshift_otel.model.conversations import draw_of
 from evalshift_otel.model.toolsets import read_toolset
-from tests.support.captures import events
+from tests.otlp.support import import_, save
+from tests.support.captures import Captures, events
 from tests.support.hosts import Host
 from tests.support.recording import ask, run
 
@@ -153,6 +156,22 @@ def test_what_an_earlier_span_gave_away_is_masked_on_later_ones(monkeypatch):
         ask("What is it?", "Try hunter2.")
     assert "Try SECRET_" in host.exported_text()
     assert "hunter2" not in host.exported_text()
+
+
+def test_exported_spans_that_are_imported_under_another_key_keep_their_equalities(monkeypatch):
+    monkeypatch.setenv("EVALSHIFT_EXPORT_CONTENT", "1")
+    host = Host()
+    arguments = {"to": EMAIL, "phone": "4155550132", "password": "hunter2", "card": 4111111111111111}
+    with capture.agent_session(suite="s"):
+        ask(
+            " ".join(map(str, arguments.values())),
+            requested_tool_calls=[{"name": "t", "arguments": arguments}],
+        )
+    import_(save([MessageToDict(encode_spans(host.spans()))]), EVALSHIFT_DIR="imported")
+    [call] = events(Captures("imported").one(), "model_call")
+    masked = list(call["requested_tool_calls"][0]["arguments"].values())
+    assert call["input"][0]["content"].split() == list(map(str, masked))
+    assert not set(masked) & set(arguments.values())
 
 
 def _with_check_digit(start):

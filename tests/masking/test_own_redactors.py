@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from evalshift_otel import capture, configure, default_redactor, stats
-from evalshift_otel_exporters.envelope.masking import stand_in_redactor
+from evalshift_otel import capture, configure, default_redactor, stand_in_redactor, stats
 from tests.support import processes
 from tests.support.captures import events
 from tests.support.recording import ask, run, warnings

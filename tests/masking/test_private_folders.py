@@ -4,6 +4,7 @@ import subprocess
 import pytest
 
 from evalshift_otel_exporters.sinks.private import make_private_folder
+from tests.support.recording import run
 
 pytestmark = pytest.mark.usefixtures("usual_umask")
 
@@ -40,3 +41,15 @@ def test_the_users_own_ignore_file_is_left_as_it_is(tmp_path):
     (tmp_path / ".gitignore").write_text("")
     make_private_folder(str(tmp_path))
     assert (tmp_path / ".gitignore").read_text() == ""
+
+
+def test_git_adds_suites_and_toolsets_but_no_capture_or_key_and_the_cli_works_on(captures, tmp_path):
+    from evalshift_cli.cli.main import app
+    from typer.testing import CliRunner
+
+    run("Mail ada@example.com")
+    assert len(captures.cases()) == 1
+    assert {path.split("/")[1] for path in staged(tmp_path)} == {"suites", "toolsets"}
+    assert [mode(captures.base / name) for name in ("captures", "keys")] == [0o700, 0o700]
+    assert CliRunner().invoke(app, ["capture", "clean", "--all", "--yes"]).exit_code == 0
+    assert (captures.paths(), (captures.base / "captures" / ".gitignore").exists()) == ([], True)

@@ -4,8 +4,10 @@ import json
 import re
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from evalshift_otel_exporters.envelope.masking import stand_in_redactor as mask
+from evalshift_otel import stand_in_redactor as mask
 
 BODY = "aB3" * 12
 
@@ -26,8 +28,8 @@ def passes_luhn(number):
 
 def test_stand_ins_follow_from_the_key_alone_in_every_release():
     """Suites that users have promoted hold them."""
-    given = ["ada@example.com", "4111 1111 1111 1111", "+1 415-555-0132", "123-45-6789", "sk-" + BODY]
-    assert mask(given) == [
+    values = ["ada@example.com", "4111 1111 1111 1111", "+1 415-555-0132", "123-45-6789", "sk-" + BODY]
+    assert mask(values) == [
         "pojonuvizi@roluholu.example",
         "4133 1183 4930 1111",
         "+1 415-222-1324",
@@ -133,3 +135,19 @@ def test_what_was_shared_is_still_shared_and_the_original_is_unchanged():
     first, second = mask([[message], [message, {}]])
     assert first[0] is second[0]
     assert message["content"] == "ada@x.org" != first[0]["content"]
+
+
+NAMES = ["password", "api_key", "pin", "phone", "cookie", "Authorization"]
+PIECES = [*NAMES, *"\"'\\\n :=,&[{@é", "Bearer ", "%22", "://", "a@b.org", "hunter2", "4821", "1.5"]
+TEXTS = st.lists(st.sampled_from(PIECES), max_size=6).map("".join)
+VALUES = st.recursive(
+    TEXTS | st.sampled_from([4821, 4111111111111111, 1.5, None]),
+    lambda inner: st.dictionaries(st.sampled_from(NAMES) | TEXTS, inner, max_size=3) | inner.map(json.dumps),
+    max_leaves=6,
+)
+
+
+@settings(max_examples=200)
+@given(VALUES)
+def test_json_text_stays_valid(value):
+    assert type(json.loads(mask([value, json.dumps(value)])[1])) is type(value)

@@ -3,7 +3,7 @@
 import openai
 import pytest
 
-from evalshift_otel_exporters.envelope.masking import stand_in_redactor
+from evalshift_otel import stand_in_redactor
 from fake_llm import Call, Canned, Reply
 from tests.support import oracle
 

@@ -36,10 +36,7 @@ def masked_attributes(record: Record, settings: Settings) -> dict[str, str]:
     return found
 
 
-conversation_attributes = masked_attributes
-
-
-def content_attributes(record: Record, settings: Settings, renamer: Renamer | None = None) -> dict[str, str]:
+def content_attributes(record: Record, settings: Settings, renamer: Renamer) -> dict[str, str]:
     """The standard attributes, for the host's backend, and the whole record, for our own intake.
 
     `renamer` is that of the span's run, so that what its earlier spans gave away is masked in this one too.
