@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import hmac
 import os
+import time
 from codecs import BOM_UTF8
+from functools import lru_cache
 
 from evalshift_otel._internal.guard import ignoring
 from evalshift_otel._internal.outcomes import warn_once
@@ -12,6 +14,7 @@ from evalshift_otel_exporters.sinks import atomic
 from evalshift_otel_exporters.sinks.private import make_private_folder
 
 _KEY_OF_THIS_PROCESS = os.urandom(32)
+_REREAD_SECONDS = 5
 
 
 def key_path(base: str) -> str:
@@ -28,6 +31,12 @@ def stored_key(base: str) -> bytes:
 
 def shared_key(base: str) -> bytes:
     """The key of all processes that use `base`, made on first use. Failing that, one for this process."""
+    return _shared_key(base, time.monotonic() // _REREAD_SECONDS)
+
+
+@lru_cache(maxsize=16)
+def _shared_key(base: str, period: float) -> bytes:
+    """Read again in each period, since the folder may have been deleted and made anew by another process."""
     if key := stored_key(base):
         return key
     with ignoring(OSError):

@@ -77,7 +77,8 @@ class Masker:
         """What one field gives away is then masked in all of them."""
         if self._redactors:
             for toolset in toolsets:
-                self._renamer.learn(self._outside_any_run(toolset).known)
+                if (usual := self._outside_any_run(toolset)).key:
+                    self._renamer.learn(usual.known)
             self._changes.update(self._renamer.changes_in(contents))
             self._read.update(zip(map(id, contents), contents, strict=True))
 
@@ -108,7 +109,7 @@ class Masker:
         if toolset.ref not in self._toolsets:
             usual = self._outside_any_run(toolset)
             # A number's stand-in gives way to the run's other numbers.
-            depends_on_run = usual.known.numbers or self._renamer.sees_any_in(usual.text)
+            depends_on_run = self._read and (usual.known.numbers or self._renamer.sees_any_in(usual.text))
             self._toolsets[toolset.ref] = self._masked_toolset(toolset) if depends_on_run else usual.toolset
         masked = self._toolsets[toolset.ref]
         return toolset if masked.ref == toolset.ref else masked

@@ -24,6 +24,7 @@ _OTHER_ENDING = re.compile(
     r"|png|jpe?g|gif|webp|svg|js|css|json|txt|html|patch|tgz)\b"
 )
 _OTHER_USE = re.compile(r"git@[\w.-]+[:/]|[^@]+@(?:self\.|v?\d+\.\d+\.)")
+_USER_IN_URL = re.compile(r"://[^\s/:@]*:$")
 
 
 def find(text: str) -> Iterator[Found]:
@@ -35,8 +36,11 @@ def find(text: str) -> Iterator[Found]:
         at = domain.start()
         backwards = _NAME_BACKWARDS.match(text[max(done, at - _LONGEST_NAME) : at][::-1])
         name = backwards[0].rstrip(".'+-") if backwards else ""
-        if not name.strip("_%") or _OTHER_USE.match(text, at - len(name)):
+        start = at - len(name)
+        if not name.strip("_%") or _OTHER_USE.match(text, start):
+            continue
+        if text[start - 1] == ":" and _USER_IN_URL.search(text, max(0, start - _LONGEST_NAME), start):
             continue
         if domain[1].lower() in _USUAL_ENDINGS or not _OTHER_ENDING.match(text, domain.start(1)):
             done = domain.end()
-            yield Found(at - len(name), done, Kind.EMAIL)
+            yield Found(start, done, Kind.EMAIL)

@@ -96,7 +96,8 @@ _PLACEHOLDER = re.compile(
       | (?:your|my)[-_ ][a-z_ -]+ | .*(?:\.\.\.|\*\*\*|…).* | [\[_]*(?:redacted|masked|hidden)[a-z_\]]*
       | true|false|null|none|nil|undefined|yes|required|optional|missing|invalid|expired|unknown|empty
       | string|str|bytes|number|integer|int|boolean|bool|object|array|any|text|function
-      | user|assistant|system|tool|pass(?:word|wd)?|token|(?:api[-_ ]?)?key|bearer|basic""",
+      | user|assistant|system|tool|pass(?:word|wd)?|token|(?:api[-_ ]?)?key
+      | bearer|basic|auth(?:entication)?""",
     re.IGNORECASE | re.VERBOSE,
 )
 _LONGEST_PLACEHOLDER = 80

@@ -37,7 +37,9 @@ _NEXT_ITEM = re.compile(r"""\\{0,7}["'],\s{0,40}(?=\\{0,7}["'])""")
 _SCHEME = re.compile(r"(?:bearer|basic|token|api-?key|bot|negotiate|ntlm) +(?=\S)", re.IGNORECASE)
 _UNQUOTED = re.compile(r"""(?:[^\s\0"'`<\\,;&]|[,;&](?![\w.-]{1,40}[=:])|\\(?=[^"'\\])){1,4096}""")
 _COOKIES = re.compile(r"""[\w.-]{1,80}=[^\r\n\0"'\\]{8,4096}""")
-_CODE = re.compile(r"[A-Za-z_][\w.]*[(\[]|[A-Za-z_]\w*(?:\.[A-Za-z_]+)+$|\$?[(\[{]|[/~]|\d+\.\d+$")
+_CODE = re.compile(
+    r"[A-Za-z_][\w.]*[(\[]|[A-Za-z_]\w*(?:\.[A-Za-z_]+)+$|\$?[(\[{]|~|/[a-z_.-]+(?:/|$)|\d+\.\d+$"
+)
 _NAMES_A_SECRET = re.compile(r"pass|pwd|secret|key|token|auth|cred", re.IGNORECASE)
 _ENDS_A_SETTING = re.compile(r"""[ \t]*(?:[\r\n\0&;"'\\<]|$)""")
 _SENTENCE = re.compile(
