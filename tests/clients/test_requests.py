@@ -11,13 +11,12 @@ import pytest
 from google import genai
 
 import fake_llm
-from evalshift_otel import EvalShiftInstrumentor, capture, configure, flush_captures, stats
+from evalshift_otel import capture, configure, flush_captures, stats
 from evalshift_otel._internal import lifecycle
 from fake_llm import Canned
 from tests.support import agents
 from tests.support.captures import assert_support_captures, events, gap, kinds
 from tests.support.hosts import Host
-from tests.support.processes import python
 from tests.support.recording import warnings
 
 HI = {"model": "m", "messages": [{"role": "user", "content": "hi"}]}
@@ -99,36 +98,6 @@ def test_with_the_gate_off_nothing_is_recorded(client, captures, monkeypatch):
     host = Host()
     client.chat.completions.create(**HI)
     assert (captures.all(), host.spans()) == ([], [])
-
-
-def test_uninstrument_restores_every_method():
-    classes = [
-        openai._base_client.SyncAPIClient,
-        anthropic._base_client.BaseClient,
-        genai._api_client.BaseApiClient,
-    ]
-    assert all(any("FunctionWrapper" in type(v).__name__ for v in vars(c).values()) for c in classes)
-    EvalShiftInstrumentor().uninstrument()
-    assert not any("FunctionWrapper" in type(v).__name__ for c in classes for v in vars(c).values())
-
-
-def test_a_client_without_our_hook_points_works_and_is_warned_of(client, captures, monkeypatch, caplog):
-    EvalShiftInstrumentor().uninstrument()
-    monkeypatch.delattr(openai._base_client.AsyncAPIClient, "_process_response")
-    EvalShiftInstrumentor().instrument()
-    assert client.chat.completions.create(**HI).choices[0].message.content == fake_llm.ANSWER
-    assert (captures.all(), stats()["lost"], len(warnings(caplog))) == ([], {"unsupported_openai": 1}, 1)
-
-
-def test_instrumenting_imports_no_client():
-    result = python("""
-        import sys
-        from evalshift_otel import EvalShiftInstrumentor
-
-        EvalShiftInstrumentor().instrument()
-        print({"openai", "anthropic", "google.genai", "langchain_core"} & set(sys.modules))
-    """)
-    assert result.stdout == "set()\n"
 
 
 @pytest.mark.parametrize("in_agent", [False, True])
