@@ -10,9 +10,10 @@ from rich.cells import cell_len
 
 import fake_llm
 from evalshift_otel import capture
+from evalshift_otel.model.toolsets import NO_TOOLS
 from tests.cli import test_check_agreement as generated
-from tests.cli.tools import BASE, NOON, model_call, ours, said, tool, write
-from tests.support import agents
+from tests.cli.tools import BASE, NOON, TOOLS, model_call, ours, said, tool, write
+from tests.support import agents, recording
 from tests.support.processes import BIN, run
 
 ID = f"cap_1a2b3c4d{'0' * 24}"
@@ -196,3 +197,31 @@ def test_a_request_that_was_not_run_is_shown_though_the_tool_ran_before():
 def test_an_output_that_takes_only_ascii_gets_stand_ins():
     path = write("cap_1", [model_call("Zürich", latency_ms=5)])
     assert "Z?rich" in run(BIN / "evalshift-otel", "show", path, PYTHONIOENCODING="ascii").stdout
+
+
+@pytest.mark.parametrize(
+    ("calls", "title"),
+    [
+        ("router:a shop:a summary:x router:b shop:b summary:y", "2 turns · 6 captures"),
+        ("router:a chat:a summary:x router:b chat:b", "2 turns · 5 captures"),
+        ("triage:a shop:a triage:b billing:b", "2 turns · 4 captures"),
+        ("shop:a billing:b shop:yes shop:yes", "4 turns"),
+    ],
+)
+def test_only_the_users_turns_are_counted(calls, title):
+    for number, call in enumerate(calls.split()):
+        agent, question = call.split(":")
+        tools = NO_TOOLS if agent in ("router", "summary", "chat") else TOOLS
+        event = model_call(question, tools=tools, metadata={"evalshift": {"agent": agent}})
+        write(f"cap_{number}", [event], conversation_id="c")
+    assert ours("show", "c").output.startswith(f"support · conversation c · {title}\n")
+
+
+@pytest.mark.parametrize("layout", ["conversation", "flat"])
+def test_a_conversation_is_found_by_an_id_that_was_masked(layout, captures, monkeypatch):
+    monkeypatch.setenv("EVALSHIFT_CAPTURE_LAYOUT", layout)
+    recording.run("this one", conversation_id="ada@x.org")
+    output = ours("show", "ada@x.org").output
+    assert ("this one" in output, "ada@x.org" in output) == (True, False)
+    assert f"conversation {captures.one()['conversation_id']}" in output
+    assert captures.one()["conversation_id"].startswith("conv_")

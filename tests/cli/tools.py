@@ -7,7 +7,7 @@ from pathlib import Path
 import typer
 from typer.testing import CliRunner
 
-from evalshift_otel.cli import check, doctor, show
+from evalshift_otel.cli import check, doctor, list_, show
 from evalshift_otel.model.toolsets import NO_TOOLS, Toolset
 
 BASE = Path(".evalshift")
@@ -18,7 +18,7 @@ NOON = "2026-05-01T12:00:00+00:00"
 
 def ours(name, *arguments):
     app = typer.Typer()
-    app.command()({"check": check, "doctor": doctor, "show": show}[name].command)
+    app.command()({"check": check, "doctor": doctor, "list": list_, "show": show}[name].command)
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False, env={"COLUMNS": "80"})
 
 

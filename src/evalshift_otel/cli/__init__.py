@@ -10,7 +10,7 @@ from importlib.util import find_spec
 
 from evalshift_otel import __version__
 
-_COMMANDS = {"doctor": "doctor", "check": "check", "show": "show", "import": "import_", "serve": "serve"}
+_MODULES = ("doctor", "check", "list_", "show", "import_", "serve")
 _EXTRA = ("typer", "rich", "yaml", "starlette", "uvicorn", "opentelemetry.proto")
 
 
@@ -44,6 +44,6 @@ def main() -> None:
     ) -> None:
         """Typer takes the options that precede a subcommand from this signature."""
 
-    for name, module in _COMMANDS.items():
-        app.command(name)(import_module(f"{__name__}.{module}").command)
+    for module in _MODULES:
+        app.command(module.rstrip("_"))(import_module(f"{__name__}.{module}").command)
     app()

@@ -1,67 +1,106 @@
-"""Draws the report of `check`."""
+"""Draws the result of `check`."""
 
 from __future__ import annotations
 
-from itertools import islice
+import math
+from itertools import groupby, islice
 from pathlib import PurePath
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from evalshift_otel.cli.promotion.report import FindingSummary, Report
+from evalshift_otel.cli.promotion import findings
+from evalshift_otel.cli.promotion.check_result import CheckResult, FindingSummary
+from evalshift_otel.cli.promotion.coverage import Coverage
 from evalshift_otel.cli.terminal import MARKS, counted, hanging, plain, short_ids
 
 _EXAMPLES = 2
+_MOST_PATHS = 20
+_BAR = 24
 _MARKS = {"error": MARKS["problem"], "left_out": MARKS["warning"], "note": MARKS["note"]}
+_MISLEADS = ("?", "yellow")
+_LISTS_NAMES = {
+    r.name for r in (findings.MARKER_EXPECTED, findings.SETTINGS_IGNORED, findings.UNKNOWN_FIELDS)
+}
 
 
-def draw(report: Report, console: Console) -> None:
-    if not report.suites:
-        console.print(plain(f"No captures in {report.folder}"), soft_wrap=True)
-        console.print("To find out why, run: evalshift-otel doctor")
+def draw(result: CheckResult, console: Console) -> None:
+    if not result.suites:
+        say_no_captures(result.folder, console)
     else:
-        console.print(plain(report.folder, "dim"), soft_wrap=True)
-        if report.config:
-            console.print(plain(f"with the limits in {report.config}", "dim"), soft_wrap=True)
+        console.print(plain(result.folder, "dim"), soft_wrap=True)
+        if result.config:
+            console.print(plain(f"with the limits in {result.config}", "dim"), soft_wrap=True)
         console.print()
-        console.print(_totals(report))
-    for suite in report.suites:
-        if suite.findings:
-            console.print()
-            console.print(plain(suite.suite or "captures/", "bold"))
-        for group in suite.findings:
-            _draw_group(group, console)
-    for remark in report.remarks:
+        console.print(_totals(result))
+    for suite in result.suites:
+        console.print()
+        console.print(plain(suite.suite or "captures/", "bold"))
+        _draw_coverage(suite.coverage, console)
+        for summary in suite.findings:
+            _draw_finding(summary, console)
+    for remark in result.remarks:
         console.print()
         console.print(plain(remark, "yellow"))
 
 
-def _totals(report: Report) -> Table:
+def say_no_captures(folder: str, console: Console) -> None:
+    console.print(plain(f"No captures in {folder}"), soft_wrap=True)
+    console.print("To find out why, run: evalshift-otel doctor")
+
+
+def _totals(result: CheckResult) -> Table:
     table = Table(box=None, pad_edge=False, header_style="dim")
     table.add_column("suite", overflow="fold")
     for title in ("captures", "conversations", "promoted", "to promote", "left out"):
         table.add_column(title, justify="right", no_wrap=True)
-    for s in report.suites:
+    for s in result.suites:
         counts = (s.captures, s.conversations, s.promoted_before, s.to_promote, s.left_out)
         table.add_row(plain(s.suite or "captures/", "bold"), *(f"{number:,}" for number in counts))
     return table
 
 
-def _draw_group(group: FindingSummary, console: Console) -> None:
-    title = Text.assemble(_MARKS[group.level], " ", plain(group.reason, "bold"))
-    console.print(title.append(f"  {counted(group.count, 'capture')}"))
-    hanging(console, Text("  "), plain(group.text))
-    if group.level == "note":
-        lines = [detail for detail in dict.fromkeys(group.files.values()) if detail][:_EXAMPLES]
-    else:
-        examples = islice(group.files.items(), _EXAMPLES)
-        # A file with an error is there to be found; of any other, the id will do for `show`.
-        lines = [
-            f"{path if group.level == 'error' else short_ids(PurePath(path).stem)}  {short_ids(detail)}"
-            for path, detail in examples
-        ]
-        if len(group.files) > _EXAMPLES:
-            lines.append(f"and {len(group.files) - _EXAMPLES:,} more")
-    for line in lines:
-        console.print(plain(f"  {line}".rstrip(), "dim"), soft_wrap=True)
+def _draw_coverage(coverage: Coverage, console: Console) -> None:
+    most = max((path.cases for path in coverage.paths), default=0)
+    for agent, of_agent in groupby(coverage.paths, lambda path: path.agent):
+        console.print(
+            plain(f"  agent {agent}") + plain(f"  {counted(coverage.agents[agent], 'case')}", "dim")
+        )
+        paths = list(of_agent)
+        for path in paths[:_MOST_PATHS]:
+            bar = ("━" * math.ceil(_BAR * path.cases / most)).ljust(_BAR)
+            lead = Text.assemble(f"    {path.cases:>{len(f'{most:,}')},} ", (bar, "green"), " ")
+            tools = ", ".join(path.tools) or "no tool call"
+            hanging(console, lead, plain(f"{tools} (a tool failed)" if path.tool_failed else tools))
+        if rest := paths[_MOST_PATHS:]:
+            console.print(plain(f"    and {counted(len(rest), 'rarer path')}; see --json", "dim"))
+    for gap in coverage.warnings:
+        console.print(Text.assemble(_MISLEADS, " ", plain(gap.reason, "bold")))
+        hanging(console, Text("  "), plain(gap.text))
+        hanging(console, Text("  "), plain(gap.detail, "yellow"))
+
+
+def _draw_finding(summary: FindingSummary, console: Console) -> None:
+    mark = _MISLEADS if summary.misleads else _MARKS[summary.level]
+    title = Text.assemble(mark, " ", plain(summary.reason, "bold"))
+    console.print(title.append(f"  {counted(summary.count, 'capture')}"))
+    hanging(console, Text("  "), plain(summary.text))
+    details = set(summary.files.values())
+    if summary.reason in _LISTS_NAMES:
+        names = {name for detail in details for name in detail.split(", ")}
+        hanging(console, Text("  "), plain(", ".join(sorted(names)), "dim"))
+    elif summary.level != "note" or any(details):
+        for line in _examples(summary):
+            console.print(plain(f"  {line}".rstrip(), "dim"), soft_wrap=True)
+
+
+def _examples(summary: FindingSummary) -> list[str]:
+    """A file with an error is there to be found; of any other, the id will do for `show`."""
+    lines = [
+        f"{path if summary.level == 'error' else short_ids(PurePath(path).stem)}  {short_ids(detail)}"
+        for path, detail in islice(summary.files.items(), _EXAMPLES)
+    ]
+    if (more := len(summary.files) - _EXAMPLES) > 0:
+        lines.append(f"and {more:,} more: evalshift-otel list --reason {summary.reason}")
+    return lines

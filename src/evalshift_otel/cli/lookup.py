@@ -14,6 +14,8 @@ from evalshift_otel.format.envelope import CaptureEnvelope
 from evalshift_otel.format.errors import MigrationError
 from evalshift_otel.format.reading import load_envelope
 from evalshift_otel.model.conversations import FOLDER, Conversation
+from evalshift_otel.settings.configuration import settings
+from evalshift_otel_exporters.envelope.masking.key import hidden_conversation, stored_key
 
 _events: TypeAdapter[files.Events] = TypeAdapter(files.Events)
 _turn_index: TypeAdapter[int | None] = TypeAdapter(int | None)
@@ -28,11 +30,15 @@ def paths_of(wanted: str, base: Path) -> list[Path]:
     found = [Path(file.path) for file in files.find(str(base))]
     word = wanted.strip().lower()
     conversation = word if FOLDER.fullmatch(word) else Conversation.named(wanted).folder
-    if turns := [path for path in found if path.parent.name == conversation]:
+    key = given.secret if (given := settings().mask_key) else stored_key(str(base))
+    names = conversation, hidden_conversation(key, wanted)  # The second is for an id that was masked.
+    if turns := [path for path in found if path.parent.name in names]:
         return turns
 
     # A conversation may be called "42", so its flat turns go before a capture whose id begins so.
-    if not word.startswith("cap_") and (turns := [p for p in found if _names(p) in (wanted, conversation)]):
+    if not word.startswith("cap_") and (
+        turns := [p for p in found if _conversation_id(p) in (wanted, *names)]
+    ):
         return turns
     beginning = "cap_" + word.removeprefix("cap_")
     matches = [path for path in found if word and path.name.startswith(beginning)]
@@ -43,8 +49,7 @@ def paths_of(wanted: str, base: Path) -> list[Path]:
     return matches[:1]
 
 
-def _names(path: Path) -> object:
-    """The conversation id in a file."""
+def _conversation_id(path: Path) -> object:
     try:
         return parse(path.read_bytes())["conversation_id"]
     except (OSError, ValueError, KeyError, TypeError):

@@ -9,8 +9,10 @@ from rich.text import Text
 
 from evalshift_otel.cli.promotion.prompts import CaseMessage
 from evalshift_otel.cli.terminal import counted, plain, short_ids
-from evalshift_otel.cli.timeline import Row, Span, rows_of
+from evalshift_otel.cli.timeline import Interval, Row, rows_of
+from evalshift_otel.cli.turns import count_turns
 from evalshift_otel.format.envelope import CaptureEnvelope
+from evalshift_otel.format.traits import agent_of
 
 _LABEL, _BAR, _TIME = 11, 18, 8
 _WIDEST = 120
@@ -22,42 +24,54 @@ _COLOURS = {
     "tool": "yellow",
     "requested": "yellow",
     "error": "red",
+    "end": "yellow",
 }
 _TEXT_STYLES = {"system": "dim", "result": "dim", "error": "red"}
 
 
 def draw(captures: list[CaptureEnvelope], console: Console, *, full: bool) -> None:
     for (suite, conversation), group in groupby(captures, lambda c: (c.suite, c.conversation_id)):
-        turns, title = list(group), plain(suite, "bold")
-        if turns[0] is not captures[0]:
+        together = list(group)
+        if together[0] is not captures[0]:
             console.print()
-        if conversation is not None:
-            title += plain(f" · conversation {conversation}")
-        if len(turns) > 1:
-            title += plain(f" · {counted(len(turns), 'capture' if conversation is None else 'turn')}")
-        console.print(title)
-        shown: list[CaseMessage] = []
-        for capture in turns:
-            rows = list(rows_of(capture, [] if full or conversation is None else shown))
-            whole = _whole([row.span for row in rows if row.span])
+        console.print(plain(suite, "bold") + plain(_subtitle(together)))
+        several_agents = len({agent_of(capture.trace.events) for capture in together}) > 1
+        shown: dict[str, list[CaseMessage]] = {}
+        for capture in together:
+            agent = agent_of(capture.trace.events)
+            rows = list(rows_of(capture, [] if full or conversation is None else shown.setdefault(agent, [])))
+            whole = _whole([row.interval for row in rows if row.interval])
             console.print()
-            console.print(plain(_heading(capture, whole), "dim"))
+            console.print(plain(_heading(capture, agent if several_agents else None, whole), "dim"))
             for row in rows:
                 console.print(*_lines(row, whole, console, full), sep="\n", soft_wrap=True)
 
 
-def _whole(spans: list[Span]) -> Span | None:
-    if not spans:
+def _subtitle(captures: list[CaptureEnvelope]) -> str:
+    conversation, parts = captures[0].conversation_id, []
+    turns = 0 if conversation is None else count_turns(captures)
+    if conversation is not None:
+        parts.append(f"conversation {conversation}")
+    if len(captures) > 1 and turns:
+        parts.append(counted(turns, "turn"))
+    if len(captures) > max(1, turns):
+        parts.append(counted(len(captures), "capture"))
+    return "".join(f" · {part}" for part in parts)
+
+
+def _whole(intervals: list[Interval]) -> Interval | None:
+    if not intervals:
         return None
-    start = min(span.start for span in spans)
-    return Span(start, max(span.start - start + span.seconds for span in spans))
+    start = min(interval.start for interval in intervals)
+    return Interval(start, max(interval.start - start + interval.seconds for interval in intervals))
 
 
-def _heading(capture: CaptureEnvelope, whole: Span | None) -> str:
+def _heading(capture: CaptureEnvelope, agent: str | None, whole: Interval | None) -> str:
     calls = [event for event in capture.trace.events if event.type == "model_call"]
     tokens = sum(call.input_tokens + call.output_tokens for call in calls)
     parts = (
         short_ids(str(capture.capture_id)),
+        agent,
         capture.turn_index is not None and f"turn {capture.turn_index}",
         f"{capture.created_at:%Y-%m-%d %H:%M:%S %Z}",
         whole and _duration(whole.seconds),
@@ -67,9 +81,9 @@ def _heading(capture: CaptureEnvelope, whole: Span | None) -> str:
     return " · ".join(part for part in parts if isinstance(part, str))
 
 
-def _lines(row: Row, whole: Span | None, console: Console, full: bool) -> list[Text]:
+def _lines(row: Row, whole: Interval | None, console: Console, full: bool) -> list[Text]:
     """Recorded text is always indented, so that none of it can pass for a row of its own."""
-    room = max(12, min(console.width, _WIDEST) - _LABEL - (_BAR + _TIME + 1 if row.span else 0))
+    room = max(12, min(console.width, _WIDEST) - _LABEL - (_BAR + _TIME + 1 if row.interval else 0))
     text = row.text.strip() if full else row.text.strip()[: 2 * _LINES * room]
     style = _TEXT_STYLES.get(row.kind, "")
     paragraphs = text.expandtabs(4).replace("\r\n", "\n").split("\n")
@@ -80,21 +94,21 @@ def _lines(row: Row, whole: Span | None, console: Console, full: bool) -> list[T
 
     label = plain(row.kind if row.label is None else row.label, _COLOURS.get(row.kind, "dim"))
     label.truncate(_LABEL - 1, overflow="ellipsis", pad=True)
-    if row.span and whole:
+    if row.interval and whole:
         body[0].truncate(room, pad=True)
-        body[0] = Text.assemble(body[0], " ", _bar(row.span, whole, _COLOURS[row.kind]))
+        body[0] = Text.assemble(body[0], " ", _bar(row.interval, whole, _COLOURS[row.kind]))
     lines = [Text.assemble(label if line is body[0] else " " * (_LABEL - 1), " ", line) for line in body]
     for line in lines:
         line.rstrip()
     return lines
 
 
-def _bar(span: Span, whole: Span, colour: str) -> Text:
+def _bar(interval: Interval, whole: Interval, colour: str) -> Text:
     scale = _BAR / whole.seconds
-    left = min(_BAR - 1, round((span.start - whole.start) * scale))
-    right = max(left + 1, round((span.start - whole.start + span.seconds) * scale))
+    left = min(_BAR - 1, round((interval.start - whole.start) * scale))
+    right = max(left + 1, round((interval.start - whole.start + interval.seconds) * scale))
     bar = (" " * left + "━" * (right - left)).ljust(_BAR)
-    return Text.assemble((bar, colour), (_duration(span.seconds).rjust(_TIME), "dim"))
+    return Text.assemble((bar, colour), (_duration(interval.seconds).rjust(_TIME), "dim"))
 
 
 def _duration(seconds: float) -> str:

@@ -11,9 +11,10 @@ from typing import NamedTuple
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel.cli.promotion.prompts import CaseHistory, CaseMessage
 from evalshift_otel.format import envelope as fmt
+from evalshift_otel.format.traits import own_field, shortened
 
 
-class Span(NamedTuple):
+class Interval(NamedTuple):
     start: float
     seconds: float
 
@@ -23,7 +24,7 @@ class Row(NamedTuple):
     text: str
     label: str | None = None
     """Where it is not the kind."""
-    span: Span | None = None
+    interval: Interval | None = None
 
 
 def rows_of(capture: fmt.CaptureEnvelope, shown: list[CaseMessage]) -> Iterator[Row]:
@@ -33,18 +34,18 @@ def rows_of(capture: fmt.CaptureEnvelope, shown: list[CaseMessage]) -> Iterator[
     if calls:
         yield from _prompt(calls[0].input, shown)
     results = _results(events)
-    call_spans = {str(span) for call in calls if (span := _ours(call, "span_id"))}
+    call_spans = {str(span) for call in calls if (span := own_field(call, "span_id"))}
     said, rounds = None, 0
     for place, event in enumerate(events):
         if event.type == "model_call":
             rounds += 1
-            yield Row("round", _summary(event), f"round {rounds}", _span(event))
+            yield Row("round", _summary(event), f"round {rounds}", _interval(event))
             if event.output:
                 yield Row("assistant", said := _text(event.output))
             yield from _not_run(event, events, place)
         elif event.type == "tool_call":
             # A tool known only from the next request borrows its model call's span. Nobody timed it.
-            timed = str(_ours(event, "span_id")) not in call_spans
+            timed = str(own_field(event, "span_id")) not in call_spans
             yield from _tool(event, results.get(place), timed)
         elif event.type == "retrieval":
             yield Row("retrieval", f"{event.source}: {event.query}")
@@ -57,15 +58,17 @@ def rows_of(capture: fmt.CaptureEnvelope, shown: list[CaseMessage]) -> Iterator[
             yield Row("error", event.message, "incomplete")
         elif event.type == "error":
             yield Row("error", ": ".join(filter(None, (event.category, event.message))))
+    if early := shortened(events):
+        yield Row("end", f"at round {early.rounds} ({early.reason.name}). {early.reason.text}", "case ends")
 
 
 def _prompt(value: Json, shown: list[CaseMessage]) -> Iterator[Row]:
-    transcript = CaseHistory.of(value)
-    if transcript is None:
+    history = CaseHistory.of(value)
+    if history is None:
         if value:
             yield Row("user", _text(value), "input")
         return
-    messages = transcript.messages
+    messages = history.messages
     new = 0
     if shown and len(messages) > len(shown) and messages[: len(shown)] == shown:
         # What lies between the last question and this one is the turn just shown.
@@ -78,8 +81,8 @@ def _prompt(value: Json, shown: list[CaseMessage]) -> Iterator[Row]:
         elif message.text or not message.calls:
             yield Row(message.role, message.text)
         yield from (Row("tool", _signature(call.name, call.arguments)) for call in message.calls)
-    if transcript.foreign:
-        yield Row("error", ", ".join(dict.fromkeys(transcript.foreign)), "not text")
+    if history.non_text:
+        yield Row("error", ", ".join(dict.fromkeys(history.non_text)), "not text")
 
 
 def _results(events: list[fmt.Event]) -> dict[int, fmt.ToolResultEvent]:
@@ -108,8 +111,8 @@ def _not_run(call: fmt.ModelCallEvent, events: list[fmt.Event], place: int) -> I
 def _tool(call: fmt.ToolCallEvent, result: fmt.ToolResultEvent | None, timed: bool) -> Iterator[Row]:
     start = call.timestamp.timestamp()
     seconds = result.timestamp.timestamp() - start if result else 0
-    span = Span(start, seconds) if timed and seconds > 0 else None
-    yield Row("tool", _signature(call.name, call.arguments), span=span)
+    interval = Interval(start, seconds) if timed and seconds > 0 else None
+    yield Row("tool", _signature(call.name, call.arguments), interval=interval)
     if result and result.error:
         yield Row("error", f"✗ {result.error}", "")
     elif result:
@@ -122,17 +125,12 @@ def _summary(call: fmt.ModelCallEvent) -> str:
     return f"{call.model_id} · {call.input_tokens:,} in, {call.output_tokens:,} out"
 
 
-def _span(call: fmt.ModelCallEvent) -> Span | None:
+def _interval(call: fmt.ModelCallEvent) -> Interval | None:
     if not 0 < call.latency_ms < 2**53:
         return None
-    seconds, end = call.latency_ms / 1000, _ours(call, "end_ts")
+    seconds, end = call.latency_ms / 1000, own_field(call, "end_ts")
     # A call recorded after the fact has its timestamp at its end.
-    return Span(end - seconds if isinstance(end, float) else call.timestamp.timestamp(), seconds)
-
-
-def _ours(event: fmt.Event, key: str) -> Json:
-    ours = event.metadata.get("evalshift")
-    return ours.get(key) if isinstance(ours, dict) else None
+    return Interval(end - seconds if isinstance(end, float) else call.timestamp.timestamp(), seconds)
 
 
 def _signature(name: str, arguments: Json) -> str:

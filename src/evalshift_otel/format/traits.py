@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from evalshift_otel._internal.jsonio import Json
+from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.format.envelope import Event
 
 UNNAMED = "unnamed"
@@ -55,6 +56,27 @@ def gives_case(events: Sequence[Event]) -> bool:
     refs = [event.toolset_ref for event in events if event.type == "model_call"]
     has_toolset = bool(refs and refs[0]) and set(refs) <= {refs[0], None}
     return has_toolset and not any(event.type == "error" for event in events)
+
+
+class Shortened(NamedTuple):
+    rounds: int
+    """How many the case has."""
+    reason: Reason
+
+
+def shortened(events: Sequence[Event]) -> Shortened | None:
+    """Where and why the case ends, if that is before the run did."""
+    marks = (own_field(event, "shortened") for event in events if event.type == "final_output")
+    mark = next((mark for mark in marks if isinstance(mark, dict)), None)
+    if mark is None:
+        return None
+    rounds, goes_on = 0, True
+    for event in events:
+        if event.type == "model_call" and goes_on:
+            rounds, goes_on = rounds + 1, False
+        elif event.type == "tool_result":  # Replay goes on for as long as it has results.
+            goes_on = True
+    return Shortened(rounds, Reason(str(mark.get("reason")), str(mark.get("text", ""))))
 
 
 def is_imported(events: Sequence[Event]) -> bool:

@@ -42,7 +42,7 @@ class _Trace(BaseModel):
     events: Events = []
 
 
-class Capture(BaseModel):
+class CaptureFile(BaseModel):
     capture_id: _Name
     suite: _Name
     input_hash: str = ""
@@ -57,7 +57,7 @@ class Capture(BaseModel):
 _requests = TypeAdapter(list[_Request])
 
 
-class File(NamedTuple):
+class FoundFile(NamedTuple):
     path: str
     suite_folder: str
     flat: bool
@@ -65,7 +65,7 @@ class File(NamedTuple):
     """Whether the CLI looks where it is."""
 
 
-def find(base: str) -> Iterator[File]:
+def find(base: str) -> Iterator[FoundFile]:
     """The files that the CLI will read, in its order, and any capture that it will overlook."""
     root = os.path.join(base, "captures")
     for folder, below, names in os.walk(root, followlinks=True):
@@ -74,7 +74,7 @@ def find(base: str) -> Iterator[File]:
         below[:] = sorted(below) if len(parts) < 3 else []  # Bounded, since links may form a loop.
         for name in sorted(names):
             if name.endswith(".json") and (seen or name.startswith("cap_")):
-                yield File(os.path.join(folder, name), parts[0] if parts else "", len(parts) < 2, seen)
+                yield FoundFile(os.path.join(folder, name), parts[0] if parts else "", len(parts) < 2, seen)
 
 
 def read_json(path: str) -> tuple[Json, bool]:
@@ -102,7 +102,7 @@ def read_json(path: str) -> tuple[Json, bool]:
         raise BadFile(findings.STOPS_SYNC, "it is nested too deeply, or holds too long a number") from None
 
 
-def capture_of(fields: Json) -> Capture:
+def capture_of(fields: Json) -> CaptureFile:
     """The capture, with its events in order. Raises `BadFile`."""
     version = fields.get("schema_version") if isinstance(fields, dict) else None
     try:
@@ -112,7 +112,7 @@ def capture_of(fields: Json) -> Capture:
     if major != 2:
         raise BadFile(findings.OTHER_SCHEMA, f"schema {version:.20}")
     try:
-        capture = Capture.model_validate(fields)
+        capture = CaptureFile.model_validate(fields)
     except ValidationError as error:
         raise BadFile(findings.UNREADABLE, first_fault(error)) from None
     capture.trace.events.sort(key=lambda event: event.sequence_index)

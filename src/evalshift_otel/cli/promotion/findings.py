@@ -1,5 +1,7 @@
 """What `check` can say about a capture, beside the reasons that it shares with the recorder."""
 
+from typing import NamedTuple
+
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.model import reasons
 
@@ -54,7 +56,7 @@ SUITE_FULL = Reason(
     "Raise or remove that limit.",
 )
 
-# A case, with something to know.
+# A case that can make the verdict wrong.
 TOOLSET_DAMAGED = Reason(
     "toolset_damaged",
     "The toolset's file is unreadable or was edited, so `evalshift compare` will stop. "
@@ -94,9 +96,38 @@ SHARED_ID = Reason(
     "Flat captures with one conversation id count as turns, and become one another's history. "
     "If they are separate runs, name conversations with capture.conversation(), not on the decorator.",
 )
+MARKER_EXPECTED = Reason(
+    "marker_expected",
+    "The case expects an argument with a marker such as [REDACTED_EMAIL], which stands for any such value, "
+    "so a model that passes the wrong one is not caught. Use the default masking, or call stand_in_redactor "
+    "from your redactor, and record again.",
+)
+
+# A case, with something to know.
 SETTINGS_IGNORED = Reason(
     "settings_ignored",
     "Replay does not send these settings. Its token limit is defaults.max_tokens in evalshift.yaml.",
+)
+UNKNOWN_FIELDS = Reason(
+    "unknown_fields",
+    "The request had fields that evalshift-otel does not know, and replay does not send them. "
+    "If one changes what the model sees, please report it.",
+)
+
+# A suite as a whole.
+TOOLS_UNTESTED = Reason(
+    "tools_untested",
+    "No case expects these tools, so a model that never calls them will pass. Record runs that use them.",
+)
+MIXED_AGENTS = Reason(
+    "mixed_agents",
+    "The suite mixes agents, so one that breaks can hide among the others. "
+    "This setting gives each a suite of its own:",
+)
+NO_TOOLS_OFFERED = Reason(
+    "no_tools",
+    "No case has tools, and the other evaluators of `evalshift init` only advise, so compare gives no "
+    "verdict. Set blocking: true on semantic or llm_judge in evalshift.yaml.",
 )
 
 ERRORS = frozenset(
@@ -111,6 +142,20 @@ ERRORS = frozenset(
     )
 )
 """The findings that make `check` exit with 1."""
+
+MISLEADING = frozenset(
+    {
+        *(NEEDS_ALL_ROUNDS, FIRST_ROUND_ONLY, RESULT_MISSING, EMPTY_QUESTION),
+        *(PROMPT_CUT, TOOLSET_INFERRED, SHARED_ID, MARKER_EXPECTED),
+    }
+)
+"""The catches that can make the verdict wrong. Any other leaves it as it is."""
+
+
+class Finding(NamedTuple):
+    reason: Reason
+    detail: str = ""
+    """What is particular to this capture."""
 
 
 class BadFile(Exception):

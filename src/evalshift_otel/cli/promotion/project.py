@@ -14,7 +14,7 @@ from evalshift_otel._internal.jsonio import Json, parse
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.cli.promotion import findings
 from evalshift_otel.cli.promotion.files import first_fault
-from evalshift_otel.cli.promotion.prompts import CaseHistory, Key
+from evalshift_otel.cli.promotion.prompts import CaseHistory, PromptKey
 
 _MINUTES = {"m": 1, "h": 60, "d": 24 * 60}
 _LONGEST_AGE = timedelta(days=36_500)
@@ -36,7 +36,7 @@ class _Config(BaseModel):
     defaults: _Defaults = _Defaults()
 
 
-class Limits(NamedTuple):
+class SyncLimits(NamedTuple):
     oldest: datetime | None = None
     max_cases: int | None = None
     source_model: str | None = None
@@ -48,7 +48,7 @@ class Limits(NamedTuple):
         """Only then does the CLI look at a capture's model, or for its earlier turns."""
         return self.oldest is not None or self.max_cases is not None
 
-    def among(self, models: set[str]) -> Limits:
+    def among(self, models: set[str]) -> SyncLimits:
         """The limits for a suite. If it has nothing from the source model, any model will do."""
         applies = self.bounded and _plain_name(self.source_model or "") in map(_plain_name, models - {""})
         return self if applies else self._replace(source_model=None)
@@ -69,7 +69,7 @@ def _plain_name(model: str) -> str:
     return re.sub(r"-(\d{4}-\d\d-\d\d|\d{8})$", "", model.rpartition("/")[2].strip().lower())
 
 
-def read_limits(path: Path) -> Limits:
+def read_limits(path: Path) -> SyncLimits:
     """Raises `ValueError` for a file that the CLI will not go by either."""
     try:
         config = _Config.model_validate(yaml.safe_load(path.read_text(encoding="utf-8")))
@@ -84,10 +84,10 @@ def read_limits(path: Path) -> Limits:
             raise ValueError("captures.max_age is over 100 years")
         oldest = datetime.now(timezone.utc) - age
     model = config.defaults.source_model
-    return Limits(oldest, captures.max_cases, model, captures.rounds == "all", captures.store is not None)
+    return SyncLimits(oldest, captures.max_cases, model, captures.rounds == "all", captures.store is not None)
 
 
-class Case(NamedTuple):
+class PromotedCase(NamedTuple):
     name: str
     capture_id: str
     key: bytes
@@ -95,27 +95,33 @@ class Case(NamedTuple):
     created_at: str
     has_results: bool = True
     reviewed: bool = False
+    tools: tuple[str, ...] = ()
+    """The names of those that it expects, sorted."""
+    tool_failed: bool = False
 
 
 def case_folder(base: str, suite: str) -> Path:
     return Path(base, "suites", re.sub(r"[/\\]|\.\.", "_", suite).strip() or "_")
 
 
-def read_case(path: Path) -> Case:
+def read_case(path: Path) -> PromotedCase:
     """Raises `ValueError` if the file is no case."""
     try:
         fields = parse(path.read_bytes())
         example = fields["example"]
         calls: list[Json] = [*(example.get("expected_tools") or ())]
         calls += [call for round_ in example.get("expected_tool_rounds") or () for call in round_]
-        return Case(
+        results = [result for round_ in example.get("tool_result_fixtures") or () for result in round_]
+        return PromotedCase(
             path.stem,
             str(fields["from_capture"]),
-            Key(CaseHistory(example.get("history") or []).messages).asking(example.get("inputs", {})),
+            PromptKey(CaseHistory(example.get("history") or []).messages).asking(example.get("inputs", {})),
             str(fields.get("source_model", "")),
             str(fields.get("captured_at") or fields.get("promoted_at", "")),
-            has_results=bool(example.get("tool_result_fixtures")),
+            has_results=bool(results),
             reviewed=any(call.get("provenance") == "reviewed" for call in calls),
+            tools=tuple(sorted({str(call.get("tool_name")) for call in calls})),
+            tool_failed=any(result.get("error") for result in results),
         )
     except (OSError, AttributeError, KeyError, TypeError) as error:
         raise ValueError from error

@@ -1,6 +1,6 @@
 """The question and history that the CLI finds in a recorded input, in any provider's spelling.
 
-This is apart from `wire/`, which reads what the model saw: here the CLI's blind spots are the point.
+This is apart from `messages/`, which reads what the model saw: here the CLI's blind spots are the point.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ _ITEMS = ("message", "function_call", "function_call_output", "reasoning")
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 
 
-class Call(NamedTuple):
+class CaseCall(NamedTuple):
     id: str | None
     name: str
     arguments: dict[str, Json]
@@ -26,18 +26,24 @@ class Call(NamedTuple):
 class CaseMessage(NamedTuple):
     role: str
     text: str
-    calls: tuple[Call, ...] = ()
+    calls: tuple[CaseCall, ...] = ()
     answers: str | None = None
     """The id of the call whose result this is."""
 
 
-class Prompt(NamedTuple):
+class CasePrompt(NamedTuple):
     inputs: dict[str, Json]
     history: list[CaseMessage] | None = None
     """None when the input was no list of messages. The CLI then builds it from earlier turns."""
-    foreign: str | None = None
+    non_text: str | None = None
     """The type of the first part that is not text."""
-    cut: bool = False
+    dropped: tuple[CaseMessage, ...] = ()
+    """The messages that replay leaves out."""
+
+    @property
+    def question(self) -> str:
+        text = self.inputs.get("input")
+        return text if isinstance(text, str) else json.dumps(self.inputs)
 
 
 class CaseHistory:
@@ -45,7 +51,7 @@ class CaseHistory:
 
     def __init__(self, items: list[dict[str, Json]]) -> None:
         self.messages: list[CaseMessage] = []
-        self.foreign: list[str] = []
+        self.non_text: list[str] = []
         for item in items:
             kind = item.get("type")
             if kind == "function_call":
@@ -60,7 +66,7 @@ class CaseHistory:
             elif kind in (None, "message") and isinstance(item.get("role"), str):
                 self._add_message(item)
             elif kind != "reasoning":
-                self.foreign.append(str(kind))
+                self.non_text.append(str(kind))
 
     @classmethod
     def of(cls, value: Json) -> CaseHistory | None:
@@ -77,7 +83,7 @@ class CaseHistory:
         if role == "assistant" and isinstance(listed := item.get("tool_calls"), list):
             calls = [*map(self._listed_call, listed), *calls]
         elif role != "assistant" and calls:
-            self.foreign.append("tool_use")
+            self.non_text.append("tool_use")
         self.messages += results
         if texts or calls or not results:
             text = "\n".join(texts)
@@ -86,7 +92,7 @@ class CaseHistory:
             answers = _id(item.get("tool_call_id")) if role == "tool" else None
             self.messages.append(CaseMessage(role, text, tuple(calls), answers))
 
-    def _parts(self, content: Json) -> tuple[list[str], list[Call], list[CaseMessage]]:
+    def _parts(self, content: Json) -> tuple[list[str], list[CaseCall], list[CaseMessage]]:
         if isinstance(content, str):
             return [content], [], []
         if not isinstance(content, (dict, list)):
@@ -104,54 +110,55 @@ class CaseHistory:
             elif kind == "tool_result":
                 results.append(self._result(part.get("content"), part.get("tool_use_id")))
             elif kind not in ("thinking", "redacted_thinking"):
-                self.foreign.append(kind or type(part).__name__)
+                self.non_text.append(kind or type(part).__name__)
         return texts, calls, results
 
     def _result(self, content: Json, call_id: Json) -> CaseMessage:
         return CaseMessage("tool", "\n".join(self._parts(content)[0]), (), _id(call_id))
 
-    def _listed_call(self, entry: Json) -> Call:
+    def _listed_call(self, entry: Json) -> CaseCall:
         entry = entry if isinstance(entry, dict) else {}
         body = entry["function"] if isinstance(entry.get("function"), dict) else entry
         return self._call(entry.get("id"), body, "arguments")
 
-    def _call(self, call_id: Json, body: dict[str, Json], arguments_key: str) -> Call:
+    def _call(self, call_id: Json, body: dict[str, Json], arguments_key: str) -> CaseCall:
         name, arguments = body.get("name"), body.get(arguments_key)
         if not (name and isinstance(name, str)):
-            self.foreign.append("nameless tool call")
+            self.non_text.append("nameless tool call")
         if isinstance(arguments, str):
             with suppress(ValueError, RecursionError):
                 arguments = json.loads(arguments)
-        return Call(_id(call_id), str(name), arguments if isinstance(arguments, dict) else {})
+        return CaseCall(_id(call_id), str(name), arguments if isinstance(arguments, dict) else {})
 
 
 def _id(value: Json) -> str | None:
     return None if value in (None, "") else str(value)
 
 
-def prompt_of(value: Json) -> Prompt:
-    transcript = CaseHistory.of(value)
-    if transcript is None:
+def prompt_of(value: Json) -> CasePrompt:
+    recorded = CaseHistory.of(value)
+    if recorded is None:
         if isinstance(value, dict):
-            return Prompt(value)
-        return Prompt({"input": value} if value and isinstance(value, str) else {})
-    messages, foreign = transcript.messages, next(iter(transcript.foreign), None)
+            return CasePrompt(value)
+        return CasePrompt({"input": value} if value and isinstance(value, str) else {})
+    messages, non_text = recorded.messages, next(iter(recorded.non_text), None)
     asked = [place for place, message in enumerate(messages) if message.role == "user"]
     if not asked:
-        return Prompt({}, None, foreign)
+        return CasePrompt({}, None, non_text)
     history, dropped = _history(messages[: asked[-1]])
-    cut = dropped or asked[-1] < len(messages) - 1
-    return Prompt({"input": messages[asked[-1]].text}, history, foreign, cut)
+    return CasePrompt(
+        {"input": messages[asked[-1]].text}, history, non_text, (*dropped, *messages[asked[-1] + 1 :])
+    )
 
 
-def _history(messages: list[CaseMessage]) -> tuple[list[CaseMessage], bool]:
-    """One leading system message, and an id on every call and result. Also whether any message is lost.
+def _history(messages: list[CaseMessage]) -> tuple[list[CaseMessage], list[CaseMessage]]:
+    """One leading system message, and an id on every call and result. Also the messages that are lost.
 
     Missing ids are made up as the CLI makes them, since a history is compared with those of its cases.
     """
     history: list[CaseMessage] = []
     unanswered: list[str | None] = []
-    dropped = False
+    dropped = []
     for place, message in enumerate(messages):
         if message.role == "system" and len(history) == 1 and history[0].role == "system":
             history[0] = CaseMessage("system", f"{history[0].text}\n{message.text}")
@@ -169,11 +176,11 @@ def _history(messages: list[CaseMessage]) -> tuple[list[CaseMessage], bool]:
             unanswered = [call.id for call in calls]
             history.append(message._replace(calls=tuple(calls)) if calls else message)
         else:
-            dropped = True
+            dropped.append(message)
     return history, dropped
 
 
-class Key:
+class PromptKey:
     """Adds up a history, for telling whether two cases replay the same prompt."""
 
     def __init__(self, history: list[CaseMessage]) -> None:
