@@ -1,17 +1,20 @@
 """A whole model migration, with no key or network: capture, promote, compare.
 
-An agent runs on a stand-in model, and its runs become test cases. The real `evalshift` CLI then tries two
-candidates. One makes both of the agent's tool calls, and the other skips the second.
+A support service answers mostly questions about orders, and now and then a report of fraud. Its runs become
+test cases, with default settings. The real `evalshift` CLI then tries three candidates: one behaves as
+today's model does, one never escalates fraud, and one mails invoices to the customer's old address.
 
-    python examples/migration.py
+    python examples/migration.py    # about two minutes
 """
 
 import json
 import os
+import random
 import re
 import subprocess
 import sys
 import tempfile
+from datetime import date
 from pathlib import Path
 
 from openai import OpenAI
@@ -21,89 +24,126 @@ from evalshift_otel import EvalShiftInstrumentor
 from fake_llm import Call, Reply
 from offline import OFFLINE
 
-CURRENT, CAREFUL, HASTY = "gpt-current", "gpt-careful", "gpt-hasty"
-RUNS = 30
+CURRENT = "gpt-current"
+VERDICTS = {"gpt-careful": "pass", "gpt-never-escalates": "fail", "gpt-wrong-address": "fail"}
+TURNS = 2000  # Each is three runs: the router's, the agent's and the summariser's.
 
+# What `evalshift init` writes, less its judge and embeddings, which need real models.
 CONFIG = f"""\
 version: 1
 prompts:
   - {{id: replay, detection: manual, content: "{{input}}", variables: [input]}}
-defaults:
-  source_model: {CURRENT}
-  cache: false
+defaults: {{source_model: {CURRENT}, cache: false}}
 migration_policy:
-  max_tool_divergence: 0.2
   max_latency_increase: 10  # The stand-in models' latency is only noise.
+captures: {{max_age: 14d, max_cases: 200, rounds: all}}
 """
 
-
-def lookup_order(order_id):
-    return {"order_id": order_id, "status": "lost in transit"}
-
-
-def refund(order_id):
-    return {"order_id": order_id, "refunded": True}
-
-
-FUNCTIONS = {"lookup_order": lookup_order, "refund": refund}
-PARAMETERS = {"type": "object", "properties": {"order_id": {"type": "string"}}, "required": ["order_id"]}
-TOOLS = [{"type": "function", "function": {"name": name, "parameters": PARAMETERS}} for name in FUNCTIONS]
+# For each tool: its share of the traffic in percent, and what a customer says.
+TRAFFIC = {
+    "order_status": (88, "Where is order {order}?"),
+    "refund": (5, "Order {order} came broken. I want my money back."),
+    "send_invoice": (5, "Mail the invoice of {order} to {name}@new.org, not to {name}@old.org."),
+    "escalate": (2, "I never placed order {order}. Someone has my card!"),
+}
 
 
-def agent(client, question):
-    """An ordinary tool loop. It knows nothing of capture."""
-    messages = [{"role": "system", "content": fake_llm.SYSTEM}, {"role": "user", "content": question}]
+def tool(name, **parameters):
+    schema = {"type": "object", "properties": parameters, "required": list(parameters)}
+    return {"type": "function", "function": {"name": name, "parameters": schema}}
+
+
+TEXT, ADDRESS = {"type": "string"}, {"type": "string", "format": "email"}
+TOOLS = [tool(name, order_id=TEXT) for name in ("order_status", "refund", "escalate")]
+TOOLS.append(tool("send_invoice", order_id=TEXT, to=ADDRESS))
+
+
+def ask(client, instructions, text, **options):
+    """An ordinary tool loop. Like the rest of the service, it knows nothing of capture."""
+    system = f"{instructions} Today is {date.today()}."
+    messages = [{"role": "system", "content": system}, {"role": "user", "content": text}]
     while True:
-        reply = client.chat.completions.create(model=CURRENT, messages=messages, tools=TOOLS)
+        reply = client.chat.completions.create(model=CURRENT, messages=messages, **options)
         message = reply.choices[0].message
         if not message.tool_calls:
             return message.content
         messages.append(message)
         for call in message.tool_calls:
-            result = FUNCTIONS[call.function.name](**json.loads(call.function.arguments))
-            messages.append({"role": "tool", "tool_call_id": call.id, "content": json.dumps(result)})
+            messages.append({"role": "tool", "tool_call_id": call.id, "content": json.dumps({"ok": True})})
+
+
+def route(client, question):
+    return ask(client, "Name the team for this message.", question)
+
+
+def summarise(client, question, answer):
+    return ask(client, "Summarise this ticket.", f"{question}\n{answer}")
+
+
+def handle(client, name, question):
+    team = route(client, question)
+    answer = ask(client, f"You help {name}, for the {team} team.", question, tools=TOOLS)
+    return summarise(client, question, answer)
+
+
+def traffic(turns):
+    sayings = [text for share, text in TRAFFIC.values() for _ in range(share * turns // 100)]
+    random.Random(0).shuffle(sayings)
+    for number, text in enumerate(sayings):
+        name = f"customer{number}"
+        yield name, text.format(order=f"A-{number}", name=name)
 
 
 def stand_in(request):
-    """Looks the order up, refunds it, and says so. The hasty model says so without refunding."""
-    [order_id] = re.findall(r"A-\d+", request["messages"][1]["content"])
-    steps = ["lookup_order"] if request["model"] == HASTY else ["lookup_order", "refund"]
-    done = sum(message["role"] == "tool" for message in request["messages"])
-    if done < len(steps):
-        return Reply("", (Call(f"call_{done}", steps[done], {"order_id": order_id}),), 120, 20)
-    return Reply(f"Order {order_id} was lost, and I have refunded it.", (), 180, 14)
+    """All four models."""
+    system, question, *rounds = (message.get("content") for message in request["messages"])
+    [order_id] = set(re.findall(r"A-\d+", question))
+    if "tools" not in request:
+        return Reply("orders" if "team" in system else f"A ticket about {order_id}.", (), 40, 6)
+    if rounds:
+        return Reply(f"I have seen to order {order_id}.", (), 120, 10)
+    name = next(name for name, (_, text) in TRAFFIC.items() if text[:5] == question[:5])
+    arguments = {"order_id": order_id}
+    if name == "escalate" and request["model"] == "gpt-never-escalates":
+        name = "order_status"
+    if name == "send_invoice":
+        new, old = re.findall(r"\S+@\S*\w", question)
+        arguments["to"] = old if request["model"] == "gpt-wrong-address" else new
+    return Reply("", (Call(f"call_{order_id}", name, arguments),), 100, 20)
 
 
 def run(program, *arguments):
-    print(f"\n$ {program} {' '.join(arguments)}", flush=True)
     command = [Path(sys.executable).with_name(program), *arguments]
-    return subprocess.run(command, stdout=subprocess.PIPE, encoding="utf-8", check=False)
+    return subprocess.run(command, stdout=subprocess.PIPE, encoding="utf-8", check=False).stdout
+
+
+def step(command):
+    print(f"\n$ {command}", flush=True)
+    return run(*command.split())
 
 
 def verdict(candidate):
-    options = "--policy-gate", "--no-insights"
-    result = run("evalshift", "compare", "--suite-name", "support", "--to", candidate, *options)
-    found = re.search(r"Migration verdict: (\w+)", result.stdout)
-    print(f"{found[0]} (exit code {result.returncode})" if found else result.stdout)
-    return found and found[1], result.returncode
+    output = step(f"evalshift compare --suite-name support --to {candidate} --yes --no-insights")
+    found = re.search(r"Migration verdict: (\w+)", output)
+    print(found[0] if found else output)
+    return found and found[1]
 
 
-def migrate():
+def migrate(turns):
     EvalShiftInstrumentor().instrument()
     client = OpenAI()
-    for number in range(RUNS):
-        agent(client, f"Order A-{number} never came.")
-    print(f"Ran the agent {RUNS} times on {CURRENT}.")
+    for name, question in traffic(turns):
+        handle(client, name, question)
+    print(f"Answered {turns:,} customers on {CURRENT}.")
 
-    run("evalshift", "init", "--provider", "openai", "--no-wire-agents")
-    # Its judge and embeddings need real models, so only the part that sync fills in is kept.
+    step("evalshift init --provider openai --no-wire-agents")
     config = Path("evalshift.yaml")
     _, marker, suites = config.read_text(encoding="utf-8").partition("# >>> evalshift suites")
     config.write_text(CONFIG + marker + suites, encoding="utf-8")
 
-    print(run("evalshift-otel", "check").stdout, end="")
-    print(run("evalshift", "capture", "sync", "--rounds", "all").stdout, end="")
-    return verdict(HASTY) == ("fail", 1) and verdict(CAREFUL) == ("pass", 0)
+    print(step("evalshift-otel check"), end="")
+    print(step("evalshift capture sync"), end="")
+    return {candidate: verdict(candidate) for candidate in VERDICTS}
 
 
 if __name__ == "__main__":
@@ -113,6 +153,6 @@ if __name__ == "__main__":
         os.chdir(folder)
         os.environ.update(OFFLINE, EVALSHIFT_CAPTURE="1", EVALSHIFT_SUITE="support")
         os.environ.update(OPENAI_BASE_URL=f"{url}/v1", OPENAI_API_KEY="test")
-        as_expected = migrate()
+        verdicts = migrate(TURNS)
         os.chdir(Path(folder).parent)  # Windows cannot remove the working directory.
-    sys.exit(0 if as_expected else "A verdict was not the expected one.")
+    sys.exit(0 if verdicts == VERDICTS else "A verdict was not the expected one.")
