@@ -2,13 +2,17 @@
 
 import base64
 import json
+import os
 import signal
 import subprocess
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from google.protobuf.json_format import ParseDict
 
+from evalshift_otel.cli.import_ import pipeline_for
+from evalshift_otel_exporters.intake.importer import Importer
 from tests.support.captures import Captures
 from tests.support.processes import BIN, ROOT, environment, run
 
@@ -48,10 +52,17 @@ def import_(*arguments, **settings):
     return run(BIN / "evalshift-otel", "import", *arguments, check=False, EVALSHIFT_CAPTURE=None, **settings)
 
 
+def imported(*paths, base="out", processes=1):
+    """In this process. Every folder has the same masking key."""
+    importer = Importer(os.path.abspath(base), partial(pipeline_for, os.path.abspath("key"), None))
+    importer.run(list(map(str, paths)), processes)
+    return importer
+
+
 class Server:
     def __init__(self, process, base):
         self.process, self.captures = process, Captures(base)
-        self.url = process.stdout.readline().split()[-1]
+        self.url, self.grpc_url = (process.stdout.readline().split()[-1] for _ in range(2))
 
     def stop(self, how=signal.SIGTERM):
         self.process.send_signal(how)
@@ -62,10 +73,10 @@ class Server:
 
 
 @contextmanager
-def serving(base="served", **settings):
+def serving(base="served", *options, **settings):
     base = Path(base).absolute()
     process = subprocess.Popen(
-        [BIN / "evalshift-otel", "serve", "--port", "0"],
+        [BIN / "evalshift-otel", "serve", "--port", "0", *options],
         env=environment(EVALSHIFT_CAPTURE=None, EVALSHIFT_DIR=base, **settings),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

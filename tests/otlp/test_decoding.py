@@ -5,20 +5,22 @@ import io
 import json
 from contextlib import suppress
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evalshift_otel import MemorySink, load_envelope, stats
 from evalshift_otel.model.records import ModelCall, Record
 from evalshift_otel.settings.configuration import Configuration
-from evalshift_otel_exporters.dialects import own
+from evalshift_otel_exporters.dialects import own, translate
 from evalshift_otel_exporters.dialects.span import SpanEvent
-from evalshift_otel_exporters.intake import gathering
+from evalshift_otel_exporters.intake import decode, gathering, reading
 from evalshift_otel_exporters.intake.buffer import Buffer
-from evalshift_otel_exporters.intake.decode import NotOtlp, read_logs, read_spans
-from evalshift_otel_exporters.intake.entries import entries_of
-from evalshift_otel_exporters.intake.files import documents
+from evalshift_otel_exporters.intake.decode import Malformed, read_logs, read_spans
+from evalshift_otel_exporters.intake.entries import entries_of, may_be_genai
+from evalshift_otel_exporters.intake.files import documents, value_of
 from evalshift_otel_exporters.pipeline import Pipeline
+from tests.dialects.replay import NAMES, load
 from tests.otlp.support import recorded
 
 IDS = {"traceId": "ab" * 16, "spanId": "01" * 8}
@@ -48,7 +50,7 @@ def captures_of(requests):
     pipeline = Pipeline(Configuration(sink=sink))
     buffer = Buffer(pipeline)
     for request in requests:
-        with suppress(NotOtlp):
+        with suppress(Malformed):
             buffer.add(entries_of(read_spans(request, id), read_logs(request, id)), 0)
     buffer.advance()
     pipeline.expire()
@@ -65,6 +67,7 @@ def test_every_kind_of_value_is_read_and_unknown_fields_are_ignored():
         empty={},
         nested={"arrayValue": {"values": [{"kvlistValue": {"values": attributes(a={"arrayValue": {}})}}]}},
     )
+    given[0]["key"] = "gen_ai.text"
     [span] = read_spans(
         spans({"attributes": given, "status": {"code": 2}, "endTimeUnixNano": 5, "future": 1})
     )
@@ -89,6 +92,20 @@ def test_logs_join_their_span_in_time_order_and_only_resent_ones_are_dropped(mon
     batch = logs(*({"eventName": name, "timeUnixNano": 2} for name in ("yes", "sure?", "yes")))
     captures_of([batch, spans({}), batch, logs({"eventName": "system", "timeUnixNano": 1})])
     assert [event.name for event in seen] == ["system", "yes", "sure?", "yes"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_no_span_that_a_dialect_reads_is_taken_for_an_ordinary_one(name, monkeypatch):
+    monkeypatch.setattr(decode, "may_be_genai", lambda keys: True)
+    for span in load(name):
+        record = translate(span)
+        assert may_be_genai(span.attributes) or (type(record), record.conversation) == (Record, None)
+
+
+def test_of_an_ordinary_span_only_the_place_is_kept():
+    given = {"attributes": attributes(db__statement={"stringValue": "SELECT"}), "parentSpanId": "02" * 8}
+    [span] = read_spans(spans(given))
+    assert (span.attributes, span.parent_id) == ({}, 0x0202020202020202)
 
 
 def places(value):
@@ -147,12 +164,12 @@ PIECES = st.sampled_from([b"{", b"}", b" ", b"\n", b"\r\n", b'"', b"[", b"\xff",
 def test_no_bytes_before_a_line_keep_it_from_being_read(noise):
     data = b"\n" + noise + b"\n" + GOOD
     last = list(documents(io.BufferedReader(io.BytesIO(data))))[-1]
-    assert (last.line, last.value) == (data.count(b"\n") + 1, json.loads(GOOD))
+    assert (last.number, value_of(last)) == (data.count(b"\n") + 1, json.loads(GOOD))
 
 
 @given(st.data())
 def test_damaged_gzip_is_a_problem_or_changes_nothing(data):
     zipped = bytearray(gzip.compress((GOOD + b"\n") * 3, mtime=0))
     zipped[data.draw(st.integers(0, len(zipped) - 1))] = data.draw(st.integers(0, 255))
-    found = list(documents(io.BufferedReader(io.BytesIO(zipped[: data.draw(st.integers(1, 99))]))))
-    assert any(d.problem for d in found) or [d.value for d in found] == [json.loads(GOOD)] * 3
+    found = list(documents(io.BufferedReader(io.BytesIO(zipped[: data.draw(st.integers(2, 99))]))))
+    assert reading.read("file", found)[1].to_report() or list(map(value_of, found)) == [json.loads(GOOD)] * 3

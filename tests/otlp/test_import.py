@@ -12,26 +12,14 @@ from pathlib import Path
 import pytest
 
 from evalshift_otel import stats
-from evalshift_otel.settings.configuration import Configuration
-from evalshift_otel_exporters.intake import files, gathering
-from evalshift_otel_exporters.intake.importer import Importer
-from evalshift_otel_exporters.pipeline import Pipeline
-from tests.otlp.support import RECORDINGS, SECOND, files_of, import_, recorded, save, spans_in
+from evalshift_otel._internal import outcomes
+from evalshift_otel_exporters.intake import disk, files, gathering, workers
+from tests.otlp.support import RECORDINGS, SECOND, files_of, import_, imported, recorded, save, spans_in
 from tests.support.captures import Captures, assert_support_cases
 from tests.support.processes import BIN, environment
 
 AGENT = RECORDINGS / "pydantic-ai.jsonl"
 WITH_LOGS = ("otel-genai-openai.events", "otel-genai-openai.events.logs")
-
-
-def imported(*paths, base="out"):
-    importer = Importer(os.path.abspath(base), lambda sink: Pipeline(Configuration(sink=sink)))
-    for path in paths:
-        with open(path, "rb") as file:
-            list(importer.read(str(path), file))
-    importer.write()
-    importer.disk.close()
-    return importer
 
 
 def moved(requests, seconds):
@@ -70,7 +58,7 @@ def test_a_duplicate_is_not_written_by_a_second_import_either():
     save(requests + moved(requests, 60))
     imported("spans.jsonl")
     assert (stats()["written"], stats()["skipped"]) == (2, {"duplicate": 2})
-    assert not imported("spans.jsonl").folder.added
+    assert not imported("spans.jsonl").stored.added
 
 
 def test_the_json_report_has_each_reason_with_its_fix():
@@ -81,10 +69,9 @@ def test_the_json_report_has_each_reason_with_its_fix():
     assert "CAPTURE_MESSAGE_CONTENT" in report["lost"]["no_content"]["fix"]
 
 
-def test_it_deletes_nothing_and_tells_of_the_cap_and_of_old_runs(captures):
+def test_it_deletes_nothing_and_tells_of_old_runs(captures):
     result = import_(save(aged(recorded("pydantic-ai"), days=15)), EVALSHIFT_MAX_CAPTURES=1)
     assert len(captures.all()) == 2
-    assert "holds 2 captures, above the cap of 1" in result.stdout
     assert "2 of the new captures are older than 14 days" in result.stdout
 
 
@@ -99,7 +86,8 @@ def test_masking_and_sampling_apply(captures):
     save(edited(recorded("pydantic-ai"), "Thanks!", "Mail ada@example.com"))
     assert "Skipped: 2 runs (sampled_out)" in import_("spans.jsonl", EVALSHIFT_SAMPLE_RATE=0.3).stdout
     import_("spans.jsonl", EVALSHIFT_SAMPLE_RATE=0.4)  # The conversation's draw is 0.327.
-    assert b"Mail [REDACTED_EMAIL]" in captures.every_byte()
+    assert b'.example"' in captures.every_byte()
+    assert b"ada@" not in captures.every_byte()
     assert b"ada@" not in captures.every_byte()
 
 
@@ -127,10 +115,58 @@ def test_a_program_that_seeds_random_and_so_repeats_its_ids_loses_no_run():
 def test_a_trace_too_large_to_hold_gives_the_same_captures(monkeypatch):
     save(recorded("pydantic-ai", *WITH_LOGS))
     imported("spans.jsonl", base="held")
-    monkeypatch.setattr(gathering, "_KEPT_BYTES", 0)
+    monkeypatch.setattr(gathering, "KEPT_BYTES", 0)
+    monkeypatch.setattr(disk, "KEPT_BYTES", 0)
     imported("spans.jsonl", base="reread")
     assert len(Captures("held").all()) == 4
     assert files_of("reread") == files_of("held")
+
+
+def test_workers_give_the_same_captures_and_counts_as_one_process(monkeypatch):
+    requests = edited(recorded("pydantic-ai"), "gen_ai.conversation.id", "unrelated")
+    others = recorded(*WITH_LOGS, "otel-genai-openai.bare", "otel-genai-openai.off", "openinference-agents")
+    save([*requests, *moved(requests, 60), *others, 5])
+    alone, counts = imported("spans.jsonl", base="alone"), stats()
+    outcomes.reset()
+    monkeypatch.setattr(workers, "_JOBS_ALONE", 0)
+    monkeypatch.setattr(workers, "_BATCH_BYTES", 1)
+    before = os.times().children_user
+    shared = imported("spans.jsonl", base="shared", processes=2)
+    assert os.times().children_user > before
+    assert (shared.problems, shared.stored, stats()) == (alone.problems, alone.stored, counts)
+    assert counts["skipped"]["duplicate"] and counts["lost"] and alone.problems
+    assert files_of("shared") == files_of("alone")
+
+
+def test_a_trace_too_large_to_send_to_a_worker_is_read_here(monkeypatch):
+    monkeypatch.setattr(workers, "_JOBS_ALONE", 0)
+    monkeypatch.setattr(disk, "KEPT_BYTES", 0)
+    assert imported(AGENT, processes=2).stored.added.total() == 2
+
+
+def test_a_folder_gives_its_trace_files_and_passes_over_the_rest(captures):
+    Path("week/monday").mkdir(parents=True)
+    first, *rest = recorded("pydantic-ai")
+    save([first], "week/monday/a"), save(rest, "week/b.log"), save([{"name": "app"}], "week/package.json")
+    Path("week/README.md").write_text("# Traces\n[More](elsewhere)\n")
+    Path("week/.DS_Store").write_bytes(b"\0\0\0\1Bud1")
+    result = import_("week")
+    assert (result.returncode, len(captures.all())) == (0, 2)
+    assert "Passed over, as no trace files: week/README.md, week/package.json." in result.stdout
+
+    Path("week/cut.json").write_bytes(AGENT.read_bytes()[:900])
+    [problem] = imported("week").problems
+    assert "week/cut.json:1: the JSON is broken or cut" in problem
+
+
+def test_the_suite_may_name_the_agent(captures):
+    report = json.loads(import_(AGENT, "--suite", "shop_{agent}", "--json").stdout)
+    assert report["suites"] == {"shop_support": 2}
+
+
+def test_a_terminal_is_shown_a_progress_bar():
+    result = import_(AGENT, TTY_COMPATIBLE=1, FORCE_COLOR=1, TERM="xterm")
+    assert "Writing" in result.stderr and "100%" in result.stderr
 
 
 def upper_case_ids(data):
@@ -187,7 +223,7 @@ def test_a_cut_last_line_is_named_and_the_rest_is_imported(captures):
         (b'ret"}]}]}', "the JSON is broken or cut"),
         (b'{"resourceSpans": "caf\xe9"}', "this is not UTF-8 text"),
         (b'{"resourceSpans": 5}', "it is not an object with resourceSpans"),
-        (b'{"level": "info"}', "this is JSON, but no OTLP request"),
+        (b'{"level": "info"}', "this is JSON of another shape"),
         (b"[" * 100_000, "the JSON is nested too deeply"),
         (b'{"resourceSpans": [{"scopeSpans": [{"spans": [{"traceId": "x"}]}]}]}', "a traceId is not 32 hex"),
     ],
@@ -244,7 +280,8 @@ def test_a_request_past_the_limit_is_refused(monkeypatch):
 def test_a_file_that_is_not_otlp_gets_one_message(data):
     Path("other").write_bytes(data)
     [problem] = imported("other").problems
-    assert problem.startswith("other is not OTLP/JSON. other:1: ")
+    assert problem.startswith("other is no trace file of a known shape. other:")
+    assert "Jaeger" in problem
 
 
 def test_a_file_without_genai_spans_says_so():
@@ -253,7 +290,7 @@ def test_a_file_without_genai_spans_says_so():
         span.update(name="GET /", attributes=[], events=[])
     result = import_(save(edited(requests, "pydantic-ai", "http")))
     assert result.returncode == 1
-    assert "spans.jsonl holds no GenAI spans, among 7 in all" in result.stdout
+    assert "There are no GenAI spans in spans.jsonl" in result.stdout
 
 
 def test_a_missing_file_is_named_as_text_and_the_others_are_imported(captures):

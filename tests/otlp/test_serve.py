@@ -4,14 +4,11 @@ import gzip
 import http.client
 import json
 import signal
-import socket
-import threading
 import time
 
 import boto3
 import httpx
 import pytest
-import uvicorn
 from google.rpc.status_pb2 import Status
 from moto.server import ThreadedMotoServer
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
@@ -19,10 +16,14 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceRequest,
     ExportTraceServiceResponse,
 )
+from starlette.testclient import TestClient
 
 from evalshift_otel import MemorySink
 from evalshift_otel._internal import limits
 from evalshift_otel.settings.configuration import Configuration
+from evalshift_otel_exporters.intake import disk
+from evalshift_otel_exporters.intake.keeper import SETTLE_SECONDS, Keeper
+from evalshift_otel_exporters.intake.over_http import Endpoints
 from evalshift_otel_exporters.intake.receiver import REQUEST_BYTES, Receiver
 from evalshift_otel_exporters.pipeline import Pipeline
 from tests.otlp.support import as_protobuf, recorded, serving, spans_in
@@ -73,11 +74,12 @@ def test_spans_and_logs_resent_in_both_encodings_are_written_once_when_it_is_sto
     assert_support_cases(captures.cases())
 
 
-def test_retention_applies():
+def test_retention_applies_and_the_summary_says_what_it_dropped():
     with serving(EVALSHIFT_MAX_CAPTURES=1) as server:
         for request in recorded("pydantic-ai"):
             post(server.url, request)
         assert len(server.stop().all()) == 1
+    assert "Dropped by the cap: 1 run" in server.output
 
 
 def test_pending_runs_reach_the_configured_bucket_when_it_is_stopped(monkeypatch):
@@ -186,29 +188,31 @@ def test_it_does_not_start_on_a_port_in_use_or_with_a_bad_store(url):
     assert (result.returncode, "EVALSHIFT_CAPTURE_STORE" in result.stderr) == (1, True)
 
 
-def test_when_full_it_asks_for_a_retry_which_succeeds_once_there_is_room(monkeypatch):
-    monkeypatch.setattr(limits, "WAITING_BYTES", 1)
+def test_a_second_receiver_needs_a_buffer_of_its_own():
+    with serving():
+        result = run(BIN / "evalshift-otel", "serve", "--drain", check=False, EVALSHIFT_DIR="served")
+    assert (result.returncode, "another receiver has it" in result.stderr) == (1, True)
+
+
+def test_a_loop_that_is_cut_by_a_stop_waits_until_it_is_drained():
+    with serving() as server:
+        post(server.url, recorded("otel-genai-openai.bare")[0])
+        assert server.stop().all() == []
+    assert "buffer: 1 span of runs that are unfinished" in server.output
+    result = run(BIN / "evalshift-otel", "serve", "--drain", EVALSHIFT_DIR="served")
+    assert (len(server.captures.all()), "Kept" in result.stdout) == (1, False)
+
+
+@pytest.mark.parametrize(("module", "limit"), [(limits, "WAITING_BYTES"), (disk, "JOURNAL_BYTES")])
+def test_when_full_it_asks_for_a_retry_which_succeeds_once_there_is_room(module, limit, monkeypatch):
+    monkeypatch.setattr(module, limit, 40_000)
     sink = MemorySink()
-    receiver = Receiver(Pipeline(Configuration(sink=sink)), None, lambda: None)
-    server = uvicorn.Server(uvicorn.Config(receiver.app, log_config=None, ws="none"))
-    listener = socket.create_server(("127.0.0.1", 0))
-    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-    thread = threading.Thread(target=server.run, args=([listener],))
-    thread.start()
-    try:
-        [request, *_] = recorded("pydantic-ai")
-        request["resourceSpans"][0]["scopeSpans"][0]["spans"] = spans_in(recorded("pydantic-ai"))
-        assert post(url, request).status_code == 200
-        refused = post(url, request)
-        assert (refused.status_code, refused.headers["retry-after"]) == (503, "2")
-        receiver._buffer._settle = 0
-        deadline = time.monotonic() + 30
-        while post(url, request).status_code != 200:
-            assert time.monotonic() < deadline
-            time.sleep(0.1)
-        assert len(sink.captures) == 2
-    finally:
-        server.should_exit = True
-        thread.join()
-        receiver.finish()
-    assert len(sink.captures) == 2
+    keeper = Keeper(Pipeline(Configuration(sink=sink)), disk.Journal("buffer"), 0)
+    client = TestClient(Endpoints(Receiver(keeper, None)).app)
+    [request, *_] = recorded("pydantic-ai")
+    request["resourceSpans"][0]["scopeSpans"][0]["spans"] = spans_in(recorded("pydantic-ai", "google-adk"))
+    assert client.post("/v1/traces", json=request).status_code == 200
+    refused = client.post("/v1/traces", json=request)
+    assert (refused.status_code, refused.headers["retry-after"]) == (503, "2")
+    keeper.advance(time.monotonic() + SETTLE_SECONDS)
+    assert (client.post("/v1/traces", json=request).status_code, len(sink.captures)) == (200, 4)

@@ -6,7 +6,7 @@ import heapq
 import itertools
 import math
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -54,14 +54,20 @@ class Buffer:
     Where spans may overtake each other, a trace must be quiet for `settle` seconds before it counts as whole.
     """
 
-    def __init__(self, pipeline: Pipeline, settle: float = 0.0, remembered: int = limits.REMEMBERED) -> None:
-        self._pipeline, self._settle = pipeline, settle
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        settle: float = 0.0,
+        remembered: int = limits.REMEMBERED,
+        on_leaving: Callable[[int, list[Key]], None] = lambda trace_id, keys: None,
+    ) -> None:
+        self._pipeline, self._settle, self._on_leaving = pipeline, settle, on_leaving
         self._traces: OrderedDict[int, _Trace] = OrderedDict()
         """The longest silent first."""
         self._changed: dict[int, _Trace] = {}
         self._ready: list[_Ready] = []
         self._serial = itertools.count()
-        self._passed: Passed = Recent(remembered)
+        self.passed: Passed = Recent(remembered)
         self._held_size = self._ready_size = 0
         self._now = 0.0
 
@@ -72,16 +78,20 @@ class Buffer:
     def is_full(self) -> bool:
         return self._held_size + self._ready_size >= limits.WAITING_BYTES
 
+    def ready_traces(self) -> Iterator[int]:
+        """Those with a tree that has left, and waits for its turn."""
+        return (ready.tree.records[0].trace_id for ready in self._ready)
+
+    def is_new(self, entry: Entry) -> bool:
+        if entry.is_span and self.passed.get((entry.trace_id, entry.span_id)) == entry.time:
+            return False
+        return entry.trace_id not in self._traces or entry.key not in self._traces[entry.trace_id].entries
+
     def add(self, entries: Iterable[Entry], now: float) -> None:
-        """An entry that is here, or has been, is ignored."""
         self._now = now
-        for entry in entries:
+        for entry in filter(self.is_new, entries):
             trace_id = entry.trace_id
-            if entry.is_span and self._passed.get((trace_id, entry.span_id)) == entry.time:
-                continue
             trace = self._traces.setdefault(trace_id, _Trace(now))
-            if entry.key in trace.entries:
-                continue
             trace.entries[entry.key] = entry, (size := entry.size())
             trace.touched, trace.size = now, trace.size + size
             self._held_size += size
@@ -92,17 +102,21 @@ class Buffer:
                 trace.has_own_spans |= span.scope == names.SCOPE
                 trace.spans.add(span.span_id)
                 trace.missing.discard(span.span_id)
-                is_there = span.parent_id in trace.spans or (trace_id, span.parent_id) in self._passed
+                is_there = span.parent_id in trace.spans or (trace_id, span.parent_id) in self.passed
                 if not (span.is_local_root or is_there):
                     trace.missing.add(span.parent_id)
 
-    def replay(self, traces: Iterable[tuple[int, Iterable[Gathered]]]) -> None:
-        """Pass on traces that are all there, each given after its start and in that order, by their clock."""
+    def replay(self, traces: Iterable[tuple[int, Iterable[Gathered]]]) -> Iterator[None]:
+        """For traces that are all there, each given after its start and in that order.
+
+        The clock is then the spans' own. Yields after each tree.
+        """
         for start, trees in itertools.chain(traces, [(math.inf, ())]):
             while self._ready and self._ready[0].order[0] < start:
                 tree = heapq.heappop(self._ready).tree
                 root = tree.records[0]
                 tree.deliver(self._pipeline, root.start / 1e9, max(root.end - root.start, 0) / 1e9)
+                yield
             for tree in trees:
                 heapq.heappush(self._ready, _Ready(tree.order, next(self._serial), tree, 0.0, 0))
 
@@ -115,6 +129,15 @@ class Buffer:
             elif now - trace.touched >= self._settle and now >= trace.next_review:
                 self._review(trace_id)
         self._make_room(now)
+        self._deliver(now)
+
+    def hurry(self, now: float) -> None:
+        """Pass on what looks whole, without waiting for it to settle."""
+        self._now = now
+        for trace_id in list(self._changed):
+            self._review(trace_id)
+        for trace in self._traces.values():
+            trace.looked = -math.inf
         self._deliver(now)
 
     def _review(self, trace_id: int) -> None:
@@ -144,7 +167,7 @@ class Buffer:
             self._release(trace_id)
 
     def _gather(self, trace: _Trace) -> list[Gathered]:
-        return list(gather((entry for entry, _ in trace.entries.values()), self._passed))
+        return list(gather((entry for entry, _ in trace.entries.values()), self.passed))
 
     def _release(self, trace_id: int) -> None:
         trace = self._traces[trace_id]
@@ -155,7 +178,8 @@ class Buffer:
         for entry, entry_size in map(trace.entries.pop, keys):
             size += entry_size
             if entry.is_span:
-                self._passed.put((trace_id, entry.span_id), entry.time)
+                self.passed.put((trace_id, entry.span_id), entry.time)
+        self._on_leaving(trace_id, keys)
         trace.size -= size
         self._held_size -= size
         if not trace.entries:

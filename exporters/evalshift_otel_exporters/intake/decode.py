@@ -3,59 +3,54 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel.model.records import Service
 from evalshift_otel_exporters.dialects.span import SpanData, SpanEvent
-from evalshift_otel_exporters.intake.entries import Log
+from evalshift_otel_exporters.intake.entries import Log, may_be_genai
 
 T = TypeVar("T")
 
-_MALFORMED = (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError)
+MALFORMED = (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError)
 # Two bits of `flags`: whether it is known if the parent is remote, and whether it is.
 _LOCAL_PARENT, _REMOTE_PARENT = 0x100, 0x300
-_SIGNALS = frozenset({"resourceSpans", "resourceLogs", "resourceMetrics", "resourceProfiles"})
 _OK, _ERROR = (1, "STATUS_CODE_OK"), (2, "STATUS_CODE_ERROR")
 
 
-class NotOtlp(ValueError):
+class Malformed(ValueError):
     """The text says what is wrong, and quotes nothing from the request."""
 
 
-def _raise(error: NotOtlp) -> None:
+Reject = Callable[[Malformed], None]
+
+
+def _raise(error: Malformed) -> None:
     raise error
 
 
-def is_request(document: Json) -> bool:
-    """Whether it is an export request of any signal, perhaps an empty one."""
-    return isinstance(document, dict) and (not document or not _SIGNALS.isdisjoint(document))
+def read_spans(document: Json, rejected: Reject = _raise) -> Iterator[SpanData]:
+    """Raises `Malformed` if the request is malformed. A single malformed span goes to `rejected`."""
+    return each(_items(document, "resourceSpans", "scopeSpans", "spans"), lambda item: _span(*item), rejected)
 
 
-def read_spans(document: Json, rejected: Callable[[NotOtlp], None] = _raise) -> Iterator[SpanData]:
-    """Raises `NotOtlp` if the request is malformed. A single malformed span goes to `rejected`."""
-    return _read(document, ("resourceSpans", "scopeSpans", "spans"), _span, rejected)
-
-
-def read_logs(document: Json, rejected: Callable[[NotOtlp], None] = _raise) -> Iterator[Log]:
+def read_logs(document: Json, rejected: Reject = _raise) -> Iterator[Log]:
     """The log records that are named events of some span. Errors are as for `read_spans`."""
-    return _read(document, ("resourceLogs", "scopeLogs", "logRecords"), _log, rejected)
+    return each(
+        _items(document, "resourceLogs", "scopeLogs", "logRecords"), lambda item: _log(*item), rejected
+    )
 
 
-def _read(
-    document: Json,
-    keys: tuple[str, str, str],
-    read_item: Callable[[Json, str, Service], T | None],
-    rejected: Callable[[NotOtlp], None],
-) -> Iterator[T]:
-    for item, scope, service in _items(document, *keys):
+def each(items: Iterable[Json], read: Callable[[Json], T | None], rejected: Reject) -> Iterator[T]:
+    """One malformed span or log record costs no other."""
+    for item in items:
         try:
-            found = read_item(item, scope, service)
-        except NotOtlp as error:
+            found = read(item)
+        except Malformed as error:
             rejected(error)
-        except _MALFORMED:
-            rejected(NotOtlp(f"an entry of {keys[2]} has a field of the wrong type"))
+        except MALFORMED:
+            rejected(Malformed("a span or log record lacks a field, or has one of the wrong type"))
         else:
             if found is not None:
                 yield found
@@ -66,35 +61,36 @@ def _items(document: Json, resources: str, scopes: str, items: str) -> Iterator[
         for resource in _list(document.get(resources)):
             service = Service.of(_attributes((resource.get("resource") or {}).get("attributes")))
             for scope in _list(resource.get(scopes)):
-                name = _text((scope.get("scope") or {}).get("name"))
+                name = text((scope.get("scope") or {}).get("name"))
                 for item in _list(scope.get(items)):
                     yield item, name, service
-    except _MALFORMED:
-        raise NotOtlp(f"it is not an object with {resources}, {scopes} and {items}") from None
+    except MALFORMED:
+        raise Malformed(f"it is not an object with {resources}, {scopes} and {items}") from None
 
 
 def _span(span: Json, scope: str, service: Service) -> SpanData:
     trace_id, span_id, parent_id = _id(span, "traceId", 16), _id(span, "spanId"), _id(span, "parentSpanId")
     if not (trace_id and span_id):
-        raise NotOtlp("a span has no traceId or no spanId")
-    status, whereabouts = span.get("status") or {}, _number(span.get("flags")) & _REMOTE_PARENT
+        raise Malformed("a span has no traceId or no spanId")
+    status, whereabouts = span.get("status") or {}, count(span.get("flags")) & _REMOTE_PARENT
+    is_genai = may_be_genai([pair.get("key") or "" for pair in _list(span.get("attributes"))])
     return SpanData(
         trace_id=trace_id,
         span_id=span_id,
         parent_id=parent_id,
         is_local_root=not parent_id or whereabouts == _REMOTE_PARENT,
         has_local_parent=bool(parent_id) and whereabouts == _LOCAL_PARENT,
-        name=_text(span.get("name")),
-        start=_number(span.get("startTimeUnixNano")),
-        end=_number(span.get("endTimeUnixNano")),
-        attributes=_attributes(span.get("attributes")),
+        name=text(span.get("name")),
+        start=count(span.get("startTimeUnixNano")),
+        end=count(span.get("endTimeUnixNano")),
+        attributes=_attributes(span.get("attributes")) if is_genai else {},
         events=[
-            SpanEvent(_text(event.get("name")), _attributes(event.get("attributes")))
-            for event in _list(span.get("events"))
+            SpanEvent(text(event.get("name")), _attributes(event.get("attributes")))
+            for event in _list(span.get("events") if is_genai else None)
         ],
-        dropped_attributes=_number(span.get("droppedAttributesCount")),
-        dropped_events=_number(span.get("droppedEventsCount")),
-        error=_text(status.get("message")) if status.get("code") in _ERROR else None,
+        dropped_attributes=count(span.get("droppedAttributesCount")),
+        dropped_events=count(span.get("droppedEventsCount")),
+        error=text(status.get("message")) if status.get("code") in _ERROR else None,
         is_marked_ok=status.get("code") in _OK,
         scope=scope,
         service=service,
@@ -104,35 +100,42 @@ def _span(span: Json, scope: str, service: Service) -> SpanData:
 def _log(log: Json, scope: str, service: Service) -> Log | None:
     trace_id, span_id = _id(log, "traceId", 16), _id(log, "spanId")
     attributes = _attributes(log.get("attributes"))
-    name = _text(log.get("eventName") or attributes.get("event.name"))
+    name = text(log.get("eventName") or attributes.get("event.name"))
     if not (trace_id and span_id and name):
         return None
     if (body := _value(log.get("body"))) is not None:
         attributes["body"] = body
-    time = _number(log.get("timeUnixNano")) or _number(log.get("observedTimeUnixNano"))
+    time = count(log.get("timeUnixNano")) or count(log.get("observedTimeUnixNano"))
     return trace_id, span_id, SpanEvent(name, attributes, time)
 
 
 def _id(item: Json, key: str, size: int = 8) -> int:
     """OTLP/JSON spells an id in hex, and protobuf's own JSON in base64. Their lengths tell them apart."""
-    text = _text(item.get(key))
+    given = text(item.get(key))
     try:
-        raw = bytes.fromhex(text) if len(text) == 2 * size else base64.b64decode(text, validate=True)
+        raw = bytes.fromhex(given) if len(given) == 2 * size else base64.b64decode(given, validate=True)
     except ValueError:
         raw = b""
-    if text and len(raw) != size:
-        raise NotOtlp(f"a {key} is not {2 * size} hex digits")
+    if given and len(raw) != size:
+        raise Malformed(f"a {key} is not {2 * size} hex digits")
     return int.from_bytes(raw, "big")
 
 
-def _number(value: Json) -> int:
-    number = int(value or 0)
-    if not 0 <= number < 2**63:
-        raise NotOtlp("a time or count is out of range")
+def hex_id(given: str) -> int:
+    """Outside OTLP, an id may have `0x` before it, or lack its leading zeros."""
+    if not 0 < (number := int(given, 16)) < 2**128:
+        raise Malformed("an id is out of range")
     return number
 
 
-def _text(value: Json) -> str:
+def count(value: Json) -> int:
+    number = int(value or 0)
+    if not 0 <= number < 2**63:
+        raise Malformed("a time or count is out of range")
+    return number
+
+
+def text(value: Json) -> str:
     return "" if value is None else str.__str__(value)
 
 
@@ -141,7 +144,7 @@ def _list(value: Json) -> list[Json]:
 
 
 def _attributes(pairs: Json) -> dict[str, Any]:
-    return {_text(pair.get("key")): _value(pair.get("value")) for pair in _list(pairs)}
+    return {text(pair.get("key")): _value(pair.get("value")) for pair in _list(pairs)}
 
 
 def _value(value: Json) -> Json:

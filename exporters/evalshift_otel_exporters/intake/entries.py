@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -16,6 +17,22 @@ Key = tuple[int, int, bytes]
 """Tells the entries of one trace apart."""
 
 _ENTRY_BYTES, _FIELD_BYTES = 1000, 100  # What holding them costs, beside their content.
+# How the attributes begin by which a dialect knows a span, or its conversation.
+_GENAI: tuple[str, ...] = (
+    "gen_ai.",
+    "llm.",
+    "ai.",
+    "openinference.",
+    "traceloop.",
+    "evalshift.",
+    "session.id",
+)
+_GENAI += ("langfuse.", "langsmith.", "gcp.vertex.", "mlflow.")
+
+
+def may_be_genai(keys: Iterable[str]) -> bool:
+    """Of any other span only the place in its trace matters, so the rest is neither decoded nor kept."""
+    return any(key.startswith(_GENAI) for key in keys)
 
 
 class Entry(NamedTuple):
@@ -43,6 +60,8 @@ class Entry(NamedTuple):
 def entries_of(spans: Iterable[SpanData], logs: Iterable[Log] = ()) -> Iterator[Entry]:
     """For one request. Equal log records in it are numbered: a user may well say "yes" twice in a prompt."""
     for span in spans:
+        if (span.attributes or span.events) and not may_be_genai(span.attributes):
+            span = replace(span, attributes={}, events=[])
         yield Entry(span.trace_id, span.span_id, span.start, b"", partial(_same, span))
     repeats: Counter[tuple[int, int, bytes]] = Counter()
     for trace_id, span_id, event in logs:

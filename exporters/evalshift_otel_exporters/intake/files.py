@@ -1,80 +1,150 @@
-"""Finds the JSON documents in a file: one to a line, or each spread over many lines."""
+"""Cuts a file into its documents: JSON on one line or many, or the Collector's frames."""
 
 from __future__ import annotations
 
 import codecs
 import gzip
+import io
 import json
 import re
+import sys
 import zlib
 from collections.abc import Iterator
-from io import BufferedReader
-from typing import NamedTuple
+from importlib import import_module
+from typing import Any, NamedTuple
 
 from evalshift_otel._internal import limits
 from evalshift_otel._internal.jsonio import Json, parse
+from evalshift_otel_exporters.intake import protobuf
+from evalshift_otel_exporters.intake.decode import Malformed
 
 DOCUMENT_BYTES = 256 * limits.MIB
-_GZIP = b"\x1f"  # One byte of its mark: a pipe may not have more yet, and no JSON begins so.
+_GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _SIGNAL = re.compile(rb'"resource[A-Z][a-z]+"')
+_JSON_FRAME = re.compile(rb'\{\s*["}]')
 
 
 class Document(NamedTuple):
-    line: int
-    value: Json = None
+    number: int
+    """Of its first line, or of its frame."""
+    data: bytes = b""
+    is_frame: bool = False
     problem: str = ""
-    """Why there is no value. It quotes nothing from the file."""
+    """Why the rest of the file was not read."""
+
+    def place(self, lines_down: int = 0) -> str:
+        return f"message {self.number}" if self.is_frame else str(self.number + lines_down)
 
 
-def documents(file: BufferedReader) -> Iterator[Document]:
+class Broken(Malformed):
+    def __init__(self, problem: str, lines_down: int = 0) -> None:
+        super().__init__(problem)
+        self.lines_down = lines_down
+
+
+def _zstd() -> Any:
+    return import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+
+
+def documents(file: io.BufferedReader) -> Iterator[Document]:
     """Reading goes on after a broken document, but not after one that is too large."""
-    stream = gzip.GzipFile(fileobj=file) if file.peek(1).startswith(_GZIP) else file
-    block, first, number, indented = bytearray(), 0, 0, False
-    item_is_due = False
+    stream: Any = file
+    packing = ""
+    errors: tuple[type[Exception], ...] = (EOFError, gzip.BadGzipFile, zlib.error)
+    head = file.peek(4)[:4]  # A pipe may not have all four yet.
+    if head and _GZIP.startswith(head[:2]):
+        packing, stream = "gzip", gzip.GzipFile(fileobj=file)
+    elif head and _ZSTD.startswith(head):
+        packing, stream, errors = "zstd", _zstd().ZstdFile(file), (*errors, _zstd().ZstdError)
+    last = Document(0)
     try:
-        while line := stream.readline(DOCUMENT_BYTES + 1):
-            number += 1
-            if len(line) + len(block) > DOCUMENT_BYTES:
-                yield Document(
-                    first if block else number,
-                    problem=f"this request is over {DOCUMENT_BYTES // limits.MIB} MiB, so the rest of the "
-                    "file was not read. Write smaller requests, one to a line",
-                )
-                return
-            line = line.removeprefix(codecs.BOM_UTF8)  # On any line, since files get joined with `cat`.
-            text = line.strip()
-            # A list may have a request to a line too, but then a comma or its bracket follows each.
-            is_item = item_is_due and (text.endswith((b",", b"]")) or stream.peek(1)[:1] not in (b"", b"{"))
-            if block and not is_item and line.startswith(b"{") and _SIGNAL.search(text):
-                yield _parsed(first, block)  # It was no document's beginning, but a line that was cut.
+        # A frame begins with the high byte of its length, which is below any character that JSON has.
+        for last in (_frames if stream.peek(1)[:1] < b"\t" else _lines)(stream):
+            yield last
+    except errors:
+        number = last.number + last.data.rstrip().count(b"\n") * (not last.is_frame) + 1
+        yield Document(number, b"", last.is_frame, f"the {packing} data is cut or damaged from here on")
+
+
+def _too_large() -> str:
+    return f"this is over {DOCUMENT_BYTES // limits.MIB} MiB"
+
+
+def _frames(stream: io.BufferedReader) -> Iterator[Document]:
+    number = 0
+    while length := stream.read(4):
+        number, size = number + 1, int.from_bytes(length, "big")
+        if not 0 < size <= DOCUMENT_BYTES or len(data := stream.read(size)) < size:
+            problem = _too_large() if size > DOCUMENT_BYTES else "this is cut or damaged"
+            yield Document(number, b"", True, f"{problem}, so the rest of the file was not read")
+            return
+        yield Document(number, data, True)
+
+
+def _lines(stream: io.BufferedReader) -> Iterator[Document]:
+    block, first, number, before, indented = bytearray(), 0, 0, b"", False
+    while line := stream.readline(DOCUMENT_BYTES + 1):
+        number += 1
+        if len(line) + len(block) > DOCUMENT_BYTES:
+            advice = "so the rest of the file was not read. Write smaller requests, one to a line"
+            yield Document(first if block else number, problem=f"{_too_large()}, {advice}")
+            return
+        line = line.removeprefix(codecs.BOM_UTF8)  # On any line, since files get joined with `cat`.
+        text = line.strip()
+        if block and line.startswith(b"{") and _begins_anew(text, before, block, stream):
+            yield Document(first, bytes(block))
+            block.clear()
+        if block:
+            block += line
+            if indented and line.rstrip() == b"}":
+                yield Document(first, bytes(block))
                 block.clear()
-            if block:
-                block += line
-                if indented and line.rstrip() == b"}":
-                    yield _parsed(first, block)
-                    block.clear()
-            elif text.startswith((b"{", b"[")) and not text.endswith((b"}", b"]")):
-                first = number
-                block += line
-            elif text:
-                yield _parsed(number, text)
-            if text:
-                indented = line[:1].isspace()
-                item_is_due = block.startswith(b"[") and (text == b"[" or text.endswith(b","))
-    except (EOFError, gzip.BadGzipFile, zlib.error):
-        yield Document(number + 1, problem="the gzip data is cut or damaged from here on")
-        return
+        elif text.startswith((b"{", b"[")) and not text.endswith((b"}", b"]")):
+            first = number
+            block += line
+        elif text:
+            yield Document(number, text)
+        if text:
+            before, indented = text, line[:1].isspace()
     if block:
-        yield _parsed(first, block)
+        yield Document(first, bytes(block))
 
 
-def _parsed(line: int, data: bytes | bytearray) -> Document:
+def _begins_anew(text: bytes, before: bytes, block: bytearray, stream: io.BufferedReader) -> bool:
+    """Whether a line that opens an object is a new document, so that the one in `block` is over or cut."""
+    if not before.endswith((b"[", b",", b":")):
+        return True
+    # A list may have a request to a line too, but then a comma or its bracket follows each.
+    is_due = block.startswith(b"[") and (before == b"[" or before.endswith(b","))
+    is_item = is_due and (text.endswith((b",", b"]")) or stream.peek(1)[:1] not in (b"", b"{"))
+    return not is_item and bool(_SIGNAL.search(text))
+
+
+def value_of(document: Document) -> Json:
+    """Raises `Malformed`, with a text that quotes nothing from the file."""
+    data = document.data
+    if document.problem:
+        raise Malformed(document.problem)
+    if document.is_frame:
+        data = _decompressed(data) if data.startswith(_ZSTD) else data
+        if not _JSON_FRAME.match(data):
+            return protobuf.of_any_signal(data)
     try:
-        return Document(line, parse(data.decode().rstrip()))
+        return parse(data.decode().rstrip())
     except UnicodeDecodeError as error:
-        return Document(line + data.count(b"\n", 0, error.start), problem="this is not UTF-8 text")
+        raise Broken("this is not UTF-8 text", data.count(b"\n", 0, error.start)) from None
     except json.JSONDecodeError as error:
         where = f"{error.msg.removesuffix(' at')} at column {error.colno}"
-        return Document(line + error.lineno - 1, problem=f"the JSON is broken or cut ({where})")
+        raise Broken(f"the JSON is broken or cut ({where})", error.lineno - 1) from None
     except ValueError:
-        return Document(line, problem="the JSON is nested too deeply, or has too long a number")
+        raise Malformed("the JSON is nested too deeply, or has too long a number") from None
+
+
+def _decompressed(frame: bytes) -> bytes:
+    try:
+        data: bytes = _zstd().ZstdFile(io.BytesIO(frame)).read(DOCUMENT_BYTES + 1)
+    except (EOFError, _zstd().ZstdError):
+        raise Malformed("the zstd data is damaged") from None
+    if len(data) > DOCUMENT_BYTES:
+        raise Malformed(_too_large())
+    return data

@@ -20,7 +20,7 @@ from evalshift_otel_exporters.intake.entries import Entry, Key
 from evalshift_otel_exporters.intake.trees import has_its_descendants, trees
 from evalshift_otel_exporters.pipeline import Pipeline
 
-_KEPT_BYTES = 8 * limits.MIB  # Of one trace. The content of further spans is read again when it is needed.
+KEPT_BYTES = 8 * limits.MIB  # Of one trace. The content of further spans is read again when it is needed.
 
 Passed = Recent[tuple[int, int], int]
 """The start of each span that has left, by its ids."""
@@ -90,7 +90,7 @@ class Gathered(NamedTuple):
         if record not in self.unread:
             return record
         whole = self.unread[record]()
-        whole.parent_id, whole.flaws = record.parent_id, record.flaws
+        whole.parent_id, whole.flaws, whole.origin = record.parent_id, record.flaws, record.origin
         return whole
 
 
@@ -116,19 +116,23 @@ def gather(entries: Iterable[Entry], passed: Passed | None = None) -> Iterator[G
 def _trees(spans: Iterable[Entry], logs: dict[int, list[Entry]], passed: Passed | None) -> Iterator[Gathered]:
     records, size, dependent = [], 0, set()
     unread: dict[Record, Callable[[], Record]] = {}
+    names: dict[int, str] = {}
     for entry in spans:
         own_logs, record = logs.get(entry.span_id, []), None
         span = _span(entry, own_logs)
+        names[span.span_id] = span.name
         if span.has_local_parent and not (passed and (span.trace_id, span.parent_id) in passed):
             dependent.add(span.span_id)
         with ignoring(Exception):  # It is raised again, and counted, when the tree is delivered.
             record = translate(span)
             size += record.size
-        if record is None or (size > _KEPT_BYTES and type(record) is not Record):
+        if record is None or (size > KEPT_BYTES and type(record) is not Record):
             record = _shell(span, record or Record(source=Source.THIRD_PARTY))
             unread[record] = partial(_read, entry, own_logs)
         records.append(record)
+    above = {record: names.get(record.parent_id, "") for record in records}
     for tree in trees(records, dependent):
+        tree[0].origin = tree[0].origin or above.get(tree[0], "")
         yield Gathered(tree, unread)
 
 

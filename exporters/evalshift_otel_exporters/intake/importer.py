@@ -1,165 +1,188 @@
-"""Turns OTLP/JSON files into captures."""
+"""Turns trace files into captures.
+
+Workers parse, translate, mask and write. This process sorts the spans and assembles the runs, since a run may
+go on in any later trace. The captures are therefore the same however many workers there are.
+"""
 
 from __future__ import annotations
 
 import os
+import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta, timezone
-from io import BufferedReader
+from datetime import datetime, timezone
+from functools import partial
 from pathlib import Path
 
-from evalshift_otel.format import paths
+from evalshift_otel._internal.guard import guard
 from evalshift_otel.format.envelope import CaptureEnvelope
 from evalshift_otel.model.protocols import Sink
-from evalshift_otel.model.records import Record
-from evalshift_otel.settings.configuration import settings
-from evalshift_otel_exporters.dialects import translate
-from evalshift_otel_exporters.dialects.span import SpanData
-from evalshift_otel_exporters.intake import files
+from evalshift_otel.settings.configuration import Settings
+from evalshift_otel_exporters.assembly.run import Run
+from evalshift_otel_exporters.intake import files, reading, shapes
 from evalshift_otel_exporters.intake.buffer import Buffer
-from evalshift_otel_exporters.intake.decode import NotOtlp, is_request, read_logs, read_spans
-from evalshift_otel_exporters.intake.disk import Disk
-from evalshift_otel_exporters.intake.entries import entries_of
+from evalshift_otel_exporters.intake.disk import Row, Sorter, Trace
 from evalshift_otel_exporters.intake.gathering import Gathered, gather
+from evalshift_otel_exporters.intake.workers import Workers, batches
 from evalshift_otel_exporters.pipeline import Pipeline
-from evalshift_otel_exporters.sinks.file import FolderSink
+from evalshift_otel_exporters.sinks.crowding import CLI_MAX_AGE
+from evalshift_otel_exporters.sinks.file import ImportSink
+from evalshift_otel_exporters.writer import Admitted
 
-_CLI_MAX_AGE = timedelta(days=14)  # What `evalshift init` writes as `captures.max_age`.
-_NAMED_PROBLEMS = 10  # For each file.
-_EXPECTED = (
-    "Expected objects with resourceSpans or resourceLogs, in UTF-8, plain or gzipped, as the Collector's "
-    "file exporter writes them with `format: json`. A console exporter's output is not OTLP."
-)
+_NAMED_FILES = 5
+
+PipelineFor = Callable[[Sink], tuple[Pipeline, Settings]]
+"""Workers call it too, so it must survive pickling."""
+Progress = Callable[[str, int, int], None]
+"""Is told the stage, how much of it is done, and how much there is, or 0 if that is not known."""
 
 
 @dataclass
-class _Source:
-    """What has been found in one file."""
+class Stored:
+    """Captures by suite."""
 
-    name: str
-    requests: int = 0
-    spans: int = 0
-    logs: int = 0
-    has_genai: bool = False
-    faults: int = 0
-    problems: list[str] = field(default_factory=list)
-    line: int = 0
-
-    def complain(self, problem: object) -> None:
-        self.faults += 1
-        if self.faults <= _NAMED_PROBLEMS:
-            self.problems.append(f"{self.name}:{self.line}: {problem}.")
+    added: Counter[str] = field(default_factory=Counter)
+    stale: Counter[str] = field(default_factory=Counter)
+    present: Counter[str] = field(default_factory=Counter)
+    """Those that were there already."""
 
 
-class _Folder(FolderSink):
+class _Folder(ImportSink):
     """A capture that is there already counts as stored, so that its duplicates stay out a second time."""
 
     def __init__(self, base: str) -> None:
         super().__init__(base)
-        self.added: Counter[str] = Counter()
-        self.stale: Counter[str] = Counter()
-        self.present = 0
+        self.stored = Stored()
 
     def write(self, envelope: CaptureEnvelope) -> Path | None:
-        added = self.added[envelope.suite]
+        added = self.stored.added[envelope.suite]
         path = super().write(envelope)
-        self.present += path is not None and self.added[envelope.suite] == added
+        self.stored.present[envelope.suite] += path is not None and self.stored.added[envelope.suite] == added
         return path
 
     def _wrote(self, envelope: CaptureEnvelope, path: str, modified: int) -> None:
-        self.added[envelope.suite] += 1
-        self.stale[envelope.suite] += envelope.created_at < datetime.now(timezone.utc) - _CLI_MAX_AGE
+        super()._wrote(envelope, path, modified)
+        self.stored.added[envelope.suite] += 1
+        self.stored.stale[envelope.suite] += envelope.created_at < datetime.now(timezone.utc) - CLI_MAX_AGE
 
 
 class Importer:
-    """`read` every file, then `write`."""
-
-    def __init__(self, base: str, pipeline_for: Callable[[Sink], Pipeline]) -> None:
-        self.base = base
-        self.folder = _Folder(base)
-        self.disk = Disk()
+    def __init__(self, base: str, pipeline_for: PipelineFor, progress: Progress = lambda *_: None) -> None:
+        self._base, self._pipeline_for, self._progress = base, pipeline_for, progress
         self.spans = 0
-        self.has_genai = False
+        self.stored = Stored()
         self.problems: list[str] = []
-        self._pipeline = pipeline_for(self.folder)
-        self._without_genai: list[str] = []
+        self.notes: list[str] = []
+        """What did not stop the import, but may surprise."""
+        self._has_runs = False
 
-    def read(self, name: str, file: BufferedReader) -> Iterator[None]:
-        source = _Source(name)
-        for document in files.documents(file):
-            source.line = document.line
-            # `jq --slurp` makes a list of them.
-            for request in document.value if isinstance(document.value, list) else [document.value]:
-                try:
-                    self._take(document._replace(value=request), source)
-                except NotOtlp as error:
-                    source.complain(error)
-            yield
-        self.spans += source.spans
-        self.has_genai |= source.has_genai
-        if source.faults and not source.requests:
-            self.problems.append(f"{name} is not OTLP/JSON. {source.problems[0]} {_EXPECTED}")
-            return
-        self.problems += source.problems
-        if source.faults > _NAMED_PROBLEMS:
-            self.problems.append(f"{name}: and {source.faults - _NAMED_PROBLEMS:,} more problems.")
-        if not (source.has_genai or source.logs):
-            self._without_genai.append(f"{name} holds no GenAI spans, among {source.spans:,} in all.")
-
-    def _take(self, document: files.Document, source: _Source) -> None:
-        if not is_request(document.value):
-            raise NotOtlp(document.problem or "this is JSON, but no OTLP request")
-        spans = list(read_spans(document.value, source.complain))
-        logs = list(read_logs(document.value, source.complain))
-        self.disk.add(entries_of(spans, logs))
-        source.requests += 1
-        source.spans += len(spans)
-        source.logs += len(logs)
-        source.has_genai = source.has_genai or any(map(_is_genai, spans))
-
-    def write(self, advance: Callable[[int], object] = int) -> None:
-        """`advance` is told how many more spans are done."""
-
-        def traces() -> Iterator[tuple[int, list[Gathered]]]:
-            for start, entries in self.disk.traces():
-                trees = list(gather(entries))
-                self.has_genai |= bool(trees)
-                yield start, trees
-                advance(sum(entry.is_span for entry in entries))
-
-        Buffer(self._pipeline).replay(traces())
-        self._pipeline.expire()
-        if not (self.has_genai or self.problems):
+    def run(self, paths: list[str], processes: int = 1) -> None:
+        """`paths` are files, folders or `-`. The temporary file may raise `sqlite3.OperationalError`."""
+        sorter, workers = Sorter(), Workers(processes)
+        try:
+            self._read(paths, sorter, workers)
+            self._write(sorter, workers)
+        finally:
+            workers.close()
+            sorter.close()
+        if not (self._has_runs or self.problems):
             self.problems.append(
                 "The input holds no GenAI spans, so there is no run to import. Give the trace files of a "
                 "service with GenAI, OpenInference or OpenLLMetry instrumentation."
             )
+        for suite, stale in sorted(self.stored.stale.items()):
+            self.notes.append(
+                f"In suite {suite}, {stale:,} of the new captures are older than {CLI_MAX_AGE.days} days, "
+                "which `evalshift capture sync` leaves out under the settings of `evalshift init`. "
+                "Raise or remove captures.max_age in evalshift.yaml."
+            )
 
-    def notes(self) -> list[str]:
-        """What did not stop the import, but may surprise."""
-        notes, cap = list(self._without_genai), settings().max_captures
-        for suite in sorted(self.folder.added):
-            folder = Path(self.base, "captures", paths.suite_folder(suite))
-            held = sum(name.startswith("cap_") for _, _, names in os.walk(folder) for name in names)
-            if cap is not None and held > cap:
-                notes.append(
-                    f"Suite {suite} now holds {held:,} captures, above the cap of {cap:,}. Nothing was "
-                    "deleted, but the next process that records into it will delete the oldest. "
-                    "Raise EVALSHIFT_MAX_CAPTURES there to keep them."
-                )
-            if stale := self.folder.stale[suite]:
-                notes.append(
-                    f"In suite {suite}, {stale:,} of the new captures are older than {_CLI_MAX_AGE.days} "
-                    "days, which `evalshift capture sync` leaves out under the settings of `evalshift init`. "
-                    "Raise or remove captures.max_age in evalshift.yaml."
-                )
-        return notes
+    def _read(self, paths: list[str], sorter: Sorter, workers: Workers) -> None:
+        names: dict[str, None] = {}
+        for path in paths:
+            is_folder = path != "-" and os.path.isdir(path)
+            names |= dict.fromkeys(reading.files_in(path, self._base, self.problems) if is_folder else [path])
+        findings: dict[str, reading.Findings] = {}
+        for rows, found in workers.results(self._reading_jobs(list(names))):
+            sorter.add(rows)
+            findings.setdefault(found.name, reading.Findings(found.name)).add(found)
+
+        passed_over, without_genai = [], []
+        for name, found in findings.items():
+            self.spans += found.spans
+            if not (found.shapes or found.is_damaged or name in (*paths, "<stdin>")):
+                passed_over.append(name)
+                continue
+            self.problems += found.to_report()
+            if found.spans and not found.has_genai:
+                without_genai.append(name)
+        if passed_over:
+            self.notes.append(f"Passed over, as no trace files: {_some(passed_over)}. {shapes.KNOWN}")
+        if without_genai:
+            self.notes.append(f"There are no GenAI spans in {_some(without_genai)}.")
+
+    def _reading_jobs(self, names: list[str]) -> Iterator[partial[tuple[list[Row], reading.Findings]]]:
+        sizes = [os.path.getsize(name) if os.path.isfile(name) else 0 for name in names]
+        total, done = sum(sizes), 0
+        for name, size in zip(names, sizes, strict=True):
+            try:
+                with open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as file:
+                    for batch in batches(files.documents(file), lambda document: len(document.data) + 200):
+                        self._progress("Reading", done + (file.tell() if size else 0), total)
+                        yield partial(reading.read, "<stdin>" if name == "-" else name, batch)
+            except OSError as error:
+                self.problems.append(f"{name} cannot be read: {error.strerror}.")
+            done += size
+
+    def _write(self, sorter: Sorter, workers: Workers) -> None:
+        runs = batches(self._runs(sorter, workers), lambda admitted: _size(admitted.run))
+        for stored in workers.results(
+            partial(_store, self._base, self._pipeline_for, batch) for batch in runs
+        ):
+            self.stored.added += stored.added
+            self.stored.stale += stored.stale
+            self.stored.present += stored.present
+
+    def _runs(self, sorter: Sorter, workers: Workers) -> Iterator[Admitted]:
+        pipeline, _ = self._pipeline_for(_Folder(self._base))
+        over: list[Admitted | None] = []
+
+        def admit(run: Run, settings: Settings) -> None:
+            over.append(pipeline.writer.admit(run, settings))
+
+        pipeline.write = admit
+        for _ in Buffer(pipeline).replay(self._traces(sorter, workers)):
+            yield from filter(None, over)
+            over.clear()
+        pipeline.expire()
+        yield from filter(None, over)
+
+    def _traces(self, sorter: Sorter, workers: Workers) -> Iterator[tuple[int, list[Gathered]]]:
+        total, done = sorter.sort(), 0
+        jobs = (partial(_gather, batch) for batch in batches(sorter.traces(), lambda trace: trace.size))
+        for traces in workers.results(jobs):
+            self._has_runs |= any(trees for _, trees in traces)
+            self._progress("Writing", done := done + len(traces), total)
+            yield from traces
 
 
-def _is_genai(span: SpanData) -> bool:
-    with suppress(Exception):  # It is raised again, and counted, when the span's tree is delivered.
-        return type(translate(span)) is not Record
-    return True
+def _gather(traces: Iterable[Trace]) -> list[tuple[int, list[Gathered]]]:
+    return [(trace.start, list(gather(trace.entries()))) for trace in traces]
+
+
+def _store(base: str, pipeline_for: PipelineFor, runs: list[Admitted]) -> Stored:
+    pipeline, settings = pipeline_for(folder := _Folder(base))
+    for admitted in runs:
+        with guard:
+            pipeline.writer.store(admitted, settings)
+    return folder.stored
+
+
+def _size(run: Run) -> int:
+    return 2000 + sum(record.size for record in (*run.others, *(round_.call for round_ in run.rounds)))
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _NAMED_FILES
+    return ", ".join(names[:_NAMED_FILES]) + (f" and {more:,} more" if more > 0 else "")

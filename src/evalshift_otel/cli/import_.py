@@ -1,11 +1,13 @@
-"""`evalshift-otel import`: captures from OTLP/JSON files."""
+"""`evalshift-otel import`: captures from trace files."""
 
 from __future__ import annotations
 
 import logging
 import os
-import sys
-from contextlib import closing
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -18,42 +20,57 @@ from evalshift_otel.settings import environment
 from evalshift_otel.settings.checks import check_suite
 
 if TYPE_CHECKING:
-    from rich.progress import Progress
+    from evalshift_otel.model.protocols import Sink
+    from evalshift_otel.settings.configuration import Settings
+    from evalshift_otel_exporters.intake.importer import Progress
+    from evalshift_otel_exporters.pipeline import Pipeline
 
-    from evalshift_otel_exporters.intake.importer import Importer
+_REDRAW_SECONDS = 0.1
 
 
 def command(
     files: Annotated[
         list[str],
-        typer.Argument(metavar="FILE...", help="OTLP/JSON traces and logs, plain or gzipped; - for stdin."),
+        typer.Argument(metavar="PATH...", help="Trace files, or folders of them; - for stdin."),
     ],
     suite: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Use this suite, whatever the spans name.")
+        str | None,
+        typer.Option(metavar="NAME", help="Use this suite, whatever the spans name. May hold {agent}."),
     ] = None,
     folder: Annotated[
         str | None,
         typer.Option("--dir", metavar="DIR", help="Base folder. By default EVALSHIFT_DIR, or .evalshift."),
     ] = None,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Worker processes. By default one a core, up to 8.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Turn files of spans into captures. A second import adds nothing, and nothing is deleted."""
+    import sqlite3
+
     from evalshift_otel.cli.summary import Summary
-    from evalshift_otel.runtime import Runtime
-    from evalshift_otel.settings.configuration import Configuration
     from evalshift_otel_exporters.intake.importer import Importer
+    from evalshift_otel_exporters.intake.workers import cores
 
     try:
         suite = None if suite is None else check_suite(suite.strip())
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--suite") from None
     base = os.path.abspath(os.path.expanduser(folder)) if folder else environment.base_folder()
-    importer = Importer(base, lambda sink: Runtime(Configuration(sink=sink, forced_suite=suite)).pipeline)
     outcomes.log.addFilter(_adds_to_the_report)
-    _run(importer, files)
+    with _progress_bar() as progress:
+        importer = Importer(base, partial(pipeline_for, base, suite), progress)
+        try:
+            importer.run(files, jobs or cores())
+        except sqlite3.OperationalError as error:
+            importer.problems.append(
+                f"The import stopped, because its temporary file failed ({error}). "
+                "Set TMPDIR to a folder with room for the uncompressed input."
+            )
 
-    report, notes = Summary.now(importer.folder.present), importer.notes()
-    suites = dict(sorted(importer.folder.added.items()))
+    present, notes = importer.stored.present.total(), importer.notes
+    report, suites = Summary.now(present), dict(sorted(importer.stored.added.items()))
     if as_json:
         result = {"dir": base, "spans": importer.spans, **report.to_json(), "suites": suites}
         typer.echo(encode({**result, "notes": notes, "problems": importer.problems}))
@@ -66,7 +83,7 @@ def command(
         console(stderr=True).print(plain(problem, "red"), soft_wrap=True)
 
     lost = {reason for outcome, reason in report.others if outcome == "lost"}
-    in_vain = lost and not (report.written or importer.folder.present)
+    in_vain = lost and not (report.written or present)
     if importer.problems or in_vain or lost & {reasons.SINK_FAILED, outcomes.FAULT}:
         raise typer.Exit(1)
 
@@ -76,35 +93,28 @@ def _adds_to_the_report(record: logging.LogRecord) -> bool:
     return not record.getMessage().endswith(tuple(reason.text for _, reason in outcomes.tally()))
 
 
-def _run(importer: Importer, files: list[str]) -> None:
-    import sqlite3
+def pipeline_for(base: str, suite: str | None, sink: Sink) -> tuple[Pipeline, Settings]:
+    from evalshift_otel.runtime import Runtime
+    from evalshift_otel.settings.configuration import Configuration
 
-    from rich.progress import Progress
-
-    display = console(stderr=True)
-    progress = Progress(console=display, transient=True, disable=not display.is_terminal)
-    try:
-        with closing(importer.disk), progress:
-            _read(importer, files, progress)
-            task = progress.add_task("Writing", total=importer.spans)
-            importer.write(lambda spans: progress.advance(task, spans))
-    except sqlite3.OperationalError as error:
-        importer.problems.append(
-            f"The import stopped, because its temporary file failed ({error}). "
-            "Set TMPDIR to a folder with room for the uncompressed input."
-        )
+    runtime = Runtime(Configuration(sink=sink, base=base, forced_suite=suite, store_early=False))
+    return runtime.pipeline, runtime.settings()
 
 
-def _read(importer: Importer, files: list[str], progress: Progress) -> None:
-    task = progress.add_task("Reading")
-    for number, name in enumerate(files, 1):
-        try:
-            with open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as file:
-                size = os.fstat(file.fileno()).st_size if file.seekable() else None
-                progress.remove_task(task)
-                task = progress.add_task(f"Reading {number} of {len(files)}", total=size)
-                for _ in importer.read("<stdin>" if name == "-" else name, file):
-                    if size:
-                        progress.update(task, completed=file.tell())
-        except OSError as error:
-            importer.problems.append(f"{name} cannot be read: {error.strerror}.")
+@contextmanager
+def _progress_bar() -> Iterator[Progress]:
+    from rich.progress import Progress as Bar
+
+    display, drawn = console(stderr=True), 0.0
+    # It has no thread of its own, which could hold a lock when a worker is forked.
+    with Bar(console=display, transient=True, auto_refresh=False, disable=not display.is_terminal) as bar:
+
+        def show(stage: str, done: int, total: int) -> None:
+            nonlocal drawn
+            if not bar.tasks or bar.tasks[-1].description != stage:
+                bar.add_task(stage, total=total or None)
+            if time.monotonic() - drawn >= _REDRAW_SECONDS or done == total:
+                drawn = time.monotonic()
+                bar.update(bar.tasks[-1].id, completed=done, refresh=True)
+
+        yield show

@@ -1,42 +1,113 @@
-"""`evalshift-otel serve`: an OTLP/HTTP receiver that writes captures."""
+"""`evalshift-otel serve`: an OTLP receiver that writes captures."""
 
 from __future__ import annotations
 
+import asyncio
 import ipaddress
 import os
 import signal
 import socket
-from typing import Annotated, NoReturn
+import time
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
 from evalshift_otel._internal import lifecycle, outcomes
-from evalshift_otel.cli.terminal import console, plain
+from evalshift_otel.cli.summary import Summary
+from evalshift_otel.cli.terminal import console, counted, plain
 from evalshift_otel.settings import environment
 from evalshift_otel.settings.configuration import Configuration, settings
 
+if TYPE_CHECKING:
+    from evalshift_otel_exporters.intake.keeper import Keeper
+    from evalshift_otel_exporters.intake.receiver import Receiver
+
 TOKEN = "EVALSHIFT_SERVE_TOKEN"
+_HTTP_PORT, _GRPC_PORT = 4318, 4317
 _LAST_REQUESTS_SECONDS = 5
 
 
 def command(
     host: Annotated[str, typer.Option(help=f"Any address but loopback needs {TOKEN}.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 4318,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="For HTTP. 0 takes a free one.")] = _HTTP_PORT,
+    grpc_port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help=f"For gRPC. {_GRPC_PORT}, unless --port is changed.")
+    ] = None,
+    buffer: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="Where spans wait. By default `buffer` in EVALSHIFT_DIR."),
+    ] = None,
+    drain: Annotated[bool, typer.Option("--drain", help="Write what waits, whole or not, and exit.")] = False,
 ) -> None:
-    """Receive spans and logs over OTLP/HTTP, and store their runs as captures."""
-    import uvicorn
+    """Receive spans and logs over OTLP, and store their runs as captures."""
+    from evalshift_otel_exporters.intake.receiver import Receiver
 
-    from evalshift_otel.cli.summary import Summary
+    token = os.environ.get(TOKEN, "").strip()
+    listener = None if drain else _listen(host, port, guarded=bool(token))
+    folder = os.path.abspath(os.path.expanduser(buffer or os.path.join(environment.base_folder(), "buffer")))
+    keeper = _keeper(folder)
+    receiver = Receiver(keeper, token)
+    try:
+        if listener:
+            asyncio.run(_serve(receiver, listener, grpc_port))
+        else:
+            keeper.advance()
+    finally:
+        receiver.close()
+        waiting = keeper.stop(time.monotonic())
+        lifecycle.finish()
+    for line in Summary.now().lines():
+        _say(line)
+    if waiting:
+        _say(
+            f"Kept in {folder}: {counted(waiting, 'span')} of runs that are unfinished or were not stored. "
+            "The next `serve` goes on with them, and `serve --drain` writes them as they are."
+        )
+
+
+def _keeper(folder: str) -> Keeper:
+    import sqlite3
+
     from evalshift_otel.runtime import Runtime
-    from evalshift_otel_exporters.intake.receiver import SETTLE_SECONDS, Receiver
+    from evalshift_otel_exporters.intake.disk import Journal
+    from evalshift_otel_exporters.intake.keeper import Keeper
 
     runtime = Runtime(Configuration())
     try:
         runtime.pipeline.sinks.of(runtime.settings())
+        return Keeper(runtime.pipeline, Journal(folder), time.monotonic())
     except outcomes.Refused:  # It has logged why.
         raise typer.Exit(1) from None
-    token = os.environ.get(TOKEN, "").strip()
-    listener = _listen(host, port, guarded=bool(token))
+    except (OSError, sqlite3.Error) as error:
+        why = "another receiver has it" if "locked" in str(error) else getattr(error, "strerror", error)
+        _fail(
+            f"Cannot use the buffer in {folder}: {why}. Give this receiver a folder of its own with --buffer."
+        )
+
+
+async def _serve(receiver: Receiver, listener: socket.socket, grpc_port: int | None) -> None:
+    import uvicorn
+
+    from evalshift_otel_exporters.intake.keeper import SETTLE_SECONDS
+    from evalshift_otel_exporters.intake.over_http import Endpoints
+
+    options = {"log_level": "warning", "timeout_graceful_shutdown": _LAST_REQUESTS_SECONDS, "ws": "none"}
+    server = uvicorn.Server(uvicorn.Config(Endpoints(receiver).app, **options))  # type: ignore[arg-type]
+    # Uvicorn raises the signal again once it has stopped, which by default ends the process on the spot.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, server.handle_exit)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
+        signal.signal(signal.SIGHUP, server.handle_exit)
+
+    address, port = listener.getsockname()[:2]
+    address = f"[{address}]" if ":" in address else address
+    grpc_server, about_grpc = await _start_grpc(receiver, address, grpc_port, by_default=port == _HTTP_PORT)
+    _say(f"Listening for OTLP/HTTP on http://{address}:{port}")
+    _say(about_grpc)
+    # Not the URI, which may hold a pasted secret.
+    place = "the bucket in EVALSHIFT_CAPTURE_STORE" if settings().store else environment.base_folder()
+    _say(f"Runs go to {place}, each once its trace has been quiet for {SETTLE_SECONDS:.0f} s.")
     shown = 0
 
     def show_progress() -> None:
@@ -46,27 +117,36 @@ def command(
             shown = report.written
             _say(f"{next(report.lines())} so far")
 
-    receiver = Receiver(runtime.pipeline, token, show_progress)
-    options = {"log_level": "warning", "timeout_graceful_shutdown": _LAST_REQUESTS_SECONDS, "ws": "none"}
-    server = uvicorn.Server(uvicorn.Config(receiver.app, **options))  # type: ignore[arg-type]
-    # Uvicorn raises the signal again once it has stopped, which by default ends the process on the spot.
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, server.handle_exit)
-    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
-        signal.signal(signal.SIGHUP, server.handle_exit)
-
-    address, port = listener.getsockname()[:2]
-    _say(f"Listening for OTLP/HTTP on http://{f'[{address}]' if ':' in address else address}:{port}")
-    # Not the URI, which may hold a pasted secret.
-    place = "the bucket in EVALSHIFT_CAPTURE_STORE" if settings().store else environment.base_folder()
-    _say(f"Runs go to {place}, each once its trace has been quiet for {SETTLE_SECONDS:.0f} s.")
+    clock = asyncio.create_task(receiver.keep_time(show_progress))
     try:
-        server.run([listener])
+        await server.serve([listener])
     finally:
-        receiver.finish()
-        lifecycle.finish()
-    for line in Summary.now().lines():
-        _say(line)
+        clock.cancel()
+        if grpc_server:
+            await grpc_server.stop(_LAST_REQUESTS_SECONDS)
+
+
+async def _start_grpc(
+    receiver: Receiver, address: str, port: int | None, by_default: bool
+) -> tuple[Any, str]:
+    """The server if there is one, and a line that says so. Only a port that was asked for must be had."""
+    if port is None and not by_default:
+        return None, "OTLP/gRPC is off: give --grpc-port."
+    problem = "it needs the `grpc` extra"
+    if find_spec("grpc"):
+        os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+        from evalshift_otel_exporters.intake.over_grpc import listen
+
+        try:
+            server, bound = listen(receiver, f"{address}:{_GRPC_PORT if port is None else port}")
+        except RuntimeError:
+            problem = "its port is taken. Choose another --grpc-port"
+        else:
+            await server.start()
+            return server, f"Listening for OTLP/gRPC on http://{address}:{bound}"
+    if port is not None:
+        _fail(f"Cannot listen for OTLP/gRPC: {problem}.")
+    return None, f"OTLP/gRPC is off: {problem}."
 
 
 def _listen(host: str, port: int, *, guarded: bool) -> socket.socket:

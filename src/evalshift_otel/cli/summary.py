@@ -14,6 +14,7 @@ ALREADY_IMPORTED = Reason(
     "already_imported", "Its capture is in the folder already. Delete that file to have it written again."
 )
 _HEADINGS = {"skipped": "Skipped", "incomplete": "Stored, but no case", "lost": "Not written"}
+_SHOWN = {**_HEADINGS, "dropped": "Dropped by the cap"}  # Only `serve` drops.
 
 
 @dataclass
@@ -39,7 +40,7 @@ class Summary:
 
     def lines(self) -> Iterator[str]:
         yield f"Written: {counted(self.written, 'run')}"
-        for wanted, heading in _HEADINGS.items():
+        for wanted, heading in _SHOWN.items():
             for (outcome, reason), runs in self.others.items():
                 if outcome == wanted:
                     yield f"{heading}: {counted(runs, 'run')} ({reason.name}). {reason.text}"

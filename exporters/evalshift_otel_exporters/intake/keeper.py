@@ -1,0 +1,118 @@
+"""Acknowledged means kept: a receiver's spans stay in its journal until all their runs are stored.
+
+After a restart they pass through the buffer again. A run that was stored just before keeps its capture id,
+so it is not there twice.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from evalshift_otel._internal.outcomes import Refused
+from evalshift_otel.model import reasons
+from evalshift_otel.settings.configuration import Settings
+from evalshift_otel_exporters.assembly.run import Run
+from evalshift_otel_exporters.intake.buffer import Buffer
+from evalshift_otel_exporters.intake.disk import REMEMBERED_SPANS, Journal
+from evalshift_otel_exporters.intake.entries import Entry, Key
+from evalshift_otel_exporters.pipeline import Pipeline
+
+SETTLE_SECONDS = 10.0  # Twice the time for which the SDKs collect a batch.
+
+
+class Keeper:
+    """For one thread at a time. Times are seconds, on any one clock."""
+
+    def __init__(self, pipeline: Pipeline, journal: Journal, now: float) -> None:
+        self._pipeline, self._journal = pipeline, journal
+        self._buffer = Buffer(pipeline, SETTLE_SECONDS, REMEMBERED_SPANS, self._left)
+        self._leaving: dict[int, list[Key]] = {}
+        """By trace, the entries that have left the buffer and are still in the journal."""
+        self._linked: dict[int, set[int]] = {}
+        """The traces that share a run. Read again without the others, one would give a part of that run."""
+        self._deferred: set[int] = set()
+        """The traces with a run that is left to the next receiver."""
+        self._identities: list[bytes] = []
+        self._is_stopping = False
+
+        pipeline.write = self._write
+        for identity in journal.identities():
+            pipeline.writer.identities.put(identity, None)
+        for trace_id, span_id, start in journal.erased():
+            self._buffer.passed.put((trace_id, span_id), start)
+        self._buffer.add(journal.entries(), now)
+
+    @property
+    def is_full(self) -> bool:
+        return self._buffer.is_full or self._journal.is_full
+
+    def add(self, entries: Iterable[Entry], now: float) -> None:
+        """When this returns, they are on disk. If it raises `sqlite3.Error`, none was taken."""
+        new = list(filter(self._buffer.is_new, entries))
+        self._journal.add(new)
+        self._buffer.add(new, now)
+
+    def advance(self, now: float = math.inf) -> None:
+        """Store what is due: by default, everything, as it is."""
+        self._buffer.advance(now)
+        self._pipeline.expire(now)
+        self._erase()
+
+    def stop(self, now: float) -> int:
+        """Store the runs that are whole, settled or not. Returns how many spans are left waiting."""
+        self._is_stopping = True
+        self._buffer.hurry(now)
+        self._erase()
+        waiting = self._journal.spans()
+        self._journal.close()
+        return waiting
+
+    def _left(self, trace_id: int, keys: list[Key]) -> None:
+        self._leaving.setdefault(trace_id, []).extend(keys)
+
+    def _write(self, run: Run, settings: Settings) -> None:
+        traces, writer = _traces_of(run), self._pipeline.writer
+        for trace_id in traces if len(traces) > 1 else ():
+            self._linked.setdefault(trace_id, set()).update(traces)
+        if self._is_stopping and (run.lost or run.flaws):  # What it lacks may be on its way.
+            self._deferred |= traces
+        elif admitted := writer.admit(run, settings):
+            is_hopeless = False
+            try:
+                writer.store(admitted, settings)
+            except Refused as error:
+                is_hopeless = error.reason is reasons.TOO_LARGE
+                raise
+            finally:
+                if not (writer.all_stored() or is_hopeless):
+                    self._deferred |= traces
+                # A provisional run is read again after a restart, and must not be its own duplicate.
+                elif admitted.identity and admitted.identity in writer.identities and not run.provisional:
+                    self._identities.append(admitted.identity)
+
+    def _erase(self) -> None:
+        needed = self._deferred.union(self._buffer.ready_traces())
+        needed.update(*map(_traces_of, self._pipeline.assembler.waiting_runs()))
+        unvisited = list(needed)
+        while unvisited:
+            more = self._linked.get(unvisited.pop(), set()) - needed
+            needed |= more
+            unvisited += more
+        done = self._leaving.keys() - needed
+        if done or self._identities:
+            self._journal.erase(
+                ((trace, key) for trace in done for key in self._leaving[trace]), self._identities
+            )
+        self._identities.clear()
+        self._leaving = {trace: keys for trace, keys in self._leaving.items() if trace in needed}
+        self._linked = {trace: others for trace, others in self._linked.items() if trace in needed}
+
+
+def _traces_of(run: Run | None) -> set[int]:
+    traces = set()
+    while run:
+        records = (run.owner, *run.others, *(round_.call for round_ in run.rounds))
+        traces |= {record.trace_id for record in records if record}
+        run = run.handed_over_by
+    return traces

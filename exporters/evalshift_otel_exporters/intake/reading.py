@@ -1,0 +1,104 @@
+"""The first half of an import: documents become rows for the disk, and what is wrong with them is noted."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+from evalshift_otel_exporters.intake import files, shapes
+from evalshift_otel_exporters.intake.decode import Malformed
+from evalshift_otel_exporters.intake.disk import Row, row_of
+
+_NAMED_PROBLEMS = 10  # For each file.
+_JSON = re.compile(rb'\[?\s*\{\s*(?:"|$)')
+_PIECE_OF_JSON = re.compile(rb'["{}\]]|\[\s*\{')
+
+
+@dataclass
+class _Faults:
+    count: int = 0
+    named: list[str] = field(default_factory=list)
+
+    def __add__(self, more: _Faults) -> _Faults:
+        return _Faults(self.count + more.count, (self.named + more.named)[:_NAMED_PROBLEMS])
+
+
+@dataclass
+class Findings:
+    """What has been found in a file, or in some of its documents."""
+
+    name: str
+    shapes: set[str] = field(default_factory=set)
+    spans: int = 0
+    has_genai: bool = False
+    faults: _Faults = field(default_factory=_Faults)
+    prose: _Faults = field(default_factory=_Faults)
+    """Lines that are no piece of JSON. Among console output they are just what else the program printed."""
+    is_damaged: bool = False
+    """Some of it may once have been traces."""
+
+    def complain(self, place: str, problem: object, *, is_prose: bool = False) -> None:
+        fault = _Faults(1, [f"{self.name}:{place}: {problem}."])
+        if is_prose:
+            self.prose += fault
+        else:
+            self.faults += fault
+
+    def add(self, more: Findings) -> None:
+        self.shapes |= more.shapes
+        self.spans += more.spans
+        self.has_genai |= more.has_genai
+        self.faults += more.faults
+        self.prose += more.prose
+        self.is_damaged |= more.is_damaged
+
+    def to_report(self) -> list[str]:
+        faults = self.faults if self.shapes == {"console"} else self.faults + self.prose
+        if faults.count and not self.shapes:
+            return [f"{self.name} is no trace file of a known shape. {faults.named[0]} {shapes.KNOWN}"]
+        more = faults.count - len(faults.named)
+        return [*faults.named, f"{self.name}: and {more:,} more problems."] if more else faults.named
+
+
+def read(name: str, documents: Iterable[files.Document]) -> tuple[list[Row], Findings]:
+    rows: list[Row] = []
+    found = Findings(name)
+    for document in documents:
+        complain = partial(found.complain, document.place())
+        try:
+            value = files.value_of(document)
+        except Malformed as error:
+            place = document.place(error.lines_down if isinstance(error, files.Broken) else 0)
+            found.complain(
+                place, error, is_prose=not (document.problem or _PIECE_OF_JSON.match(document.data))
+            )
+            found.is_damaged |= not document.is_frame and bool(document.problem or _JSON.match(document.data))
+            continue
+        for part in value if isinstance(value, list) else [value]:  # `jq --slurp` makes a list of them.
+            if (shape := shapes.shape_of(part)) is None:
+                complain("this is JSON of another shape")
+                continue
+            found.shapes.add(shape)
+            try:
+                rows += map(row_of, shapes.read(shape, part, complain))
+            except Malformed as error:
+                complain(error)
+    found.spans = sum(not row.digest for row in rows)
+    found.has_genai = any(row.is_genai for row in rows)
+    return rows, found
+
+
+def files_in(folder: str, but: str, problems: list[str]) -> Iterator[str]:
+    """At any depth, leaving out what is hidden, and the captures under the base folder `but`."""
+
+    def unreadable(error: OSError) -> None:
+        problems.append(f"{error.filename} cannot be read: {error.strerror}.")
+
+    for above, folders, names in os.walk(folder, onerror=unreadable):
+        ours = ("captures", "toolsets", "keys", "buffer") if os.path.abspath(above) == but else ()
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in ours)
+        paths = (os.path.join(above, name) for name in sorted(names) if not name.startswith("."))
+        yield from filter(os.path.isfile, paths)

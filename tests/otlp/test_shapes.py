@@ -1,0 +1,265 @@
+"""Each shape of file gives the captures that the same spans give as OTLP/JSON."""
+
+import gzip
+import io
+import json
+import sys
+from datetime import datetime, timezone
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import Event, ReadableSpan
+from opentelemetry.sdk.trace.export import ConsoleSpanExporter
+from opentelemetry.trace import SpanContext, Status, StatusCode
+
+from evalshift_otel import stats
+from evalshift_otel_exporters.intake import files, reading, shapes
+from tests.dialects.replay import load, stories
+from tests.otlp.support import as_protobuf, files_of, imported, recorded, save
+from tests.otlp.test_decoding import JSON, places, spans
+from tests.support.captures import Captures
+
+zstd = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+WITH_LOGS = ("otel-genai-openai.events", "otel-genai-openai.events.logs")
+
+
+def resources(name):
+    return [resource for request in recorded(name) for resource in request["resourceSpans"]]
+
+
+def grafana(name):
+    def old(scope):
+        return {"instrumentationLibrary": scope["scope"], "spans": scope["spans"]}
+
+    return {
+        "batches": [
+            {"resource": each["resource"], "instrumentationLibrarySpans": list(map(old, each["scopeSpans"]))}
+            for each in resources(name)
+        ]
+    }
+
+
+def jaeger(name):
+    def tags(fields):
+        return [{"key": k, "value": json.dumps(v) if isinstance(v, list) else v} for k, v in fields.items()]
+
+    traces = {}
+    for span in load(name):
+        trace_id = f"{span.trace_id:x}"
+        trace = traces.setdefault(
+            trace_id, {"spans": [], "processes": {"p1": {"serviceName": span.service.name}}}
+        )
+        link = {"refType": "CHILD_OF", "traceID": trace_id, "spanID": f"{span.parent_id:x}"}
+        status = {"otel.status_code": "OK"} if span.is_marked_ok else {}
+        trace["spans"].append(
+            {
+                "traceID": trace_id,
+                "spanID": f"{span.span_id:x}",
+                "operationName": span.name,
+                "references": [link] if span.parent_id else [],
+                "startTime": span.start // 1000,
+                "duration": (span.end - span.start) // 1000,
+                "tags": tags({**span.attributes, **status, "otel.scope.name": span.scope}),
+                "logs": [{"fields": tags({"event": e.name, **e.attributes})} for e in span.events],
+                "processID": "p1",
+            }
+        )
+    return {"data": list(traces.values())}
+
+
+def langfuse(name):
+    """As Langfuse keeps another emitter's spans."""
+
+    def moment(time):
+        return datetime.fromtimestamp(time / 1e9, timezone.utc).isoformat().replace("+00:00", "Z")
+
+    def observation(span):
+        kept = {key: v if isinstance(v, str) else json.dumps(v) for key, v in span.attributes.items()}
+        return {
+            "id": f"{span.span_id:016x}",
+            "traceId": f"{span.trace_id:032x}",
+            "parentObservationId": span.parent_id and f"{span.parent_id:016x}",
+            "type": "SPAN",
+            "name": span.name,
+            "startTime": moment(span.start),
+            "endTime": moment(span.end),
+            "metadata": json.dumps({"attributes": kept, "scope": {"name": span.scope}}),
+        }
+
+    return {"trace": {"id": "t"}, "observations": list(map(observation, load(name)))}
+
+
+def console(name):
+    def readable(span):
+        return ReadableSpan(
+            span.name,
+            SpanContext(span.trace_id, span.span_id, False),
+            SpanContext(span.trace_id, span.parent_id, False) if span.parent_id else None,
+            Resource({"service.name": span.service.name}),
+            span.attributes,
+            [Event(event.name, event.attributes) for event in span.events],
+            status=Status(StatusCode.OK if span.is_marked_ok else StatusCode.UNSET),
+            start_time=span.start,
+            end_time=span.end,
+        )
+
+    out = io.StringIO()
+    for span in load(name):
+        out.write("[INFO] The program prints things too\nand goes on.\n")
+        ConsoleSpanExporter(out=out).export([readable(span)])
+    return out.getvalue()
+
+
+SHAPES = {
+    "tempo": lambda name: {"batches": resources(name)},
+    "tempo v2": lambda name: {"trace": {"resourceSpans": resources(name)}, "metrics": {}},
+    "grafana": grafana,
+    "jaeger": jaeger,
+    "jaeger v3": lambda name: {"result": {"resourceSpans": resources(name)}},
+    "console": console,
+}
+
+
+def written(document):
+    Path("saved").write_text(document if isinstance(document, str) else json.dumps(document, indent=2))
+    return "saved"
+
+
+@pytest.mark.parametrize("name", ["pydantic-ai", "openinference-openai", "openllmetry-openai"])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_backends_export_gives_the_same_cases(shape, name):
+    imported(save(recorded(name)), base="otlp")
+    assert imported(written(SHAPES[shape](name))).problems == []
+    assert stories(Captures("out")) == stories(Captures("otlp")) != []
+
+
+def test_langfuse_gives_back_the_span_of_another_emitter():
+    name = "pydantic-ai"
+    calls = [span for span in load(name) if "gen_ai.input.messages" in span.attributes]
+    read = {e.span_id: e.load() for e in shapes.read("langfuse", langfuse(name), pytest.fail)}
+    assert len(calls) == 3
+    for call in calls:
+        span = read[call.span_id]
+        assert (span.scope, span.parent_id) == (call.scope, call.parent_id)
+        assert all(span.attributes[key] == value for key, value in call.attributes.items() if "gen_ai" in key)
+
+
+def test_langfuses_own_observation_becomes_the_span_that_its_sdk_sends():
+    observation = {
+        "id": "an id of any form",
+        "type": "GENERATION",
+        "startTime": "2025-01-01T00:00:01.250Z",
+        "input": [{"role": "user", "content": "Hi"}],
+        "output": "Hello",
+        "model": "m",
+        "modelParameters": {},
+        "usageDetails": {"input": 3},
+        "level": "ERROR",
+        "statusMessage": "Too slow",
+    }
+    trace = {"id": "t", "sessionId": "chat-1", "observations": [observation]}
+    [span] = (entry.load() for entry in shapes.read(shapes.shape_of(trace), trace, pytest.fail))
+    assert (span.scope, span.error, span.start) == ("langfuse-sdk", "Too slow", 1_735_689_601_250_000_000)
+    assert {key.removeprefix("langfuse.observation."): value for key, value in span.attributes.items()} == {
+        "type": "generation",
+        "input": '[{"role":"user","content":"Hi"}]',
+        "output": "Hello",
+        "model.name": "m",
+        "usage_details": '{"input":3}',
+        "level": "ERROR",
+        "status_message": "Too slow",
+        "session.id": "chat-1",
+    }
+
+
+@pytest.mark.parametrize("cut", ["x" * 2048, "é" * 1024, "€" * 682 + "\ufffd\ufffd"], ids=range(3))
+def test_a_reply_that_tempo_cut_is_no_case(cut):
+    said = {"prompt.0.role": "user", "prompt.0.content": "Hi", "completion.0.content": cut}
+    pairs = [{"key": f"gen_ai.{key}", "value": {"stringValue": value}} for key, value in said.items()]
+    imported(written({"batches": spans({"attributes": pairs})["resourceSpans"]}))
+    assert "attribute_truncated" in stats()["incomplete"] | stats()["lost"]
+
+
+def framed(messages):
+    return b"".join(len(message).to_bytes(4, "big") + message for message in messages)
+
+
+def as_json(requests):
+    return [json.dumps(request).encode() for request in requests]
+
+
+def as_proto(requests):
+    metric = {"name": "sixteen.letters.", "description": "8letters", "sum": {"dataPoints": [{"asInt": 1}]}}
+    metrics = {"resourceMetrics": [{"scopeMetrics": [{"metrics": [metric]}]}]}
+    return [as_protobuf(metrics, ExportMetricsServiceRequest())] + [
+        as_protobuf(r, (ExportLogsServiceRequest if "resourceLogs" in r else ExportTraceServiceRequest)())
+        for r in requests
+    ]
+
+
+COLLECTOR = {
+    "proto": lambda requests: framed(as_proto(requests)),
+    "proto, zstd": lambda requests: framed(map(zstd.compress, as_proto(requests))),
+    "json, zstd": lambda requests: framed(map(zstd.compress, as_json(requests))),
+    "proto, native zstd": lambda requests: zstd.compress(framed(as_proto(requests))),
+    "json, native zstd": lambda requests: b"".join(zstd.compress(line + b"\n") for line in as_json(requests)),
+    "proto, gzipped later": lambda requests: gzip.compress(framed(as_proto(requests))),
+}
+
+
+@pytest.mark.parametrize("form", COLLECTOR)
+def test_each_form_of_the_collectors_file_gives_the_same_captures_and_a_cut_is_named(form):
+    requests = recorded(*WITH_LOGS)
+    imported(save(requests), base="otlp")
+    Path("whole").write_bytes(data := COLLECTOR[form](requests))
+    assert imported("whole").problems == []
+    assert files_of("out") == files_of("otlp") != {}
+
+    Path("cut").write_bytes(data + data[:30])
+    [problem] = imported("cut", base="rest").problems
+    assert (problem.startswith("cut:"), "cut or damaged" in problem) == (True, True)
+    assert files_of("rest") == files_of("otlp")
+
+
+@pytest.mark.parametrize(
+    ("frame", "problem"),
+    [
+        (b"\x0a\x05ab", "this is no OTLP message in protobuf"),
+        (zstd.compress(b"{}")[:-1], "the zstd data is damaged"),
+        (zstd.compress(b"{}".ljust(2**20 + 1)), "this is over 1 MiB"),
+    ],
+    ids=range(3),
+)
+def test_a_bad_frame_is_named_and_costs_no_other(frame, problem, monkeypatch):
+    monkeypatch.setattr(files, "DOCUMENT_BYTES", 2**20)
+    first, *rest = as_proto(recorded("pydantic-ai"))
+    Path("bad").write_bytes(framed([first, frame, *rest]))
+    assert (imported("bad").problems, stats()["written"]) == ([f"bad:message 2: {problem}."], 2)
+
+
+def test_a_cut_span_among_console_output_is_named():
+    text = console("pydantic-ai")
+    [problem] = imported(written(text + text[text.index("{") :][:300])).problems
+    assert ("the JSON is broken or cut" in problem, stats()["written"]) == (True, 2)
+
+
+SAMPLES = [shape("pydantic-ai") for shape in (grafana, jaeger, langfuse)]
+SAMPLES.append(json.JSONDecoder().raw_decode("{" + console("pydantic-ai").partition("{")[2])[0])
+
+
+@settings(max_examples=150)
+@given(st.sampled_from(list(map(json.dumps, SAMPLES))), st.data())
+def test_a_document_with_any_field_changed_is_read_or_named(text, data):
+    document = json.loads(text)
+    found = list(places(document))
+    container, key = found[data.draw(st.integers(0, len(found) - 1))]
+    container[key] = data.draw(JSON)
+    rows, findings = reading.read("file", [files.Document(1, json.dumps(document).encode())])
+    assert rows or findings.to_report() or not all(document.values())
