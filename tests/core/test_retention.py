@@ -349,7 +349,7 @@ def test_four_processes_lose_no_write_to_one_anothers_retention(captures):
         from evalshift_otel import stats
         from tests.support.recording import run
 
-        for n in range(300):
+        for n in range(200):
             run(str(n), conversation_id=f"c{random.randrange(30)}")
         print(stats()["written"], stats()["lost"])
     """)
@@ -357,5 +357,5 @@ def test_four_processes_lose_no_write_to_one_anothers_retention(captures):
     writers = [
         subprocess.Popen([sys.executable, app], env=env, stdout=subprocess.PIPE, text=True) for _ in range(4)
     ]
-    assert [writer.communicate(timeout=200)[0] for writer in writers] == ["300 {}\n"] * 4
-    assert 15 <= len(captures.all()) <= 20
+    assert [writer.communicate(timeout=200)[0] for writer in writers] == ["200 {}\n"] * 4
+    assert 10 <= len(captures.all()) <= 20

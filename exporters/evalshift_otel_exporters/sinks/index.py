@@ -73,6 +73,8 @@ class Index:
         if not data.startswith(self._tail):
             self._start_over()
             return self.read()[0], True
+        if data == self._tail:
+            return [], False
         new = data[len(self._tail) : data.rfind(b"\n") + 1]
         self._advance(new)
         return list(_changes(new)), False
@@ -83,10 +85,14 @@ class Index:
         self._tail = (self._tail + data)[-_TAIL_BYTES:]
 
     def append(self, changes: Iterable[Change]) -> None:
+        data = _lines(changes)
         with ignoring(OSError):
             descriptor = os.open(self._file, _APPEND, 0o666)
             try:
-                os.write(descriptor, _lines(changes))
+                os.write(descriptor, data)
+                # If another writer came between, its lines and ours are left for the next read.
+                if os.lseek(descriptor, 0, os.SEEK_CUR) == self._position + len(data):
+                    self._advance(data)
             finally:
                 os.close(descriptor)
 

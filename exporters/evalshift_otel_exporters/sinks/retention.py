@@ -76,13 +76,15 @@ class SuiteFolder:
 
     def _catch_up(self) -> None:
         changes, replaced = self._index.read()
-        if replaced:
+        if replaced and not changes:  # It was deleted, perhaps with the captures.
+            self._start_over()
+        elif replaced:
             self._crowd, self._imported = Crowd(), {}
         for change in changes:
             self._apply(change)
 
     def _apply(self, change: Change) -> None:
-        """Our own changes come back from the index, and the second time must change nothing."""
+        """Our own changes may come back from the index, and the second time must change nothing."""
         if isinstance(change, Cut):
             self._crowd.cut = change.conversation
         elif isinstance(change, Deleted):
