@@ -14,14 +14,19 @@ from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel._internal.patching import Patches
 from evalshift_otel.settings import gate
+from evalshift_otel_instrumentors.http import retries
 
-LIBRARIES = {
-    "openai": ("http.openai", "openai._base_client"),
-    "anthropic": ("http.anthropic", "anthropic._base_client"),
-    "google-genai": ("http.genai", "google.genai._api_client"),
-    "langchain-core": ("langchain.handler", "langchain_core.tracers.context"),
+_HOOKS = {
+    "httpx": "http.httpx",
+    "httpx2": "http.httpx",
+    "requests.adapters": "http.requests",
+    "aiohttp.client": "http.aiohttp",
+    "botocore.endpoint": "http.botocore",
+    "dspy._vendor.lm15.transports": "http.dspy",
+    **dict.fromkeys(retries.METHODS, "http.retries"),
+    "langchain_core.tracers.context": "langchain.handler",
 }
-"""By distribution: our module, whose `hook(module, patches)` does the work, and the module to hook."""
+"""By the module to hook: ours, whose `hook(module, patches)` does the work."""
 
 _hooked: dict[str, Patches] = {}
 _awaited: set[str] = set()
@@ -31,12 +36,12 @@ _installed = False
 def install() -> None:
     global _installed
     _installed = True
-    for library, (_, target) in LIBRARIES.items():
+    for target in _HOOKS:
         if target in sys.modules:
-            _hook(library, sys.modules[target])
-        elif library not in _awaited:  # wrapt has no way to take an import hook back.
-            _awaited.add(library)
-            wrapt.register_post_import_hook(partial(_hook, library), target)
+            _hook(target, sys.modules[target])
+        elif target not in _awaited:  # wrapt has no way to take an import hook back.
+            _awaited.add(target)
+            wrapt.register_post_import_hook(partial(_hook, target), target)
 
 
 def uninstall() -> None:
@@ -46,22 +51,22 @@ def uninstall() -> None:
         _hooked.popitem()[1].restore()
 
 
-def _hook(library: str, module: ModuleType) -> None:
-    if not _installed or library in _hooked:
+def _hook(target: str, module: ModuleType) -> None:
+    if not _installed or target in _hooked:
         return
-    patches = _hooked[library] = Patches()
+    patches = _hooked[target] = Patches()
     with guard:
         try:
-            import_module(f"{__package__}.{LIBRARIES[library][0]}").hook(module, patches)
+            import_module(f"{__package__}.{_HOOKS[target]}").hook(module, patches)
         except (AttributeError, KeyError):
             patches.restore()
             if gate.is_open():
-                outcomes.count("lost", _unsupported(library))
+                outcomes.count("lost", _unsupported(target.partition(".")[0]))
 
 
 def _unsupported(library: str) -> Reason:
     return Reason(
-        f"unsupported_{library.replace('-', '_')}",
+        f"unsupported_{library}",
         f"This version of {library} lacks a method that evalshift-otel hooks, so none of its calls are "
         "captured. Upgrade evalshift-otel, or record them with record_model_call().",
     )

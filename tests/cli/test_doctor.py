@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from evalshift_otel import __version__, reset_config
-from evalshift_otel.cli import checkup
+from evalshift_otel.cli import checkup_libraries
 from evalshift_otel_exporters.sinks import layout
 from tests.cli.tools import ours, said
 from tests.support.processes import BIN, instrumented_python, python, run, script
@@ -118,8 +118,39 @@ def test_an_old_or_absent_cli_is_reported(doctor, monkeypatch, version, chosen, 
 
 
 def test_an_environment_without_clients_is_reported(doctor, monkeypatch):
-    monkeypatch.setattr(checkup.metadata, "distributions", lambda **_: [])
-    assert "No library that can be hooked" in doctor()[1]
+    monkeypatch.setattr(checkup_libraries.metadata, "distributions", lambda **_: [])
+    assert "No model library that we know is installed" in doctor()[1]
+
+
+def test_a_library_that_is_not_covered_is_named_with_what_to_do(doctor, monkeypatch, tmp_path):
+    for name in ("xai_sdk", "crewai"):
+        (tmp_path / f"{name}-1.2.dist-info").mkdir()
+        (tmp_path / f"{name}-1.2.dist-info/METADATA").write_text(f"Name: {name}\nVersion: 1.2\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    output = doctor()[1]
+    assert "Not covered: xai-sdk 1.2, which calls models over gRPC. Fix: Use xAI's" in output
+    assert "crewai 1.2" in output.partition("not tested:")[2]
+
+
+def test_a_folder_that_others_can_read_is_pointed_out(doctor, captures):
+    python(APP)
+    assert "Other accounts" not in doctor()[1]
+    (captures.base / "captures").chmod(0o755)
+    assert "Other accounts on this machine can read" in doctor()[1]
+
+
+def test_the_masking_key_is_never_shown(doctor, captures):
+    (captures.base / "keys").mkdir(parents=True)
+    (captures.base / "keys/mask.key").write_text("")
+    assert "mask.key cannot be read" in doctor()[1]
+    (captures.base / "keys/mask.key").write_text("MARKER")
+    output = doctor()[1] + doctor(EVALSHIFT_MASK_KEY="MARKER")[1]
+    assert ("MARKER" in output, "EVALSHIFT_MASK_KEY environment set (not shown)" in output) == (False, True)
+
+
+def test_a_redactor_that_cannot_be_loaded_is_a_problem(doctor):
+    code, output = doctor(EVALSHIFT_REDACT="no_such_module:redact")
+    assert (code, "no module no_such_module" in output) == (1, True)
 
 
 @pytest.mark.parametrize(

@@ -1,140 +1,153 @@
-"""One request to a model, and its reply, as a `chat` span. Nothing is parsed until the reply is over."""
+"""One call to a model, with its retries, as one span."""
 
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from contextvars import ContextVar
 
 from opentelemetry import context
 
-from evalshift_otel._internal import limits
-from evalshift_otel._internal.guard import guard
-from evalshift_otel._internal.jsonio import Json, parse
-from evalshift_otel._internal.outcomes import Refused
+from evalshift_otel._internal import outcomes
+from evalshift_otel._internal.guard import guard, pass_on_if_hosts
+from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.suppression import is_suppressed
-from evalshift_otel.messages.api import MALFORMED, Api, server_events
+from evalshift_otel.messages import replies
+from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.model import reasons
-from evalshift_otel.model.records import Failure, ModelCall, Source
+from evalshift_otel.model.records import ModelCall
 from evalshift_otel.model.values import text_of
-from evalshift_otel.settings import gate
 from evalshift_otel.tracing import spans
 from evalshift_otel.tracking.scope import Scope
+from evalshift_otel_instrumentors.http import protocols
+from evalshift_otel_instrumentors.http.attempt import Attempt
+from evalshift_otel_instrumentors.http.protocols import Protocol
 
-_last_stream: ContextVar[list[Exchange] | None] = ContextVar("evalshift_last_stream", default=None)
+_latest: ContextVar[list[Exchange] | None] = ContextVar("evalshift_latest_exchange", default=None)
 
 
 class Exchange:
-    """No method raises, and the span is finished exactly once."""
+    """The span is finished exactly once. `finish` and `settle` raise none of our faults."""
 
-    def __init__(self, api: Api, call: ModelCall, scope: Scope) -> None:
-        self._api, self._call, self.scope = api, call, scope
-        self.request: bytes | None = None
-        self.is_event_stream = False
-        self._chunks: list[bytes] = []
-        self._received = 0
+    def __init__(self, protocol: Protocol, call: ModelCall, scope: Scope, request: bytes) -> None:
+        self._protocol, self._call, self.scope, self.request = protocol, call, scope, request
+        self.attempt = Attempt(self._on_end)
+        self.may_be_retried: Callable[[Exchange], bool] | None = None
         self._once = threading.Lock()
-        self._handle = [self]
+        self._handle = [self]  # Emptied at the end, so that no context keeps the content alive.
 
     @classmethod
-    def begin(cls, api: Api, provider: str, model: object) -> Exchange | None:
-        """None if the call is not to be recorded."""
-        with guard:
-            if not (gate.opened or gate.is_open()):
-                return None
-            # Applications often stop reading at the finish reason, and leave the stream open.
-            for earlier in list(_last_stream.get() or ()):
-                earlier.settle(force=False)
-            ctx = context.get_current()
-            parent = spans.enclosing(ctx)
-            if is_suppressed(ctx) or (parent is None and not spans.may_begin_run(ctx)):
-                return None
-            call = ModelCall(source=Source.HOOK, provider=provider, model=text_of(model or ""))
-            return cls(api, call, spans.begin(call, parent, ctx))
-        return None
+    def begin(cls, url: str, request: bytes | None) -> Exchange | None:
+        """None if the request is no model call, or is not to be recorded."""
+        # Applications often stop reading at the finish reason, and leave the stream open.
+        for earlier in list(_latest.get() or ()):
+            earlier.settle(force=False)
+        ctx = context.get_current()
+        parent = spans.enclosing(ctx)
+        if is_suppressed(ctx) or (parent is None and not spans.may_begin_run(ctx)):
+            return None
+        try:
+            recognised = protocols.recognise(url, request)
+        except protocols.Unreadable:
+            if not (parent and isinstance(parent.record, ModelCall)):  # Or else a framework records it.
+                outcomes.count("lost", reasons.UNSUPPORTED_ENDPOINT)
+            return None
+        if recognised is None or request is None:
+            return None
+        protocol, call, body = recognised
+        exchange = cls(protocol, call, spans.begin(call, parent, ctx), request)
+        try:
+            exchange._read_request(body)
+        except BaseException as fault:
+            exchange.abandon(fault)
+            return None
+        return exchange
 
-    def await_stream(self) -> None:
+    def _read_request(self, body: Json) -> None:
+        call = self._call
+        try:
+            self._protocol.read_request(call, body)
+        except MALFORMED as error:
+            pass_on_if_hosts(error)
+            call.input = None
+            call.mark_incomplete(reasons.UNREADABLE)
+        call.model = text_of(call.model)
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._handle)
+
+    def retry(self) -> None:
+        self.attempt.let_go()
+        self.attempt, self.scope.settle = Attempt(self._on_end), None
+
+    def await_reply(self) -> None:
         """The reply will come as the application reads it."""
-        self.scope.settle = self.settle
-        _last_stream.set(self._handle)
+        if self.is_open:
+            self.scope.settle = self.settle
+            _latest.set(self._handle)
 
-    def feed(self, chunk: bytes) -> None:
-        self._received += len(chunk)
-        if self._received <= limits.RESPONSE_BYTES:
-            self._chunks.append(chunk)
-        elif self._claim():
-            spans.abandon(self.scope, Refused(reasons.TOO_LARGE))
+    def _on_end(self) -> None:
+        if not (self.attempt.has_failed and self.may_be_retried and self.may_be_retried(self)):
+            self.finish()
 
     def settle(self, force: bool) -> None:
-        """Finish if the reply is whole already or, with `force`, in any case."""
-        body = None
+        """Finish if nothing more is needed of the reply or, with `force`, in any case."""
         with guard:
-            if not force and (not self._handle or (body := self._whole_reply()) is None):
-                return
-        self.finish(body=body)
+            if force or self.attempt.has_failed:
+                self.finish()
+            elif self.is_open and (body := self._whole_reply()) is not None:
+                self.finish(body)
 
     def _whole_reply(self) -> Json:
         try:
-            return self._reply()
-        except MALFORMED:
+            return self._protocol.decode(self.attempt.data())
+        except (*MALFORMED, outcomes.Refused) as error:
+            pass_on_if_hosts(error)
             return None
 
-    def finish(
-        self, error: BaseException | None = None, *, body: Json = None, read_all: bool = False
-    ) -> None:
-        """End the call: with the `error` that the application got, or with the reply as far as it came."""
-        data = self._chunks
-        if not self._claim():
+    def finish(self, body: Json = None) -> None:
+        """End the call, with the reply as far as it came."""
+        if not self._once.acquire(blocking=False):
             return
-        call = self._call
         try:
-            self._read_request()
-            if error is not None:
-                call.failure = Failure(type(error).__name__, text_of(error))
+            if self.attempt.has_failed:
+                self._call.failure = self.attempt.failure()
             else:
-                self._read_reply(body, data, read_all)
-        except Exception as fault:
-            spans.abandon(self.scope, fault)
+                self._read_reply(body)
+            self._let_go()
+        except BaseException as fault:
+            self.abandon(fault)
         else:
             spans.finish(self.scope)
-        self.request = None
 
-    def _claim(self) -> bool:
-        first = self._once.acquire(blocking=False)
+    def abandon(self, fault: BaseException) -> None:
+        self._once.acquire(blocking=False)
+        try:
+            spans.abandon(self.scope, fault)
+        finally:
+            with guard:
+                self._let_go()
+
+    def _let_go(self) -> None:
         self._handle.clear()
-        self._chunks, self._received, self.scope.settle = [], limits.RESPONSE_BYTES, None
-        return first
+        self.request, self.scope.settle = b"", None
+        self.attempt.let_go()
 
-    def _read_request(self) -> None:
+    def _read_reply(self, body: Json) -> None:
         call = self._call
         try:
-            if self.request is None:
-                raise ValueError
-            self._api.read_request(call, parse(self.request))
-            call.model, call.size = text_of(call.model), len(self.request)
-        except MALFORMED:
-            call.input, call.model = None, text_of(call.model)
-            call.mark_incomplete(reasons.UNREADABLE)
-
-    def _reply(self, chunks: list[bytes] | None = None) -> Json:
-        data = b"".join(self._chunks if chunks is None else chunks)
-        if not self.is_event_stream:
-            return parse(data)
-        if b"data:" not in data and data.strip() and not data.startswith((b"event:", b":")):
-            raise ValueError("not server-sent events")
-        return self._api.join_stream(server_events(data))
-
-    def _read_reply(self, body: Json, chunks: list[bytes], read_all: bool) -> None:
-        call = self._call
-        try:
-            body = self._reply(chunks) if body is None else body
+            body = self._protocol.decode(self.attempt.data()) if body is None else body
             if body is None:
                 call.mark_incomplete(reasons.CUT_SHORT)
-            else:
-                self._api.read_reply(call, body)
-                call.response_id = text_of(call.response_id) if call.response_id else None
-                call.size += len(call.output)
-        except MALFORMED:
+                return
+            self._protocol.read_reply(call, body)
+            replies.check_request_size(call, len(self.request))
+        except MALFORMED as error:
+            pass_on_if_hosts(error)
             call.output, call.requested = "", None
-            call.mark_incomplete(
-                reasons.UNREADABLE if read_all or self.is_event_stream else reasons.CUT_SHORT
-            )
+            call.mark_incomplete(reasons.UNREADABLE if self.attempt.is_whole else reasons.CUT_SHORT)
+            return
+        call.response_id = text_of(call.response_id) if call.response_id else None
+        if call.provider == protocols.AZURE and body.get("model"):
+            call.deployment, call.model = call.model, text_of(body["model"])

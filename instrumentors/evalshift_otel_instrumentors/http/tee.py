@@ -1,104 +1,180 @@
-"""Watches an HTTP response as the application reads it. We never read ahead, and never hold a chunk back."""
+"""Stands in for a response's body, and sees what the application reads. It never reads ahead or holds back.
+
+The iterators are classes: an async generator of ours would be left for the event loop to finalise.
+"""
 
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from evalshift_otel_instrumentors.http.exchange import Exchange
-
-_METHODS = ("iter_bytes", "aiter_bytes", "close", "aclose")
-
-
-class _Tee:
-    """Stands in for four methods of one response, until the reply is over."""
-
-    def __init__(self, response: Any, exchange: Exchange) -> None:
-        self.exchange = exchange
-        self.pulling = False
-        self._response = weakref.ref(response)
-        self._collected = weakref.finalize(response, exchange.finish)
-        self._collected.atexit = False
-
-    def finish(self, *, read_all: bool = False) -> None:
-        self._collected.detach()
-        if (response := self._response()) is not None:
-            for name in _METHODS:
-                vars(response).pop(name, None)
-        self.exchange.finish(read_all=read_all)
-
-    def _original(self, name: str, *args: Any, **kwargs: Any) -> Any:
-        response = self._response()
-        return getattr(type(response), name)(response, *args, **kwargs)
-
-    def iter_bytes(self, *args: Any, **kwargs: Any) -> Any:
-        return _Chunks(self, self._original("iter_bytes", *args, **kwargs))
-
-    def aiter_bytes(self, *args: Any, **kwargs: Any) -> Any:
-        return _AsyncChunks(self, self._original("aiter_bytes", *args, **kwargs))
-
-    def close(self) -> None:
-        try:
-            self._original("close")
-        finally:
-            self._closed()
-
-    async def aclose(self) -> None:
-        try:
-            await self._original("aclose")
-        finally:
-            self._closed()
-
-    def _closed(self) -> None:
-        if not self.pulling:  # A response closes itself at the end of its body, with chunks still to decode.
-            self.finish()
+from evalshift_otel._internal.guard import guard
+from evalshift_otel_instrumentors.http.attempt import Attempt
 
 
-class _Watched:
-    def __init__(self, tee: _Tee, chunks: Any) -> None:
-        self._tee, self._chunks = tee, chunks
+class _StandIn:
+    """Passes for `original`, also to `isinstance`, `copy` and `pickle`."""
+
+    _original: Any
+
+    def __init__(self, original: Any, **own: object) -> None:
+        vars(self).update(own, _original=original)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._chunks, name)
+        return getattr(self._original, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._original, name, value)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return self._original.__class__
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._original.__reduce_ex__(protocol)
+
+    def __repr__(self) -> str:
+        return repr(self._original)
 
 
-class _Chunks(_Watched):
+class _Body(_StandIn):
+    """The attempt ends when the body does, or when it breaks, is closed or is collected."""
+
+    _attempt: Attempt
+
+    def __init__(self, original: Any, attempt: Attempt) -> None:
+        super().__init__(original, _attempt=attempt)
+        weakref.finalize(self, attempt.end).atexit = False
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._original, name)
+        watcher = self._WATCHERS.get(name)
+        return found if watcher is None else partial(watcher, self, found)
+
+    def _close(self, close: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return close(*args, **kwargs)
+        finally:
+            self._attempt.end()
+
+    def _pull(self, read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return read(*args, **kwargs)
+        except BaseException as error:
+            self._attempt.end(is_whole=isinstance(error, StopIteration))
+            raise
+
+    _WATCHERS: dict[str, Callable[..., Any]]
+
+
+class Body(_Body):
+    """An iterable of chunks or, like urllib3's response, also a file."""
+
+    def __iter__(self) -> _Chunks:
+        return _Chunks(iter(self._original), _body=self)
+
+    def __enter__(self) -> Body:
+        self._original.__enter__()
+        return self
+
+    def __exit__(self, *details: object) -> Any:
+        return self._close(self._original.__exit__, *details)
+
+    def _iterate(self, iterate: Callable[..., Any], /, *args: Any, **kwargs: Any) -> _Chunks:
+        return _Chunks(iterate(*args, **kwargs), _body=self)
+
+    def _read_some(self, read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        chunk = self._pull(read, *args, **kwargs)
+        with guard:
+            self._attempt.feed(chunk or b"")
+            if not chunk and self._original.closed:
+                self._attempt.end(is_whole=True)
+        return chunk
+
+    def _read(self, read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        chunk = self._read_some(read, *args, **kwargs)
+        if (args[0] if args else kwargs.get("amt")) in (None, -1):
+            self._attempt.end(is_whole=True)
+        return chunk
+
+    def _read_into(self, read: Callable[..., Any], buffer: Any, /) -> Any:
+        return len(self._read_some(lambda: memoryview(buffer).cast("B")[: read(buffer)]))
+
+    _WATCHERS = {  # noqa: RUF012
+        **dict.fromkeys(["stream", "read_chunked"], _iterate),
+        **dict.fromkeys(["read1", "readline"], _read_some),
+        "read": _read,
+        "readinto": _read_into,
+        "close": _Body._close,
+    }
+
+
+class _Chunks(_StandIn):
+    _body: Body
+
     def __iter__(self) -> _Chunks:
         return self
 
-    def __next__(self) -> bytes:
-        tee = self._tee
-        tee.pulling = True
-        try:
-            chunk: bytes = next(self._chunks)
-        except BaseException as error:
-            tee.finish(read_all=isinstance(error, StopIteration))
-            raise
-        tee.pulling = False
-        tee.exchange.feed(chunk)
+    def __next__(self) -> Any:
+        chunk = self._body._pull(next, self._original)
+        with guard:
+            self._body._attempt.feed(chunk)
         return chunk
 
 
-class _AsyncChunks(_Watched):
+class AsyncBody(_Body):
+    """An async iterable of chunks or, like aiohttp's `StreamReader`, also a reader."""
+
+    def __aiter__(self) -> _AsyncChunks:
+        return self._iterate(self._original.__aiter__)
+
+    def _iterate(self, iterate: Callable[..., Any], /, *args: Any, **kwargs: Any) -> _AsyncChunks:
+        return _AsyncChunks(iterate(*args, **kwargs), _body=self)
+
+    async def _await(self, read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            chunk = await read(*args, **kwargs)
+        except BaseException as error:
+            self._attempt.end(is_whole=isinstance(error, StopAsyncIteration))
+            raise
+        with guard:
+            self._attempt.feed(chunk[0] if type(chunk) is tuple else chunk)  # aiohttp may add a flag.
+        return chunk
+
+    async def _read(self, read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        chunk = await self._await(read, *args, **kwargs)
+        if self._original.at_eof():
+            self._attempt.end(is_whole=True)
+        return chunk
+
+    def _read_now(self, read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        chunk = self._pull(read, *args, **kwargs)
+        with guard:
+            self._attempt.feed(chunk)
+        return chunk
+
+    async def _aclose(self, close: Callable[..., Any], /) -> None:
+        try:
+            await close()
+        finally:
+            self._attempt.end()
+
+    _WATCHERS = {  # noqa: RUF012
+        **dict.fromkeys(["iter_any", "iter_chunked", "iter_chunks"], _iterate),
+        **dict.fromkeys(["read", "readany", "readchunk", "readexactly", "readline", "readuntil"], _read),
+        "read_nowait": _read_now,
+        "aclose": _aclose,
+        "set_exception": _Body._close,  # How aiohttp's response tells its reader that it was closed.
+    }
+
+
+class _AsyncChunks(_StandIn):
+    _body: AsyncBody
+
     def __aiter__(self) -> _AsyncChunks:
         return self
 
-    async def __anext__(self) -> bytes:
-        tee = self._tee
-        tee.pulling = True
-        try:
-            chunk: bytes = await anext(self._chunks)
-        except BaseException as error:
-            tee.finish(read_all=isinstance(error, StopAsyncIteration))
-            raise
-        tee.pulling = False
-        tee.exchange.feed(chunk)
-        return chunk
-
-
-def watch(response: Any, exchange: Exchange) -> None:
-    """Finish `exchange` when the unread `response` ends, breaks, is closed or is collected."""
-    tee = _Tee(response, exchange)
-    for name in _METHODS:
-        setattr(response, name, getattr(tee, name))
-    exchange.await_stream()
+    def __anext__(self) -> Any:
+        return self._body._await(self._original.__anext__)

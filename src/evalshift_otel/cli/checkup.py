@@ -1,4 +1,4 @@
-"""What `doctor` finds out about our own settings, the place that captures go, and the libraries around."""
+"""What `doctor` finds out about our own settings, and the place that captures go."""
 
 from __future__ import annotations
 
@@ -7,16 +7,16 @@ import os
 import shlex
 import tempfile
 from collections.abc import Iterator
-from importlib import metadata
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from evalshift_otel.cli.terminal import counted
 from evalshift_otel.settings import environment, gate
 from evalshift_otel.settings.configuration import Settings, SinkConfigurationError, settings
+from evalshift_otel.settings.masking import NamedRedactor
+from evalshift_otel_exporters.envelope.masking import key
 from evalshift_otel_exporters.sinks import layout
 from evalshift_otel_exporters.sinks.buckets import spool, uri
-from evalshift_otel_instrumentors.registry import LIBRARIES
 
 _DIR = "EVALSHIFT_DIR"
 _MOVE_DIR = f"Point {_DIR} at a folder that the application can write to."
@@ -25,6 +25,8 @@ _NONE_MEANS = {
     "suite": "the agent's or service's name",
     "code_version": "service.version",
     "sample_rate": "all",
+    "store": "none",
+    "mask_key": "keys/mask.key",
 }
 
 
@@ -58,8 +60,8 @@ def _shown(field: str, current: Settings) -> str:
     value = getattr(current, field)
     if field == "layout":
         return layout.effective_layout(None)
-    if field == "store":
-        return "none" if value is None else "set (not shown)"  # A mistyped URI may hold a key.
+    if field in ("store", "mask_key") and value is not None:
+        return "set (not shown)"  # A mistyped URI may hold a key.
     if isinstance(value, bool):
         return "on" if value else "off"
     return str(value) if value else _NONE_MEANS.get(field, "no limit")
@@ -68,10 +70,10 @@ def _shown(field: str, current: Settings) -> str:
 def findings() -> Iterator[Diagnosis]:
     yield _gate()
     store = settings().store
-    yield from [_folder()] if store is None else _bucket(store)
+    yield from _folder() if store is None else _bucket(store)
     yield from _settings()
+    yield from _masking()
     yield _cli()
-    yield _libraries()
 
 
 def _gate() -> Diagnosis:
@@ -93,13 +95,22 @@ def _write_fault(folder: Path) -> str:
     return ""
 
 
-def _folder() -> Diagnosis:
+def _folder() -> Iterator[Diagnosis]:
     base = Path(environment.base_folder())
-    if fault := _write_fault(base / "captures") or _write_fault(base / "toolsets"):
-        return Diagnosis("problem", f"Captures cannot be written to {base}: {fault}.", _MOVE_DIR)
-    return Diagnosis(
+    captures = base / "captures"
+    if fault := _write_fault(captures) or _write_fault(base / "toolsets"):
+        yield Diagnosis("problem", f"Captures cannot be written to {base}: {fault}.", _MOVE_DIR)
+        return
+    yield Diagnosis(
         "ok", f"Captures go to {base}, which {'is writable' if base.exists() else 'can be made'}."
     )
+    if os.name == "posix" and captures.exists() and captures.stat().st_mode & 0o055:
+        yield Diagnosis(
+            "warning",
+            f"Other accounts on this machine can read {captures}.",
+            "Unless you share it on purpose:",
+            f"chmod 700 {shlex.quote(str(captures))}",
+        )
 
 
 def _bucket(store: str) -> Iterator[Diagnosis]:
@@ -171,8 +182,25 @@ def _settings() -> Iterator[Diagnosis]:
     if (rate := settings().sample_rate or 1) < 1:
         text = f"Only {rate * 100:g}% of runs are kept."
         yield Diagnosis("note", text, f"Unset {_OURS['sample_rate']} to keep all.")
-    if not settings().redact:
-        yield Diagnosis("warning", "Emails and keys are written unmasked.", f"Unset {_OURS['redact']}.")
+
+
+def _masking() -> Iterator[Diagnosis]:
+    current, base = settings(), environment.base_folder()
+    if not current.redact:
+        text = "Emails, keys, card numbers and the like are written unmasked."
+        yield Diagnosis("warning", text, f"Unset {_OURS['redact']}.")
+    elif isinstance(current.redact, NamedRedactor):
+        try:
+            current.redact.load()
+        except ImportError as error:
+            yield Diagnosis("problem", "The redactor cannot be used, so nothing is captured.", str(error))
+    elif current.mask_key is None:
+        fix = f"Give all writers the same secret in {_OURS['mask_key']}."
+        if os.path.exists(path := key.key_path(base)) and not key.stored_key(base):
+            text = f"{path} cannot be read, so each process masks the same value differently."
+            yield Diagnosis("warning", text, fix)
+        elif current.store is not None:
+            yield Diagnosis("note", "Each machine masks the same value differently.", fix)
 
 
 def _cli() -> Diagnosis:
@@ -187,15 +215,3 @@ def _cli() -> Diagnosis:
     )
     text = f"The evalshift CLI {version} cannot see conversation folders, so {effect}."
     return Diagnosis("warning", text, upgrade)
-
-
-def _libraries() -> Diagnosis:
-    names = list(LIBRARIES)
-    found = [f"{name} {d.version}" for name in names for d in list(metadata.distributions(name=name))[:1]]
-    if found:
-        return Diagnosis("ok", f"Libraries that can be hooked: {', '.join(found)}.")
-    return Diagnosis(
-        "note",
-        f"No library that can be hooked is installed ({', '.join(names)}).",
-        "Run this in the application's environment, or record calls with record_model_call().",
-    )

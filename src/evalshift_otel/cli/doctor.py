@@ -16,7 +16,7 @@ def command() -> None:
     from rich.text import Text
 
     from evalshift_otel._internal import outcomes
-    from evalshift_otel.cli import checkup, checkup_otel
+    from evalshift_otel.cli import checkup, checkup_libraries, checkup_otel
     from evalshift_otel.cli.terminal import MARKS, console, hanging, plain
 
     outcomes.log.addHandler(logging.NullHandler())  # Its warnings are among the findings.
@@ -26,7 +26,7 @@ def command() -> None:
         hanging(out, plain(f"{name:26}{source:13}", style), plain(value, style))
     out.print("A call to configure() in the application beats these.\n", style="dim")
 
-    findings = [*checkup.findings(), *checkup_otel.findings()]
+    findings = [*checkup.findings(), *checkup_libraries.findings(), *checkup_otel.findings()]
     for level, text, fix, shell in findings:
         hanging(out, Text.assemble(MARKS[level], " "), plain(text))
         if fix:

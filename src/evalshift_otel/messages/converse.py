@@ -1,11 +1,18 @@
-"""The content blocks of Bedrock's Converse API, which Strands uses for every provider."""
+"""Bedrock's Converse API. The model is named in the URL. Strands uses its blocks for every provider."""
 
 from __future__ import annotations
 
-from evalshift_otel._internal.jsonio import Json
-from evalshift_otel.messages.transcript import Piece, as_text, block
+from collections.abc import Iterable, Iterator
+
+from evalshift_otel._internal.jsonio import Json, parse
+from evalshift_otel.messages import bedrock_events, generation, replies
+from evalshift_otel.messages.transcript import Piece, Result, Turn, as_text, block, offer, prompt_of, reply
+from evalshift_otel.model import reasons
+from evalshift_otel.model.records import ModelCall
+from evalshift_otel.model.values import whole
 
 _NOT_SAID = ("reasoningContent", "cachePoint")
+_INPUT_TOKENS = ("inputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
 
 
 def result_pieces(result: Json) -> list[Piece]:
@@ -34,3 +41,80 @@ def as_parts(blocks: Json) -> list[Json]:
         elif min(item) not in _NOT_SAID:
             found.append(block(min(item)))
     return found
+
+
+def turn(message: Json) -> Turn:
+    blocks = message["content"]
+    uses = [item["toolUse"] for item in blocks if "toolUse" in item]
+    return Turn(
+        message.get("role") or "assistant",
+        list(_said(blocks)),
+        [(use.get("toolUseId"), use["name"], use.get("input")) for use in uses],
+        [_result(item["toolResult"]) for item in blocks if "toolResult" in item],
+    )
+
+
+def _said(blocks: Json) -> Iterator[Piece]:
+    for item in blocks:
+        if "text" in item:
+            yield as_text(item["text"])
+        elif "text" in item.get("guardContent", ()):
+            yield as_text(item["guardContent"]["text"]["text"])
+        elif min(item) not in (*_NOT_SAID, "toolUse", "toolResult"):
+            yield block(min(item))
+
+
+def _result(result: Json) -> Result:
+    failed = result.get("status") == "error"
+    return Result(result["toolUseId"], result_pieces(result["content"]), failed=failed)
+
+
+def read_request(call: ModelCall, body: Json) -> None:
+    fields = dict(body)
+    instructions, tools = fields.pop("system", None), fields.pop("toolConfig", None) or {}
+    system = [{"role": "system", "content": instructions}] if instructions else []
+    call.input = prompt_of(map(turn, [*system, *fields.pop("messages", ())]))
+    offer(call, tools.get("tools"))
+    # Nova has a second inferenceConfig among its own fields.
+    for name in ("inferenceConfig", "additionalModelRequestFields", "inferenceConfig"):
+        fields.update(fields.pop(name, None) or {})
+    if fields.get("tools"):  # Beside the toolConfig, these are Anthropic's built-in ones.
+        call.mark_incomplete(reasons.BUILT_IN_TOOL)
+    if ":prompt/" in call.model:  # A managed prompt, which brings its own messages.
+        call.mark_incomplete(reasons.HISTORY_LOST)
+    generation.read_fields(call, {"toolChoice": tools.get("toolChoice"), **fields}, own=("tools",))
+
+
+def read_reply(call: ModelCall, body: Json) -> None:
+    answer = turn(body["output"]["message"])
+    reply(call, answer.said, answer.requests)
+    usage = body.get("usage") or {}
+    call.input_tokens = sum(whole(usage.get(key)) for key in _INPUT_TOKENS)
+    call.output_tokens = whole(usage.get("outputTokens"))
+    replies.finish(call, body.get("stopReason"))
+
+
+def decode(data: bytes) -> Json:
+    return parse(data) if data.lstrip().startswith(b"{") else _join_stream(bedrock_events.events(data))
+
+
+def _join_stream(events: Iterable[tuple[str, Json]]) -> Json:
+    body: Json = {}
+    changes: dict[int, list[Json]] = {}
+    for kind, event in events:
+        if kind in ("contentBlockStart", "contentBlockDelta"):
+            change = event.get("start") or event.get("delta")
+            changes.setdefault(event["contentBlockIndex"], []).extend([change] if change else [])
+        elif kind in ("messageStop", "metadata"):
+            body.update(event)
+    content = [item for parts in changes.values() for item in _joined(parts)]
+    return {**body, "output": {"message": {"content": content}}} if body.get("stopReason") else None
+
+
+def _joined(changes: list[Json]) -> Iterator[Json]:
+    if texts := [change["text"] for change in changes if "text" in change]:
+        yield {"text": "".join(texts)}
+    if uses := [change["toolUse"] for change in changes if "toolUse" in change]:
+        yield {"toolUse": {**uses[0], "input": "".join(use.get("input", "") for use in uses)}}
+    for kind in {kind for change in changes for kind in change} - {"text", "toolUse"}:
+        yield {"unknown" if kind == "toolResult" else kind: None}

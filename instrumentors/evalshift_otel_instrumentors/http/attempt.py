@@ -1,0 +1,66 @@
+"""What came back from one HTTP request. It is only collected here: nothing is parsed until it is over."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from http import HTTPStatus
+
+from evalshift_otel._internal import limits
+from evalshift_otel._internal.guard import guard, ignoring
+from evalshift_otel._internal.outcomes import Refused
+from evalshift_otel.model import reasons
+from evalshift_otel.model.records import Failure
+
+_ERROR_BYTES = 2000
+_ERRORS = {
+    status.value: f"{status.phrase.replace(' ', '').removesuffix('Error')}Error" for status in HTTPStatus
+}
+
+
+class Attempt:
+    def __init__(self, on_end: Callable[[], None]) -> None:
+        self.status = 0
+        self.error = ""
+        """The class of the exception that ended it. Its text is not kept: that may quote a URL or header."""
+        self.is_whole = False
+        self.unpack: Callable[[bytes], bytes] = bytes
+        """Undoes the compression, where we see a body before its library has."""
+        self._data = bytearray()
+        self._on_end: Callable[[], None] | None = on_end
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.error) or self.status >= HTTPStatus.MULTIPLE_CHOICES
+
+    def feed(self, chunk: bytes) -> None:
+        if self._on_end is not None and len(self._data) <= limits.RESPONSE_BYTES:
+            self._data += chunk
+
+    def end(self, *, is_whole: bool = False) -> None:
+        """No more will be read. Raises none of our faults."""
+        if (on_end := self._on_end) is not None:
+            self._on_end, self.is_whole = None, is_whole
+            with guard:
+                on_end()
+
+    def end_with(self, body: bytes) -> None:
+        self.feed(body)
+        self.end(is_whole=True)
+
+    def let_go(self) -> None:
+        """The application may keep its response for long, and with it this."""
+        self._on_end, self._data = None, bytearray()
+
+    def data(self) -> bytes:
+        """Raises `Refused` past the limit, and `ValueError` if it cannot be unpacked."""
+        if len(self._data) > limits.RESPONSE_BYTES:
+            raise Refused(reasons.TOO_LARGE)
+        return self.unpack(bytes(self._data))
+
+    def failure(self) -> Failure:
+        message = ""
+        if self.status >= HTTPStatus.MULTIPLE_CHOICES:
+            message = f"HTTP {self.status}"
+            with ignoring(ValueError):
+                message = f"{message} {self.data()[:_ERROR_BYTES].decode(errors='replace')}".strip()
+        return Failure(self.error or _ERRORS.get(self.status, "HTTPError"), message or self.error)

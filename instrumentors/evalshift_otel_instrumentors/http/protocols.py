@@ -1,0 +1,178 @@
+"""The protocols in which models are called. Each is known by a request's path and body, whatever its host."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from evalshift_otel._internal.guard import ignoring
+from evalshift_otel._internal.jsonio import Json, parse
+from evalshift_otel.messages import (
+    anthropic,
+    bedrock_anthropic,
+    chat,
+    cohere,
+    converse,
+    gemini,
+    ollama,
+    responses,
+)
+from evalshift_otel.messages.api import Api, server_events
+from evalshift_otel.model.attributes import CHAT, GENERATE_CONTENT
+from evalshift_otel.model.records import ModelCall, Source
+from evalshift_otel.model.values import text_of
+
+AZURE = "azure.ai.openai"
+_BEDROCK = "aws.bedrock"
+_VERTEX = "gcp.vertex_ai"
+_BOM = b"\xef\xbb\xbf"
+
+
+class Protocol(NamedTuple):
+    read_request: Callable[[ModelCall, Json], None]
+    read_reply: Callable[[ModelCall, Json], None]
+    decode: Callable[[bytes], Json]
+    """From a reply's bytes, streamed or not, its unstreamed body. None if they stop short of its end."""
+    provider: str
+    """Unless the URL tells of another."""
+    operation: str = CHAT
+
+
+def _decode(api: Api, data: bytes) -> Json:
+    """Goes by the bytes: some servers mislabel a stream, and some ignore a request for one."""
+    start = data.removeprefix(_BOM).lstrip()
+    if start.startswith(b"{"):
+        return parse(data)
+    if start.startswith(b"["):  # Gemini's stream, unless events are asked for.
+        return api.join_stream(parse(data))
+    if start and b"data:" not in start and not start.startswith((b"event:", b":")):
+        raise ValueError("not server-sent events")
+    return api.join_stream(server_events(data + b"\n"))  # The application may not have read the blank line.
+
+
+def _with_events(api: Api, provider: str, operation: str = CHAT) -> Protocol:
+    return Protocol(api.read_request, api.read_reply, partial(_decode, api), provider, operation)
+
+
+_CHAT = _with_events(chat, "openai")
+_RESPONSES = _with_events(responses, "openai")
+_ANTHROPIC = _with_events(anthropic, "anthropic")
+_GEMINI = _with_events(gemini, "gcp.gen_ai", GENERATE_CONTENT)
+_COHERE = _with_events(cohere, "cohere")
+_OLLAMA = Protocol(ollama.read_request, ollama.read_reply, ollama.decode, "ollama")
+_CONVERSE = Protocol(converse.read_request, converse.read_reply, converse.decode, _BEDROCK)
+_INVOKE = _ANTHROPIC._replace(decode=bedrock_anthropic.decode, provider=_BEDROCK)
+
+
+class Endpoint(NamedTuple):
+    protocol: Protocol | None
+    """None if we cannot read it."""
+    endings: tuple[str, ...]
+    shapes: tuple[str, ...]
+    """A call's body has all the fields of one of these."""
+    before: str = ""
+    """A pattern for what precedes the ending. Its group is the model."""
+    is_distinctive: bool = False
+    """Whether nothing but a model has such a path."""
+
+
+_ON_BEDROCK = r"/model/(.+)"
+_INVOKING = ("/invoke", "/invoke-with-response-stream")
+_PREDICTING = (":rawPredict", ":streamRawPredict")
+_ON_VERTEX = r"/publishers/{}/models/(?!count-tokens)([^/]+)"
+_GENERATING = (":generateContent", ":streamGenerateContent")
+_CONVERSING = ("/converse", "/converse-stream")
+
+# The first that fits is taken.
+_ENDPOINTS = (
+    Endpoint(_CHAT, ("/chat/completions",), ("messages",), r"(?:/openai/deployments/([^/]+))?", True),
+    Endpoint(_RESPONSES, ("/responses",), ("model input", "model previous_response_id", "prompt.id")),
+    Endpoint(_ANTHROPIC, ("/messages",), ("model messages",)),
+    Endpoint(_ANTHROPIC, _PREDICTING, ("messages",), _ON_VERTEX.format("anthropic"), True),
+    Endpoint(_CHAT, _PREDICTING, ("messages",), _ON_VERTEX.format("mistralai"), True),
+    Endpoint(_GEMINI, _GENERATING, ("contents",), r"/([^/]+)", True),
+    Endpoint(_CONVERSE, _CONVERSING, ("messages", "promptVariables"), _ON_BEDROCK, True),
+    Endpoint(_INVOKE, _INVOKING, ("anthropic_version messages",), _ON_BEDROCK),
+    Endpoint(_OLLAMA, ("/api/chat",), ("model messages",)),
+    Endpoint(_COHERE, ("/v2/chat",), ("model messages",)),
+    Endpoint(
+        None, _INVOKING, ("messages", "message", "prompt", "inputText"), r"/model/(?!.*(?:embed|stab)).+"
+    ),
+    Endpoint(None, _PREDICTING, ("messages", "prompt"), _ON_VERTEX.format("[^/]+")),
+    Endpoint(None, ("/completions", "/v1/complete", "/api/generate", "/v1/generate"), ("model prompt",)),
+    Endpoint(None, ("/completions",), ("prompt",), r"/openai/deployments/[^/]+"),
+    Endpoint(None, ("/agents/completions",), ("agent_id messages",)),
+    Endpoint(None, ("/v1/conversations",), ("model inputs", "agent_id inputs")),
+    Endpoint(None, ("/interactions",), ("model input", "agent input")),
+    Endpoint(None, ("/v1/chat",), ("model message",)),
+    Endpoint(None, ("/runs",), ("assistant_id",), r"/v1/threads(?:/thread_\w+)?"),
+)
+_ENDINGS = tuple({ending: None for endpoint in _ENDPOINTS for ending in endpoint.endings})
+
+_PROVIDERS = {
+    _VERTEX: r"aiplatform\.[^/]*googleapis\.com/|.*/publishers/[^/]+/models/",
+    "gcp.gemini": r"generativelanguage\.googleapis\.com/",
+    AZURE: r"(?:openai|cognitiveservices)\.azure\.\w+/|ai\.azure\.com/.*openai/|.*/openai/deployments/",
+    "azure.ai.inference": r"(?:ai\.azure|inference\.ml\.azure)\.com/",
+    _BEDROCK: r"bedrock-[\w.-]+\.(?:amazonaws\.com|api\.aws)/",
+    "anthropic": r"api\.anthropic\.com/",
+    "cohere": r"api\.cohere\.(?:com|ai)/",
+    "deepseek": r"api\.deepseek\.com/",
+    "groq": r"api\.groq\.com/",
+    "mistral_ai": r"mistral\.ai/",
+    "perplexity": r"api\.perplexity\.ai/",
+    "x_ai": r"api\.x\.ai/",
+}
+"""The names that the GenAI conventions give, each with a pattern for the end of the host, and the path."""
+_PROVIDER = re.compile("(?:[^/]*[.-])?(?:{})".format("|".join(f"({p})" for p in _PROVIDERS.values())))
+
+
+def may_be_call(method: str, url: str) -> bool:
+    """The quick test that all of the application's requests get."""
+    return method.upper() == "POST" and url.partition("?")[0].rstrip("/").endswith(_ENDINGS)
+
+
+class Unreadable(Exception):
+    """The request is to a model, in a way that we cannot read."""
+
+
+def recognise(url: str, data: bytes | None) -> tuple[Protocol, ModelCall, Json] | None:
+    """The protocol, the call as far as the URL tells, and the body, if this request is a model call.
+
+    `data` is None if the body cannot be seen without using it up. Raises `Unreadable`.
+    """
+    parts, body = urlsplit(url), _object_in(data)
+    path = unquote(parts.path).rstrip("/")
+    for protocol, endings, shapes, before, is_distinctive in _ENDPOINTS:
+        if not (path.endswith(endings) and (found := re.search(f"{before}(?:{'|'.join(endings)})$", path))):
+            continue
+        known = _PROVIDER.match(f"{parts.hostname}{path}")
+        if body is None and (is_distinctive or (known and protocol)):
+            raise Unreadable
+        if body and any(all(_has(body, field) for field in shape.split()) for shape in shapes):
+            if protocol is None:
+                raise Unreadable
+            call = ModelCall(source=Source.HOOK, provider=protocol.provider, operation=protocol.operation)
+            call.model = text_of(body.get("model") or (found.lastindex and found[1]) or "")
+            if known:
+                call.provider = list(_PROVIDERS)[(known.lastindex or 1) - 1]
+            return protocol, call, body
+    return None
+
+
+def _object_in(data: bytes | None) -> Json:
+    if data and data[:100].removeprefix(_BOM).lstrip().startswith(b"{"):
+        with ignoring(ValueError):
+            return parse(data)
+    return None
+
+
+def _has(body: Json, field: str) -> bool:
+    name, _, inner = field.partition(".")
+    value = body.get(name)
+    if name == "messages":  # Chat services have these too, but they give them no roles.
+        return bool(value) and isinstance(value, list) and isinstance(value[0], dict) and "role" in value[0]
+    return isinstance(value, dict) and inner in value if inner else value is not None

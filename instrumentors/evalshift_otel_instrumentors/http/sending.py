@@ -1,0 +1,120 @@
+"""The wrappers on an HTTP library's method that sends a request and returns its response."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from io import BytesIO
+from typing import Any, NamedTuple
+
+from evalshift_otel._internal.guard import guard
+from evalshift_otel._internal.patching import Wrapper
+from evalshift_otel.settings import gate
+from evalshift_otel_instrumentors.http import retries
+from evalshift_otel_instrumentors.http.attempt import Attempt
+from evalshift_otel_instrumentors.http.exchange import Exchange
+
+
+class Request(NamedTuple):
+    url: str
+    body: Callable[[], object]
+
+
+class Library(NamedTuple):
+    look: Callable[..., Request | None]
+    """Takes the method's arguments. None for a request that cannot be a model call."""
+    watch: Callable[[Any, Attempt], None]
+    """Has the response's status and body go to the attempt."""
+    is_outermost: bool = True
+    """Whether OpenTelemetry's span for the request begins inside the method, and so belongs under ours."""
+
+
+_in_flight: ContextVar[list[bytes | None] | None] = ContextVar("evalshift_in_flight", default=None)
+
+
+def _bytes_of(body: object) -> bytes | None:
+    """None for an iterator or a file, which we must not use up."""
+    if isinstance(body, BytesIO):
+        return body.getvalue()[body.tell() :]
+    if isinstance(body, str):
+        return body.encode(errors="replace")
+    return bytes(body) if isinstance(body, (bytes, bytearray, memoryview)) else None
+
+
+class _Sending:
+    """`with` this around the library's method."""
+
+    def __init__(self, library: Library, request: Request) -> None:
+        self._library, self._request = library, request
+        self._exchange: Exchange | None = None
+        self._entered: Any = None
+        self._flight: list[bytes | None] = []
+        self.response: Any = None
+
+    def __enter__(self) -> _Sending:
+        try:
+            with guard:
+                self._begin()
+        except BaseException as error:  # The application's own, after which `with` would not call this.
+            self.__exit__(type(error), error, None)
+            raise
+        return self
+
+    def _begin(self) -> None:
+        body = _bytes_of(self._request.body())
+        if body in (_in_flight.get() or ()):  # One library is another's transport.
+            return
+        self._flight.append(body)
+        _in_flight.set(self._flight)
+        self._exchange = retries.begin(self._request.url, body)
+        if self._exchange is not None and self._library.is_outermost:
+            self._entered = self._exchange.scope.enter()
+
+    def __exit__(self, kind: type[BaseException] | None, error: object, trace: object) -> None:
+        self._flight.clear()
+        exchange, response = self._exchange, self.response
+        if exchange is None:
+            return
+        try:
+            if self._entered is not None:
+                exchange.scope.leave(self._entered)
+            if kind is None:
+                self._library.watch(response, exchange.attempt)
+                exchange.await_reply()
+            else:
+                exchange.attempt.error = kind.__name__
+                exchange.attempt.end()
+        except BaseException as fault:
+            exchange.abandon(fault)
+
+
+def _sending(library: Library, client: object, args: Any, kwargs: Any) -> _Sending | None:
+    with guard:
+        if (request := library.look(client, *args, **kwargs)) and (gate.opened or gate.is_open()):
+            return _Sending(library, request)
+    return None
+
+
+def wrapper(library: Library) -> Wrapper:
+    def send(wrapped: Callable[..., Any], client: object, args: Any, kwargs: Any) -> Any:
+        if (sending := _sending(library, client, args, kwargs)) is None:
+            return wrapped(*args, **kwargs)
+        with sending:
+            sending.response = wrapped(*args, **kwargs)
+        return sending.response
+
+    return send
+
+
+def async_wrapper(library: Library) -> Wrapper:
+    async def record(sending: _Sending, send: Callable[[], Awaitable[Any]]) -> Any:
+        with sending:
+            sending.response = await send()
+        return sending.response
+
+    def send(wrapped: Callable[..., Any], client: object, args: Any, kwargs: Any) -> Any:
+        if (sending := _sending(library, client, args, kwargs)) is None:
+            return wrapped(*args, **kwargs)
+        return record(sending, lambda: wrapped(*args, **kwargs))
+
+    return send

@@ -1,0 +1,51 @@
+"""Ollama's own chat API, which streams one line of JSON at a time."""
+
+from __future__ import annotations
+
+from evalshift_otel._internal.jsonio import Json, parse
+from evalshift_otel.messages import chat, generation, replies
+from evalshift_otel.messages.transcript import Turn, block, offer, prompt_of, reply
+from evalshift_otel.model.records import ModelCall
+from evalshift_otel.model.values import whole
+
+
+def turn(message: Json) -> Turn:
+    content = [message.get("content") or "", block("image")] if message.get("images") else None
+    return chat.turn(
+        {
+            **message,
+            "role": message["role"].lower(),
+            "content": content or message.get("content"),
+            "name": message.get("tool_name") or message.get("name"),
+        }
+    )
+
+
+def read_request(call: ModelCall, body: Json) -> None:
+    call.input = prompt_of(map(turn, body["messages"]))
+    offer(call, body.get("tools"))
+    fields = {**body, **(body.get("options") or {})}
+    generation.read_fields(call, fields, own=("messages", "tools", "options"))
+
+
+def read_reply(call: ModelCall, body: Json) -> None:
+    answer = chat.turn(body["message"])
+    reply(call, answer.said, answer.requests)
+    call.input_tokens = whole(body.get("prompt_eval_count"))
+    call.output_tokens = whole(body.get("eval_count"))
+    replies.check_message(call, body["message"])
+    replies.finish(call, body.get("done_reason"))
+
+
+def decode(data: bytes) -> Json:
+    try:
+        events = [parse(data)]
+    except ValueError:  # A stream. What follows its last line break was cut.
+        events = [parse(line) for line in data.split(b"\n")[:-1] if line.strip()]
+    if not events or any("error" in event for event in events) or not events[-1]["done"]:
+        return None
+    parts = [event.get("message") or {} for event in events]
+    message = {name: value for part in parts for name, value in part.items() if value}
+    message["content"] = "".join(part.get("content") or "" for part in parts)
+    message["tool_calls"] = [call for part in parts for call in part.get("tool_calls") or ()]
+    return {**events[-1], "message": message}
