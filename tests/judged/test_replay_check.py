@@ -11,7 +11,7 @@ from evalshift_otel import capture, record_model_call, stats
 from evalshift_otel._internal import lifecycle
 from fake_llm import ANSWER, THANKS, Call, Canned, Reply
 from tests.support import agents, oracle
-from tests.support.captures import events, gap, kinds, rounds
+from tests.support.captures import events, gap, kinds, rounds, shortened
 
 ORDER = Call("call_Hq3xT8", "lookup_order", {"order_id": "A-17"})
 WEATHER = Call("call_Zp9wK2", "get_weather", {"city": "Bern"})
@@ -80,11 +80,6 @@ def agent(request, llm):
         lifecycle.finish()
 
     return run
-
-
-def shortened(capture):
-    ending = events(capture)[-1]["metadata"]["evalshift"]
-    return ending.get("shortened", {}).get("reason")
 
 
 def assert_ends_on_request(captures, llm, *calls):

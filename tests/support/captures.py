@@ -56,6 +56,11 @@ def gap(capture):
     return found[0]["metadata"]["evalshift"]["reason"] if found else None
 
 
+def shortened(capture):
+    ending = events(capture)[-1]["metadata"]["evalshift"]
+    return ending.get("shortened", {}).get("reason")
+
+
 def rounds(case):
     return [[(c["tool_name"], c["arguments"]) for c in calls] for calls in case["expected_tool_rounds"] or []]
 

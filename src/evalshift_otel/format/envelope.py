@@ -108,7 +108,7 @@ class AgentTrace:
 
 @dataclass(kw_only=True)
 class CaptureEnvelope:
-    """One run. The last two fields are for sinks, and are not in the file."""
+    """One run. The last four fields are for sinks, and are not in the file."""
 
     schema_version: str = SCHEMA_VERSION
     capture_id: str
@@ -125,11 +125,15 @@ class CaptureEnvelope:
     """The toolsets that the events refer to. Store each before the capture."""
     conversation_folder: str | None = field(default=None, compare=False)
     """`conv_<16 hex>`, or None for a standalone run."""
+    provisional: bool = field(default=False, compare=False)
+    """The run is complete as it stands, but its loop may go on. A revision then follows."""
+    revision: int = field(default=0, compare=False)
+    """Above 0, this takes the place of any capture with the same `suite` and `capture_id`."""
 
     def to_json(self) -> bytes:
         """The capture file's content."""
         fields = dict(vars(self))
-        del fields["toolsets"], fields["conversation_folder"]
+        del fields["toolsets"], fields["conversation_folder"], fields["provisional"], fields["revision"]
         fields["trace"] = _without_repeats(self.trace)
         return encode(fields)
 

@@ -21,7 +21,7 @@ from evalshift_otel.model.conversations import FOLDER, Conversation
 T = TypeVar("T")
 
 EVENT_TYPES: dict[str, type[Event]] = {kind.type: kind for kind in get_args(Event)}
-_NOT_IN_FILE = ("toolsets", "conversation_folder")
+_NOT_IN_FILE = ("toolsets", "conversation_folder", "provisional", "revision")
 
 
 def load_capture(

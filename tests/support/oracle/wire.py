@@ -9,6 +9,8 @@ from tests.support.oracle.meaning import Message, Request
 
 _ROLES = {"developer": "system", "model": "assistant", "function": "tool", "human": "user", "ai": "assistant"}
 _UNSAID = {"thinking", "redacted_thinking", "reasoning", "reasoningContent", "cachePoint", "thoughtSignature"}
+# Newer LiteLLM, inside the CLI, sends Anthropic this for an empty text, as beside each tool call.
+_NO_TEXT = "[System: Empty message content sanitised to satisfy protocol]"
 _MODES = {"any": "required", "tool": "required", "function": "required", "validated": "auto"}
 
 
@@ -55,7 +57,7 @@ def _turn(item, glue=" "):
     for part in _listed(item.get("content") or item.get("parts") or item.get("refusal")):
         part = {"text": part} if isinstance(part, str) else camel(part)
         kind = part.get("type") or next((key for key in part if key not in _UNSAID), "thinking")
-        if kind in _UNSAID or part.get("thought"):
+        if kind in _UNSAID or part.get("thought") or part.get("text") == _NO_TEXT:
             continue
         if "text" in part or "refusal" in part:
             texts.append(part.get("text", part.get("refusal")))
