@@ -24,6 +24,13 @@ from evalshift_otel_exporters.sinks.memory import MemorySink
 from evalshift_otel_exporters.sinks.off_loop import OffLoop
 
 
+class _Provisional(NamedTuple):
+    """What was claimed and counted for a capture that a revision may replace."""
+
+    identity: bytes | None
+    flaw: Reason | None
+
+
 class Admitted(NamedTuple):
     """A run that is to be stored."""
 
@@ -31,6 +38,7 @@ class Admitted(NamedTuple):
     digest: str
     identity: bytes | None
     flaw: Reason | None
+    replaces: _Provisional | None = None
 
 
 class Writer:
@@ -40,6 +48,7 @@ class Writer:
         self._sinks, self._off_loop = sinks, off_loop
         self.identities: Recent[bytes, None] = Recent(limits.DUPLICATES)
         """Of the latest runs that were stored, or are about to be."""
+        self._provisional: Recent[tuple[str, str], _Provisional] = Recent(limits.DUPLICATES)
         self._failed = threading.Event()
 
     def all_stored(self) -> bool:
@@ -69,17 +78,27 @@ class Writer:
         run = replay_check.check(run)
         digest, flaw = input_digest(run), replay_check.refusal(run)
         identity = _identity(run, digest, flaw) if settings.dedup else None
+        earlier = self._provisional.pop(_key(run)) if run.revision else None
+        if earlier and earlier.identity and earlier.identity != identity:
+            self.identities.pop(earlier.identity)
         # Claimed before the write, or equal runs that end together would all be written.
         if identity is not None and not self.identities.add(identity, None):
-            outcomes.count("skipped", reasons.DUPLICATE)
-            return None
-        return Admitted(run, digest, identity, flaw)
+            if earlier is None:
+                if not run.revision:
+                    outcomes.count("skipped", reasons.DUPLICATE)
+                return None
+            identity = identity if identity == earlier.identity else None  # It must replace that in any case.
+        if run.provisional:
+            self._provisional.put(_key(run), _Provisional(identity, flaw))
+        return Admitted(run, digest, identity, flaw, earlier)
 
     def store(self, admitted: Admitted, settings: Settings) -> None:
-        run, digest, identity, flaw = admitted
+        run = admitted.run
         try:
             sink = self._sinks.of(settings)
-            store = partial(self._store, envelope_of(run, digest, settings), sink, identity, flaw)
+            envelope = envelope_of(run, admitted.digest, settings)
+            envelope.provisional, envelope.revision = run.provisional, run.revision
+            store = partial(self._store, envelope, sink, admitted)
             lifecycle.arm_exit()
             if type(sink) is MemorySink:  # It never waits, and tests read it at once.
                 return store()
@@ -87,25 +106,35 @@ class Writer:
                 store, sum(record.size for record in (*run.others, *(r.call for r in run.rounds)))
             )
         except BaseException as error:
-            self.identities.pop(identity or b"")
+            self._release(admitted)
             if isinstance(error, Refused) and error.reason is not reasons.REDACTOR_FAILED:
                 self._failed.set()
             raise
 
-    def _store(
-        self, envelope: CaptureEnvelope, sink: Sink, identity: bytes | None, flaw: Reason | None
-    ) -> None:
+    def _release(self, admitted: Admitted) -> None:
+        """It was not stored after all."""
+        self.identities.pop(admitted.identity or b"")
+        if admitted.replaces is None:
+            self._provisional.pop(_key(admitted.run))
+
+    def _store(self, envelope: CaptureEnvelope, sink: Sink, admitted: Admitted) -> None:
         try:
             if sink.write(envelope) is None and isinstance(sink, FolderSink):
                 raise outcomes.Counted
         except Exception as error:
-            self.identities.pop(identity or b"")
+            self._release(admitted)
             self._failed.set()
             if isinstance(error, (Refused, outcomes.Counted)) or is_hosts(error):
                 raise
             return outcomes.count("lost", reasons.SINK_FAILED, f"({type(error).__name__})")
-        outcomes.count("written", outcomes.STORED)
-        return outcomes.count("incomplete", flaw) if flaw else None
+        flaw, earlier = admitted.flaw, admitted.replaces
+        if earlier is None:
+            outcomes.count("written", outcomes.STORED)
+        return outcomes.count("incomplete", flaw) if flaw and not (earlier and earlier.flaw) else None
+
+
+def _key(run: Run) -> tuple[str, str]:
+    return run.destination.suite, run.destination.capture_id
 
 
 def _identity(run: Run, digest: str, flaw: Reason | None) -> bytes | None:

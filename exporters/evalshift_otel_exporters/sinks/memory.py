@@ -16,6 +16,11 @@ class MemorySink:
 
     def write(self, envelope: CaptureEnvelope) -> None:
         with self._lock:
+            for index in reversed(range(len(self._captures))) if envelope.revision else ():
+                earlier = self._captures[index]
+                if (earlier.suite, earlier.capture_id) == (envelope.suite, envelope.capture_id):
+                    del self._captures[index]
+                    break
             self._captures.append(envelope)
 
     @property

@@ -19,4 +19,7 @@ class Sink(Protocol):
     """Where captures go."""
 
     def write(self, envelope: CaptureEnvelope) -> Path | None:
-        """Store one masked capture and its `toolsets`. Raising counts the run as lost."""
+        """Store one masked capture and its `toolsets`. Raising counts the run as lost.
+
+        A capture whose `revision` is above 0 takes the place of any with its `suite` and `capture_id`.
+        """
