@@ -1,3 +1,4 @@
+import json
 import os
 import random
 import shutil
@@ -235,10 +236,23 @@ def test_imported_captures_are_neither_counted_nor_deleted(index, captures):
     assert kept(captures) == {"refund": 10, "status": 3}
 
 
+def test_a_revision_counts_once_and_for_its_new_path(captures):
+    configure(sink=(memory := MemorySink()))
+    turn("first 0")
+    turn("revised 0", "escalate")
+    first, revised = memory.captures
+    revised.capture_id, revised.revision = first.capture_id, 1
+    configure(sink=None, max_captures=3)
+    for envelope in (first, revised):
+        FileSink().write(envelope)
+    turns(5)
+    assert kept(captures) == {"revised": 1, "status": 2}
+
+
 def test_files_of_the_first_release_are_told_apart_by_their_paths(captures):
     shutil.copytree(ROOT / "tests/core/stored", captures.base, copy_function=shutil.copy)
     for path in captures.paths():  # So that they are not too old.
-        written = captures.all()[captures.paths().index(path)]["created_at"]
+        written = json.loads(path.read_bytes())["created_at"]
         path.write_text(path.read_text().replace(written, datetime.now(timezone.utc).isoformat()))
     old = captures.paths()
     configure(max_captures=5)

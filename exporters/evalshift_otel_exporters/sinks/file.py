@@ -19,7 +19,7 @@ from evalshift_otel_exporters.sinks.private import make_private_folder
 
 
 class FolderSink:
-    """Writes captures and their toolsets, each once and whole. It deletes nothing."""
+    """Writes captures and their toolsets, each whole. Only a revision replaces a file; none is deleted."""
 
     def __init__(self, base: str | os.PathLike[str] | None = None, *, layout: str | None = None) -> None:
         self._base = base
@@ -37,7 +37,7 @@ class FolderSink:
                 if not os.access(sidecar, os.F_OK):
                     self._write_sidecar(sidecar, toolset.to_json())
             path = _under(base, layout.capture_path(envelope, self._layout))
-            if not os.access(path, os.F_OK):
+            if envelope.revision or not os.access(path, os.F_OK):
                 self._before_write(envelope, path)
                 self._wrote(envelope, path, atomic.write_file(path, data))
         except OSError as error:
