@@ -48,8 +48,9 @@ def begin(record: Record, parent: Scope | None, ctx: Context) -> Scope:
     inheritance.inherit(scope, ctx)
     if marked:
         record.redact = redact
-    if isinstance(record, ModelCall) and record.source is not Source.HAND and record.kept is not False:
-        record.origin = call_site() or getattr(get_current_span(ctx), "name", "")
+    is_observed = record.source is not Source.HAND and record.kept is not False
+    if is_observed and (parent is None or isinstance(record, ModelCall)):
+        record.origin = call_site() or ("" if parent else getattr(get_current_span(ctx), "name", ""))
     if parent is None or parent.group is None or marked:
         threads.install()
         lifecycle.arm_exit()
