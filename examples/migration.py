@@ -4,7 +4,7 @@ A support service answers mostly questions about orders, and now and then a repo
 test cases, with default settings. The real `evalshift` CLI then tries three candidates: one behaves as
 today's model does, one never escalates fraud, and one mails invoices to the customer's old address.
 
-    python examples/migration.py    # about two minutes
+    python examples/migration.py    # takes a minute or two
 """
 
 import json

@@ -26,7 +26,7 @@ _COLOURS = {
     "error": "red",
     "end": "yellow",
 }
-_TEXT_STYLES = {"system": "dim", "result": "dim", "error": "red"}
+_TEXT_STYLES = {"agent": "dim", "system": "dim", "result": "dim", "error": "red"}
 
 
 def draw(captures: list[CaptureEnvelope], console: Console, *, full: bool) -> None:
@@ -42,8 +42,8 @@ def draw(captures: list[CaptureEnvelope], console: Console, *, full: bool) -> No
             rows = list(rows_of(capture, [] if full or conversation is None else shown.setdefault(agent, [])))
             whole = _whole([row.interval for row in rows if row.interval])
             console.print()
-            console.print(plain(_heading(capture, agent if several_agents else None, whole), "dim"))
-            for row in rows:
+            console.print(plain(_heading(capture, whole), "dim"))
+            for row in [Row("agent", agent), *rows] if several_agents else rows:
                 console.print(*_lines(row, whole, console, full), sep="\n", soft_wrap=True)
 
 
@@ -66,12 +66,11 @@ def _whole(intervals: list[Interval]) -> Interval | None:
     return Interval(start, max(interval.start - start + interval.seconds for interval in intervals))
 
 
-def _heading(capture: CaptureEnvelope, agent: str | None, whole: Interval | None) -> str:
+def _heading(capture: CaptureEnvelope, whole: Interval | None) -> str:
     calls = [event for event in capture.trace.events if event.type == "model_call"]
     tokens = sum(call.input_tokens + call.output_tokens for call in calls)
     parts = (
         short_ids(str(capture.capture_id)),
-        agent,
         capture.turn_index is not None and f"turn {capture.turn_index}",
         f"{capture.created_at:%Y-%m-%d %H:%M:%S %Z}",
         whole and _duration(whole.seconds),
