@@ -3,7 +3,7 @@ PYTHON ?= python3
 OLDEST_PYTHON ?= 3.10
 UV := .venv-uv/bin/uv
 
-.PHONY: demo test lint test-oldest test-newest test-emitters bench soak
+.PHONY: demo test lint test-oldest test-newest test-emitters test-stacks bench soak
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py
@@ -35,6 +35,10 @@ test-newest: $(UV)
 test-emitters: .venv-emitters/ready
 	.venv-emitters/bin/pytest -n 2 tests/dialects/test_live.py
 
+# Under LiteLLM, Strands, DSPy and the other clients, and beside OpenTelemetry's HTTP instrumentors.
+test-stacks: .venv-stacks/ready
+	.venv-stacks/bin/pytest -n 2 tests/stacks
+
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks
 
@@ -47,6 +51,7 @@ $(UV):
 
 .venv/ready: INSTALL = -e '.[cli,s3,gcs,azure,langchain]' --group dev
 .venv-emitters/ready: INSTALL = -e '.[cli]' --group dev --group emitters
+.venv-stacks/ready: INSTALL = -e . --group stacks
 .venv-demo/ready: INSTALL = -e '.[cli]' --group demo
 .venv-bench/ready: INSTALL = -e . --group bench
 

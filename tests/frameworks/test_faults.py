@@ -27,7 +27,8 @@ pytestmark = pytest.mark.faults
 # The guards themselves, and the hooks that a patch calls first. A fault at their very entry would be the
 # application's own call failing. Everything that they call gets one.
 GUARDS = re.compile(
-    r"guard\.py:|faults\.py:|(tee|stainless|genai)\.py:|exchange\.py:Exchange\.(feed|finish|_claim|await_stream)"
+    r"guard\.py:|faults\.py:|tee\.py:|sending\.py:(_sending|_Sending\.__e)|retries\.py:_Retrying\.__e"
+    r"|attempt\.py:Attempt\.end$|exchange\.py:Exchange\.(finish|_on_end)"
 )
 # These only hold their arguments, or pass them on to a guard.
 HOLDERS = re.compile(r"capture\.py:|blocks\.py:\w+\.__(init|enter|exit)__")
