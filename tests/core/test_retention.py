@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 from evalshift_otel import FileSink, MemorySink, capture, configure, reset_config, stats
 from evalshift_otel._internal import outcomes
 from evalshift_otel.model import reasons
+from evalshift_otel_exporters import metrics
 from evalshift_otel_exporters.sinks import retention
 from evalshift_otel_exporters.sinks.crowding import NO_CASE, Crowd, Entry
 from evalshift_otel_exporters.sinks.file import FolderSink, ImportSink
@@ -201,6 +202,14 @@ def test_a_conversation_with_one_rare_turn_stays_whole(captures):
     assert kept(captures) == {"rare": 5, "usual": 15}
 
 
+def test_a_conversation_that_never_ends_leaves_room_for_rare_runs(captures):
+    configure(max_captures=60)
+    turns(5, "escalate")
+    turn("refund 0", "refund", "endless")
+    turns(100, conversation="endless")
+    assert kept(captures) == {"escalate": 5, "status": 55}
+
+
 def test_an_outage_costs_no_case_and_its_newest_failures_stay(captures):
     turns(150)
     turns(200, NO_CASE)
@@ -322,6 +331,8 @@ def test_what_the_cap_drops_is_counted_and_logged_once(caplog):
     turns(7)
     assert outcomes.tally()["dropped", reasons.OVER_CAP] == 5
     assert stats() == {"written": 7, "skipped": {}, "incomplete": {}, "lost": {}}
+    observed = {(*point.attributes.values(),): point.value for point in metrics._observe(None)}
+    assert observed["dropped", "over_cap"] == 5
     [warning] = warnings(caplog)
     assert "EVALSHIFT_MAX_CAPTURES" in warning
 

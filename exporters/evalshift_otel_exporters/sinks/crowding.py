@@ -15,6 +15,7 @@ NO_CASE = "no case"
 
 _KEPT_FOR_CHECK = 5
 _RECENT_TURNS = 50
+_LONG_CONVERSATION = 50
 _Queue = tuple[frozenset[str], bool]
 
 
@@ -136,6 +137,9 @@ class Crowd:
             return min(units, key=lambda unit: unit.latest.written)
         newest_first = reversed(self.entries.values())
         recent = list(islice(newest_first, min(len(self.entries) // 4 + 1, _RECENT_TURNS)))
+        growing = self._units[recent[0].unit]
+        if len(growing.turns) > max(len(self.entries) // 2, _LONG_CONVERSATION):
+            return growing  # One that never ends would push out everything else.
 
         def plenty(unit: _Unit) -> tuple[bool, int, int]:
             latest = unit.latest
