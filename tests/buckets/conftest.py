@@ -38,6 +38,7 @@ def own_machine(captures, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
     monkeypatch.setattr(tempfile, "tempdir", None)
     yield
+    uploads._uploaders.adopted.clear()
     while uploads._uploaders.all:
         uploads._uploaders.all.popitem()[1].rest()
 

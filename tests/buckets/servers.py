@@ -165,7 +165,7 @@ class Request(NamedTuple):
 
 
 class Proxy(ThreadingHTTPServer):
-    """`answer(request)` may give a status, or a status and a body, in place of the emulator's."""
+    """`answer(request)` may give a status, or (status, body, *headers), in place of the emulator's."""
 
     request_queue_size = 128
 
@@ -204,8 +204,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             return
         if answer := proxy.answer and proxy.answer(request):
-            status, body = answer if isinstance(answer, tuple) else (answer, b"")
-            headers = []
+            status, body, *headers = answer if isinstance(answer, tuple) else (answer, b"")
         else:
             status, headers, body = self._forward(request)
             proxy.passed.append(request)

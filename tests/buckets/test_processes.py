@@ -52,9 +52,9 @@ def test_the_next_process_uploads_the_200_that_a_killed_one_left(s3, start, endi
     assert backlog(s3.uri)[1] == 200
 
     s3.proxy.flowing.set()
-    start("import sys, tests.buckets.agent; sys.stdin.read()")  # It makes no run, and does not exit.
-    until(lambda: not backlog(s3.uri)[1])
-    assert s3.questions() == numbered(200)
+    start(ASK_THEN_IDLE, "1", "next")  # It neither flushes nor exits.
+    until(lambda: len(s3.capture_uploads()) == 201)
+    assert s3.questions() == ["next-0", *numbered(200)]
 
 
 def test_kill_9_amid_writes_and_uploads_loses_no_run_that_returned(s3, start):
@@ -122,10 +122,10 @@ def test_a_fork_waits_for_a_request_in_flight_but_not_for_one_that_hangs(s3, sta
 
         ask("hangs")
         sys.stdin.readline()
-        [began] = traffic._began.values()
+        [deadline] = traffic._busy_until.values()
         if os.fork() == 0:
             sys.exit()  # It made no run, so its exit does not wait for the parent's.
-        print(traffic.time.monotonic() - began >= 1, os.wait()[1])
+        print(traffic.time.monotonic() >= deadline, os.wait()[1])
     """)
     until(lambda: s3.proxy.seen)
     application.stdin.close()

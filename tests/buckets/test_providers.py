@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import urllib.request
 from pathlib import Path
 
 import pytest
@@ -84,7 +85,7 @@ def test_nothing_is_read_and_the_toolset_goes_once_before_its_captures(bucket, c
     assert bucket.questions() == numbered(20)
     assert [b'"fingerprint"' in request.body for request in bucket.proxy.passed] == [True] + [False] * 20
     assert {request.method for request in bucket.proxy.seen} <= {"PUT", "POST"}
-    assert captures.every_byte() == b""
+    assert [path.name for path in captures.base.rglob("*") if path.is_file()] == [".gitignore"]
 
 
 def test_a_toolset_that_the_bucket_has_expired_comes_back(s3, monkeypatch):
@@ -111,17 +112,6 @@ def test_an_object_is_never_replaced(new_bucket, provider):
     assert bucket.tree() == first
 
 
-@pytest.mark.parametrize(
-    "answer", [412, (403, b'{"error": {"message": "Caller does not have storage.objects.delete access"}}')]
-)
-def test_cloud_storage_is_asked_only_to_create(new_bucket, answer):
-    bucket = new_bucket("gcs")  # Its emulator ignores preconditions, so the proxy answers for it.
-    bucket.proxy.fail(answer)
-    ask("there already")
-    assert flush_captures(30)
-    assert ["ifGenerationMatch=0" in request.path for request in bucket.proxy.seen] == [True, True]
-
-
 def test_an_s3_server_without_conditional_writes_or_new_checksums_gets_everything(s3):
     def refuse(request):
         names = [name.lower() for name in request.headers]
@@ -131,6 +121,28 @@ def test_an_s3_server_without_conditional_writes_or_new_checksums_gets_everythin
     ask_many(5)
     assert flush_captures(30)
     assert s3.questions() == numbered(5)
+
+
+def test_an_s3_directory_bucket_gets_a_checksum_that_it_takes(s3):
+    def answer(request):
+        if "session" in request.path:
+            keys = "".join(
+                f"<{name}>x</{name}>" for name in ("AccessKeyId", "SecretAccessKey", "SessionToken")
+            )
+            session = f"<Credentials>{keys}<Expiration>2999-01-01T00:00:00Z</Expiration></Credentials>"
+            return 200, f"<CreateSessionResult>{session}</CreateSessionResult>".encode()
+        return 501 if "content-md5" in map(str.lower, request.headers) else None
+
+    s3.name += "--use1-az4--x-s3"
+    urllib.request.urlopen(
+        urllib.request.Request(f"http://127.0.0.1:{s3.emulator.port}/{s3.name}", method="PUT")
+    )
+    s3.proxy.answer = answer
+    configure(sink=f"s3://{s3.name}/team/prod")
+    ask("express")
+    assert flush_captures(30)
+    [upload] = s3.capture_uploads()
+    assert {"x-amz-checksum-crc32", "if-none-match"} <= set(map(str.lower, upload.headers))
 
 
 def test_a_capture_of_nine_megabytes_arrives_whole(bucket):
@@ -179,15 +191,6 @@ def test_a_wrong_azure_key_is_denied_until_it_is_put_right(new_bucket, monkeypat
     monkeypatch.setenv(name, bucket.settings[name])
     assert flush_captures(30)
     assert bucket.questions() == ["kept"]
-
-
-def test_a_connection_string_for_another_account_is_not_used(monkeypatch):
-    from evalshift_otel_exporters.sinks.buckets import azure, uri
-
-    text = f"AccountName=other;AccountKey={Azure.KEY};BlobEndpoint=http://127.0.0.1:1/other"
-    monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", text)
-    assert azure.endpoint(uri.parse("az://other/container")) == "127.0.0.1:1/other"
-    assert azure.endpoint(uri.parse("az://ours/container")) == ""
 
 
 def test_a_slow_credential_chain_never_holds_the_agent(s3, monkeypatch, tmp_path):

@@ -1,4 +1,6 @@
+import json
 import os
+import shutil
 import stat
 import subprocess
 import sys
@@ -6,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from evalshift_otel import ObjectStoreSink, configure, flush_captures, stats
+from evalshift_otel import ObjectStoreSink, configure, flush_captures, load_envelope, stats
 from evalshift_otel_exporters.sinks.buckets import spool
 from evalshift_otel_exporters.sinks.buckets.spool import backlog
 from tests.buckets.agent import ask, ask_many, numbered
 from tests.buckets.servers import until
-from tests.support.processes import python, run, script
+from tests.support.processes import ROOT, python, run, script
 
 DIE_AFTER_THREE = """
     import os
@@ -44,8 +46,21 @@ def test_the_spool_is_masked_and_its_owners_alone(s3, captures):
     assert (waiting, size) == (1, entry.stat().st_size)
     assert stat.S_IMODE(entry.stat().st_mode) == 0o600
     assert stat.S_IMODE((captures.base / "spool").stat().st_mode) == 0o700
-    assert b"[REDACTED_EMAIL]" in entry.read_bytes()
+    assert b"I am " in entry.read_bytes()
+    assert b"ada@" not in entry.read_bytes()
     assert b"ada@" not in captures.every_byte()
+
+
+@pytest.mark.parametrize("existing", [False, True], ids=["new", "of an earlier release"])
+def test_git_leaves_the_spool_alone(s3, captures, existing):
+    if existing:
+        (captures.base / "spool").mkdir(parents=True)
+    s3.proxy.fail(503)
+    ask("waits")
+    run("git", "init", "-q", captures.base)
+    assert backlog(s3.uri)[1] == 1
+    assert run("git", "-C", captures.base, "status", "--porcelain").stdout == ""
+    assert stat.S_IMODE((captures.base / "spool").stat().st_mode) == 0o700
 
 
 def test_setting_up_and_asking_for_the_backlog_create_nothing(s3, tmp_path):
@@ -66,16 +81,21 @@ def test_version_one_of_the_layout_stays_readable(s3, monkeypatch):
         "/.evalshift/spool/v1/e95faf869b45256ac9c413477b727db5"
     )
 
-    monkeypatch.setenv("AWS_ENDPOINT_URL", s3.settings["AWS_ENDPOINT_URL"])
-    folder = Path(backlog(s3.uri)[0])
+
+def test_an_entry_that_a_release_stored_is_uploaded_whole(bucket):
+    [stored] = (ROOT / "tests/core/stored/spool/v1").glob("*/*.entry")
+    folder = Path(backlog(bucket.uri)[0])
     folder.mkdir(parents=True)
-    (folder / "01767225600000000000-0123456789abcdef-107.entry").write_bytes(
-        b'{"objects":[{"path":"toolsets/a.json","text":"{}"},'
-        b'{"path":"captures/s/cap_1.json","text":"[\\"\xc3\xbc\\"]"}]}'
-    )
-    ObjectStoreSink(s3.uri)
-    until(lambda: not backlog(s3.uri)[1])
-    assert s3.tree() == {"toolsets/a.json": b"{}", "captures/s/cap_1.json": '["ü"]'.encode()}
+    shutil.copy(stored, folder)
+
+    ObjectStoreSink(bucket.uri)
+    assert flush_captures(30)
+
+    toolset, capture = json.loads(stored.read_bytes())["objects"]
+    assert bucket.tree() == {item["path"]: item["text"].encode() for item in (toolset, capture)}
+    [call] = load_envelope(bucket.tree()[capture["path"]]).trace.events
+    assert call.output == 'It left Zürich ☃, marked "fragile".\n'
+    assert backlog(bucket.uri)[1] == 0
 
 
 @pytest.mark.parametrize("damage", [b"", b'{"objects":[{"path":"capt', b"\0" * 99, b'{"objects":[1]}'])
@@ -199,7 +219,7 @@ def test_a_full_disk_loses_only_what_is_counted_and_never_reaches_the_applicatio
         "mkdir app; mount -t tmpfs -o size=1m none app; mount -t tmpfs -o size=1m none tmp; cd app",
         """
         import contextlib, os
-        from evalshift_otel import flush_captures, stats
+        from evalshift_otel import flush_captures, load_envelope, stats
         from tests.buckets.agent import ask
 
         def fill(path):

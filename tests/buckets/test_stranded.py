@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
@@ -47,6 +48,19 @@ def test_a_capture_that_is_too_large_is_set_aside_and_can_be_sent_again(bucket, 
     follow_the_doctor("Rejected by the bucket")
     assert flush_captures(30)
     assert (bucket.questions(), set_aside()) == (["unwanted"], [])
+
+
+def test_a_flush_is_false_when_another_process_sets_the_capture_aside(s3):
+    def set_it_aside(request):
+        for path in Path(spool.backlog(s3.uri)[0]).glob("*.entry"):
+            spool.set_aside(str(path))
+        return 503
+
+    s3.proxy.fail(503)
+    ask("unwanted")
+    threading.Timer(0.3, setattr, (s3.proxy, "answer", set_it_aside)).start()
+    assert not flush_captures(30)
+    assert len(set_aside()) == 1
 
 
 def test_s3_says_too_large_with_a_400(s3):

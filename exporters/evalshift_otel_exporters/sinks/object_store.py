@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 
-from evalshift_otel._internal.guard import guard
+from evalshift_otel._internal import limits
+from evalshift_otel._internal.bounded import Recent
+from evalshift_otel._internal.guard import ignoring
 from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel.format import paths
 from evalshift_otel.format.envelope import CaptureEnvelope
 from evalshift_otel.settings import gate
 from evalshift_otel.settings.checks import check_layout
-from evalshift_otel_exporters.sinks.buckets import uploads
+from evalshift_otel_exporters.sinks.buckets import spool, uploads
 from evalshift_otel_exporters.sinks.buckets.uploader import FEW_ATTEMPTS, Uploader
 from evalshift_otel_exporters.sinks.buckets.uri import parse
 from evalshift_otel_exporters.sinks.layout import capture_bytes, capture_path
@@ -31,15 +33,15 @@ class ObjectStoreSink:
         self._layout = check_layout(layout)
         self._store = parse(uri)
         self._uploader: Uploader | None = None
-        self._resumed = self._outage = False
+        self._outage = False
+        self._provisional: Recent[str, str] = Recent(limits.WAITING_RUNS)
+        """By key, the spool entries of captures that a revision may replace."""
         self.resume()
 
     def resume(self) -> None:
-        """While capture is on, begin to upload what earlier processes left in the spool."""
-        if not self._resumed and gate.is_open():
-            self._resumed = True
-            with guard:
-                uploads.uploader_for(self._store).resume()
+        """While capture is on, take on what earlier processes left in the spool."""
+        if gate.is_open():
+            uploads.adopt(self._store)
 
     def write(self, envelope: CaptureEnvelope) -> None:
         """Put the capture into the spool. `flush_captures()` tells when it is in the bucket."""
@@ -47,14 +49,24 @@ class ObjectStoreSink:
         # The CLI skips keys with a colon.
         objects.append((capture_path(envelope, self._layout).replace(":", "_"), capture_bytes(envelope)))
         if self._uploader is None:
-            # Looked up again, since a `load_dotenv()` may have named the endpoint after start-up.
+            # Only now, since a `load_dotenv()` may have named the endpoint after start-up.
             self._uploader = uploads.uploader_for(self._store)
-        self._uploader.add(objects)
+        key = objects[-1][0]
+        earlier = (self._provisional.pop(key) or "") if envelope.revision else None
+        # Cloud Storage's role for writers cannot replace an object, so there it waits until it is final.
+        hold = limits.SILENCE_SECONDS if envelope.provisional and self._store.scheme == "gs" else 0.0
+        entry = self._uploader.add(objects, earlier, hold)
+        if envelope.provisional:
+            self._provisional.put(key, entry)
+        if earlier and spool.is_held(earlier):
+            with ignoring(OSError):
+                os.unlink(earlier)
         if "AWS_LAMBDA_FUNCTION_NAME" in os.environ:
             self._wait_for(self._uploader)
 
     def _wait_for(self, uploader: Uploader) -> None:
         """Lambda freezes threads once the handler returns, and may never thaw them."""
+        self._store.import_provider()  # On a small instance, this alone could use up the time.
         seconds = LAMBDA_SECONDS_IN_OUTAGE if self._outage else LAMBDA_SECONDS
         self._outage = not uploader.wait(seconds, attempts=FEW_ATTEMPTS)
         if self._outage:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import logging
-import os
 from typing import Any
 
 from azure.core.exceptions import ClientAuthenticationError, HttpResponseError
 from azure.identity import DefaultAzureCredential
 from azure.storage.blob import BlobServiceClient, ContentSettings
 
+from evalshift_otel_exporters.sinks.buckets import endpoints
 from evalshift_otel_exporters.sinks.buckets.provider import (
     CONNECT_SECONDS,
     CONTENT_TYPE,
@@ -25,8 +25,8 @@ _NO_ACCESS = (
     "on the container."
 )
 _NO_CONTAINER = "Azure has no such container. Create it, or correct the store URI."
-# The second is the answer to a credential that may create blobs but not replace them.
-_EXISTS = ("BlobAlreadyExists", "UnauthorizedBlobOverwrite")
+# The last is the answer to a credential that may create blobs but not replace them.
+_EXISTS = ("BlobAlreadyExists", "ConditionNotMet", "UnauthorizedBlobOverwrite")
 _OPTIONS: dict[str, Any] = {
     "retry_total": 0,
     "connection_timeout": CONNECT_SECONDS,
@@ -42,43 +42,27 @@ def _name_the_error(response: Any) -> None:
         response.http_response.headers.setdefault("x-ms-error-code", "Unknown")
 
 
-def _from_connection_string(store: Store) -> BlobServiceClient | None:
-    """The application may have set the variable for an account of its own, so it counts only for ours."""
-    try:
-        text = os.environ.get("AZURE_STORAGE_CONNECTION_STRING", "").strip()
-        service = BlobServiceClient.from_connection_string(text, **_OPTIONS)
-    except ValueError:
-        return None
-    return service if service.account_name == store.account else None
-
-
-def _host(store: Store) -> str:
-    return f"{store.account}.blob.core.windows.net"
-
-
-def endpoint(store: Store) -> str:
-    service = _from_connection_string(store)
-    host = str(service.primary_hostname).rstrip("/") if service else ""
-    return "" if host == _host(store) else host
-
-
 def connect(store: Store) -> Put:
-    service = _from_connection_string(store) or BlobServiceClient(
-        f"https://{_host(store)}", DefaultAzureCredential(), **_OPTIONS
-    )
+    if text := endpoints.azure_connection(store.account)[0]:
+        service = BlobServiceClient.from_connection_string(text, **_OPTIONS)
+    else:
+        url = f"https://{endpoints.azure_host(store.account)}"
+        service = BlobServiceClient(url, DefaultAzureCredential(), **_OPTIONS)
     container = service.get_container_client(store.bucket)
 
-    def put(key: str, data: bytes) -> None:
+    def put(key: str, data: bytes, replace: bool) -> None:
         try:
             container.upload_blob(
                 key,
                 data,
-                overwrite=False,
+                overwrite=replace,
                 content_settings=ContentSettings(CONTENT_TYPE),
                 raw_response_hook=_name_the_error,
             )
         except HttpResponseError as error:
-            if getattr(error, "error_code", None) in _EXISTS:
+            # Not the client's `error_code`, which it sets to "BlobAlreadyExists" for other conflicts too.
+            response: Any = error.response
+            if response is not None and response.headers.get("x-ms-error-code") in _EXISTS and not replace:
                 return
             if isinstance(error, ClientAuthenticationError) or error.status_code in (401, 403):
                 raise Denied(_NO_ACCESS) from None

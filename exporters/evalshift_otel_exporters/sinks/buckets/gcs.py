@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import os
+import re
+from typing import Any
 
 from google.api_core import exceptions
 from google.auth.exceptions import DefaultCredentialsError, RefreshError
@@ -11,9 +12,11 @@ from google.cloud.storage import Client
 from evalshift_otel_exporters.sinks.buckets.provider import (
     CONNECT_SECONDS,
     CONTENT_TYPE,
+    NO_RECEIPT,
     READ_SECONDS,
     Denied,
     Put,
+    Rejected,
     rejection,
 )
 from evalshift_otel_exporters.sinks.buckets.uri import Store
@@ -23,11 +26,31 @@ _NO_ACCESS = (
     "roles/storage.objectCreator on the bucket."
 )
 _NO_BUCKET = "Cloud Storage has no such bucket. Create it, or correct the store URI."
-_ENDPOINTS = ("STORAGE_EMULATOR_HOST", "API_ENDPOINT_OVERRIDE", "GOOGLE_CLOUD_UNIVERSE_DOMAIN")
+_POLICY = (
+    "Cloud Storage refused the upload under a policy (HTTP 412). Check the organization's constraints, and "
+    "give the bucket a default encryption key if they or the bucket ask for one."
+)
+_PRECONDITION = re.compile(r"pre-?conditions you specified did not hold|^precondition failed", re.IGNORECASE)
+_PROTECTED = {"objectUnderActiveHold", "retentionPolicyNotMet"}
 
 
-def endpoint(store: Store) -> str:
-    return next(filter(None, map(os.environ.get, _ENDPOINTS)), "").rstrip("/")
+def _shows_an_object(error: Any) -> bool:
+    """Whether the error is one that only an object under this key can cause."""
+    try:
+        body = error.response.json()["error"]
+        message, reasons = str(body["message"]), {item["reason"] for item in body.get("errors", [])}
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return False
+    if error.code == 412:  # A policy is often given this reason too, so the message must agree.
+        return reasons == {"conditionNotMet"} and bool(_PRECONDITION.search(message))
+    # That permission is asked for only to replace an object.
+    replacing = "storage.objects.delete" in message and "storage.objects.create" not in message
+    return error.code == 403 and (replacing or bool(reasons & _PROTECTED))
+
+
+def _failure(status: int | None) -> Rejected:
+    fix = {401: _NO_ACCESS, 403: _NO_ACCESS, 404: _NO_BUCKET, 412: _POLICY}.get(status or 0)
+    return Denied(fix) if fix else rejection(status)
 
 
 def connect(store: Store) -> Put:
@@ -39,28 +62,25 @@ def connect(store: Store) -> Put:
     client._bucket_metadata_cache = None
     bucket = client.bucket(store.bucket)
 
-    def put(key: str, data: bytes) -> None:
+    def put(key: str, data: bytes, replace: bool) -> None:
+        blob = bucket.blob(key)
         try:
-            bucket.blob(key).upload_from_string(
+            blob.upload_from_string(
                 data,
                 content_type=CONTENT_TYPE,
-                if_generation_match=0,
+                if_generation_match=None if replace else 0,
                 retry=None,
                 timeout=(CONNECT_SECONDS, READ_SECONDS),
             )
-        except exceptions.PreconditionFailed:
-            return
-        except (exceptions.Unauthorized, exceptions.Forbidden) as error:
-            # That permission is asked for only to replace an object, so this one is there.
-            if "storage.objects.delete" not in str(error):
-                raise Denied(_NO_ACCESS) from None
-        except exceptions.NotFound:
-            raise Denied(_NO_BUCKET) from None
         except exceptions.GoogleAPICallError as error:
-            raise rejection(error.code and int(error.code)) from None
+            if _shows_an_object(error) and not replace:
+                return
+            raise _failure(error.code and int(error.code)) from None
         except RefreshError as error:
             if error.retryable:
                 raise
             raise Denied(_NO_ACCESS) from None
+        if blob.generation is None:
+            raise Rejected(NO_RECEIPT)
 
     return put

@@ -1,4 +1,4 @@
-"""What a provider's module offers. Importing one imports its client."""
+"""What a provider's module offers. Importing one imports its client, so only an upload does that."""
 
 from __future__ import annotations
 
@@ -11,9 +11,14 @@ if TYPE_CHECKING:
 CONTENT_TYPE = "application/json"
 CONNECT_SECONDS = 5
 READ_SECONDS = 30
+NO_RECEIPT = "an answer of success that names no object"
 
-Put = Callable[[str, bytes], None]
-"""Create the object with this key, or leave the one that is there. One attempt: the uploader retries."""
+Put = Callable[[str, bytes, bool], None]
+"""Create the object with this key. One that is there is left, unless the last argument says to replace it.
+
+One attempt: the uploader retries. It returns only on proof that the object is in the bucket, for the spool's
+copy is then deleted.
+"""
 
 
 class Rejected(Exception):
@@ -38,8 +43,5 @@ def rejection(status: int | None) -> Rejected:
 
 
 class Provider(Protocol):
-    def endpoint(self, store: Store) -> str:
-        """The server that the settings name in place of the provider's own, or "". Uses no network."""
-
     def connect(self, store: Store) -> Put:
         """Build a client. May wait on the credential chain."""

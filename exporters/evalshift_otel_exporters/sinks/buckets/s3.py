@@ -6,15 +6,14 @@ import base64
 import hashlib
 
 import boto3
-import boto3.s3.inject  # Else imported with the first client, which may be built during shutdown.
-import botocore.session
+import boto3.s3.inject  # Else imported with the first client, when a fork would not wait for it.
 from botocore import exceptions
 from botocore.config import Config
-from botocore.configprovider import ConfiguredEndpointProvider
 
 from evalshift_otel_exporters.sinks.buckets.provider import (
     CONNECT_SECONDS,
     CONTENT_TYPE,
+    NO_RECEIPT,
     READ_SECONDS,
     Denied,
     Put,
@@ -26,6 +25,7 @@ from evalshift_otel_exporters.sinks.buckets.uri import Store
 
 _NO_ACCESS = "S3 denied access. Give this process AWS credentials that allow s3:PutObject under the prefix."
 _NO_BUCKET = "S3 has no such bucket. Create it, or correct the store URI or AWS_ENDPOINT_URL."
+_DIRECTORY_BUCKETS = ("--x-s3", "--xa-s3")  # The second is an access point of one.
 # These come with status 400, but tell of a bad connection or of load.
 _PASSING = ("RequestTimeout", "IncompleteBody", "BadDigest", "ThrottlingException", "KMS.ThrottlingException")
 _NO_CREDENTIALS = (
@@ -37,15 +37,11 @@ _NO_CREDENTIALS = (
 )
 
 
-def endpoint(store: Store) -> str:
-    session = botocore.session.Session()
-    try:
-        files, profile = session.full_config, session.get_scoped_config()
-        if session.get_config_variable("ignore_configured_endpoint_urls"):
-            return ""
-        return str(ConfiguredEndpointProvider(files, profile, "s3").provide() or "").rstrip("/")
-    except exceptions.BotoCoreError:  # A missing profile, say. Captures wait until it is put right.
-        return str(ConfiguredEndpointProvider({}, {}, "s3").provide() or "").rstrip("/")
+def _checksum(bucket: str, data: bytes) -> dict[str, str]:
+    """Many servers other than Amazon's take only Content-MD5. Its own directory buckets take all but that."""
+    if bucket.endswith(_DIRECTORY_BUCKETS):
+        return {"ChecksumAlgorithm": "CRC32"}
+    return {"ContentMD5": base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()}
 
 
 def connect(store: Store) -> Put:
@@ -53,7 +49,6 @@ def connect(store: Store) -> Put:
         connect_timeout=CONNECT_SECONDS,
         read_timeout=READ_SECONDS,
         retries={"mode": "standard", "total_max_attempts": 1},
-        # Many servers other than Amazon's reject the newer checksums. All take Content-MD5.
         request_checksum_calculation="when_required",
     )
     try:
@@ -62,23 +57,22 @@ def connect(store: Store) -> Put:
         raise Denied(_NO_ACCESS) from None
     condition = {"IfNoneMatch": "*"}
 
-    def put(key: str, data: bytes) -> None:
-        digest = base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
+    def put(key: str, data: bytes, replace: bool) -> None:
         try:
-            client.put_object(
+            answer = client.put_object(
                 Bucket=store.bucket,
                 Key=key,
                 Body=data,
                 ContentType=CONTENT_TYPE,
-                ContentMD5=digest,
-                **condition,
+                **_checksum(store.bucket, data),
+                **({} if replace else condition),
             )
         except _NO_CREDENTIALS:
             raise Denied(_NO_ACCESS) from None
         except exceptions.ClientError as error:
             status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
             code = error.response.get("Error", {}).get("Code")
-            if status == 412:
+            if status == 412 and code == "PreconditionFailed" and not replace:
                 return
             if status == 501:  # A server without conditional writes. The retry goes without.
                 condition.clear()
@@ -91,5 +85,7 @@ def connect(store: Store) -> Put:
             if code == "EntityTooLarge":
                 raise TooLarge(f"HTTP {status}, {code}") from None
             raise rejection(status) from None
+        if "ETag" not in answer:  # A gateway's own page, say.
+            raise Rejected(NO_RECEIPT)
 
     return put

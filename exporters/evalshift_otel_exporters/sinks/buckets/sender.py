@@ -25,6 +25,11 @@ REJECTED = Reason(
     "The bucket keeps rejecting this capture, so it was set aside in the spool. "
     "Check the limits of the bucket and of any proxy; `evalshift-otel doctor` shows how to send it again.",
 )
+REVISION_DENIED = Reason(
+    "revision_denied",
+    "A loop went on after its first reply was uploaded, and the bucket lets no object be replaced, so it "
+    "keeps the earlier capture. Allow that under the prefix (on Cloud Storage, roles/storage.objectUser).",
+)
 
 _MOST_STRIKES = 3
 _TOOLSET_SECONDS = 600.0  # Then it is offered again: a lifecycle rule may have expired it.
@@ -35,12 +40,15 @@ class Sender:
 
     def __init__(self, store: Store, endpoint: str) -> None:
         self._store, self._endpoint = store, endpoint
-        self._put: Put | None = None
         self._toolsets: Recent[str, float] = Recent(1024)
-        self._lock = threading.Lock()
         self._lost = False
         self._failed_at = self._accepted_from = -math.inf
         """When the last failed upload ended, and when the last accepted one began."""
+        self._disconnect()
+
+    def _disconnect(self) -> None:
+        self._put: Put | None = None
+        self._lock, self._made_by = threading.Lock(), threading.Lock
 
     def all_sent(self) -> bool:
         """Whether no entry was removed unsent since this was last asked."""
@@ -48,14 +56,17 @@ class Sender:
         return not lost
 
     def send(self, path: str) -> bool:
-        """Upload the entry, or give it up. False if another process has it. Raises what the client raises."""
+        """Upload the entry, or give it up. False if it is not our turn. Raises what the client raises."""
         with spool.claim(path) as data:
             if data is None:
                 return False
             if objects := spool.objects_in(data):
+                earlier = spool.replaced_by(data)
+                if earlier and spool.is_waiting(os.path.join(os.path.dirname(path), earlier)):
+                    return False
                 began = time.monotonic()
                 try:
-                    self._upload(objects)
+                    self._upload(objects, replace=earlier is not None)
                 except Exception as error:
                     if not self._is_to_blame(error) or spool.strike(path, data) < _MOST_STRIKES:
                         raise
@@ -80,8 +91,10 @@ class Sender:
         self._lost = True
         outcomes.count("lost", reason, detail)
 
-    def _upload(self, objects: spool.Objects) -> None:
+    def _upload(self, objects: spool.Objects, *, replace: bool) -> None:
         *toolsets, (capture, content) = objects
+        if self._made_by is not threading.Lock:  # gevent has patched since. The old lock would stop its hub.
+            self._disconnect()
         try:
             with self._lock:  # No thread's capture may overtake a toolset that another is sending.
                 put = self._put = self._put or self._connect()
@@ -89,17 +102,25 @@ class Sender:
                     if time.monotonic() > (self._toolsets.get(path) or -math.inf):
                         self._create(put, path, data)
                         self._toolsets.put(path, time.monotonic() + _TOOLSET_SECONDS)
-            self._create(put, capture, content)
+            try:
+                self._create(put, capture, content, replace=replace)
+            except Denied:
+                if not replace:
+                    raise
+                self._create(put, capture, content)  # If even this is denied, the entry waits as any other.
+                self._lose(REVISION_DENIED)
         except Denied:
             self._put = None  # A client keeps the credentials that it first found.
             raise
 
     def _connect(self) -> Put:
-        with traffic.request():
-            if self._store.provider.endpoint(self._store) != self._endpoint:
-                raise Denied("The store's endpoint has changed since captures were made for it. Restore it.")
-            return self._store.provider.connect(self._store)
+        if self._store.endpoint() != self._endpoint:
+            raise Denied("The store's endpoint has changed since captures were made for it. Restore it.")
+        with traffic.busy(traffic.IMPORT_SECONDS):
+            provider = self._store.import_provider()
+        with traffic.busy(traffic.REQUEST_SECONDS):
+            return provider.connect(self._store)
 
-    def _create(self, put: Put, path: str, data: bytes) -> None:
-        with traffic.request():
-            put(self._store.key(path), data)
+    def _create(self, put: Put, path: str, data: bytes, *, replace: bool = False) -> None:
+        with traffic.busy(traffic.REQUEST_SECONDS):
+            put(self._store.key(path), data, replace)

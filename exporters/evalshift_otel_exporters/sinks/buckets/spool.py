@@ -4,6 +4,8 @@
     <temporary folder>/evalshift-spool-<uid>/v1/<store>/...        where the first cannot be written
 
 An entry is `{"objects": [{"path": ..., "text": ...}, ...]}`: a capture's toolsets, then the capture.
+A revision also has `"replaces"`: the name of the entry that must be sent before it, or "". `<nanoseconds>` is
+when the entry is due, which is later than its writing if it is held back.
 A newline follows for each time that the bucket rejected it. In the end it moves to `<store>/rejected/`.
 """
 
@@ -20,16 +22,18 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import BinaryIO
 
 import orjson
 
 from evalshift_otel._internal import limits
+from evalshift_otel._internal.guard import ignoring, pass_on_if_hosts
 from evalshift_otel._internal.outcomes import Reason, Refused
 from evalshift_otel.settings import environment
 from evalshift_otel_exporters.sinks import atomic
 from evalshift_otel_exporters.sinks.buckets.uri import Store, parse
+from evalshift_otel_exporters.sinks.private import make_private_folder
 
 MOST_CAPTURES = 50_000
 MOST_BYTES = 1024 * limits.MIB
@@ -78,6 +82,7 @@ class Folder:
         try:
             self._check()
         except OSError as error:
+            pass_on_if_hosts(error)
             return not isinstance(error, FileNotFoundError)
         return False
 
@@ -87,16 +92,15 @@ class Folder:
 
     def siblings(self) -> list[Folder]:
         """The folders of other stores under this root."""
-        try:
+        stores = []
+        with ignoring(OSError):
             stores = sorted(os.listdir(os.path.dirname(self.path)))
-        except OSError:
-            return []
         return [Folder(self._root, store) for store in stores if store != os.path.basename(self.path)]
 
     def entries(self, *, rejected: bool = False) -> dict[str, int]:
         """The size of each entry, by its path. Also sweeps up after writes that were killed."""
         found, folder = {}, self.rejected if rejected else self.path
-        with suppress(OSError):
+        with ignoring(OSError):
             self._check()
             # What cannot be removed, as in a read-only image, would be sent for ever.
             if os.access(folder, os.W_OK):
@@ -108,14 +112,14 @@ class Folder:
                             atomic.sweep(entry)
         return found
 
-    def add(self, data: bytes) -> str:
-        try:
-            self._check()
-        except FileNotFoundError:
-            os.makedirs(self._root, 0o700, exist_ok=True)
-            self._check()
+    def add(self, data: bytes, hold: float = 0.0) -> str:
+        with ignoring(FileNotFoundError):
+            self._check()  # Also before the ignore file is written, which must not follow a link.
+        make_private_folder(self._root)
+        self._check()
         self._reserve(_on_disk(len(data)))
-        path = os.path.join(self.path, f"{time.time_ns():020d}-{os.urandom(8).hex()}-{len(data)}.entry")
+        due = time.time_ns() + int(hold * 1e9)
+        path = os.path.join(self.path, f"{due:020d}-{os.urandom(8).hex()}-{len(data)}.entry")
         atomic.write_file(path, data, mode=0o600)
         return path
 
@@ -158,7 +162,8 @@ class Spool:
         for find in (_base_root, _temporary_root):
             try:
                 root = find()
-            except OSError:  # The working directory is gone, or no temporary folder can be written.
+            except OSError as error:  # The working directory is gone, or no temporary folder can be written.
+                pass_on_if_hosts(error)
                 continue
             if root not in self._folders:
                 self._folders[root] = Folder(root, self._store)
@@ -168,12 +173,13 @@ class Spool:
         """Those in use now, and those that this process used before."""
         return list(dict.fromkeys([*self._places(), *list(self._folders.values())]))
 
-    def add(self, objects: Objects) -> str:
-        """Write an entry, and return its path. Raises `Refused`."""
-        data = orjson.dumps({"objects": [{"path": path, "text": text.decode()} for path, text in objects]})
+    def add(self, objects: Objects, replaces: str | None = None, hold: float = 0.0) -> str:
+        """Write an entry that is due in `hold` seconds, and return its path. Raises `Refused`."""
+        entry = {"objects": [{"path": path, "text": text.decode()} for path, text in objects]}
+        data = orjson.dumps(entry if replaces is None else {**entry, "replaces": os.path.basename(replaces)})
         for folder in self._places():
-            with suppress(OSError):
-                return folder.add(data)
+            with ignoring(OSError):
+                return folder.add(data, hold)
         raise Refused(UNWRITABLE)
 
     def entries(self) -> list[str]:
@@ -226,9 +232,21 @@ def strike(path: str, data: bytes) -> int:
 
 
 def set_aside(path: str) -> None:
+    os.makedirs(os.path.dirname(_aside(path)), exist_ok=True)
+    os.replace(path, _aside(path))
+
+
+def is_waiting(path: str) -> bool:
+    return os.access(path, os.F_OK)  # `os.path.exists` would swallow the application's `TimeoutError`.
+
+
+def is_set_aside(path: str) -> bool:
+    return os.access(_aside(path), os.F_OK)
+
+
+def _aside(path: str) -> str:
     folder, name = os.path.split(path)
-    os.makedirs(os.path.join(folder, _REJECTED), exist_ok=True)
-    os.replace(path, os.path.join(folder, _REJECTED, name))
+    return os.path.join(folder, _REJECTED, name)
 
 
 def objects_in(data: bytes) -> Objects | None:
@@ -239,10 +257,20 @@ def objects_in(data: bytes) -> Objects | None:
         return None
 
 
+def replaced_by(data: bytes) -> str | None:
+    """For an entry that is not damaged: if it is a revision, the name of the entry before it."""
+    name = orjson.loads(data).get("replaces")
+    return None if name is None else os.path.basename(str(name))
+
+
+def is_held(path: str) -> bool:
+    return 0 < int(os.path.basename(path)[:20]) - time.time_ns() <= limits.SILENCE_SECONDS * 1e9
+
+
 def folders_for(uri: str) -> list[Folder]:
     """The store's spool folders, best first. Creates nothing."""
     store = parse(uri)
-    return Spool(store, store.provider.endpoint(store)).folders()
+    return Spool(store, store.endpoint()).folders()
 
 
 def backlog(uri: str) -> tuple[str, int, int]:

@@ -3,32 +3,42 @@
 from __future__ import annotations
 
 import math
+import os
 import sys
 import threading
 import time
-from contextlib import suppress
 
 from evalshift_otel._internal import lifecycle
-from evalshift_otel._internal.guard import guard
+from evalshift_otel._internal.guard import guard, ignoring
 from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel_exporters.sinks.buckets import traffic
 from evalshift_otel_exporters.sinks.buckets.uploader import FEW_ATTEMPTS, Uploader
 from evalshift_otel_exporters.sinks.buckets.uri import Store
 
 EXIT_SECONDS = 10.0
+# Whatever the start method, one of these is imported when the first child starts.
+_CHILD_STARTERS = {"multiprocessing.popen_fork", "multiprocessing.popen_spawn_win32", "billiard.popen_fork"}
 
 
 class _Uploaders(lifecycle.Resident):
     def __init__(self) -> None:
         self.all: dict[tuple[Store, str], Uploader] = {}
+        self.adopted: dict[Store, int] = {}
+        """Stores whose endpoint has yet to be looked up, each with the process that set it up."""
         self._spent_at_exit = 0.0
 
+    def _each(self) -> list[Uploader]:
+        for store, process in self.adopted.copy().items():
+            uploader_for(store).in_use |= process == os.getpid()
+            self.adopted.pop(store, None)
+        return list(self.all.values())
+
     def _in_use(self) -> list[Uploader]:
-        return [uploader for uploader in list(self.all.values()) if uploader.in_use]
+        return [uploader for uploader in self._each() if uploader.in_use]
 
     def flush(self, timeout: float | None) -> bool:
         start, stored = time.monotonic(), True
-        for uploader in list(self.all.values()):
+        for uploader in self._each():
             stored &= uploader.wait(None if timeout is None else max(0.0, start + timeout - time.monotonic()))
         return stored
 
@@ -65,26 +75,37 @@ class _Uploaders(lifecycle.Resident):
 
 
 def _sits_out_an_outage(uploader: Uploader) -> bool:
-    """A `multiprocessing` child would hold up its parent, which waits in its place.
+    """A child of `multiprocessing` or Celery would hold up its parent, which waits in its place.
 
     Any other process that made no run, such as a helper script, does not wait for others.
     """
-    multiprocessing = sys.modules.get("multiprocessing")
+    multiprocessing, billiard = sys.modules.get("multiprocessing"), sys.modules.get("billiard.process")
     if multiprocessing and multiprocessing.parent_process():
         return False
-    # Whatever the start method, one of these is imported when the first child starts.
-    had_children = any(f"multiprocessing.popen_{kind}" in sys.modules for kind in ("fork", "spawn_win32"))
-    return uploader.written or had_children
+    if billiard and billiard.current_process().name != "MainProcess":
+        return False
+    return uploader.written or not _CHILD_STARTERS.isdisjoint(sys.modules)
+
+
+def adopt(store: Store) -> None:
+    """Send what earlier processes left in the spool, with the first capture, at a flush or at exit.
+
+    No sooner: the application may have yet to patch `ssl` and `threading`, or to load its settings.
+    """
+    _uploaders.adopted[store] = os.getpid()
 
 
 def uploader_for(store: Store) -> Uploader:
     """The one for `store` at the endpoint that the settings name now."""
-    key = store, store.provider.endpoint(store)
+    key = store, store.endpoint()
     return _uploaders.all.setdefault(key, Uploader(*key))
 
 
 _uploaders = _Uploaders()
 lifecycle.residents.append(_uploaders)
-with suppress(RuntimeError):  # Shutdown has begun.
+with ignoring(RuntimeError):  # Shutdown has begun.
+    # The clients import this, which cannot be done once shutdown has begun.
+    import concurrent.futures.thread  # noqa: F401
+
     # The last moment at which a thread can start. `concurrent.futures` relies on this hook too.
     threading._register_atexit(_uploaders.stand_by)  # type: ignore[attr-defined]

@@ -3,13 +3,30 @@
 from __future__ import annotations
 
 import re
-from importlib import import_module
+import sys
+from collections.abc import Callable
+from importlib.util import find_spec
 from typing import NamedTuple, cast
 
+from evalshift_otel._internal.guard import ignoring
+from evalshift_otel._internal.late_patching import import_client
 from evalshift_otel.settings.configuration import SinkConfigurationError
+from evalshift_otel_exporters.sinks.buckets import endpoints
 from evalshift_otel_exporters.sinks.buckets.provider import Provider
 
-_EXTRAS = {"s3": "s3", "gs": "gcs", "az": "azure"}  # Each names its module in this package, too.
+
+class _Scheme(NamedTuple):
+    extra: str
+    """Also the name of its module in this package."""
+    clients: tuple[str, ...]
+    endpoint: Callable[[str], str]
+
+
+_SCHEMES = {
+    "s3": _Scheme("s3", ("boto3",), endpoints.s3),
+    "gs": _Scheme("gcs", ("google.cloud.storage",), endpoints.gcs),
+    "az": _Scheme("azure", ("azure.storage.blob", "azure.identity"), endpoints.azure),
+}
 _FORMS = "Use s3://bucket/prefix, gs://bucket/prefix or az://account/container/prefix."
 _LONGEST_PREFIX = 700  # In bytes. Keys stop at 1,024, and ours add up to 273.
 
@@ -22,28 +39,36 @@ class Store(NamedTuple):
     """On Azure, the container."""
     prefix: str
 
-    @property
-    def provider(self) -> Provider:
-        return cast(Provider, import_module(f"{__package__}.{_EXTRAS[self.scheme]}"))
+    def endpoint(self) -> str:
+        """The server that the settings now name in place of the provider's own, or ""."""
+        return _SCHEMES[self.scheme].endpoint(self.account)
+
+    def import_provider(self) -> Provider:
+        return cast(Provider, import_client(f"{__package__}.{_SCHEMES[self.scheme].extra}"))
 
     def key(self, path: str) -> str:
         return f"{self.prefix}/{path}" if self.prefix else path
 
 
 def parse(uri: str) -> Store:
-    """Read `uri` and import its provider's client. Raises `SinkConfigurationError`."""
+    """Read `uri`, and see that its provider's client is installed. Raises `SinkConfigurationError`."""
     if not isinstance(uri, str):
         raise TypeError(f"a store URI must be a string, not {type(uri).__name__}")
     store = _read(uri.strip())
-    try:
-        _ = store.provider
-    except ImportError:
-        extra = _EXTRAS[store.scheme]
+    scheme = _SCHEMES[store.scheme]
+    if not all(map(_is_installed, scheme.clients)):
         raise SinkConfigurationError(
-            f"This store needs the `{extra}` extra. Install the package again with it, "
-            f"as in: pip install '.[{extra}]'"
-        ) from None
+            f"This store needs the `{scheme.extra}` extra. Install the package again with it, "
+            f"as in: pip install '.[{scheme.extra}]'"
+        )
     return store
+
+
+def _is_installed(module: str) -> bool:
+    """Imports no more than the empty packages above it: the application may have yet to patch `ssl`."""
+    with ignoring(ImportError):
+        return bool(sys.modules.get(module) or find_spec(module))
+    return False
 
 
 def _read(uri: str) -> Store:
@@ -53,7 +78,7 @@ def _read(uri: str) -> Store:
         raise _malformed("holds '#' or an unprintable character")
     scheme, found, path = uri.partition("://")
     scheme, account = scheme.lower(), ""
-    if not found or scheme not in _EXTRAS:
+    if not found or scheme not in _SCHEMES:
         raise _malformed("does not begin with a known scheme")
     if scheme == "az":
         account, _, path = path.partition("/")
