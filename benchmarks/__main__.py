@@ -52,7 +52,7 @@ def versus(ours, peer, scale, digits=2):
 
 def runs():
     table("Run: ours / peer (peer over ours)", "CPU, ms", "p50, ms", "p99, ms", "Peak memory, MB")
-    for setting in (None, "no shared history", "host provider", "rescan"):
+    for setting in (None, "no shared history", "host provider"):
         for spec in workloads.ALL:
             options = (astuple(spec), setting != "no shared history", RUNS[spec.name], 200, setting)
             ours, peer = measure("runs", (OURS, *options), (PEER, *options))

@@ -23,8 +23,6 @@ def runs(package, workload, shared_history, count, files=CAP, setting=None):
         from opentelemetry.sdk.trace import TracerProvider
 
         trace.set_tracer_provider(TracerProvider())
-    if package == "evalshift_otel" and setting == "rescan":  # As when runs are more than 5 s apart.
-        importlib.import_module("evalshift_otel_exporters.sinks.retention").RESCAN_SECONDS = 0
     spec = workloads.Workload(*workload)
     if files != CAP:
         sdk.configure(max_captures=files)
