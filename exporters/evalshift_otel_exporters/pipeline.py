@@ -27,7 +27,7 @@ class Pipeline:
     def __init__(self, configuration: Configuration) -> None:
         self._configuration = configuration
         self.assembler = Assembler()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A plain one, made before gevent patched, could stop its hub.
         self.off_loop = OffLoop()
         self.reset()
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from functools import partial
 from typing import NamedTuple
 
@@ -49,12 +48,11 @@ class Writer:
         self.identities: Recent[bytes, None] = Recent(limits.DUPLICATES)
         """Of the latest runs that were stored, or are about to be."""
         self._provisional: Recent[tuple[str, str], _Provisional] = Recent(limits.DUPLICATES)
-        self._failed = threading.Event()
+        self._failed = False
 
     def all_stored(self) -> bool:
         """Whether the sink took every capture since this was last asked."""
-        failed = self._failed.is_set()
-        self._failed.clear()
+        failed, self._failed = self._failed, False
         return not failed
 
     def write(self, run: Run, settings: Settings) -> None:
@@ -108,7 +106,7 @@ class Writer:
         except BaseException as error:
             self._release(admitted)
             if isinstance(error, Refused) and error.reason is not reasons.REDACTOR_FAILED:
-                self._failed.set()
+                self._failed = True
             raise
 
     def _release(self, admitted: Admitted) -> None:
@@ -123,7 +121,7 @@ class Writer:
                 raise outcomes.Counted
         except Exception as error:
             self._release(admitted)
-            self._failed.set()
+            self._failed = True
             if isinstance(error, (Refused, outcomes.Counted)) or is_hosts(error):
                 raise
             return outcomes.count("lost", reasons.SINK_FAILED, f"({type(error).__name__})")

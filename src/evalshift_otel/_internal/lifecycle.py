@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import atexit
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable
 
+from evalshift_otel._internal import hard_exits
 from evalshift_otel._internal.guard import guard
 
 
@@ -32,8 +32,6 @@ class Resident:
 residents: list[Resident] = []
 """Each feeds those after it, so runtimes go in at the front."""
 
-_armed_in: set[int] = set()
-
 
 def after_fork(action: Callable[[], object]) -> None:
     """Run `action` in every forked child."""
@@ -42,13 +40,8 @@ def after_fork(action: Callable[[], object]) -> None:
 
 
 def arm_exit() -> None:
-    """Make sure that this process runs `finish`: `multiprocessing` children skip `atexit`."""
-    multiprocessing = sys.modules.get("multiprocessing")
-    if multiprocessing and multiprocessing.parent_process() and os.getpid() not in _armed_in:
-        from multiprocessing.util import Finalize
-
-        _armed_in.add(os.getpid())
-        Finalize(None, finish, exitpriority=-1)
+    """Make sure that this process runs `finish`, even if its host skips `atexit`."""
+    hard_exits.arm(finish)
 
 
 def exiting() -> bool:

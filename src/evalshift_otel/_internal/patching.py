@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import wrapt
-
 Wrapper = Callable[[Callable[..., Any], Any, tuple[Any, ...], dict[str, Any]], Any]
 """Takes the bound method, its instance, and the call's `args` and `kwargs`."""
 
@@ -22,6 +20,8 @@ class Patches:
         self._undo.append(undo)
 
     def wrap(self, owner: type, name: str, wrapper: Wrapper) -> None:
+        import wrapt  # No sooner, as it imports `ssl`, which the application may have yet to patch.
+
         original, live = vars(owner)[name], True
 
         def switched(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:

@@ -9,14 +9,16 @@ from typing import Any
 
 from evalshift_otel._internal.guard import guard
 
-
-class _Thread(threading.local):
-    def __init__(self) -> None:
-        self.queue: deque[Callable[[], object]] = deque()
-        self.worker: Any = None
+_thread = threading.local()
 
 
-_thread = _Thread()
+def _this_thread() -> dict[str, Any]:
+    global _thread
+    if (
+        type(_thread) is not threading.local
+    ):  # gevent has patched since: all greenlets would share the old one.
+        _thread = threading.local()
+    return _thread.__dict__
 
 
 def serially(work: Callable[[], object]) -> None:
@@ -24,11 +26,12 @@ def serially(work: Callable[[], object]) -> None:
 
     The garbage collector can end a generator's run at any allocation, also while we hold a lock.
     """
-    _thread.queue.append(work)
+    state = _this_thread()
+    state.setdefault("queue", deque()).append(work)
     # The interpreter keeps `gi_running`. A flag of ours could be left set by a KeyboardInterrupt.
-    if not (_thread.worker and _thread.worker.gi_running):
-        _thread.worker = _work_off(_thread.queue)
-        next(_thread.worker, None)
+    if not ("worker" in state and state["worker"].gi_running):
+        state["worker"] = _work_off(state["queue"])
+        next(state["worker"], None)
 
 
 def _work_off(queue: deque[Callable[[], object]]) -> Iterator[None]:

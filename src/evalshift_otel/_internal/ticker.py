@@ -5,9 +5,8 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
-from evalshift_otel._internal import lifecycle
+from evalshift_otel._internal import background, lifecycle
 from evalshift_otel._internal.guard import guard
 
 _TICK_SECONDS = 1.0
@@ -19,18 +18,14 @@ class Ticker:
     def __init__(self, tick: Callable[[], bool]) -> None:
         self._tick = tick
         self._lock = threading.RLock()
-        self._thread: threading.Thread | None = None
-        self._wanted = self._stopped = False
+        self._running = self._wanted = self._stopped = False
 
     def wake(self) -> None:
         lifecycle.arm_exit()
         with self._lock:
             self._wanted = True
-            if self._thread is None:
-                thread = threading.Thread(target=self._run, name="evalshift-deadlines", daemon=True)
-                with suppress(RuntimeError):  # The interpreter is exiting, and `finish` takes over.
-                    thread.start()
-                    self._thread = thread
+            # If none can be started, the interpreter is exiting, and `finish` takes over.
+            self._running = self._running or background.start("deadlines", self._run)
 
     def stop(self) -> None:
         self._stopped = True
@@ -39,8 +34,8 @@ class Ticker:
         while True:
             time.sleep(_TICK_SECONDS)
             with self._lock:
-                if self._stopped or not self._wanted:
-                    self._thread = None
+                if self._stopped or not self._wanted or background.dismissed():
+                    self._running = False
                     return
                 self._wanted = False
             with guard:
