@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 import threading
@@ -11,9 +12,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
-from typing import NamedTuple
+from queue import Empty, SimpleQueue
 
-from evalshift_otel._internal import limits, outcomes
+from evalshift_otel._internal import background, limits, outcomes
 from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel.model import reasons
@@ -23,10 +24,15 @@ _RECOVERY = 0.1  # The share of its time that a loop may spend on longer ones.
 _IDLE_SECONDS = 2.0
 
 
-class _Job(NamedTuple):
-    work: Callable[[], None]
-    size: int
-    done: threading.Event
+class _Job:
+    """It has only a plain lock, since an interrupt can leave an `Event` or a `Condition` locked for ever."""
+
+    def __init__(self, work: Callable[[], None], size: int) -> None:
+        self.work, self.size = partial(copy_context().run, work), size
+        self.is_done = False
+        self.pending = threading.Lock()
+        """Held until the work is done."""
+        self.pending.acquire()
 
 
 def _is_on_loop() -> bool:
@@ -40,10 +46,12 @@ class OffLoop:
     """Does work in order. An event loop waits for it only while that is quick; any other thread waits."""
 
     def __init__(self) -> None:
-        self._jobs: deque[_Job] = deque()
+        self._lock = threading.RLock()
+        self._jobs: SimpleQueue[_Job] | None = None
+        """The queue of the thread that is at work, if one is."""
+        self._undone: deque[_Job] = deque()
         self._size = 0
-        self._changed = threading.Condition()
-        self._worker: threading.Thread | None = None
+        self._worker_id = 0
         self._patient_from = 0.0
         """The time at which the loops' patience is whole again."""
         self._late: _Job | None = None
@@ -51,70 +59,76 @@ class OffLoop:
     def do(self, work: Callable[[], None], size: int) -> None:
         """`size` is the memory that the work holds until it is done."""
         on_loop = _is_on_loop()
-        if not (on_loop or self._jobs) or threading.current_thread() is self._worker:
-            return work()
-        job = _Job(partial(copy_context().run, work), size, threading.Event())
-        if not self._submit(job):
-            return work()
-        if on_loop:
+        if (
+            not (on_loop or self._undone)
+            or threading.get_ident() == self._worker_id
+            or not self._submit(job := _Job(work, size))
+        ):
+            work()
+        elif on_loop:
             self._wait_briefly(job)
         else:
-            job.done.wait()
-        return None
+            job.pending.acquire()
 
     def wait(self, timeout: float | None) -> bool:
         """Whether all that was asked for so far got done in time."""
-        with self._changed:
-            last = self._jobs[-1] if self._jobs else None
-        return last is None or last.done.wait(timeout)
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        with self._lock:
+            last = self._undone[-1] if self._undone else None
+        while last and not last.is_done and time.monotonic() < deadline:
+            time.sleep(_HEALTHY_SECONDS)
+        return last is None or last.is_done
 
     def finish(self) -> None:
         """At exit. What a hung disk has not taken by the deadline is counted, and left."""
         if not self.wait(limits.EXIT_SECONDS):
-            with self._changed:
-                jobs, self._jobs, self._size, self._worker = self._jobs, deque(), 0, None
-            for _ in jobs:
+            with self._lock:
+                left, self._undone, self._size, self._jobs = self._undone, deque(), 0, None
+            for _ in left:
                 outcomes.count("lost", reasons.SINK_STALLED)
 
     def _submit(self, job: _Job) -> bool:
-        with self._changed:
-            if len(self._jobs) >= limits.WAITING_RUNS or self._size > limits.WAITING_BYTES:
+        with self._lock:
+            if len(self._undone) >= limits.WAITING_RUNS or self._size > limits.WAITING_BYTES:
                 raise Refused(reasons.SINK_STALLED)
-            if self._worker is None:
-                worker = threading.Thread(target=self._work, name="evalshift-storage", daemon=True)
-                try:
-                    worker.start()
-                except RuntimeError:  # The interpreter is exiting.
+            if self._jobs is None:
+                jobs: SimpleQueue[_Job] = SimpleQueue()
+                if not background.start("storage", partial(self._work, jobs)):
                     return False
-                self._worker = worker
-            self._jobs.append(job)
+                self._jobs = jobs
+            self._jobs.put(job)
+            self._undone.append(job)
             self._size += job.size
-            self._changed.notify_all()
         return True
 
     def _wait_briefly(self, job: _Job) -> None:
-        if self._late is not None and not self._late.done.is_set():
+        if self._late is not None and not self._late.is_done:
             return
         start = time.monotonic()
         spent = max(0.0, self._patient_from - start) * _RECOVERY
-        in_time = job.done.wait(max(_HEALTHY_SECONDS, limits.LOOP_WAIT_SECONDS - spent))
+        in_time = job.pending.acquire(timeout=max(_HEALTHY_SECONDS, limits.LOOP_WAIT_SECONDS - spent))
         self._late, now = None if in_time else job, time.monotonic()
         self._patient_from = now + (spent + max(0.0, now - start - _HEALTHY_SECONDS)) / _RECOVERY
 
-    def _work(self) -> None:
-        while True:
-            with self._changed:
-                if (
-                    self._worker is not threading.current_thread()
-                ):  # It was given up, or its start interrupted.
-                    return
-                if not self._changed.wait_for(lambda: self._jobs, _IDLE_SECONDS):
-                    self._worker = None
-                    return
-                job = self._jobs[0]
+    def _work(self, jobs: SimpleQueue[_Job]) -> None:
+        while job := self._next(jobs):
+            self._worker_id = threading.get_ident()
             with suppress(BaseException), guard:  # The guard counts a sink's `SystemExit`, and passes it on.
                 job.work()
-            with self._changed:
-                if self._worker is threading.current_thread():
-                    self._size -= self._jobs.popleft().size
-            job.done.set()
+            with self._lock:
+                if self._undone and self._undone[0] is job:
+                    self._undone.popleft()
+                    self._size = self._size - job.size if self._undone else 0
+            self._worker_id, job.is_done = 0, True
+            job.pending.release()
+
+    def _next(self, jobs: SimpleQueue[_Job]) -> _Job | None:
+        while True:
+            with suppress(Empty):
+                job = jobs.get(timeout=_IDLE_SECONDS)
+                with self._lock:
+                    return job if self._jobs is jobs else None
+            with self._lock:
+                if jobs.empty():
+                    self._jobs = None if self._jobs is jobs else self._jobs
+                    return None

@@ -14,9 +14,8 @@ _thread = threading.local()
 
 def _this_thread() -> dict[str, Any]:
     global _thread
-    if (
-        type(_thread) is not threading.local
-    ):  # gevent has patched since: all greenlets would share the old one.
+    # If gevent has patched since, all greenlets would share the old one.
+    if type(_thread) is not threading.local:
         _thread = threading.local()
     return _thread.__dict__
 
