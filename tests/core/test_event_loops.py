@@ -18,7 +18,7 @@ async def agent(question):
 
 
 @pytest.fixture
-def disk(monkeypatch):
+def disk(monkeypatch, captures):
     """Writes hang until this is set."""
     back = threading.Event()
 
@@ -28,7 +28,7 @@ def disk(monkeypatch):
             return super().write(envelope)
 
     monkeypatch.setattr(limits, "LOOP_WAIT_SECONDS", 0.05)
-    configure(sink=Hanging())
+    configure(sink=Hanging(captures.base))
     yield back
     back.set()
 

@@ -28,7 +28,7 @@ class _Job:
     """It has only a plain lock, since an interrupt can leave an `Event` or a `Condition` locked for ever."""
 
     def __init__(self, work: Callable[[], None], size: int) -> None:
-        self.work, self.size = partial(copy_context().run, work), size
+        self.work, self.size, self.context = work, size, copy_context()
         self.is_done = False
         self.pending = threading.Lock()
         """Held until the work is done."""
@@ -114,7 +114,7 @@ class OffLoop:
         while job := self._next(jobs):
             self._worker_id = threading.get_ident()
             with suppress(BaseException), guard:  # The guard counts a sink's `SystemExit`, and passes it on.
-                job.work()
+                job.context.run(job.work)
             with self._lock:
                 if self._undone and self._undone[0] is job:
                     self._undone.popleft()
