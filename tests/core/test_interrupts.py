@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from evalshift_otel import FileSink, capture, configure, stats
+from evalshift_otel.tracking import conversation_block
 from tests.support.captures import events, kinds
 from tests.support.recording import ask
 
@@ -79,7 +80,7 @@ def at_call(number, action):
 
     def profile(frame, event, argument):
         ours = frame.f_globals.get("__name__", "").startswith("evalshift_otel")
-        if ours and event in ("call", "c_return") and not is_finalizer(frame):
+        if ours and event in ("call", "c_return") and not may_be_closing(frame):
             calls[0] += 1
             if calls[0] == number:
                 action(frame)
@@ -91,9 +92,9 @@ def at_call(number, action):
         sys.setprofile(None)
 
 
-def is_finalizer(frame):
-    """Python itself discards what is raised in one, or in a generator that it closes."""
-    return frame.f_code.co_name in ("__del__", "<genexpr>")
+def may_be_closing(frame):
+    """The profiler also sees a generator being closed, where Python looks for no signals."""
+    return frame.f_code.co_name == "<genexpr>"
 
 
 @pytest.mark.parametrize("error", [TimeIsUp, TimeoutError, KeyboardInterrupt])
@@ -119,6 +120,7 @@ def test_after_an_interrupt_at_any_point_the_next_run_is_captured(agent, error, 
             agent(f"hit {number}")
             swallowed += place
         gc.collect(0)
+        assert conversation_block.current.get() is None
         agent(f"next {number}")
 
     assert swallowed == []

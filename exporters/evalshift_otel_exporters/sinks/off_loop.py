@@ -59,11 +59,8 @@ class OffLoop:
     def do(self, work: Callable[[], None], size: int) -> None:
         """`size` is the memory that the work holds until it is done."""
         on_loop = _is_on_loop()
-        if (
-            not (on_loop or self._undone)
-            or threading.get_ident() == self._worker_id
-            or not self._submit(job := _Job(work, size))
-        ):
+        is_queued = (on_loop or self._undone) and threading.get_ident() != self._worker_id
+        if not (is_queued and self._submit(job := _Job(work, size))):
             work()
         elif on_loop:
             self._wait_briefly(job)

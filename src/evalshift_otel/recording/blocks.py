@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -65,13 +66,21 @@ class ConversationBlock(_Block[None]):
         self._id = conversation_id
 
     def __enter__(self) -> None:
-        self._outer = conversation_block.current.get()
-        self._mine = loader.name_conversation(self._id)
-        conversation_block.current.set(self._mine)
+        self._ids = loader.name_conversation(self._id), conversation_block.current.get()
+        # An interrupt can skip the block's exit, and later runs must not take on its conversation.
+        self._collected = weakref.finalize(self, _leave_conversation, *self._ids)
+        self._collected.atexit = False
+        conversation_block.current.set(self._ids[0])
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if conversation_block.current.get() is self._mine:
-            conversation_block.current.set(self._outer)
+        _leave_conversation(*self._ids)
+        self._collected.detach()
+
+
+@guarded
+def _leave_conversation(mine: list[str] | None, outer: list[str] | None) -> None:
+    if conversation_block.current.get() is mine:  # Not so if a generator is closed by another task.
+        conversation_block.current.set(outer)
 
 
 class ModelCallRecorder(_Block["ModelCallRecorder"]):

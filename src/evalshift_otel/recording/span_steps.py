@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 from opentelemetry import context
 from opentelemetry.context import Context
 
+from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, ToolRun
@@ -25,6 +27,7 @@ class SpanStep:
         self.scope = scope
         self.recording = scope.record.kept is not False
         self._resume: Context | None = None
+        self._collected: weakref.finalize[Any, Any] | None = None
         self._conversation = conversation_block.current.get()
         self._entered: tuple[Context, Context] | None = None
         self._outer_conversation: list[str] | None = None
@@ -77,15 +80,21 @@ class SpanStep:
             group.tracker.sessions.discard(self.scope)
             strays.doubt(group)
         spans.finish(self.scope, error)
+        if self._collected:
+            self._collected.detach()
 
-    @guarded
-    def __del__(self) -> None:
-        """An interrupt can skip even a `with` block's exit. Left open, the run would take in the next."""
-        if not self.scope.ended and self.scope.group and not self.scope.group.is_over:
-            self.scope.group.tracker.sessions.discard(self.scope)
-            if self._entered is not None:
-                self.scope.leave(self._entered)
-            spans.abandon(self.scope, Refused(reasons.UNFINISHED))
+    def end_if_collected(self) -> None:
+        """An interrupt can skip a `with` block's exit. Left open, its run would take in the next."""
+        # Not `__del__`, which runs for every step: Python discards what a signal handler raises in there.
+        self._collected = weakref.finalize(self, _give_up, self.scope, context.get_current())
+        self._collected.atexit = False
+
+
+def _give_up(scope: Scope, outer: Context) -> None:
+    with guard:
+        if scope.group and not scope.group.is_over:
+            scope.leave((outer, _NO_CONTEXT))
+            spans.abandon(scope, Refused(reasons.UNFINISHED))
 
 
 class ToolStep(SpanStep):

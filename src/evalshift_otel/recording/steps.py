@@ -55,15 +55,18 @@ def begin_run(options: RunOptions, binder: Binder | None, args: Any, kwargs: Any
             outer = None
         record = _agent(options, _conversation(options, binder is not None, outer, ctx), outer)
         scope = spans.begin(record, outer, ctx)
+        step = SpanStep(scope)
         if binder is None and generators.can_yield(kwargs):
             sessions.add(kwargs, scope, ctx)
+        elif binder is None:
+            step.end_if_collected()
         if record.kept is False:
             outcomes.count("skipped", reasons.SAMPLED_OUT)
         else:
             _note_input(record, args if binder is None else binder.by_name(args, kwargs))
             if options.tools is not None:
                 record.tools, record.tools_given = given_toolset(options.tools), True
-        return SpanStep(scope)
+        return step
     except BaseException as fault:
         if scope is None:
             return SpanStep(spans.dropped_run(fault))

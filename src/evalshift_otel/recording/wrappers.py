@@ -136,22 +136,23 @@ def _generator(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]
         if step is None:
             return (yield from body)
         advance, value, closing = body.send, None, None
-        while True:
-            try:
+        try:
+            while True:
                 step.enter()
-                item = advance(value)
+                try:
+                    item = advance(value)
+                except StopIteration as stop:
+                    _ended(step, closing)
+                    return stop.value
                 _paused(step, item)
-            except StopIteration as stop:
-                _ended(step, closing)
-                return stop.value
-            except BaseException as error:
-                _ended(step, error)
-                raise
-            try:
-                advance, value = body.send, (yield item)
-            except BaseException as error:  # Also GeneratorExit: the body decides what closing means.
-                advance, value = body.throw, error
-                closing = error if isinstance(error, GeneratorExit) else None
+                try:
+                    advance, value = body.send, (yield item)
+                except BaseException as error:  # Also GeneratorExit: the body decides what closing means.
+                    advance, value = body.throw, error
+                    closing = error if isinstance(error, GeneratorExit) else None
+        except BaseException as error:
+            _ended(step, error)
+            raise
 
     return wrapper
 
@@ -169,23 +170,24 @@ def _async_generator(function: Callable[..., Any], begin: Begin) -> Callable[...
             pending = body.asend(None)
         finally:
             sys.set_asyncgen_hooks(*hooks)
-        while True:
-            try:
+        try:
+            while True:
                 if step is not None:
                     step.enter()
-                item = await pending
+                try:
+                    item = await pending
+                except StopAsyncIteration:
+                    _ended(step, closing)
+                    return
                 _paused(step, item)
-            except StopAsyncIteration:
-                _ended(step, closing)
-                return
-            except BaseException as error:
-                _ended(step, error)
-                raise
-            try:
-                pending = body.asend((yield item))
-            except BaseException as error:
-                pending = body.athrow(error)
-                closing = error if isinstance(error, GeneratorExit) else None
+                try:
+                    pending = body.asend((yield item))
+                except BaseException as error:
+                    pending = body.athrow(error)
+                    closing = error if isinstance(error, GeneratorExit) else None
+        except BaseException as error:
+            _ended(step, error)
+            raise
 
     return wrapper
 
