@@ -1,5 +1,8 @@
 """Tool loops that a test takes a round at a time."""
 
+import os
+from unittest import mock
+
 from fake_llm import QUESTION, Canned, Reply
 from tests.support import agents
 from tests.support.captures import events
@@ -16,6 +19,11 @@ class Loop:
         reply = self.client.chat.completions.create(**{**self.request, **changes})
         self.request = agents._next(self.dialogue, reply)
         return self
+
+
+def elsewhere():
+    """What is called inside is not seen, as if another process had made the calls."""
+    return mock.patch.dict(os.environ, EVALSHIFT_CAPTURE="0")
 
 
 def says(text="", *calls):

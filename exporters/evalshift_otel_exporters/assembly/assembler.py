@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -13,22 +13,23 @@ from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ABSENT, Agent, ModelCall, Record, Source, ToolRun, is_run
 from evalshift_otel.settings.configuration import Settings
-from evalshift_otel_exporters.assembly import observers
+from evalshift_otel_exporters.assembly import call_ids, loops, observers, structured
 from evalshift_otel_exporters.assembly.agent_runs import assign_to_agents
 from evalshift_otel_exporters.assembly.conclusion import conclude
 from evalshift_otel_exporters.assembly.history import History
-from evalshift_otel_exporters.assembly.loops import Loops, Setting
 from evalshift_otel_exporters.assembly.naming import Naming
 from evalshift_otel_exporters.assembly.observers import Sighting, Sightings
-from evalshift_otel_exporters.assembly.run import Round, Run
+from evalshift_otel_exporters.assembly.open_runs import OpenRuns, Surroundings
+from evalshift_otel_exporters.assembly.run import Destination, Round, Run
 from evalshift_otel_exporters.assembly.tree import Tree, own_spans_missing
+from evalshift_otel_exporters.assembly.waiting import Waiting
 
 _BLANKS = 64  # Calls without content, and with the same token count, that a call is compared with.
 
 
 class Assembled(NamedTuple):
     runs: list[Run]
-    """Those that are now over."""
+    """Those that are now over, and a provisional copy of each that is complete but may go on."""
     skipped: Reason | None = None
     """Why the tree gave no run, if that should be counted."""
 
@@ -39,10 +40,9 @@ class Assembler:
     def __init__(self) -> None:
         self._history = History()
         self._sightings = Sightings()
-        self._loops = Loops()
+        self._open = OpenRuns()
+        self._waiting = Waiting()
         self._agent_names: set[str] = set()
-        self._waiting: OrderedDict[Run, tuple[float, int]] = OrderedDict()
-        self._waiting_bytes = 0
         self._blank: dict[object, dict[Run, Sighting]] = {}
         """Lone calls without content, by their keys, in case another emitter's span has it."""
         self._unread: Recent[object, ModelCall] = Recent(limits.REMEMBERED)
@@ -67,38 +67,34 @@ class Assembler:
         observed = observers.distinct_calls(tree)
         by_hand = observers.unmerged_hand_calls(tree, by_hand, observed) if observed else by_hand
         fresh = [call for call in observed if self._is_fresh(call)]
-        for call in fresh:
-            tree.redactors[call] = self._history.complete(call, tree.redactors[call])
         if root.kept is False or (observed and not fresh and not by_hand and not is_run(root)):
+            for call in fresh:  # A run that is kept may name one of them as its history.
+                tree.mask_by(call, self._history.rebuild(call))
+                self._history.remember(call, tree.redactors[call])
             return Assembled([], reasons.SAMPLED_OUT if is_run(root) else None)
         if own_spans_missing(tree.records):
             root.mark_incomplete(reasons.ROUND_MISSING)
 
         runs = self._join(tree, fresh, by_hand)
+        stored_under = {run: run.destination for run in runs if run.revision}
         runs = assign_to_agents(tree, runs, Naming(settings, self._agent_names))
 
-        over = []
+        ready = [_left_behind(run, old) for run, old in stored_under.items() if _has_moved(run, old)]
         for run in runs:
             self._stop_waiting(run)
-            if self._may_go_on(run):
-                self._wait(run, now + lasts)
-            else:
-                over.append(self._end(run))
+            ready += self._wait(run, now + lasts, settings) if self._may_go_on(run) else [self._end(run)]
         skipped = reasons.NO_MODEL_CALL if not runs and isinstance(root, Agent) else None
-        return Assembled(over + self.expire(now), skipped)
+        return Assembled(ready + self.expire(now), skipped)
 
     def expire(self, now: float) -> list[Run]:
         """End the runs that have been silent for too long, and the oldest if there are too many."""
         over = []
-        while self._waiting:
-            run, (since, _) = next(iter(self._waiting.items()))
-            full = len(self._waiting) > limits.WAITING_RUNS or self._waiting_bytes > limits.WAITING_BYTES
-            if now - since < limits.SILENCE_SECONDS and not full:
-                break
-            if full and now - since < limits.SILENCE_SECONDS:
-                run.lost = reasons.TOO_MANY_OPEN
+        for run, stored in self._waiting.take_due(now):
             self._stop_waiting(run)
-            over.append(self._end(run))
+            if stored:
+                self._open.close(run)
+            else:
+                over.append(self._end(run))
         return over
 
     def _is_fresh(self, call: ModelCall) -> bool:
@@ -120,32 +116,39 @@ class Assembler:
         for call in sorted(observed + by_hand, key=lambda call: call.start):
             owner, hand = tree.position[call].owner, call.source is Source.HAND
             conversation = tree.conversation_of(call)
-            if hand or call.input is None:
-                # Calls by hand stay as given, and those that cannot be read are counted once.
-                run = pools.setdefault((owner or call, hand), Run(owner=owner, by_hand=hand))
-                run.rounds.append(Round(call))
-                run.mask_by(tree.redactors[call])
-                runs[run] = None
-                if not hand:
-                    if not call.flaws:
-                        call.mark_incomplete(reasons.NO_CONTENT)
-                    self._unread.put((call.emitter, conversation), call)
+            if not hand and call.input is not None:
+                runs.update(
+                    dict.fromkeys(self._add_to_loop(tree, call, Surroundings(runs, owner, conversation)))
+                )
                 continue
-            if call.tools is None and not call.flaws and owner and owner.tools and call.within is None:
-                # Strands adds a tool for structured output, which its agent span does not list.
-                listed = {request.name for request in call.requested or ()}.issubset(owner.tools.names)
-                call.tools = owner.tools if listed else None
-            setting = Setting(runs, owner, conversation and conversation.id)
-            *ended, run = self._loops.add(call, setting)
-            run.owner = owner
-            # A run that the call ends holds results from its prompt, and that prompt holds the run.
-            run.mask_by(tree.redactors[call], *(earlier.redactors for earlier in ended))
-            for earlier in ended:
-                earlier.mask_by(run.redactors)
-            runs.update(dict.fromkeys([*ended, run]))
+            # Calls by hand stay as given, and those that cannot be read are counted once.
+            run = pools.setdefault((owner or call, hand), Run(owner=owner, by_hand=hand))
+            run.rounds.append(Round(call))
+            run.mask_by(tree.redactors[call])
+            runs[run] = None
+            if not hand:
+                if not call.flaws:
+                    call.mark_incomplete(reasons.NO_CONTENT)
+                self._unread.put((call.emitter, conversation), call)
         joined = list(runs)
-        runs.clear()  # The settings of waiting runs still point at it.
+        runs.clear()  # The surroundings of waiting runs still point at it.
         return joined
+
+    def _add_to_loop(self, tree: Tree, call: ModelCall, around: Surroundings) -> list[Run]:
+        owner = around.owner
+        tree.mask_by(call, self._history.rebuild(call))
+        if call.tools is None and not call.flaws and owner and owner.tools and call.within is None:
+            # Strands adds a tool for structured output, which its agent span does not list.
+            listed = {request.name for request in call.requested or ()}.issubset(owner.tools.names)
+            call.tools = owner.tools if listed else None
+        *ended, run = loops.add(self._open, call, around)
+        run.owner = owner
+        # A run that the call ends holds results from its prompt, and that prompt holds the run.
+        run.mask_by(tree.redactors[call], *(earlier.redactors for earlier in ended))
+        for earlier in ended:
+            earlier.mask_by(run.redactors)
+        self._history.remember(call, run.redactors, run.rounds[-2].call if len(run.rounds) > 1 else None)
+        return [*ended, run]
 
     def _may_go_on(self, run: Run) -> bool:
         if run.owner is None and run.first.input is None and run.first.response_id:
@@ -153,7 +156,7 @@ class Assembler:
             for key in sighting.keys:
                 self._blank.setdefault(key, {})[run] = sighting
             return True
-        if run not in self._loops:
+        if run not in self._open:
             return False
         if run.owner is None:
             return True
@@ -161,27 +164,49 @@ class Assembler:
         answered = sum(
             isinstance(r, ToolRun) and r.start > run.last.start and r.result is not ABSENT for r in run.others
         )
-        return run.owner.resumable and not (asked and (run.last.forced or answered >= asked))
+        return run.owner.resumable and not 0 < asked <= answered
 
-    def _wait(self, run: Run, now: float) -> None:
-        size = sum(record.size for record in (*run.others, *(round_.call for round_ in run.rounds)))
-        if size > limits.MEMORY_PER_RUN or len(run.rounds) > limits.SPANS_PER_RUN:
-            # Only its last round is kept, so that the rest of the loop is counted with it.
-            run.rounds, run.others, run.lost, size = run.rounds[-1:], [], reasons.TOO_LARGE, run.last.size
-        self._waiting[run] = (now, size)
-        self._waiting_bytes += size
+    def _wait(self, run: Run, since: float, settings: Settings) -> list[Run]:
+        """Returns a copy to store now, if the run is complete or an earlier copy is out of date."""
+        whole = run in self._open and not loops.has_failed(run.last)
+        complete = whole and structured.is_structured(run.last)
+        wanted = settings.store_early and run.destination.kept and not run.lost
+        stored = wanted and (complete or (whole and run.revision > 0))
+        copies = [_concluded(replace(run.copy(), provisional=True))] if stored else []
+        run.revision += stored
+        self._waiting.add(run, since, complete=complete, stored=stored)
+        return copies
 
     def _stop_waiting(self, run: Run) -> None:
-        if (entry := self._waiting.pop(run, None)) is not None:
-            self._waiting_bytes -= entry[1]
-            for key in Sighting.of(run.first).keys if run.first.input is None else ():
-                if self._blank.get(key, {}).pop(run, None) and not self._blank[key]:
-                    del self._blank[key]
+        self._waiting.remove(run)
+        for key in (
+            Sighting.of(run.first).keys if self._blank and run.rounds and run.first.input is None else ()
+        ):
+            if self._blank.get(key, {}).pop(run, None) and not self._blank[key]:
+                del self._blank[key]
 
     def _end(self, run: Run) -> Run:
-        if run in self._loops and run.last.requested:
+        if run in self._open and run.last.requested and not run.last.forced:
             unread = self._unread.get((run.last.emitter, run.destination.conversation))
             if unread and unread.start > run.last.start:  # It may have been the next round.
                 run.mark_incomplete(*unread.flaws)
-        self._loops.close(run)
-        return conclude(run)
+        self._open.close(run)
+        return _concluded(run)
+
+
+def _concluded(run: Run) -> Run:
+    if not run.by_hand and run.first.input:
+        run.first.input = call_ids.mended(run.first.input)
+        structured.end_before_rejected(run)
+    return conclude(run)
+
+
+def _has_moved(run: Run, old: Destination) -> bool:
+    return (run.destination.suite, run.destination.capture_id) != (old.suite, old.capture_id)
+
+
+def _left_behind(run: Run, old: Destination) -> Run:
+    """For a run that was stored before a marked run took it over. No sink deletes, so that is masked anew."""
+    first_round = replace(run, rounds=run.rounds[:1], others=[], destination=old, failure=None).copy()
+    run.revision = 0
+    return _concluded(first_round)

@@ -112,7 +112,6 @@ class Destinations:
             agent=name,
             marked=self._tree.is_marked,
             kept=kept,
-            redact=_first(span.redact for span in spans),
             code_version=self._code_version(_first(span.code_version or None for span in spans), top),
             conversation=conversation,
             turn_index=top.turn_index if anchor is top else None,
@@ -131,7 +130,6 @@ class Destinations:
             suite=self._naming.suite(None, name, [call.service.name]),
             agent=name,
             kept=self._drawn(conversation, call),
-            redact=call.redact,
             code_version=self._code_version(None, call),
             conversation=conversation,
         )

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from sys import getsizeof
 from typing import NamedTuple
 
 from evalshift_otel._internal import limits
 from evalshift_otel._internal.bounded import Recent
+from evalshift_otel._internal.memory import footprint
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.messages.transcript import Transcript
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Message, ModelCall
 from evalshift_otel.model.toolsets import Toolset
-from evalshift_otel_exporters.assembly.redactors import Redactors, union
+from evalshift_otel_exporters.assembly.redactors import Redactors
 
 
 class _Held(NamedTuple):
@@ -19,37 +21,44 @@ class _Held(NamedTuple):
     tools: Toolset | None
     flaws: frozenset[Reason]
     redactors: Redactors
-    size: int
 
 
 class History:
+    """Responses share the messages that they have in common, which weigh on the latest of them."""
+
     def __init__(self) -> None:
         self._responses: Recent[str, _Held] = Recent(limits.REMEMBERED, limits.HISTORY_BYTES)
 
-    def complete(self, call: ModelCall, redactors: Redactors) -> Redactors:
-        """Give `call` its whole prompt, and remember it with its reply. Returns the redactors of all that."""
+    def rebuild(self, call: ModelCall) -> Redactors:
+        """Give `call` its whole prompt. Returns the redactors of what was added."""
         held = call.held
-        if held is None or call.input is None:
-            return redactors
-        if held.previous_id:
-            before = self._responses.get(held.previous_id)
-            if before is None:
-                call.mark_incomplete(reasons.HISTORY_LOST)
-            else:
-                own = call.input
-                call.input = [*own[: held.instructions], *before.messages, *own[held.instructions :]]
-                call.mark_incomplete(*before.flaws)
-                call.size += before.size
-                redactors = union(before.redactors, redactors)
-                if held.keeps_setup:
-                    call.tools = before.tools
-        if call.response_id and call.requested is not None:
-            # What a reply lacked is no flaw in the history that it becomes.
-            flaws = call.flaws - {reasons.REPLY_STOPPED}
-            messages = [*call.input[held.instructions :], _reply(call)]
-            response = _Held(messages, call.tools, flaws, redactors, call.size)
-            self._responses.put(call.response_id, response, call.size)
-        return redactors
+        if held is None or call.input is None or not held.previous_id:
+            return ()
+        before = self._responses.get(held.previous_id)
+        if before is None:
+            call.mark_incomplete(reasons.HISTORY_LOST)
+            return ()
+        own = call.input
+        call.input, call.shared = [*own[: held.instructions], *before.messages, *own[held.instructions :]], 0
+        call.weigh()
+        call.mark_incomplete(*before.flaws)
+        if held.keeps_setup:
+            call.tools = before.tools
+        return before.redactors
+
+    def remember(self, call: ModelCall, redactors: Redactors, round_before: ModelCall | None = None) -> None:
+        """Keep the whole prompt with its reply, if a later request could name them."""
+        held = call.held
+        if held is None or call.input is None or not call.response_id or call.requested is None:
+            return
+        earlier = held.previous_id or (round_before.response_id if round_before and call.shared else None)
+        if earlier and (before := self._responses.get(earlier)):  # It is forgotten before this one.
+            self._responses.put(earlier, before, getsizeof(before.messages))
+        messages = [*call.input[held.instructions :], _reply(call)]
+        flaws = call.flaws - {reasons.REPLY_STOPPED}  # What a reply lacked is no flaw in the history.
+        self._responses.put(
+            call.response_id, _Held(messages, call.tools, flaws, redactors), footprint(messages)
+        )
 
 
 def _reply(call: ModelCall) -> Message:

@@ -2,173 +2,112 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable
+from collections.abc import Hashable, Iterator
 from itertools import islice
-from typing import NamedTuple
 
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, Message, ModelCall
-from evalshift_otel_exporters.assembly import matching
-from evalshift_otel_exporters.assembly.matching import Echo
+from evalshift_otel_exporters.assembly import call_ids, continuation, matching, structured
+from evalshift_otel_exporters.assembly.open_runs import OpenRuns, Surroundings
 from evalshift_otel_exporters.assembly.run import Round, Run
 
 _LOOK_BACK = 16
-_HAND_OFF = re.compile(r"(?:transfer|hand_?off|hand_?over)_(?:back_)?to_(.+)")
-
-
-class Setting(NamedTuple):
-    """Where a call was made."""
-
-    tree: dict[Run, None]
-    """The runs of its tree so far."""
-    owner: Agent | None
-    conversation_id: str | None
+_FAILED, _STRUCTURED = "failed", "structured"
 
 
 def has_failed(call: ModelCall) -> bool:
     return call.failure is not None or reasons.CUT_SHORT in call.flaws
 
 
-class Loops:
-    """The runs that a later call may go on with: those that end on a tool request or on a failure."""
+def add(runs: OpenRuns, call: ModelCall, around: Surroundings) -> list[Run]:
+    """Put `call` into its run. Returns that run, after any earlier ones that the call has ended."""
+    messages = matching.dialogue(call)
+    may_go_on = call.requested or has_failed(call) or structured.is_structured(call)
+    turn = matching.turn_key(messages) if may_go_on or runs else b""
+    ended: list[Run] = []
+    if run := _retried(runs, call, turn, around):
+        run.rounds.pop()
+    elif not matching.carries_results(messages):
+        ended = _corrected(runs, call, messages, around) or _interrupted(runs, call, messages, around)
+        run = _asked_again(call, around) or Run(owner=around.owner)
+    elif run := continuation.find(runs, call, messages, turn, around):
+        run.rounds[-1].rejected = structured.is_rejected(run.rounds[-1], call)
+        if successor := _successor(run, call, around.owner):
+            ended, run = [run], successor
+    else:
+        unseen = reasons.HISTORY_LOST if reasons.HISTORY_LOST in call.flaws else reasons.FIRST_ROUND_MISSING
+        run = _asked_again(call, around) or Run(owner=around.owner, lost=unseen)
 
-    def __init__(self) -> None:
-        self._open: dict[Run, tuple[Setting, list[object]]] = {}
-        self._index: dict[object, dict[Run, None]] = {}
-
-    def __contains__(self, run: Run) -> bool:
-        return run in self._open
-
-    def close(self, run: Run) -> None:
-        for key in self._open.pop(run, (None, ()))[1]:
-            del self._index[key][run]
-            if not self._index[key]:
-                del self._index[key]
-
-    def add(self, call: ModelCall, setting: Setting) -> list[Run]:
-        """Put `call` into its run. Returns that run, after any earlier one that the call has ended."""
-        messages = matching.dialogue(call)
-        goes_on = call.requested or has_failed(call)
-        turn = matching.turn_key(messages) if goes_on or self._open else b""
-        ended: list[Run] = []
-        run = self._retried(call, turn, setting)
-        if run is not None:
-            run.rounds[-1] = Round(call)
-        elif matching.carries_results(messages):
-            run = self._continued(call, messages, turn, setting)
-            if run is None:
-                run = _rewound(call, setting) or Run(owner=setting.owner, lost=reasons.FIRST_ROUND_MISSING)
-            elif successor := _successor(run, call, setting.owner):
-                ended, run = [run], successor
-            run.rounds.append(Round(call))
-        else:
-            ended = self._interrupted(call, messages, setting)
-            run = Run(owner=setting.owner, rounds=[Round(call)])
-
-        for changed in (*ended, run):
-            self.close(changed)
-        if goes_on:
-            keys: list[object] = [key for key in (turn, call.response_id, setting.owner) if key]
-            self._open[run] = (setting, keys)
-            for key in keys:
-                self._index.setdefault(key, {})[run] = None
-        return [*ended, run]
-
-    def _near(self, key: object, call: ModelCall, setting: Setting) -> list[Run]:
-        """The open runs under `key` that `call` could belong to."""
-        return [
-            run
-            for run in self._index.get(key, ())
-            if run.last.start <= call.start
-            and (
-                (other := self._open[run][0]).tree is setting.tree
-                or other.conversation_id == setting.conversation_id
-            )
-        ]
-
-    def _retried(self, call: ModelCall, turn: bytes, setting: Setting) -> Run | None:
-        failed = [
-            run
-            for run in self._near(turn, call, setting)
-            if has_failed(run.last) and run.last.input == call.input
-        ]
-        return next(iter(_prefer(failed, lambda run: run.last.trace_id == call.trace_id)), None)
-
-    def _continued(
-        self, call: ModelCall, messages: list[Message], turn: bytes, setting: Setting
-    ) -> Run | None:
-        echoes: dict[Run, Echo] = {}
-        named = call.held and call.held.previous_id
-        for run in self._index.get(named, ()) if named else ():
-            echoes[run] = _trailing_echo(run, messages) or Echo({}, exact=False)
-        for run in () if echoes else self._near(turn, call, setting):
-            before = matching.dialogue(run.last)
-            after = messages[len(before) :] if messages[: len(before)] == before else []
-            if echo := matching.echo_of(run.last.requested or [], after):
-                echoes[run] = echo
-        for run in () if echoes or not setting.owner else self._near(setting.owner, call, setting):
-            if echo := _trailing_echo(run, messages):  # An agent may trim its history between rounds.
-                echoes[run] = echo
-        if not echoes:
-            return None
-
-        runs = _prefer(list(echoes), lambda run: self._open[run][0].tree is setting.tree)
-        runs = _prefer(runs, lambda run: echoes[run].exact)
-        runs = _prefer(runs, lambda run: run.owner is setting.owner)
-        runs = _prefer(runs, lambda run: run.last.trace_id == call.trace_id)
-        runs = _prefer(runs, lambda run: _setup(run.last) == _setup(call))
-        if len(runs) > 1 and any(_story(run) != _story(runs[0]) for run in runs[1:]):
-            for run in runs:  # All of them: the last one left would otherwise look like a sure match.
-                run.mark_incomplete(reasons.AMBIGUOUS)
-        runs[0].rounds[-1].echoed = echoes[runs[0]].results
-        return runs[0]
-
-    def _interrupted(self, call: ModelCall, messages: list[Message], setting: Setting) -> list[Run]:
-        """The run whose results come back only now, with the user's next message."""
-        end = len(messages)
-        while end and messages[end - 1]["role"] == "user":
-            end -= 1
-        if not (self._open and end and messages[end - 1]["role"] == "tool"):
-            return []
-        earlier = messages[:end]
-        run = self._continued(call, earlier, matching.turn_key(earlier), setting)
-        if run is not None:
-            run.interrupted = True
-        return [run] if run else []
+    if run.rounds:
+        call.share_prompt(run.last)
+    run.rounds.append(Round(call))
+    for changed in (*ended, run):
+        runs.close(changed)
+    if may_go_on:
+        runs.open(run, around, _keys(call, turn, around.owner))
+    return [*ended, run]
 
 
-def _rewound(call: ModelCall, setting: Setting) -> Run | None:
-    """The run whose last round the agent is asking again, having rejected the reply, without that round."""
-    for run in islice(reversed(setting.tree), _LOOK_BACK) if setting.owner else ():
-        if run.owner is setting.owner and len(run.rounds) > 1 and run.last.input == call.input:
-            run.rounds.pop()
-            return run
+def _keys(call: ModelCall, turn: bytes, owner: Agent | None) -> Iterator[Hashable]:
+    """What a call that goes on from this one is looked up by."""
+    if has_failed(call):
+        yield _FAILED, turn
+    elif structured.is_structured(call):
+        yield _STRUCTURED, turn
+    if call.requested:
+        yield from (turn, call.response_id, owner)
+        yield from (call_id for name, _, call_id in call.requested if call_ids.is_distinctive(call_id, name))
+
+
+def _retried(runs: OpenRuns, call: ModelCall, turn: bytes, around: Surroundings) -> Run | None:
+    """The run whose last call failed, with this very prompt."""
+    failed = [run for run in runs.near((_FAILED, turn), call, around) if run.last.input == call.input]
+    return max(failed, key=lambda run: run.last.trace_id == call.trace_id, default=None)
+
+
+def _asked_again(call: ModelCall, around: Surroundings) -> Run | None:
+    """The run whose last prompt the agent sends again, having rejected the reply, without that round."""
+    for run in islice(reversed(around.tree_runs), _LOOK_BACK) if around.owner else ():
+        last = run.last
+        if run.owner is around.owner and not run.by_hand and last.input == call.input:
+            same_request = (last.model, last.tools, last.config) == (call.model, call.tools, call.config)
+            if len(run.rounds) > 1 or (
+                structured.is_structured(last) and same_request and last.end <= call.start
+            ):
+                run.rounds.pop()
+                return run
     return None
 
 
-def _prefer(runs: list[Run], better: Callable[[Run], bool]) -> list[Run]:
-    return (len(runs) > 1 and [run for run in runs if better(run)]) or runs
+def _corrected(runs: OpenRuns, call: ModelCall, messages: list[Message], around: Surroundings) -> list[Run]:
+    """The runs whose structured reply is rejected by the user message that `messages` ends on."""
+    if not (runs and messages and structured.is_correction(messages[-1])):
+        return []
+    for end in range(len(messages) - 1, max(len(messages) - _LOOK_BACK, 0), -1):
+        if messages[end - 1]["role"] == "user":
+            found = runs.near((_STRUCTURED, matching.turn_key(messages[:end])), call, around)
+            found = [run for run in found if matching.instructions(run.last) == matching.instructions(call)]
+            # Of equal prompts with nothing to tell them apart, any may be the one.
+            for run in (found := [run for run in found if runs.is_related(run, call, around)] or found):
+                run.rounds[-1].rejected = True
+            if found or not structured.is_correction(messages[end - 1]):
+                return found
+    return []
 
 
-def _trailing_echo(run: Run, messages: list[Message]) -> Echo | None:
-    requests = run.last.requested or []
-    if all(message["role"] == "tool" for message in messages):  # The provider holds all that came before.
-        places = {request.call_id: index for index, request in enumerate(requests)}
-        results = {places[m["tool_call_id"]]: m for m in messages if m["tool_call_id"] in places}
-        return Echo(results, exact=False) if results else None
-    return matching.echo_of(requests, matching.last_round(messages, len(requests)))
-
-
-def _setup(call: ModelCall) -> object:
-    return call.model, matching.instructions(call), call.tools and call.tools.ref
-
-
-def _story(run: Run) -> object:
-    """All that the run would put into a case. Runs with the same story can stand in for one another."""
-    calls = [round_.call for round_ in run.rounds]
-    told = [(_setup(c), c.config, c.output, [request[:2] for request in c.requested or ()]) for c in calls]
-    return run.destination.suite, run.first.input, told
+def _interrupted(runs: OpenRuns, call: ModelCall, messages: list[Message], around: Surroundings) -> list[Run]:
+    """The run whose results come back only now, with the user's next message."""
+    end = len(messages)
+    while end and messages[end - 1]["role"] == "user":
+        end -= 1
+    if not (runs and end and messages[end - 1]["role"] == "tool"):
+        return []
+    earlier = messages[:end]
+    run = continuation.find(runs, call, earlier, matching.turn_key(earlier), around)
+    if run is None:
+        return []
+    run.interrupted, run.rounds[-1].rejected = True, structured.is_rejected(run.rounds[-1], call)
+    return [run]
 
 
 def _successor(run: Run, call: ModelCall, owner: Agent | None) -> Run | None:
@@ -177,8 +116,7 @@ def _successor(run: Run, call: ModelCall, owner: Agent | None) -> Run | None:
     if owner and run.owner and owner.name != run.owner.name and owner.trace_id == run.owner.trace_id:
         name = owner.name
     elif matching.instructions(call) != matching.instructions(run.last):
-        names = (_HAND_OFF.fullmatch(request.name) for request in run.last.requested or ())
-        name = next((match[1] for match in names if match), None)
+        name = continuation.hand_off_target(run.last)
     if name is None:
         return None
     run.hands_over_to = name

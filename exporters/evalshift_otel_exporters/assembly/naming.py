@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Iterable
 
 from evalshift_otel.format.paths import derived_suite
@@ -14,6 +15,8 @@ MOST_AGENTS = 64
 _FURTHER_AGENTS = "other"
 _LONGEST_NAME = 60
 _LONGEST_SUITE = 240  # In bytes. File systems stop at 255.
+_WORD = re.compile(r"[A-Za-z0-9]+")
+_ID = re.compile(r"(?<=[ /:#=])[\w-]*\d[\w-]*")  # In a span's name, as in `GET /orders/17`.
 
 # What frameworks call any agent that the application has not named.
 _STOCK_NAMES = {"agent", "agent_workflow", "agentexecutor", "langgraph", "strands_agents", "runnablesequence"}
@@ -61,7 +64,8 @@ def _derived(call: ModelCall) -> str:
     tools = sorted(call.tools.names) if call.tools else []
     if len(tools) > 1:
         return f"{derived_suite(tools[0]) or 'tool'}_and_{len(tools) - 1}_more_{_tag(' '.join(tools))}"
-    return next(filter(None, map(derived_suite, (*tools, call.service.name))), "")
+    origin = "_".join(_WORD.findall(_ID.sub("", call.origin)))
+    return next(filter(None, map(derived_suite, (*tools, origin, call.service.name))), "")
 
 
 def _shortened(name: str) -> str:

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 from evalshift_otel._internal import limits
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.jsonio import fingerprint
+from evalshift_otel.messages.transcript import without_thinking
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ABSENT, ModelCall, Record, Source, ToolRun
 from evalshift_otel_exporters.assembly.tree import Tree
@@ -156,11 +157,19 @@ def unmerged_hand_calls(tree: Tree, by_hand: list[ModelCall], observed: list[Mod
 def _same_reply(by_hand: ModelCall, observed: ModelCall) -> bool:
     if bool(by_hand.failure) != bool(observed.failure or reasons.CUT_SHORT in observed.flaws):
         return False
-    if by_hand.failure or not isinstance(by_hand.output, str):  # Nothing, or the client's response object.
-        return (
-            not observed.output or by_hand.model.endswith(observed.model) or observed.model in by_hand.model
-        )
-    return by_hand.output.strip() == str(observed.output).strip()
+    same_requests = _requests(by_hand) == _requests(observed)
+    if not (same_requests or by_hand.requested is None or observed.requested is None):
+        return False
+    text = without_thinking(by_hand.output).strip() if isinstance(by_hand.output, str) else None
+    if text is not None and not by_hand.failure and text != str(observed.output).strip():
+        return False
+    # With no words to go by, as for a failure or the client's response object, something else must agree.
+    same_model = observed.model in by_hand.model or by_hand.model in observed.model
+    return bool(text or (same_requests and by_hand.requested) or same_model)
+
+
+def _requests(call: ModelCall) -> list[bytes]:
+    return sorted(fingerprint(request[:2]) for request in call.requested or ())
 
 
 def distinct_tools(tree: Tree, tools: list[ToolRun]) -> list[ToolRun]:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from copy import copy
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, cast
 
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.model.conversations import Conversation
-from evalshift_otel.model.protocols import Redactor
 from evalshift_otel.model.records import Agent, Failure, MayBeIncomplete, Message, ModelCall, Record, ToolRun
 from evalshift_otel.model.toolsets import Toolset
 from evalshift_otel_exporters.assembly.redactors import Redactors, union
@@ -26,7 +26,6 @@ class Destination(NamedTuple):
     marked: bool = False
     """Whether it comes from a run that the user marked."""
     kept: bool = True
-    redact: bool | Redactor | None = None
     code_version: str = ""
     conversation: Conversation | None = None
     turn_index: int | None = None
@@ -46,6 +45,8 @@ class Round:
     echoed: dict[int, Message] = field(default_factory=dict)
     """By the request's position, its result as the next call sent it to the model."""
     tools: list[ToolRun] = field(default_factory=list)
+    rejected: bool = False
+    """The application would not take the reply, and asked for another."""
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -87,6 +88,18 @@ class Run(MayBeIncomplete):
     @property
     def last(self) -> ModelCall:
         return self.rounds[-1].call
+
+    def copy(self) -> Run:
+        """One that can be concluded and shortened while this one goes on. They share their content."""
+        others = {record: replace(record) for record in self.others}
+        for record in others.values():
+            if record.within in others:
+                record.within = cast(ToolRun, others[record.within])
+        rounds = [
+            replace(round_, call=replace(round_.call, requested=copy(round_.call.requested)), tools=[])
+            for round_ in self.rounds
+        ]
+        return replace(self, rounds=rounds, others=list(others.values()))
 
     def mask_by(self, *redactors: Redactors) -> None:
         self.redactors = union(self.redactors, *redactors)

@@ -42,6 +42,7 @@ class Tree:
                 if type(record) is not Record:
                     self.position[record] = position
                     record.within = position.tool
+                    record.origin = record.origin or (position.nearest.origin if position.nearest else "")
                     above = position.nearest if record.redact is None and not is_run(record) else None
                     self.redactors[record] = self.redactors[above] if above else (record.redact,)
                 if record.span_id in children:

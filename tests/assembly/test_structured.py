@@ -1,0 +1,186 @@
+"""Structured output is stored at once, and a reply that the application rejects is never expected."""
+
+import asyncio
+import signal
+
+import openai
+import pytest
+
+from evalshift_otel import MemorySink, capture, configure, flush_captures, stats
+from evalshift_otel._internal import lifecycle, limits
+from fake_llm import ANSWER, CALLS, Call
+from tests.assembly.test_redactors import SECRET, hide
+from tests.support import agents, oracle
+from tests.support.calls import user
+from tests.support.captures import events, gap, rounds, shortened
+from tests.support.loops import Loop, aside, says
+from tests.support.processes import python
+
+NAMED = {"type": "function", "function": {"name": "lookup_order"}}
+INVALID, VALID = (says("", Call(f"c{n}", "lookup_order", {"order_id": n})) for n in ("?", "A-17"))
+INSTRUCTOR = "Validation Error found:\norder_id\nRecall the function correctly, fix the errors"
+
+
+def counts(written=1, **others):
+    return {"written": written, "skipped": {}, "incomplete": {}, "lost": {}, **others}
+
+
+def extract(client, text, choice=NAMED):
+    aside(client, text, tools=agents.CHAT_TOOLS, tool_choice=choice)
+
+
+@pytest.mark.parametrize("choice", [NAMED, "required"])
+def test_a_forced_call_is_a_case_when_it_returns_and_is_stored_only_once(choice, client, llm, captures):
+    llm.script.append(VALID)
+    extract(client, "A-17, please", choice)
+    [path] = captures.paths()
+    written = path.stat().st_mtime_ns
+    lifecycle.finish()
+    assert (path.stat().st_mtime_ns, stats(), shortened(captures.one())) == (written, counts(), None)
+    oracle.assert_replays(captures, llm.exchanges)
+
+
+@pytest.mark.parametrize("death", ["os._exit(0)", "os.kill(os.getpid(), signal.SIGTERM)"])
+def test_forced_calls_survive_a_sudden_end(death, llm, captures):
+    program = f"""
+import os, signal, openai, evalshift_otel
+evalshift_otel.EvalShiftInstrumentor().instrument()
+client = openai.OpenAI(base_url="{llm}/v1", api_key="test")
+tools = {agents.CHAT_TOOLS}
+for n in range(20):
+    messages = [dict(role="user", content=str(n))]
+    client.chat.completions.create(model="m", messages=messages, tools=tools, tool_choice="required")
+{death}
+"""
+    assert python(program, check=False).returncode in (0, -signal.SIGTERM)
+    assert [gap(written) for written in captures.all()] == [None] * 20
+
+
+def test_stored_runs_make_room_without_a_loss_and_before_any_other(client, captures, monkeypatch):
+    monkeypatch.setattr(limits, "WAITING_RUNS", 3)
+    loop = Loop(client).step()
+    for number in range(8):
+        extract(client, str(number))
+    loop.step()
+    assert (stats(), len(captures.all())) == (counts(9), 9)
+
+
+def forced_loop(client, llm, steps=3, **options):
+    llm.script.extend(says("", call) for call in [*CALLS, CALLS[0]._replace(id="last")][:steps])
+    loop = Loop(client, **options)
+    for _ in range(steps):
+        yield loop.step(tool_choice="required")
+
+
+def test_a_forced_loop_is_whole_after_each_round_and_ends_as_one_case(client, llm, captures):
+    for number, _ in enumerate(forced_loop(client, llm), 1):
+        assert flush_captures()
+        assert len(events(captures.one(), "model_call")) == number
+    lifecycle.finish()
+    [case] = oracle.assert_replays(captures, llm.exchanges)
+    assert (len(rounds(case)), stats()) == (3, counts())
+
+
+def test_on_an_event_loop_the_last_revision_stays(llm, captures):
+    async def main():
+        with openai.OpenAI(base_url=f"{llm}/v1", api_key="test") as client:
+            list(forced_loop(client, llm))
+
+    asyncio.run(main())
+    assert flush_captures()
+    assert (len(events(captures.one(), "model_call")), stats()) == (3, counts())
+
+
+def test_a_repeated_forced_loop_is_one_duplicate(client, llm, captures):
+    for _ in range(2):
+        list(forced_loop(client, llm))
+    assert (len(events(captures.one(), "model_call")), stats()) == (3, counts(skipped={"duplicate": 1}))
+
+
+def test_a_memory_sink_holds_only_the_last_revision(client, llm):
+    configure(sink=(sink := MemorySink()))
+    list(forced_loop(client, llm))
+    assert [sum(e.type == "model_call" for e in c.trace.events) for c in sink.captures] == [3]
+
+
+def test_a_custom_sink_gets_each_revision_under_one_id(client, llm):
+    class Log(list):
+        write = list.append
+
+    configure(sink=(log := Log()))
+    llm.script.append(VALID)
+    Loop(client).step(tool_choice="required").step()
+    assert [(envelope.provisional, envelope.revision) for envelope in log] == [(True, 0), (False, 1)]
+    assert (log[0].capture_id, stats()) == (log[1].capture_id, counts())
+    assert b"revision" not in log[1].to_json()
+
+
+def test_what_was_stored_before_a_marked_run_took_over_is_masked_by_its_redactor(client, llm, captures):
+    steps = forced_loop(client, llm, question=SECRET)
+    next(steps)
+    with capture.agent_session(suite="pay", redact=hide):
+        list(steps)
+    assert [len(events(captures.one(suite), "model_call")) for suite in ("default", "pay")] == [1, 3]
+    assert (SECRET.encode() in captures.every_byte(), stats()) == (False, counts(2))
+
+
+@pytest.mark.parametrize("marked", [False, True])
+@pytest.mark.parametrize(
+    ("choice", "complaint"),
+    [
+        (NAMED, INSTRUCTOR),
+        (NAMED, "The id must be known"),
+        ("required", "Bad.\n\nFix the errors and try again."),
+    ],
+)
+def test_a_rejected_reply_gives_no_case(choice, complaint, marked, client, llm, captures):
+    def extract_twice():
+        Loop(client, execute=lambda **call: complaint).step(tool_choice=choice).step(tool_choice=choice)
+
+    llm.script.extend([INVALID, VALID])
+    (capture.agent(suite="s")(extract_twice) if marked else extract_twice)()
+    assert (gap(captures.one()), stats()) == ("reply_rejected", counts(incomplete={"reply_rejected": 1}))
+
+
+def test_a_rejected_run_does_not_keep_out_a_good_one_with_its_prompt(client, llm, captures):
+    llm.script.extend([INVALID, VALID, VALID])
+    Loop(client, execute=lambda **call: INSTRUCTOR).step(tool_choice=NAMED).step(tool_choice=NAMED)
+    Loop(client).step(tool_choice=NAMED)
+    assert [rounds(case) for case in captures.cases()] == [[[("lookup_order", {"order_id": "A-17"})]]]
+
+
+def test_a_reply_rejected_in_a_later_round_ends_the_case_before_it(client, llm, captures):
+    answers = iter(["rain", "Fix the errors and try again.", "ok"])
+    llm.script.extend([says("", CALLS[1]), INVALID, VALID])
+    loop = Loop(client, execute=lambda **call: next(answers))
+    for _ in range(3):
+        loop.step(tool_choice="required")
+    [case] = oracle.assert_replays(captures, llm.exchanges)
+    assert (rounds(case), shortened(captures.one())) == ([[CALLS[1][1:]]], "reply_rejected")
+
+
+@pytest.mark.parametrize(
+    ("options", "reply", "echo"),
+    [
+        ({"tools": agents.CHAT_TOOLS, "tool_choice": NAMED}, INVALID, []),
+        ({"response_format": {"type": "json_object"}}, says("{}"), [{"role": "assistant", "content": "{}"}]),
+    ],
+)
+def test_a_reply_rejected_in_a_user_message_gives_no_case(options, reply, echo, client, llm, captures):
+    llm.script.extend([reply, reply])
+    for messages in ([user("Extract")], [user("Extract"), *echo, user(INSTRUCTOR)]):
+        client.chat.completions.create(model="m", messages=messages, **options)
+    assert [gap(written) for written in captures.all()] == ["reply_rejected", None]
+
+
+def test_a_structured_reply_that_the_agent_asks_for_again_leaves_no_event(client, llm, captures):
+    llm.script.extend([INVALID, VALID])
+    with capture.agent_session(suite="s"):
+        extract(client, "A-17, please")
+        extract(client, "A-17, please")
+    assert events(captures.one())[0]["requested_tool_calls"][0]["arguments"] == {"order_id": "A-17"}
+
+
+def test_a_tool_that_fails_in_a_free_loop_is_no_rejection(client, captures):
+    Loop(client, execute=lambda **call: "Error: down. Please fix your mistakes.").step().step()
+    assert events(captures.one(), "model_call")[-1]["output"] == ANSWER
