@@ -13,7 +13,7 @@ from tests.assembly.test_redactors import SECRET, hide
 from tests.support import agents, oracle
 from tests.support.calls import user
 from tests.support.captures import events, gap, rounds, shortened
-from tests.support.loops import Loop, aside, says
+from tests.support.loops import Loop, aside, forced_loop, says
 from tests.support.processes import python
 
 NAMED = {"type": "function", "function": {"name": "lookup_order"}}
@@ -63,13 +63,6 @@ def test_stored_runs_make_room_without_a_loss_and_before_any_other(client, captu
         extract(client, str(number))
     loop.step()
     assert (stats(), len(captures.all())) == (counts(9), 9)
-
-
-def forced_loop(client, llm, steps=3, **options):
-    llm.script.extend(says("", call) for call in [*CALLS, CALLS[0]._replace(id="last")][:steps])
-    loop = Loop(client, **options)
-    for _ in range(steps):
-        yield loop.step(tool_choice="required")
 
 
 def test_a_forced_loop_is_whole_after_each_round_and_ends_as_one_case(client, llm, captures):

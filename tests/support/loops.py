@@ -3,7 +3,7 @@
 import os
 from unittest import mock
 
-from fake_llm import QUESTION, Canned, Reply
+from fake_llm import CALLS, QUESTION, Canned, Reply
 from tests.support import agents
 from tests.support.captures import events
 
@@ -28,6 +28,13 @@ def elsewhere():
 
 def says(text="", *calls):
     return Canned(Reply(text, calls, 1, 1))
+
+
+def forced_loop(client, llm, steps=3, **options):
+    llm.script.extend(says("", call) for call in [*CALLS, CALLS[0]._replace(id="last")][:steps])
+    loop = Loop(client, **options)
+    for _ in range(steps):
+        yield loop.step(tool_choice="required")
 
 
 def aside(client, prompt, **options):
