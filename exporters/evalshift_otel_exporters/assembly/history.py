@@ -21,6 +21,7 @@ class _Held(NamedTuple):
     tools: Toolset | None
     flaws: frozenset[Reason]
     redactors: Redactors
+    size: int
 
 
 class History:
@@ -39,8 +40,7 @@ class History:
             call.mark_incomplete(reasons.HISTORY_LOST)
             return ()
         own = call.input
-        call.input, call.shared = [*own[: held.instructions], *before.messages, *own[held.instructions :]], 0
-        call.weigh()
+        call.input = [*own[: held.instructions], *before.messages, *own[held.instructions :]]
         call.mark_incomplete(*before.flaws)
         if held.keeps_setup:
             call.tools = before.tools
@@ -51,14 +51,15 @@ class History:
         held = call.held
         if held is None or call.input is None or not call.response_id or call.requested is None:
             return
-        earlier = held.previous_id or (round_before.response_id if round_before and call.shared else None)
-        if earlier and (before := self._responses.get(earlier)):  # It is forgotten before this one.
-            self._responses.put(earlier, before, getsizeof(before.messages))
-        messages = [*call.input[held.instructions :], _reply(call)]
+        messages, shared, size = [*call.input[held.instructions :], _reply(call)], 0, 0
+        earlier = held.previous_id or (round_before and round_before.response_id)
+        if earlier and (before := self._responses.get(earlier)):
+            shared = len(before.messages) if held.previous_id else max(call.shared - held.instructions, 0)
+            size = before.size
+            self._responses.put(earlier, before, getsizeof(before.messages))  # It is forgotten first.
+        size += footprint(messages[shared:])
         flaws = call.flaws - {reasons.REPLY_STOPPED}  # What a reply lacked is no flaw in the history.
-        self._responses.put(
-            call.response_id, _Held(messages, call.tools, flaws, redactors), footprint(messages)
-        )
+        self._responses.put(call.response_id, _Held(messages, call.tools, flaws, redactors, size), size)
 
 
 def _reply(call: ModelCall) -> Message:

@@ -40,6 +40,9 @@ def add(runs: OpenRuns, call: ModelCall, around: Surroundings) -> list[Run]:
 
     if run.rounds:
         call.share_prompt(run.last)
+    elif call.shared or (call.held and call.held.previous_id):  # The run may outlast what it shares with.
+        call.shared = 0
+        call.weigh()
     run.rounds.append(Round(call))
     for changed in (*ended, run):
         runs.close(changed)

@@ -12,7 +12,7 @@ _FORMAT_SETTINGS = ("response_format", "response_schema", "response_mime_type")
 _PLAIN_TEXT = (None, {"type": "text"}, "text/plain")
 
 # How instructor, pydantic-ai and LangChain ask for another attempt.
-_CORRECTION = re.compile(r"recall the function|correct your json|fix the errors|fix your mistakes", re.I)
+_CORRECTIONS = ("recall the function", "correct your json", "fix the errors", "fix your mistakes")
 _COMPLAINT = re.compile(r"error|valid|wrong|incorrect|reject|fail|missing|must|should|again|retry", re.I)
 
 
@@ -24,7 +24,8 @@ def is_structured(call: ModelCall) -> bool:
 
 
 def is_correction(message: Message) -> bool:
-    return _CORRECTION.search(str(message["content"])) is not None
+    text = str(message["content"]).lower()
+    return any(words in text for words in _CORRECTIONS)
 
 
 def is_rejected(round_: Round, following: ModelCall) -> bool:
