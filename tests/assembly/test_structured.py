@@ -124,6 +124,7 @@ def test_what_was_stored_before_a_marked_run_took_over_is_masked_by_its_redactor
         (NAMED, INSTRUCTOR),
         (NAMED, "The id must be known"),
         ("required", "Bad.\n\nFix the errors and try again."),
+        ("required", '{"error": "No such id"}'),
     ],
 )
 def test_a_rejected_reply_gives_no_case(choice, complaint, marked, client, llm, captures):
@@ -157,6 +158,7 @@ def test_a_reply_rejected_in_a_later_round_ends_the_case_before_it(client, llm, 
     [
         ({"tools": agents.CHAT_TOOLS, "tool_choice": NAMED}, INVALID, []),
         ({"response_format": {"type": "json_object"}}, says("{}"), [{"role": "assistant", "content": "{}"}]),
+        ({}, says("```json\n{}\n```"), [{"role": "assistant", "content": "```json\n{}\n```"}]),
     ],
 )
 def test_a_reply_rejected_in_a_user_message_gives_no_case(options, reply, echo, client, llm, captures):
@@ -172,6 +174,19 @@ def test_a_structured_reply_that_the_agent_asks_for_again_leaves_no_event(client
         extract(client, "A-17, please")
         extract(client, "A-17, please")
     assert events(captures.one())[0]["requested_tool_calls"][0]["arguments"] == {"order_id": "A-17"}
+
+
+def test_an_answer_that_pydantic_ai_rejects_ends_the_case_before_it(llm, captures):
+    from pydantic_ai import Agent
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    model = OpenAIChatModel("m", provider=OpenAIProvider(base_url=f"{llm}/v1", api_key="test"))
+    answers = [says("", Call(f"a{n}", "final_result", {"response": n})) for n in ("many", 7)]
+    llm.script.extend([says("", CALLS[1]), *answers])
+    agent = Agent(model, output_type=int, tools=[agents.get_weather])
+    assert asyncio.run(agent.run("How many days of rain?")).output == 7
+    assert (len(events(captures.one(), "model_call")), shortened(captures.one())) == (1, "reply_rejected")
 
 
 def test_a_tool_that_fails_in_a_free_loop_is_no_rejection(client, captures):

@@ -14,13 +14,17 @@ _PLAIN_TEXT = (None, {"type": "text"}, "text/plain")
 # How instructor, pydantic-ai and LangChain ask for another attempt.
 _CORRECTIONS = ("recall the function", "correct your json", "fix the errors", "fix your mistakes")
 _COMPLAINT = re.compile(r"error|valid|wrong|incorrect|reject|fail|missing|must|should|again|retry", re.I)
+_ERROR = re.compile(r'\{\s*"error"\s*:')  # As pydantic-ai sends one where the format has no flag for it.
+_OUTPUT_TOOL = "final_result"  # Its names for the tools that take an agent's answer begin so.
+_JSON = re.compile(r'\s*(?:```json|\{\s*"|\[\s*[{"])')
 
 
 def is_structured(call: ModelCall) -> bool:
-    """Whether the reply is a tool call that the model had to make, or text in a format that it was given."""
+    """Whether the reply is a tool call that the model had to make, or JSON, or should have been."""
     if call.requested:
         return call.forced
-    return any(call.config.get(setting) not in _PLAIN_TEXT for setting in _FORMAT_SETTINGS)
+    has_format = any(call.config.get(setting) not in _PLAIN_TEXT for setting in _FORMAT_SETTINGS)
+    return has_format or _JSON.match(str(call.output)) is not None
 
 
 def is_correction(message: Message) -> bool:
@@ -29,16 +33,21 @@ def is_correction(message: Message) -> bool:
 
 
 def is_rejected(round_: Round, following: ModelCall) -> bool:
-    """Whether the results that `following` sends for a forced call ask for it to be made again."""
-    call, results = round_.call, round_.echoed.values()
-    choice = call.config.get("tool_choice")
+    """Whether a result that `following` sends asks for a structured reply to be given again."""
+    call, choice = round_.call, round_.call.config.get("tool_choice")
     names_tool = isinstance(choice, dict) and ("function" in choice or "name" in choice)
-    asks_again = names_tool and following.config.get("tool_choice") == choice
-    return call.forced and any(
-        is_correction(result)
-        or (asks_again and (result.get("is_error") or _COMPLAINT.search(str(result["content"]))))
-        for result in results
-    )
+    forced_again = names_tool and following.config.get("tool_choice") == choice
+    called_next = {request.name for request in following.requested or ()}
+    for index, result in round_.echoed.items():
+        tool, text = (call.requested or [])[index].name, str(result["content"])
+        is_output = tool.startswith(_OUTPUT_TOOL)
+        if (call.forced or is_output) and (
+            is_correction(result)
+            or ((result.get("is_error") or _ERROR.match(text)) and (is_output or tool in called_next))
+            or (forced_again and _COMPLAINT.search(text))
+        ):
+            return True
+    return False
 
 
 def end_before_rejected(run: Run) -> None:

@@ -6,6 +6,7 @@ Only code is read, never a value, so the name is the same in every process and w
 from __future__ import annotations
 
 import dis
+import glob
 import inspect
 import os
 import re
@@ -17,6 +18,7 @@ from types import CodeType, FrameType
 _MOST_FUNCTIONS = 4
 _INSTALLED = re.compile(r"[\\/](?:site|dist)-packages[\\/]")
 _PROMPT_PARAMETER = re.compile(r"prompt|messages|msgs|system|instruction|template|request|payload")
+_SUSPENDS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_GENERATOR
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR", "LOAD_METHOD", "LOAD_DEREF")
 
 
@@ -48,7 +50,12 @@ def _application_frames() -> Iterator[tuple[FrameType, tuple[str, ...]]]:
     """From the inside out, each with the names of the last few library functions that it has called."""
     frame: FrameType | None = sys._getframe(1)
     callees: tuple[str, ...] = ()
+    in_task = False
     while frame is not None:
+        flags = frame.f_code.co_flags
+        if in_task and not flags & _SUSPENDS:  # Whoever runs the event loop has no part in the call.
+            return
+        in_task = in_task or bool(flags & inspect.CO_COROUTINE)
         if _is_library(frame.f_code.co_filename, frame.f_globals.get("__name__")):
             callees = (frame.f_code.co_name, *callees[:2])  # The one that it names may be decorated.
         elif not frame.f_code.co_name.endswith("comp>"):  # Only before Python 3.12 has a comprehension one.
@@ -63,7 +70,14 @@ def _is_library(path: str, module: object) -> bool:
         package.startswith("evalshift_otel")
         or path.startswith(("<frozen", os.path.dirname(os.__file__) + os.sep))
         or bool(_INSTALLED.search(path))
+        or _has_metadata(path.rpartition(f"{os.sep}{package}{os.sep}")[0], package)
     )
+
+
+@lru_cache(maxsize=256)
+def _has_metadata(folder: str, package: str) -> bool:
+    """`pip install --target`, as for Lambda, puts libraries beside the application."""
+    return bool(folder and glob.glob(f"{glob.escape(os.path.join(folder, package))}*.dist-info"))
 
 
 def _name(code: CodeType) -> str:
