@@ -99,6 +99,7 @@ def suite_of(assembler, records, **settings):
     [
         ("Billing Agent", "", "shop_Billing_Agent"),
         ("LangGraph", "POST /orders/17/chat", "shop_POST_orders_chat"),
+        ("", "GET /users/ada@example.org/cart?name=Ada", "shop_GET_users_cart"),
         ("../x", "", "shop____x"),
         ("", "", "shop_default"),
     ],
@@ -113,5 +114,5 @@ def test_an_agent_span_names_it_unless_that_is_a_frameworks_stock_name(name, ori
 def test_the_number_of_suites_is_bounded():
     assembler = Assembler()
     calls = [hooked([user("Hi")], "Hello", tools=NO_TOOLS, origin=f"job{n % 100}") for n in range(101)]
-    suites = [suite_of(assembler, [call], suite="{agent}") for call in calls]
+    suites = [suite_of(assembler, [call], suite="{Agent}") for call in calls]
     assert (len(set(suites)), suites[-2:]) == (MOST_AGENTS + 1, ["other", "job0"])

@@ -10,13 +10,14 @@ from evalshift_otel.format.paths import derived_suite
 from evalshift_otel.model.records import ModelCall
 from evalshift_otel.settings.configuration import Settings
 
-PLACEHOLDER = "{agent}"
+PLACEHOLDER = re.compile(r"\{\s*agent\s*\}", re.I)
 MOST_AGENTS = 64
 _FURTHER_AGENTS = "other"
 _LONGEST_NAME = 60
 _LONGEST_SUITE = 240  # In bytes. File systems stop at 255.
 _WORD = re.compile(r"[A-Za-z0-9]+")
-_ID = re.compile(r"(?<=[ /:#=])[\w-]*\d[\w-]*")  # In a span's name, as in `GET /orders/17`.
+_SEPARATOR = re.compile(r"[\s/:#=]")
+_VALUE = re.compile(r"[\d@%]")
 
 # What frameworks call any agent that the application has not named.
 _STOCK_NAMES = {"agent", "agent_workflow", "agentexecutor", "langgraph", "strands_agents", "runnablesequence"}
@@ -28,7 +29,7 @@ class Naming:
     def __init__(self, settings: Settings, agents: set[str]) -> None:
         self.settings, self._agents = settings, agents
         setting = settings.forced_suite or settings.suite or ""
-        self._template = setting if PLACEHOLDER in setting else None
+        self._template = setting if PLACEHOLDER.search(setting) else None
 
     def agent(self, given_suite: str | None, span_names: Iterable[str], call: ModelCall | None) -> str:
         """The name of the agent that has these spans around it, innermost first, and began with `call`."""
@@ -56,7 +57,7 @@ class Naming:
 
     @staticmethod
     def _filled(template: str, agent: str) -> str:
-        return template.replace(PLACEHOLDER, agent).encode()[:_LONGEST_SUITE].decode(errors="ignore")
+        return PLACEHOLDER.sub(lambda _: agent, template).encode()[:_LONGEST_SUITE].decode(errors="ignore")
 
 
 def _derived(call: ModelCall) -> str:
@@ -64,8 +65,14 @@ def _derived(call: ModelCall) -> str:
     tools = sorted(call.tools.names) if call.tools else []
     if len(tools) > 1:
         return f"{derived_suite(tools[0]) or 'tool'}_and_{len(tools) - 1}_more_{_tag(' '.join(tools))}"
-    origin = "_".join(_WORD.findall(_ID.sub("", call.origin)))
+    origin = "_".join(_WORD.findall(_without_values(call.origin)))
     return next(filter(None, map(derived_suite, (*tools, origin, call.service.name))), "")
+
+
+def _without_values(origin: str) -> str:
+    """A span may be called `GET /orders/17?to=ada@example.com`. Names are not masked, and must not vary."""
+    first, *parts = _SEPARATOR.split(origin.partition("?")[0])
+    return " ".join(["" if "@" in first else first, *(part for part in parts if not _VALUE.search(part))])
 
 
 def _shortened(name: str) -> str:
