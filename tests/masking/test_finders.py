@@ -81,6 +81,7 @@ def test_a_secret_is_masked_and_its_surroundings_are_not(secret, mask):
         "https://api.test/v1?api_key=«abc123»&page=2&access_token=«zz.9-x»",
         "Server=db;Password=«p@ss;w0rd!»;Timeout=30",
         "aws_secret_access_key = «/K7MDENG/bPxRfiCYz3EXAMPLEKEY»",
+        "curl -s -u ada:«hunter2» https://api.test && deploy --api-key «Zx81abcdef» --token-file a",
         "mysql --password=«hunter» --user=root",
         "db:\n  password: «swordfish»\n  port: 5432",
         "- name: DB_PASSWORD\n  value: «hunter2»",
@@ -140,6 +141,21 @@ def test_a_fields_name_gives_its_value_away():
         "phone": "unknown",
     }
     assert default_redactor(ordinary) == ordinary
+
+
+def test_a_name_gives_away_the_values_below_it_or_paired_with_it():
+    def fields(old, key, basic, phone):
+        return {
+            "password": {"old": old, "min_length": 128},
+            "api_keys": {"openai": key, "owner": "billing-team"},
+            "headers": [["Authorization", f"Basic {basic}"], ["Accept", "text/html"]],
+            "phone": {"number": phone},
+            "required": ["password", "username"],
+            "secrets": {"type": "string", "pattern": "^[a-z]{8,}$"},
+        }
+
+    masked = default_redactor(fields("my_dog_rex", "q8Zr71LmXa", "dXNlcjpwYXNz", "4155550132"))
+    assert masked == fields(KEY, KEY, KEY, "[REDACTED_PHONE]")
 
 
 @pytest.mark.parametrize(
@@ -226,6 +242,7 @@ def test_ordinary_prose_and_ids_are_left_alone(text):
         "password is ",
         "token:(",
         "cookie:a=",
+        "curl -",
     ],
 )
 def test_a_long_text_of_near_misses_is_masked(unit):

@@ -1,6 +1,7 @@
 """Masking as it shows in captures, toolsets and spans."""
 
 import dataclasses
+import datetime
 import hashlib
 import json
 
@@ -91,6 +92,30 @@ def test_a_field_with_repr_false_is_a_secret(captures):
     assert (login["name"], type(customer["accounts"][0]["number"])) == ("ada", int)
     assert b"Rosebud" not in captures.every_byte()
     assert b"73519024" not in captures.every_byte()
+
+
+def test_a_collection_or_an_object_with_repr_false_hides_what_may_be_a_secret(captures):
+    @dataclasses.dataclass
+    class Account:
+        born: datetime.date = dataclasses.field(repr=False)
+        details: dict = dataclasses.field(repr=False)
+
+    ordinary = {"notes": ["Paid on 3 May", "2024-05-03", "shipped"], "total": 1250, "vector": [0.25]}
+    account = Account(datetime.date(1815, 12, 10), {"codes": ["zz81-aa", 73519024], **ordinary})
+    account.details["owner"] = account
+    with capture.agent_session(suite="s"):
+        ask("Is zz81-aa mine?")
+        capture.tool(lambda: account)()
+    details = events(captures.one(), "tool_result")[0]["result"]["details"]
+    assert details == {"codes": details["codes"], **ordinary, "owner": "<cycle>"}
+    assert not [text for text in (b"1815-12", b"zz81-aa", b"73519024") if text in captures.every_byte()]
+
+
+def test_an_everyday_password_renames_no_choice_of_a_tool(captures):
+    tools = [{"name": "query", "input_schema": {"properties": {"engine": {"enum": ["postgres", "mysql"]}}}}]
+    with capture.agent_session(suite="s"):
+        ask("DB_PASSWORD=postgres", tools=tools)
+    assert events(captures.one())[0]["toolset_ref"] == read_toolset(tools).ref
 
 
 def test_definitions_and_settings_get_the_stand_ins_of_the_arguments_and_stay_schemas(captures):

@@ -76,6 +76,17 @@ def test_a_redactor_gets_the_prose_and_values_of_a_tool_but_cannot_break_its_sch
     assert json.loads(sidecar.read_bytes())["tools"] == [tool("MAILS ADA.", "ADA")]
 
 
+def test_a_redactor_gets_no_bare_number_or_flag_of_a_tool(captures):
+    def redact(value):
+        return value if isinstance(value, (dict, list)) else value.replace("Ada", "Eve")
+
+    properties = {"limit": {"default": 500, "enum": [5, 500]}, "exact": {"default": True}}
+    with capture.agent_session(suite="s", redact=redact):
+        ask("Hello", tools=[{"name": "find", "input_schema": {"properties": properties}}])
+    [sidecar] = (captures.base / "toolsets").glob("*.json")
+    assert json.loads(sidecar.read_bytes())["tools"][0]["input_schema"]["properties"] == properties
+
+
 def test_the_default_redactor_keeps_its_markers(captures):
     run("Mail ada@example.com", redact=default_redactor)
     assert events(captures.one())[0]["input"][0]["content"] == "Mail [REDACTED_EMAIL]"

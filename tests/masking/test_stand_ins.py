@@ -98,7 +98,9 @@ def test_one_address_gets_one_stand_in_however_it_is_escaped():
     ]
 
 
-@pytest.mark.parametrize("password", ["hunter2", "correct horse", 'a"b\\c', "pässwörd!", "4821", "x&y=z w"])
+@pytest.mark.parametrize(
+    "password", ["hunter2", "correct horse", 'a"b\\c', "pässwörd!", "пароль", "4821", "x&y=z w"]
+)
 def test_a_password_known_by_one_label_is_masked_everywhere(password):
     said, arguments, text = mask([f"Try {password}, please", {"password": password}, json.dumps([password])])
     stand_in = arguments["password"]
@@ -107,8 +109,28 @@ def test_a_password_known_by_one_label_is_masked_everywhere(password):
 
 
 def test_a_weak_secret_changes_no_name_and_no_part_of_another_value():
-    ordinary = {"admin": 'admin_login administrator {"admin": true}', "total": "12.123 2024-123 A-123 1234"}
-    assert mask([{"password": "admin", "cvv": 123}, ordinary])[1] == ordinary
+    ordinary = {"tiger": 'tiger_login tigers {"tiger": true}', "total": "12.123 2024-123 A-123 1234"}
+    assert mask([{"password": "tiger", "cvv": 123}, ordinary])[1] == ordinary
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        ["DB_PASSWORD=test", {"command": "npm test"}],
+        ["Make her an Admin", {"password": "Admin", "role": "Admin"}],
+        [{"reset_password": "success"}, {"status": "success"}],
+        ["postgres://postgres:postgres@db/shop"],
+    ],
+)
+def test_an_everyday_password_stays_where_the_run_also_uses_the_word(run):
+    assert mask(run) == run
+
+
+def test_an_everyday_password_is_masked_where_the_run_has_no_other_use_for_the_word():
+    run = ["My password is admin.", "DB_PASSWORD=admin", {"password": "admin"}]
+    new = mask(run)[2]["password"]
+    assert mask(run) == [f"My password is {new}.", f"DB_PASSWORD={new}", {"password": new}]
+    assert new.startswith("SECRET_")
 
 
 def test_a_number_in_json_text_stays_a_number():

@@ -58,4 +58,4 @@ def _contents(run: Run) -> list[Json]:
             found += contents_of(record)
     for record in run.others:
         found += contents_of(record)
-    return found
+    return list(filter(None, found))

@@ -6,12 +6,13 @@ import dataclasses
 import datetime
 import math
 import os
+import re
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping, MappingView
 from enum import Enum
 from functools import lru_cache
 from numbers import Number
-from typing import Any
+from typing import Any, NamedTuple
 
 from evalshift_otel._internal import limits
 from evalshift_otel._internal.guard import pass_on_if_hosts
@@ -22,6 +23,8 @@ from evalshift_otel.model import reasons
 _ITEM_BYTES = 12  # What an item adds to a file beside its text: its key, quotes and commas.
 _LONGEST_INT_BITS = 14_000  # Python refuses to read or write integers of over 4,300 digits.
 _LARGEST_COUNT = 2**53
+_MAY_BE_A_SECRET = re.compile(r"(?!\d{4}-\d\d-\d\d)(?=.*\d|.*[a-z][A-Z])(?:[A-Z][a-z]+ )?\S{6,}")
+"""One word, perhaps after a scheme such as `Basic`, that has a digit or mixed case and is no date."""
 
 
 class Hidden:
@@ -32,6 +35,10 @@ class _HiddenText(Hidden, str): ...
 
 
 class _HiddenNumber(Hidden, int): ...
+
+
+class _HiddenField(NamedTuple):
+    value: Any
 
 
 class Copier:
@@ -118,6 +125,8 @@ class Copier:
         if isinstance(value, Hidden):
             self.size += len(str(value))
             return value
+        if type(value) is _HiddenField:
+            return _hidden(self.copy(value.value))
         try:
             simpler = _simplify(value, self._reserve)
         except Refused:
@@ -151,7 +160,7 @@ def _simplify(value: Any, reserve: Any) -> Any:
         return _with_hidden_fields(value, value.model_dump(warnings=False))
     if dataclasses.is_dataclass(kind):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
-        return fields | {name: _hidden(fields[name]) for name in _hidden_names(kind)}
+        return fields | {name: _HiddenField(fields[name]) for name in _hidden_names(kind)}
     if isinstance(value, Mapping):
         reserve(len(value))
         return dict(value)
@@ -189,17 +198,20 @@ def _with_hidden_fields(value: Any, dumped: Any) -> Any:
         (value, []) if isinstance(value, dict) else (getattr(value, "__dict__", {}), _hidden_names(kind))
     )
     return {
-        name: _hidden(item) if name in hidden else _with_hidden_fields(parts.get(name), item)
+        name: _HiddenField(item) if name in hidden else _with_hidden_fields(parts.get(name), item)
         for name, item in dumped.items()
     }
 
 
-def _hidden(value: Any) -> Any:
-    """A collection is more often hidden for its bulk than as a secret, so it is masked as usual."""
-    if type(value) is int and value.bit_length() < _LONGEST_INT_BITS:
-        return _HiddenNumber(value)
-    text = _simplify(value, None) if isinstance(value, bytes) else value
-    return _HiddenText(text) if type(text) is str else value
+def _hidden(value: Json, is_part: bool = False) -> Json:
+    """A collection is often hidden for its bulk alone, so only its likely secrets are marked."""
+    if type(value) is dict:
+        return {key: _hidden(item, True) for key, item in value.items()}
+    if type(value) is list:
+        return [_hidden(item, True) for item in value]
+    if type(value) not in (str, int) or (is_part and not _MAY_BE_A_SECRET.fullmatch(str(value))):
+        return value
+    return _HiddenText(value) if type(value) is str else _HiddenNumber(value)
 
 
 def unused_key(name: str, *taken: Mapping[str, Any]) -> str:

@@ -2,56 +2,69 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
-from collections.abc import Callable, Iterable
-from itertools import accumulate
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, count
+from operator import add
 from typing import Any
 
 from evalshift_otel_exporters.envelope.masking import finders, spelling
+from evalshift_otel_exporters.envelope.masking.everyday import EVERYDAY, is_used_as_a_word
 from evalshift_otel_exporters.envelope.masking.finders import labels
 from evalshift_otel_exporters.envelope.masking.finders.credentials import is_placeholder
 from evalshift_otel_exporters.envelope.masking.finders.found import Found, Kind
+from evalshift_otel_exporters.envelope.masking.finders.label_names import Label
 from evalshift_otel_exporters.envelope.masking.known import Known
 from evalshift_otel_exporters.envelope.masking.stand_ins import is_stand_in
 from evalshift_otel_exporters.envelope.masking.walks import Changes, Texts
 
 
-def changes_in(value: Any, known: Known, rename: Callable[[Kind, str], str]) -> Changes:
-    """What to change in `value`. What is found there joins `known`."""
+def changes_in(
+    value: Any, known: Known, rename: Callable[[Kind, str], str], tools: Sequence[str] = ()
+) -> Changes:
+    """What to change in `value`. What is found there joins `known`. `tools` are the run's, as text."""
     contents = Texts(value)
     # All texts are searched as one: most are so short that a search costs more to start than to do.
-    texts = plain = list(contents.all)
+    texts = plain = [*contents.unlabelled, *contents.only_labelled()]
     whole = "\0".join(texts)
     if spelling.has_escapes(whole):
         plain = list(map(spelling.plain, texts))
         whole = "\0".join(plain)
 
     found = finders.find(whole)
-    for start, end, kind in found:
-        _learn(known, kind, whole[start:end])
-    for label, text in contents.labelled:
-        text = spelling.plain(text).strip(labels.EDGES)
-        if part := labels.in_value(label, text, 0, len(text)):
-            _learn(known, part.kind, text[part.start : part.end])
-    for text in contents.hidden:
-        if not is_placeholder(text := spelling.plain(text).strip(labels.EDGES)):
-            _learn(known, Kind.SECRET, text)
+    values = [(whole[start:end], kind) for start, end, kind in found]
+    values += _given_away(contents)
+    for word in {old for old, _ in values if old in EVERYDAY and old not in known.secrets}:
+        unlabelled = "\0".join([*plain[: len(contents.unlabelled)], *tools])
+        if is_used_as_a_word(word, unlabelled, {one.start for one in found}):
+            known.words.add(word)
+    for old, kind in values:
+        if old not in known.words and not is_stand_in(old):
+            known.add(kind, old)
     found += known.find(whole)
     if not found:
         return {}
 
-    starts = [0, *accumulate(len(text) + 1 for text in plain)]
+    ends = list(map(add, accumulate(map(len, plain)), count()))
     edits: dict[int, list[tuple[int, int, str]]] = {}
     for start, end, kind in _without_overlaps(found):
-        old, index = whole[start:end], bisect_right(starts, start) - 1
-        if end < starts[index + 1] and not is_stand_in(old) and (new := rename(kind, old)) != old:
-            edits.setdefault(index, []).append((start - starts[index], end - starts[index], new))
+        old, index = whole[start:end], bisect_left(ends, start)
+        is_real = end <= ends[index] and old not in known.words and not is_stand_in(old)
+        if is_real and (new := rename(kind, old)) != old:
+            offset = ends[index] - len(plain[index])
+            edits.setdefault(index, []).append((start - offset, end - offset, new))
     return {texts[index]: spelling.rewrite(texts[index], edits[index]) for index in edits}
 
 
-def _learn(known: Known, kind: Kind, value: str) -> None:
-    if not is_stand_in(value):
-        known.add(kind, value)
+def _given_away(contents: Texts) -> Iterator[tuple[str, Kind]]:
+    """The values that are known by the field that holds them."""
+    for label, text in contents.labelled:
+        text = spelling.plain(text).strip(labels.EDGES)
+        if label is Label.HIDDEN:
+            if not is_placeholder(text):
+                yield text, Kind.SECRET
+        elif part := labels.in_value(label, text, 0, len(text)):
+            yield text[part.start : part.end], part.kind
 
 
 def _without_overlaps(found: list[Found]) -> Iterable[Found]:

@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator
 from itertools import takewhile
 
+from evalshift_otel_exporters.envelope.masking.everyday import EVERYDAY
 from evalshift_otel_exporters.envelope.masking.finders.found import Found, Kind
 from evalshift_otel_exporters.envelope.masking.finders.numbers import digits_of
 
@@ -19,6 +20,7 @@ PHONE_DIGITS = 7
 _HEAD = 256
 """A secret is looked up by this many of its first characters."""
 _WORD = re.compile(r"[A-Za-z0-9]+|[^\W\x00-\x7f]")
+_ONLY_WORDS = bytes(byte if byte == 0 or bytes([byte]).isalnum() else ord(" ") for byte in range(256))
 _PART_OF_A_WORD = re.compile(r"(?<=\w)\w", re.ASCII)
 _PART_OF_A_NUMBER = re.compile(r"(?<=\d[.,:/-])|(?<=[A-Za-z]-)|\d+[.,:/-]\d")
 _USED_AS_A_NAME = re.compile(r"""\\*["']?[:=]""")
@@ -35,6 +37,8 @@ class Known:
         self.numbers: dict[str, Kind] = {}
         """By their digits. A phone number is here by its last seven, and by its last eight."""
         self.secrets: set[str] = set()
+        self.words: set[str] = set()
+        """Everyday words that are passwords, but that the run uses as words too."""
         self._ordinary_numbers: set[str] = set()
         self._domains: set[str] = set()
         self._last_labels: set[str] = set()
@@ -63,7 +67,7 @@ class Known:
         self.numbers |= other.numbers
         self._domains |= other._domains
         self._last_labels |= other._last_labels
-        for secret in other.secrets:
+        for secret in other.secrets - EVERYDAY:  # Each run judges those by its own use of them.
             self._add_secret(secret)
 
     def _add_secret(self, secret: str) -> None:
@@ -87,9 +91,16 @@ class Known:
             yield from self._find_domains(text)
 
     def _find_secrets(self, text: str) -> Iterator[Found]:
-        for word in _WORD.finditer(text):
-            if word[0].isdigit():
-                self._ordinary_numbers.add(word[0])
+        """Splitting a text into words is far quicker than visiting them, and most texts have no secret's."""
+        end, are_ascii = -1, "".join(self._around).isascii()
+        for part in text.encode("ascii", "replace").translate(_ONLY_WORDS).decode().split("\0"):
+            start, end, words = end + 1, end + 1 + len(part), part.split()
+            self._ordinary_numbers.update(filter(str.isdigit, words))
+            if not (are_ascii and self._around.keys().isdisjoint(words)):
+                yield from self._secrets_at(_WORD.finditer(text, start, end), text)
+
+    def _secrets_at(self, words: Iterator[re.Match[str]], text: str) -> Iterator[Found]:
+        for word in words:
             for offset, length in self._around.get(word[0], ()):
                 start = word.start() - offset
                 for secret in self._by_head.get(text[start : start + length], ()):

@@ -23,7 +23,7 @@ from evalshift_otel.model.protocols import Redactor
 from evalshift_otel.model.toolsets import Toolset
 from evalshift_otel.model.values import snapshot
 from evalshift_otel.settings.configuration import Settings
-from evalshift_otel_exporters.assembly.redactors import Redactors, union
+from evalshift_otel_exporters.assembly.redactors import Redactors
 from evalshift_otel_exporters.envelope.masking import spelling
 from evalshift_otel_exporters.envelope.masking.definitions import DefinitionMasker
 from evalshift_otel_exporters.envelope.masking.key import hidden_conversation
@@ -57,7 +57,9 @@ class _MaskedToolset(NamedTuple):
 
 
 _toolsets: Recent[tuple[object, ...], _MaskedToolset] = Recent(256, 16 * 2**20)
+_ids: Recent[tuple[object, ...], tuple[bool, Redactors]] = Recent(1024, 2**20)
 lifecycle.after_fork(_toolsets.reset)
+lifecycle.after_fork(_ids.reset)
 
 
 class Masker:
@@ -76,10 +78,12 @@ class Masker:
     def read(self, contents: list[Json], toolsets: Iterable[Toolset] = ()) -> None:
         """What one field gives away is then masked in all of them."""
         if self._redactors:
-            for toolset in toolsets:
-                if (usual := self._outside_any_run(toolset)).key:
+            tools = []
+            for usual in map(self._outside_any_run, toolsets):
+                tools.append(usual.text)
+                if usual.key:
                     self._renamer.learn(usual.known)
-            self._changes.update(self._renamer.changes_in(contents))
+            self._changes.update(self._renamer.changes_in(contents, tools))
             self._read.update(zip(map(id, contents), contents, strict=True))
 
     def value(self, value: Json) -> Json:
@@ -100,7 +104,9 @@ class Masker:
             self.read([definition])
         if not self._redactors or (self._is_default and not self._changes):
             return definition
-        return DefinitionMasker(self._masked, partial(changed_name, changes=self._changes)).masked(definition)
+        return DefinitionMasker(self._in_definition, partial(changed_name, changes=self._changes)).masked(
+            definition
+        )
 
     def toolset(self, toolset: Toolset) -> Toolset:
         """Its ref follows its masked content."""
@@ -116,7 +122,7 @@ class Masker:
 
     def conversation(self, conversation: Conversation) -> Conversation:
         """If masking would change its id, a keyed hash takes the place of all that was derived from that."""
-        if FOLDER.fullmatch(conversation.id) or self.value(conversation.id) == conversation.id:
+        if FOLDER.fullmatch(conversation.id) or not self._masks_id(conversation.id):
             return conversation
         name = hidden_conversation(self._renamer.key(), conversation.id)
         return Conversation(name, conversation.folder and name, draw=0.0)
@@ -131,12 +137,26 @@ class Masker:
             return digest if masked == hashed else masked.digest()
         return hmac.digest(self._renamer.key(), f"digest {digest}".encode(errors="replace"), "sha256").hex()
 
+    def _masks_id(self, name: str) -> bool:
+        """Remembered outside a run, since each span of a conversation asks."""
+        if self._read:
+            return bool(self.value(name) != name)
+        place = name, *map(id, self._redactors)
+        if (usual := _ids.get(place)) is None:
+            usual = self.value(name) != name, self._redactors
+            _ids.put(place, usual, len(name))
+        return usual[0]
+
     def _masked(self, value: Json) -> Json:
         if self._is_default:
             return changed(value, self._changes, self._copies) if value and self._changes else value
         for redactor in self._redactors:
             value = None if value is None else copy_context().run(self._by_redactor, redactor, value)
         return value
+
+    def _in_definition(self, value: Json) -> Json:
+        """A user's redactor is spared bare numbers and flags, which few are written to take."""
+        return changed(value, self._changes, {}) if isinstance(value, (int, float)) else self._masked(value)
 
     def _by_redactor(self, redactor: Redactor, value: Json) -> Json:
         """In a context of its own, in which the redactor's calls to a model do not become runs."""
@@ -170,6 +190,12 @@ class Masker:
 
 def _in_order(redactors: Redactors, settings: Settings) -> tuple[Redactor, ...]:
     """The users' own go first, since they were written for real values."""
-    chosen = union(tuple(settings.redact if redact is None else redact for redact in redactors or (None,)))
-    own = tuple(redact for redact in chosen if callable(redact) and redact is not stand_in_redactor)
-    return (*own, stand_in_redactor) if True in chosen or stand_in_redactor in chosen else own
+    own: list[Redactor] = []
+    ours: tuple[Redactor, ...] = ()
+    for given in redactors or (None,):
+        redact = settings.redact if given is None else given
+        if redact is True or redact is stand_in_redactor:
+            ours = (stand_in_redactor,)
+        elif callable(redact) and redact not in own:
+            own.append(redact)
+    return (*own, *ours)

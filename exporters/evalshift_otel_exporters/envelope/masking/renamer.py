@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 from evalshift_otel.settings import environment
@@ -32,9 +33,9 @@ class Renamer:
         with self._lock:
             return any(self.known.find(text))
 
-    def changes_in(self, value: Any) -> Changes:
+    def changes_in(self, value: Any, tools: Sequence[str] = ()) -> Changes:
         with self._lock:
-            changes = changes_in(value, self.known, self._stand_ins)
+            changes = changes_in(value, self.known, self._stand_ins, tools)
             self.has_renamed |= bool(changes)
         return changes
 

@@ -5,6 +5,7 @@ Each visits a message once, however many rounds share it.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from evalshift_otel.model.values import Hidden, unused_key
@@ -13,58 +14,89 @@ from evalshift_otel_exporters.envelope.masking.finders.label_names import Label,
 Changes = dict[str, str]
 """Each text that masking changes, and what it becomes. A whole number is here as its digits."""
 
-_HOLD_THE_VALUE = frozenset({"value", "default", "const", "enum", "example", "examples"})
+_HOLD_THE_VALUE = frozenset(
+    {"value", "default", "const", "enum", "example", "examples", "old", "current", "new", "number"}
+)
 """Under these keys a label still applies: `"password": {"type": "string", "default": ...}`."""
+_PLURALS, _OF_A_SCHEMA = ("secrets", "keys", "passwords"), ("type", "$ref")
+_SECRET = (Label.PASSWORD, Label.TOKEN)
 _SMALLEST, _LARGEST = 100, 10**40
 _SEQUENCES, _NUMBERS = (list, tuple), (int, float)
 
 
 class Texts:
-    """The distinct texts in a value, and those of them that a field gives away."""
+    """The distinct texts in a value: those that a field gives away, and the others."""
 
     def __init__(self, value: Any) -> None:
-        self.all: dict[str, None] = {}
+        self.unlabelled: dict[str, None] = {}
         self.labelled: list[tuple[Label, str]] = []
-        self.hidden: list[str] = []
         self._labels: dict[Any, Label | None] = {}
         self._seen: set[int] = set()
         self._read(value, None)
+
+    def only_labelled(self) -> dict[str, None]:
+        return {text: None for _, text in self.labelled if text not in self.unlabelled}
 
     def _read(self, value: Any, label: Label | None) -> None:
         if isinstance(value, dict):
             self._read_fields(value, label)
         elif isinstance(value, _SEQUENCES):
-            seen = self._seen
-            for item in value:
-                if label or id(item) not in seen:
-                    seen.add(id(item))
-                    self._read(item, label)
+            self._read_items(value, label)
         elif text := _text_of(value):
-            self.all[text] = None
-            if isinstance(value, Hidden):
-                self.hidden.append(text)
-            elif label:
+            if label := Label.HIDDEN if isinstance(value, Hidden) else label:
                 self.labelled.append((label, text))
+            else:
+                self.unlabelled[text] = None
+
+    def _read_items(self, items: Sequence[Any], label: Label | None) -> None:
+        seen = self._seen
+        if len(items) == 2 and type(items[0]) is type(items[1]) is str and label_of(items[0]) in _SECRET:
+            self.labelled.append((Label.TOKEN, items[1]))  # A header, if it is not just a second name.
+        for item in items:
+            if label or id(item) not in seen:
+                seen.add(id(item))
+                if type(item) is dict:
+                    self._read_fields(item, label)
+                else:
+                    self._read(item, label)
 
     def _read_fields(self, fields: dict[Any, Any], outer: Label | None) -> None:
-        texts, labels = self.all, self._labels
+        texts, labels = self.unlabelled, self._labels
         if "value" in fields and isinstance(name := fields.get("name") or fields.get("key"), str):
             outer = outer or label_of(name)
         for key, item in fields.items():
             if key not in labels:
-                self._read(key, None)
+                if type(key) is str:
+                    texts[key] = None
+                else:
+                    self._read(key, None)
                 labels[key] = label_of(key) if isinstance(key, str) else None
-            label = outer if outer and key in _HOLD_THE_VALUE else labels[key]
-            if label is None and type(item) is str:
+            if label := outer if outer and key in _HOLD_THE_VALUE else labels[key]:
+                self._read_labelled(key, item, label)
+            elif type(item) is str:
                 texts[item] = None
             elif not (isinstance(item, _NUMBERS) and item < _SMALLEST):
-                self._read(item, label)
+                self._read(item, None)
+
+    def _read_labelled(self, key: str, item: Any, label: Label) -> None:
+        self._read(item, label)
+        # `"api_keys": {"openai": ...}`, unless it is a schema.
+        if isinstance(item, dict) and key.lower().endswith(_PLURALS) and item.keys().isdisjoint(_OF_A_SCHEMA):
+            self.labelled += ((Label.TOKEN, text) for text in item.values() if isinstance(text, str))
 
 
 def changed(value: Any, changes: Changes, copies: dict[int, Any]) -> Any:
     """A copy of `value` with the changes made. By way of `copies`, what was shared stays shared."""
     if isinstance(value, dict):
-        copy = copies[id(value)] = _changed_fields(value, changes, copies)
+        copy = copies[id(value)] = {}
+        for key, item in value.items():
+            if key in changes or type(key) is not str:
+                key = _changed_key(key, changes, value, copy)
+            if type(item) is str:
+                item = changes.get(item, item)
+            elif not (isinstance(item, _NUMBERS) and item < _SMALLEST):
+                item = changed(item, changes, copies)
+            copy[key] = item
         return copy
     if isinstance(value, _SEQUENCES):
         items = [copies.get(id(item)) or changed(item, changes, copies) for item in value]
@@ -82,21 +114,10 @@ def changed_name(name: str, changes: Changes) -> str:
     return name if name.isalpha() and len(name) < 20 else changes.get(name, name)
 
 
-def _changed_fields(fields: dict[Any, Any], changes: Changes, copies: dict[int, Any]) -> dict[Any, Any]:
-    result: dict[Any, Any] = {}
-    for key, item in fields.items():
-        if key in changes or type(key) is not str:
-            new = changed_name(key, changes) if isinstance(key, str) else changed(key, changes, copies)
-            if new != key:
-                # Two spellings of one address, or two markers, must not become one entry.
-                is_free = new not in fields and new not in result
-                key = new if is_free else unused_key(str(new), fields, result)
-        if type(item) is str:
-            item = changes.get(item, item)
-        elif not (isinstance(item, _NUMBERS) and item < _SMALLEST):
-            item = changed(item, changes, copies)
-        result[key] = item
-    return result
+def _changed_key(key: Any, changes: Changes, *taken: dict[Any, Any]) -> Any:
+    """Two spellings of one address, or two markers, must not become one entry."""
+    new = changed_name(key, changes) if isinstance(key, str) else changed(key, changes, {})
+    return unused_key(str(new), *taken) if new != key and any(new in keys for keys in taken) else new
 
 
 def _text_of(value: Any) -> str:

@@ -29,11 +29,10 @@ _USER_IN_URL = re.compile(r"://[^\s/:@]*:$")
 
 def find(text: str) -> Iterator[Found]:
     """Find each "@domain", and read the name backwards from it: forwards, every letter might start one."""
-    if "@" not in text:
-        return
-    done = 0
-    for domain in _AT_DOMAIN.finditer(text):
-        at = domain.start()
+    done, at = 0, -1
+    while (at := text.find("@", at + 1)) >= 0:
+        if not (domain := _AT_DOMAIN.match(text, at)):
+            continue
         backwards = _NAME_BACKWARDS.match(text[max(done, at - _LONGEST_NAME) : at][::-1])
         name = backwards[0].rstrip(".'+-") if backwards else ""
         start = at - len(name)

@@ -93,7 +93,8 @@ _PLACEHOLDER = re.compile(
     r"""[\W_]* | x+ | .{1,2} | -?\d+\.\d+ | -\d+
       | \$\{.*\} | \$\(.*\) | \$(?-i:[A-Z_][A-Z_0-9]*|[a-z_]+) | \{.*\} | <.*> | %\w+%    # To fill in.
       | (?:%(?:\(\w+\))?s\W?)+ | https?://.* | (?-i:(?:[A-Z]+_)+(?:KEY|KEY_ID|TOKEN|SECRET|PASSWORD))
-      | (?:your|my)[-_ ][a-z_ -]+ | .*(?:\.\.\.|\*\*\*|…).* | [\[_]*(?:redacted|masked|hidden)[a-z_\]]*
+      | (?:your|my)[-_ ] [a-z_ -]* (?:key|token|secret|pass(?:word|wd)?|pwd?|here|id)
+      | .*(?:\.\.\.|\*\*\*|…).* | [\[_]*(?:redacted|masked|hidden)[a-z_\]]*
       | true|false|null|none|nil|undefined|yes|required|optional|missing|invalid|expired|unknown|empty
       | string|str|bytes|number|integer|int|boolean|bool|object|array|any|text|function
       | user|assistant|system|tool|pass(?:word|wd)?|token|(?:api[-_ ]?)?key

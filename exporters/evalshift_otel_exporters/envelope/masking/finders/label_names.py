@@ -10,6 +10,8 @@ from functools import lru_cache
 class Label(Enum):
     PASSWORD = auto()
     """Whatever it holds is a secret."""
+    HIDDEN = auto()
+    """The same, even if it reads like a sentence. No name says this: `repr=False` does."""
     TOKEN = auto()
     """It holds a secret if that looks random. A `token` may also be a word, or a coin."""
     COOKIE = auto()
@@ -29,7 +31,8 @@ _NAME = re.compile(
             | (?:access|refresh|auth|api|id|bearer|session|security|bot) _?token
             | clientsecret | secret_(?:string|value|key_base) | (?:db|smtp|mail|admin|user)_pass )
         | (?P<PAGING> (?:page|next|continuation|pagination|sync|cursor|resume|idempotency)_token )
-        | (?P<TOKEN> token | authorization | auth | credentials? | sig | amz_signature | (?:app|client)_key )
+        | (?P<TOKEN> token | secrets | authorization | auth | credentials? | sig | amz_signature
+                   | (?:app|client)_key )
         | (?P<COOKIE> cookie )
         | (?P<PIN> pin | cv[vc]2? | otp | security_code )
         | (?: (?P<PHONE> (?:tele|cell)?phones? | mobile | tel | fax | msisdn | whatsapp )
@@ -44,8 +47,8 @@ _VARIABLE_KEY = re.compile(r"(?<!PUBLIC)(?<!CACHE)_KEY$")
 _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 
 ENDINGS = (
-    "word words pwd swd phrase code confirm mation hash secret key keys token string value base pass d0 "
-    "zation auth tial tials sig ture cookie pin cvv cvc v0 c0 otp "
+    "word words pwd swd phrase code confirm mation hash secret secrets key keys token string value base pass "
+    "d0 zation auth tial tials sig ture cookie pin cvv cvc v0 c0 otp "
     "phone phones mobile tel fax msisdn sapp ssn rity card cc number numbers num no"
 )
 """In a text's outline, each name that is a label ends in one of these."""

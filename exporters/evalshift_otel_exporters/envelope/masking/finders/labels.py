@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from functools import cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from evalshift_otel_exporters.envelope.masking.finders import numbers
@@ -26,10 +27,11 @@ _SIGN = re.compile(r"[:=>]{1,3}(?:\*\*)?[ \t]{0,8}")
 # In the outline, a clue and what leads from there to the value.
 _SENTENCES = [
     (b"passw", re.compile(rb"passw(?:or)?d(?:(?: [a-z]{1,12}){0,4}? (?:is|to):?)? "), Label.PASSWORD),
-    (b"key is", re.compile(rb"key is:? "), Label.TOKEN),
-    (b"token is", re.compile(rb"token is:? "), Label.TOKEN),
+    (b"k", re.compile(rb"ke(?:y|n(?<=token)) is:? "), Label.TOKEN),
+    (b"-", re.compile(rb"--(?:api-?key|(?:access-|auth-)?token|client-secret) "), Label.TOKEN),
+    (b"-", re.compile(rb"curl(?: [^\0|;]{0,200}?)? (?:-u|--user) [\\'\"]{0,4}[\w.@-]+:"), Label.PASSWORD),
 ]
-_SPOKEN_PIN = re.compile(rb"0(?<= 0)(?:(?<=\b(?:pin|cvv|cvc|otp) 0)|(?<=\b(?:pin|cvv|cvc|otp) is 0))")
+_SPOKEN_PIN = re.compile(rb"0(?<=[nvcps] 0)(?:(?<=\b(?:pin|cvv|cvc|otp) 0)|(?<=\b(?:pin|cvv|cvc|otp) is 0))")
 _BEARER = re.compile(rb"bearer[ \t]+([\w.~+/|:%-]*[\w~+/-]:*)")
 
 _QUOTE = re.compile(r"""(?:\[\s{0,40}|[bfr])?(\\{0,7})(["'`])""")
@@ -65,7 +67,7 @@ class _Lead(NamedTuple):
 
 
 def find(text: str, outline: bytes) -> Iterator[Found]:
-    leads = sorted(_leads(text, outline), key=lambda lead: lead.start)
+    leads = sorted(_leads(text, outline), key=attrgetter("start"))
     done = 0
     for index, lead in enumerate(leads):
         if lead.start >= done:
@@ -101,18 +103,27 @@ def in_value(label: Label, text: str, start: int, end: int) -> Found | None:
 
 
 def _leads(text: str, outline: bytes) -> Iterator[_Lead]:
-    size = len(outline)
-    if b":" in outline:
-        for backwards in _NAME_BACKWARDS.finditer(outline[::-1]):
-            name_end = size - backwards.start(1)
-            name = text[size - backwards.end(1) : name_end]
-            if (label := label_of(name)) and (sign := _SIGN.match(text, size - backwards.start() - 1)):
+    for start, end in _texts_with(b":", outline):
+        for backwards in _NAME_BACKWARDS.finditer(outline[start:end][::-1]):
+            name_end = end - backwards.start(1)
+            name = text[end - backwards.end(1) : name_end]
+            if (label := label_of(name)) and (sign := _SIGN.match(text, end - backwards.start() - 1)):
                 yield _Lead(sign.end(), label, name, text[name_end : sign.end()])
     for clue, pattern, label in _SENTENCES:
         if clue in outline:
-            yield from (_Lead(words.end(), label) for words in pattern.finditer(outline))
+            for words in pattern.finditer(outline):
+                yield _Lead(words.end(), label)
     for digit in _SPOKEN_PIN.finditer(outline):
         yield _Lead(digit.start(), Label.PIN)
+
+
+def _texts_with(clue: bytes, outline: bytes) -> Iterator[tuple[int, int]]:
+    """The start and end of each. One byte is searched for many times faster than any pattern."""
+    end = 0
+    while (place := outline.find(clue, end)) >= 0:
+        start, end = outline.rfind(b"\0", end, place) + 1, outline.find(b"\0", place)
+        end = len(outline) if end < 0 else end
+        yield start, end
 
 
 def _values(text: str, lead: _Lead, limit: int) -> Iterator[Found]:

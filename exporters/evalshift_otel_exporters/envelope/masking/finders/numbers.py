@@ -10,7 +10,7 @@ from evalshift_otel_exporters.envelope.masking.finders.found import Found, Kind
 
 # In the outline, the first digit of what is worth a closer look. Most dates, amounts and ids are not.
 _CANDIDATE = re.compile(
-    rb"""0(?:
+    rb"""0(?<!00)(?:
         (?<=[a-z][a-z]0) (?<![a-z0]...) (?=0[ ]?[a-z0]{4}[ ]?[a-z0]{4}) (?P<iban>)
       | (?<![a-z0_]0) (?<!0\.0) (?:
             (?=0{13}) | (?<=[ +]0) (?<!0[ ]0) (?=0{8})                         # In one piece.
