@@ -279,3 +279,10 @@ def test_instrumenting_imports_no_library():
         print(libraries & (set(sys.modules) - before))
     """)
     assert result.stdout == "set()\n"
+
+
+def test_a_stream_that_is_left_open_at_its_last_event_is_written_at_once(llm, captures):
+    with httpx.stream("POST", f"{llm}/v1/messages", json={**HI, "stream": True}, verify=False) as response:
+        lines = response.iter_lines()
+        assert "event: message_stop" in lines
+        assert events(captures.one())[0]["output"] == ANSWER

@@ -18,9 +18,9 @@ DEPLOYED_MODEL = "gpt-4o-2024-08-06"
 
 
 def decide(body):
-    """As `fake_llm.decide`, which does not know how Converse and Ollama mark tools and results."""
-    last = (body.get("messages") or [{}])[-1]
-    if last.get("role") == "tool" or "toolResult" in json.dumps(last):
+    """As `fake_llm.decide`, which does not know how Converse, Ollama and LiteLLM mark tools and results."""
+    last = (body.get("messages") or body.get("contents") or [{}])[-1]
+    if last.get("role") == "tool" or any(mark in str(last) for mark in ("toolResult", "function_response")):
         return fake_llm.decide({"messages": [{"tool_call_id": ""}]})
     return fake_llm.decide({"tools": body.get("toolConfig"), **body})
 

@@ -77,8 +77,9 @@ async def run(requests, send):
     replies = []
     for request in requests:
         reply = send(request)
-        reply = await reply if inspect.isawaitable(reply) else reply
-        if hasattr(reply, "__aiter__"):
+        if is_async := inspect.isawaitable(reply):
+            reply = await reply
+        if hasattr(reply, "__aiter__") and (is_async or not hasattr(reply, "__next__")):
             replies.append([item async for item in reply])
         else:
             replies.append(list(reply) if hasattr(reply, "__next__") else [reply])

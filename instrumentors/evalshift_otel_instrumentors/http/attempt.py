@@ -18,14 +18,14 @@ _ERRORS = {
 
 
 class Attempt:
-    def __init__(self, on_end: Callable[[], None]) -> None:
+    def __init__(self, on_end: Callable[[], None], last_event: bytes) -> None:
         self.status = 0
         self.error = ""
         """The class of the exception that ended it. Its text is not kept: that may quote a URL or header."""
         self.is_whole = False
         self.unpack: Callable[[bytes], bytes] = bytes
         """Undoes the compression, where we see a body before its library has."""
-        self._data = bytearray()
+        self._data, self._last_event = bytearray(), last_event
         self._on_end: Callable[[], None] | None = on_end
 
     @property
@@ -35,6 +35,8 @@ class Attempt:
     def feed(self, chunk: bytes) -> None:
         if self._on_end is not None and len(self._data) <= limits.RESPONSE_BYTES:
             self._data += chunk
+            if self._last_event and self._last_event in chunk and chunk.endswith(b"\n\n"):
+                self.end(is_whole=True)
 
     def end(self, *, is_whole: bool = False) -> None:
         """No more will be read. Raises none of our faults."""

@@ -31,7 +31,7 @@ class Exchange:
 
     def __init__(self, protocol: Protocol, call: ModelCall, scope: Scope, request: bytes) -> None:
         self._protocol, self._call, self.scope, self.request = protocol, call, scope, request
-        self.attempt = Attempt(self._on_end)
+        self.attempt = Attempt(self._on_end, self._protocol.last_event)
         self.may_be_retried: Callable[[Exchange], bool] | None = None
         self._once = threading.Lock()
         self._handle = [self]  # Emptied at the end, so that no context keeps the content alive.
@@ -79,7 +79,7 @@ class Exchange:
 
     def retry(self) -> None:
         self.attempt.let_go()
-        self.attempt, self.scope.settle = Attempt(self._on_end), None
+        self.attempt, self.scope.settle = Attempt(self._on_end, self._protocol.last_event), None
 
     def await_reply(self) -> None:
         """The reply will come as the application reads it."""

@@ -39,6 +39,8 @@ class Protocol(NamedTuple):
     provider: str
     """Unless the URL tells of another."""
     operation: str = CHAT
+    last_event: bytes = b""
+    """The line that marks a stream's last event. Some clients stop there, and never close the response."""
 
 
 def _decode(api: Api, data: bytes) -> Json:
@@ -53,15 +55,15 @@ def _decode(api: Api, data: bytes) -> Json:
     return api.join_stream(server_events(data + b"\n"))  # The application may not have read the blank line.
 
 
-def _with_events(api: Api, provider: str, operation: str = CHAT) -> Protocol:
-    return Protocol(api.read_request, api.read_reply, partial(_decode, api), provider, operation)
+def _with_events(api: Api, provider: str, last_event: bytes = b"", operation: str = CHAT) -> Protocol:
+    return Protocol(api.read_request, api.read_reply, partial(_decode, api), provider, operation, last_event)
 
 
-_CHAT = _with_events(chat, "openai")
-_RESPONSES = _with_events(responses, "openai")
-_ANTHROPIC = _with_events(anthropic, "anthropic")
-_GEMINI = _with_events(gemini, "gcp.gen_ai", GENERATE_CONTENT)
-_COHERE = _with_events(cohere, "cohere")
+_CHAT = _with_events(chat, "openai", b"data: [DONE]\n")
+_RESPONSES = _with_events(responses, "openai", b"event: response.completed\n")
+_ANTHROPIC = _with_events(anthropic, "anthropic", b"event: message_stop\n")
+_GEMINI = _with_events(gemini, "gcp.gen_ai", operation=GENERATE_CONTENT)
+_COHERE = _with_events(cohere, "cohere", b"event: message-end\n")
 _OLLAMA = Protocol(ollama.read_request, ollama.read_reply, ollama.decode, "ollama")
 _CONVERSE = Protocol(converse.read_request, converse.read_reply, converse.decode, _BEDROCK)
 _INVOKE = _ANTHROPIC._replace(decode=bedrock_anthropic.decode, provider=_BEDROCK)

@@ -100,7 +100,7 @@ class Body(_Body):
         return chunk
 
     def _read_into(self, read: Callable[..., Any], buffer: Any, /) -> Any:
-        return len(self._read_some(lambda: memoryview(buffer).cast("B")[: read(buffer)]))
+        return len(self._read_some(lambda: bytes(memoryview(buffer).cast("B")[: read(buffer)])))
 
     _WATCHERS = {  # noqa: RUF012
         **dict.fromkeys(["stream", "read_chunked"], _iterate),
