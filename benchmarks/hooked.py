@@ -1,4 +1,4 @@
-"""The CPU that an instrumentor adds to a call of the real `openai` client, whose transport is in memory."""
+"""What an instrumentor adds to calls of the real `openai` client, whose transport is in memory."""
 
 import importlib
 import itertools
@@ -6,10 +6,16 @@ import json
 import os
 import statistics
 import time
+import timeit
+import tracemalloc
+from functools import partial
 from pathlib import Path
 
+import aiohttp
+import botocore.endpoint
 import httpx2
 import openai
+import requests
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter, SpanExportResult
@@ -65,8 +71,7 @@ def transport(chunks):
     return httpx2.MockTransport(respond)
 
 
-def added_cpu(name, chunks):
-    """Bare and instrumented batches alternate in one process, and the result is their median difference."""
+def set_up(name):
     os.environ["OTEL_SEMCONV_STABILITY_OPT_IN"] = "gen_ai_latest_experimental"
     os.environ["OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"] = "SPAN_ONLY"
     provider, exporter = TracerProvider(), Discard()
@@ -74,9 +79,18 @@ def added_cpu(name, chunks):
     trace.set_tracer_provider(provider)
     module, _, kind = INSTRUMENTORS[name].partition(":")
     instrumentor = getattr(importlib.import_module(module), kind)()
-    client = openai.OpenAI(
-        api_key="test", base_url="http://127.0.0.1/v1", http_client=httpx2.Client(transport=transport(chunks))
-    )
+    return instrumentor, exporter
+
+
+def client_on(transport):
+    http_client = httpx2.Client(transport=transport)
+    return openai.OpenAI(api_key="test", base_url="http://127.0.0.1/v1", http_client=http_client)
+
+
+def added_cpu(name, chunks):
+    """Bare and instrumented batches alternate in one process, and the result is their median difference."""
+    instrumentor, exporter = set_up(name)
+    client = client_on(transport(chunks))
     seeds = itertools.count()
 
     def batch(chunks=chunks):
@@ -109,3 +123,77 @@ def added_cpu(name, chunks):
     if name == "evalshift-otel":
         assert importlib.import_module("evalshift_otel").stats()["written"] == (17 + 9) * 12
     return statistics.median(differences)
+
+
+def tool_loop(name, rounds):
+    """One loop whose tool results have 2 kB each: the CPU added per round, and to the peak of memory."""
+    instrumentor, _ = set_up(name)
+    numbers = itertools.count()
+
+    def respond(request):
+        n = next(numbers)
+        function = {"name": TOOLS[0]["function"]["name"], "arguments": json.dumps({"page": n})}
+        asking = {"tool_calls": [{"id": f"call_{n}", "type": "function", "function": function}]}
+        message, finish = (asking, "tool_calls") if (n + 1) % rounds else ({"content": "Done."}, "stop")
+        choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": finish}
+        return httpx2.Response(200, json={**HEAD, "id": f"c{n}", "choices": [choice]})
+
+    client = client_on(httpx2.MockTransport(respond))
+
+    def cpu():
+        create = client.chat.completions.create
+        messages, started = [{"role": "user", "content": f"Read on, at {time.time()}."}], time.process_time()
+        while (said := create(model="gpt-4o", messages=messages, tools=TOOLS).choices[0].message).tool_calls:
+            result = f"{len(messages)} {'word ' * 400}"
+            messages += [
+                said.to_dict(),
+                {"role": "tool", "tool_call_id": said.tool_calls[0].id, "content": result},
+            ]
+        return time.process_time() - started
+
+    def both():
+        spent = min(cpu() for _ in range(3))
+        tracemalloc.start()
+        cpu()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return spent, peak
+
+    bare = both()
+    instrumentor.instrument()
+    hooked = both()
+    if name == "evalshift-otel":
+        counts = importlib.import_module("evalshift_otel").stats()
+        assert (counts["written"], counts["incomplete"]) == (4, {})
+    return {"cpu": (hooked[0] - bare[0]) / rounds, "memory": hooked[1] - bare[1]}
+
+
+def other_request(library):
+    """Our hooks' CPU on a POST that is no model call. What they wrap is stubbed: its noise would hide it."""
+    url = "https://shop.example/api/orders/17/items?expand=all"
+    prepared = requests.Request("POST", url).prepare()
+    hooked_methods = {
+        "httpx2": [(httpx2.Client, "send", httpx2.Request("POST", url))],
+        "requests": [
+            (requests.Session, "request", "POST", url),
+            (requests.adapters.HTTPAdapter, "send", prepared),
+        ],
+        "aiohttp": [(aiohttp.ClientSession, "_request", "POST", url)],
+        "botocore": [(botocore.endpoint.Endpoint, "make_request", None, {"method": "POST", "url": url})],
+    }[library]
+    for owner, method, *_ in hooked_methods:
+        setattr(owner, method, lambda *arguments: None)
+
+    def cpu():
+        calls = [
+            partial(getattr(object.__new__(owner), name), *rest) for owner, name, *rest in hooked_methods
+        ]
+        return (
+            sum(min(timeit.repeat(c, timer=time.process_time, number=5000, repeat=5)) for c in calls) / 5000
+        )
+
+    bare = cpu()
+    set_up("evalshift-otel")[0].instrument()
+    added = cpu() - bare
+    assert not importlib.import_module("evalshift_otel").stats()["lost"]
+    return added

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -100,9 +100,8 @@ _ENDPOINTS = (
     Endpoint(_INVOKE, _INVOKING, ("anthropic_version messages",), _ON_BEDROCK),
     Endpoint(_OLLAMA, ("/api/chat",), ("model messages",)),
     Endpoint(_COHERE, ("/v2/chat",), ("model messages",)),
-    Endpoint(
-        None, _INVOKING, ("messages", "message", "prompt", "inputText"), r"/model/(?!.*(?:embed|stab)).+"
-    ),
+    Endpoint(None, _INVOKING, ("messages", "message", "prompt"), r"/model/(?!stability\.).+"),
+    Endpoint(None, _INVOKING, ("inputText",), r"/model/.*titan-t.+"),  # Titan's embeddings have it too.
     Endpoint(None, _PREDICTING, ("messages", "prompt"), _ON_VERTEX.format("[^/]+")),
     Endpoint(None, ("/completions", "/v1/complete", "/api/generate", "/v1/generate"), ("model prompt",)),
     Endpoint(None, ("/completions",), ("prompt",), r"/openai/deployments/[^/]+"),
@@ -129,7 +128,6 @@ _PROVIDERS = {
     "x_ai": r"api\.x\.ai/",
 }
 """The names that the GenAI conventions give, each with a pattern for the end of the host, and the path."""
-_PROVIDER = re.compile("(?:[^/]*[.-])?(?:{})".format("|".join(f"({p})" for p in _PROVIDERS.values())))
 
 
 def may_be_call(method: str, url: str) -> bool:
@@ -146,23 +144,33 @@ def recognise(url: str, data: bytes | None) -> tuple[Protocol, ModelCall, Json] 
 
     `data` is None if the body cannot be seen without using it up. Raises `Unreadable`.
     """
-    parts, body = urlsplit(url), _object_in(data)
-    path = unquote(parts.path).rstrip("/")
-    for protocol, endings, shapes, before, is_distinctive in _ENDPOINTS:
-        if not (path.endswith(endings) and (found := re.search(f"{before}(?:{'|'.join(endings)})$", path))):
-            continue
-        known = _PROVIDER.match(f"{parts.hostname}{path}")
-        if body is None and (is_distinctive or (known and protocol)):
+    body = _object_in(data)
+    for endpoint, model, provider in _endpoints_at(url.partition("?")[0]):
+        protocol = endpoint.protocol
+        if body is None and (endpoint.is_distinctive or (provider and protocol)):
             raise Unreadable
-        if body and any(all(_has(body, field) for field in shape.split()) for shape in shapes):
+        if body and any(all(_has(body, field) for field in shape.split()) for shape in endpoint.shapes):
             if protocol is None:
                 raise Unreadable
-            call = ModelCall(source=Source.HOOK, provider=protocol.provider, operation=protocol.operation)
-            call.model = text_of(body.get("model") or (found.lastindex and found[1]) or "")
-            if known:
-                call.provider = list(_PROVIDERS)[(known.lastindex or 1) - 1]
+            model, provider = text_of(body.get("model") or model), provider or protocol.provider
+            call = ModelCall(source=Source.HOOK, model=model, provider=provider, operation=protocol.operation)
             return protocol, call, body
     return None
+
+
+@lru_cache(256)
+def _endpoints_at(url: str) -> list[tuple[Endpoint, str, str]]:
+    """Those that have such a path, each with the model and the provider that the URL names, if it does."""
+    parts = urlsplit(url)
+    path = unquote(parts.path).rstrip("/")
+    place = f"{parts.hostname}{path}"
+    provider = next((name for name, end in _PROVIDERS.items() if re.match(f"([^/]*[.-])?({end})", place)), "")
+    return [
+        (endpoint, found[1] if found.lastindex else "", provider)
+        for endpoint in _ENDPOINTS
+        if path.endswith(endpoint.endings)
+        and (found := re.search(f"{endpoint.before}(?:{'|'.join(endpoint.endings)})$", path))
+    ]
 
 
 def _object_in(data: bytes | None) -> Json:
