@@ -90,6 +90,12 @@ def hooks():
         "Per stream chunk",
         *(f"{(many - one) / 500 * 1e6:.1f}" for one, many in zip(short, long, strict=True)),
     )
+    loops = measure("hooked_loop", *[(name, 100) for name in names])
+    row("Per round, in a loop of 100", *(f"{r['cpu'] * 1e6:.0f}" for r in loops))
+    row("Peak memory of that loop, MB", *(f"{r['memory'] / 1e6:.1f}" for r in loops))
+    libraries = ("httpx2", "requests", "aiohttp", "botocore")
+    table("Added CPU per request, us", *libraries)
+    row("No model call", *(f"{r['cpu'] * 1e6:.1f}" for r in measure("unhooked", *[(n,) for n in libraries])))
 
 
 def scaling():

@@ -93,5 +93,17 @@ def hooked(instrumentor, chunks):
     return {"cpu": added_cpu(instrumentor, chunks)}
 
 
+def hooked_loop(instrumentor, rounds):
+    from benchmarks.hooked import tool_loop
+
+    return tool_loop(instrumentor, rounds)
+
+
+def unhooked(library):
+    from benchmarks.hooked import other_request
+
+    return {"cpu": other_request(library)}
+
+
 if __name__ == "__main__":
     print(json.dumps(globals()[sys.argv[1]](*json.loads(sys.argv[2]))))

@@ -31,6 +31,8 @@ def inherit(scope: Scope, ctx: Context) -> None:
     if parent is not None:
         record.parent_id = parent.record.span_id
         record.draw, record.kept = parent.record.draw, parent.record.kept
+        if scope.own and not parent.own and record.conversation is None:
+            record.conversation = parent.record.conversation  # Their span is exported without it.
     if record.redact is None:
         # A task that outlives its run is no longer part of it, but its data is as sensitive.
         source: Any = parent or ctx.get(KEY)
