@@ -30,7 +30,7 @@ _READING_SECONDS = 0.5
 class SuiteFolder:
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A plain one, made before gevent patches, could stop its hub.
         self._swept = False
         self._start_over()
 
