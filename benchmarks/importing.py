@@ -1,14 +1,14 @@
 """Speed and memory of `evalshift-otel import`, on files of growing size: `python -m benchmarks.importing`.
 
 The input is a recording of real instrumentation, repeated in time order with new ids and a new order number,
-so that every run is written. It needs twice the largest size in temporary space, and then some.
+so that every run is written. In the mixed input 95% of the spans are those of a web service and its database.
+It needs twice the largest size in temporary space, and then some.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
-import os
 import re
 import subprocess
 import sys
@@ -20,8 +20,46 @@ RECORDINGS = Path(__file__).parents[1] / "tests" / "dialects" / "recordings"
 _VARYING = re.compile(r'((?<="traceId": ")\w{8}|(?<=TimeUnixNano": ")\d{10}|(?<=A-)17|(?<=conv-)42)')
 
 
-def write_input(path: Path, recording: str, megabytes: int) -> None:
-    pieces = _VARYING.split((RECORDINGS / f"{recording}.jsonl").read_text(encoding="utf-8"))
+# Runs the command, and then tells what its main process used, and what its workers did.
+_MEASURED = """
+import atexit, json, resource, sys
+from evalshift_otel.cli import main
+used = lambda: [resource.getrusage(who)[:3] for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
+atexit.register(lambda: print(json.dumps(used()), file=sys.stderr))
+main()
+"""
+_ORDINARY = {
+    "db.system": "postgresql",
+    "db.statement": "SELECT id, status, total FROM orders WHERE customer_id = $1 ORDER BY created_at DESC",
+    "http.request.method": "GET",
+    "http.route": "/api/orders/{id}",
+    "url.full": "https://shop.example/api/orders/1234?expand=items",
+    "user_agent.original": "Mozilla/5.0 (X11; Linux x86_64) Gecko/20100101 Firefox/140.0",
+    "server.address": "orders.internal",
+    "network.peer.address": "10.0.3.17",
+}
+
+
+def _ordinary_request(count: int) -> str:
+    """Traces of ten spans each."""
+    spans = [
+        {
+            "traceId": f"00000000{number // 10 + 1:024x}",
+            "spanId": f"{number + 1:016x}",
+            "parentSpanId": f"{number // 10 * 10 + 1:016x}" if number % 10 else "",
+            "name": "SELECT orders",
+            "startTimeUnixNano": f"1790000000{number:09}",
+            "endTimeUnixNano": f"1790000001{number:09}",
+            "attributes": [{"key": key, "value": {"stringValue": text}} for key, text in _ORDINARY.items()],
+        }
+        for number in range(count)
+    ]
+    return json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}) + "\n"
+
+
+def write_input(path: Path, recording: str, megabytes: int, *, mixed: bool = False) -> None:
+    text = (RECORDINGS / f"{recording}.jsonl").read_text(encoding="utf-8")
+    pieces = _VARYING.split(text + _ordinary_request(19 * text.count('"spanId"')) * mixed)
     with path.open("wb") as file:
         copy = 0
         while file.tell() < megabytes * 10**6:
@@ -33,29 +71,26 @@ def write_input(path: Path, recording: str, megabytes: int) -> None:
             file.write("".join(varied).encode())
 
 
-def measure(recording: str, megabytes: int) -> str:
+def measure(recording: str, megabytes: int, jobs: int | None, *, mixed: bool) -> str:
     with tempfile.TemporaryDirectory() as folder:
-        write_input(source := Path(folder, "spans.jsonl"), recording, megabytes)
-        command = [
-            Path(sys.executable).with_name("evalshift-otel"),
-            "import",
-            source,
-            "--dir",
-            folder,
-            "--json",
-        ]
+        write_input(source := Path(folder, "spans.jsonl"), recording, megabytes, mixed=mixed)
+        options = ["--dir", folder, "--json", *(["--jobs", str(jobs)] if jobs else [])]
         began = time.perf_counter()
-        with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-            assert process.stdout is not None
-            report = json.load(process.stdout)
-            usage = os.wait4(process.pid, 0)[2]
-        wall, cpu = time.perf_counter() - began, usage.ru_utime + usage.ru_stime
+        result = subprocess.run(
+            [sys.executable, "-c", _MEASURED, "import", source, *options], capture_output=True
+        )
+        wall = time.perf_counter() - began
+    report, (own, workers) = json.loads(result.stdout), json.loads(result.stderr.splitlines()[-1])
     if not report["written"] or any(report[key] for key in ("skipped", "incomplete", "lost", "problems")):
         raise SystemExit(f"Not every run was written whole: {report}")
-    peak = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    spans = report["spans"]
-    cells = [megabytes, spans, report["written"], spans / wall, spans / cpu, peak]
-    return f"| {recording} | {' | '.join(f'{cell:,.0f}' for cell in cells)} |"
+    spans, cpu, mib = (
+        report["spans"],
+        sum(own[:2] + workers[:2]),
+        2**20 if sys.platform == "darwin" else 2**10,
+    )
+    cells = [megabytes, spans, report["written"], spans / wall, spans / cpu, 100 * sum(workers[:2]) / cpu]
+    cells += [own[2] / mib, workers[2] / mib]
+    return f"| {'5%' if mixed else 'all'} | {' | '.join(f'{cell:,.0f}' for cell in cells)} |"
 
 
 def main() -> None:
@@ -64,11 +99,13 @@ def main() -> None:
         "--recording", default="pydantic-ai", help="a file's name under tests/dialects/recordings"
     )
     parser.add_argument("--megabytes", type=int, nargs="+", default=[100, 1000])
+    parser.add_argument("--jobs", type=int, help="as for `import`")
     options = parser.parse_args()
-    print("| Recording | MB | Spans | Captures | Spans/s | Spans per CPU second | Peak MiB |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
-    for megabytes in options.megabytes:
-        print(measure(options.recording, megabytes), flush=True)
+    print("| GenAI spans | MB | Spans | Captures | Spans/s | Per CPU second | % of CPU in workers ", end="")
+    print("| Peak MiB, main | Peak MiB, a worker |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|")
+    for mixed in (False, True):
+        for megabytes in options.megabytes:
+            print(measure(options.recording, megabytes, options.jobs, mixed=mixed), flush=True)
 
 
 if __name__ == "__main__":

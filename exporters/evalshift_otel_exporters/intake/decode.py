@@ -73,7 +73,7 @@ def _span(span: Json, scope: str, service: Service) -> SpanData:
     if not (trace_id and span_id):
         raise Malformed("a span has no traceId or no spanId")
     status, whereabouts = span.get("status") or {}, count(span.get("flags")) & _REMOTE_PARENT
-    is_genai = may_be_genai([pair.get("key") or "" for pair in _list(span.get("attributes"))])
+    is_genai = may_be_genai(pair.get("key") or "" for pair in _list(span.get("attributes")))
     return SpanData(
         trace_id=trace_id,
         span_id=span_id,
@@ -144,7 +144,12 @@ def _list(value: Json) -> list[Json]:
 
 
 def _attributes(pairs: Json) -> dict[str, Any]:
-    return {text(pair.get("key")): _value(pair.get("value")) for pair in _list(pairs)}
+    attributes = {}
+    for pair in _list(pairs):
+        key, value = pair.get("key"), pair.get("value")
+        held = value and value.get("stringValue")  # As nearly all are.
+        attributes[key if type(key) is str else text(key)] = held if type(held) is str else _value(value)
+    return attributes
 
 
 def _value(value: Json) -> Json:

@@ -7,6 +7,7 @@ import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
 from evalshift_otel._internal import limits
@@ -24,14 +25,11 @@ _ENTRIES = """CREATE TABLE IF NOT EXISTS entries
 _INSERT = "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)"
 
 
-class Row(NamedTuple):
-    trace: str
-    span: str
-    time: int
-    digest: bytes
-    is_genai: bool
-    size: int
-    packed: bytes
+Row = tuple[str, str, int, bytes, bool, int, bytes]
+"""As in the table."""
+
+_FIELDS = SpanData.__slots__
+_values = attrgetter(*_FIELDS)
 
 
 def row_of(entry: Entry) -> Row:
@@ -40,20 +38,21 @@ def row_of(entry: Entry) -> Row:
     if isinstance(item, SpanEvent):
         fields = item._asdict()
     else:
-        fields = {name: value for name in SpanData.__slots__ if (value := getattr(item, name)) or value == ""}
-        fields |= {"events": list(map(tuple, item.events)), "service": tuple(item.service)}
+        fields = dict(zip(_FIELDS, _values(item), strict=True))
+        fields["events"], fields["service"] = list(map(tuple, item.events)), tuple(item.service)
     packed, is_genai = marshal.dumps(fields, 4), may_be_genai(item.attributes)
-    return Row(
-        hex(entry.trace_id), hex(entry.span_id), entry.time, entry.digest, is_genai, len(packed), packed
-    )
+    return hex(entry.trace_id), hex(entry.span_id), entry.time, entry.digest, is_genai, len(packed), packed
 
 
 def _unpack(packed: bytes) -> SpanData | SpanEvent:
     fields = marshal.loads(packed)
     if "events" not in fields:
         return SpanEvent(**fields)
-    events = [SpanEvent(*event) for event in fields["events"]]
-    return SpanData(**fields | {"events": events, "service": Service(*fields["service"])})
+    fields["events"], fields["service"] = (
+        list(map(SpanEvent._make, fields["events"])),
+        Service(*fields["service"]),
+    )
+    return SpanData(**fields)
 
 
 class Trace(NamedTuple):

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import repeat
 from typing import NamedTuple
 
 from evalshift_otel._internal.jsonio import fingerprint
@@ -32,7 +33,7 @@ _GENAI += ("langfuse.", "langsmith.", "gcp.vertex.", "mlflow.")
 
 def may_be_genai(keys: Iterable[str]) -> bool:
     """Of any other span only the place in its trace matters, so the rest is neither decoded nor kept."""
-    return any(key.startswith(_GENAI) for key in keys)
+    return any(map(str.startswith, keys, repeat(_GENAI)))
 
 
 class Entry(NamedTuple):

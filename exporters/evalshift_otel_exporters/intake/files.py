@@ -10,8 +10,11 @@ import re
 import sys
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from importlib import import_module
 from typing import Any, NamedTuple
+
+import orjson
 
 from evalshift_otel._internal import limits
 from evalshift_otel._internal.jsonio import Json, parse
@@ -129,6 +132,9 @@ def value_of(document: Document) -> Json:
         data = _decompressed(data) if data.startswith(_ZSTD) else data
         if not _JSON_FRAME.match(data):
             return protobuf.of_any_signal(data)
+    if _SIGNAL.search(data, 0, 40):  # OTLP has no integers past 64 bits, which orjson would round.
+        with suppress(orjson.JSONDecodeError):
+            return orjson.loads(data)
     try:
         return parse(data.decode().rstrip())
     except UnicodeDecodeError as error:

@@ -86,8 +86,8 @@ def read(name: str, documents: Iterable[files.Document]) -> tuple[list[Row], Fin
                 rows += map(row_of, shapes.read(shape, part, complain))
             except Malformed as error:
                 complain(error)
-    found.spans = sum(not row.digest for row in rows)
-    found.has_genai = any(row.is_genai for row in rows)
+    found.spans = sum(not digest for _, _, _, digest, *_ in rows)
+    found.has_genai = any(is_genai for *_, is_genai, _, _ in rows)
     return rows, found
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import time
@@ -58,6 +59,7 @@ def command(
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--suite") from None
     base = os.path.abspath(os.path.expanduser(folder)) if folder else environment.base_folder()
+    gc.set_threshold(100_000)  # Spans are many objects with few cycles, so frequent passes find nothing.
     outcomes.log.addFilter(_adds_to_the_report)
     with _progress_bar() as progress:
         importer = Importer(base, partial(pipeline_for, base, suite), progress)
