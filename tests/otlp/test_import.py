@@ -138,7 +138,7 @@ def test_workers_give_the_same_captures_and_counts_as_one_process(monkeypatch):
     assert files_of("shared") == files_of("alone")
 
 
-def test_a_trace_too_large_to_send_to_a_worker_is_read_here(monkeypatch):
+def test_work_that_cannot_be_sent_to_a_worker_is_done_here(monkeypatch):
     monkeypatch.setattr(workers, "_JOBS_ALONE", 0)
     monkeypatch.setattr(disk, "KEPT_BYTES", 0)
     assert imported(AGENT, processes=2).stored.added.total() == 2

@@ -33,7 +33,7 @@ class Document(NamedTuple):
     data: bytes = b""
     is_frame: bool = False
     problem: str = ""
-    """Why the rest of the file was not read."""
+    """Why it has no data."""
 
     def place(self, lines_down: int = 0) -> str:
         return f"message {self.number}" if self.is_frame else str(self.number + lines_down)
@@ -81,7 +81,19 @@ def _frames(stream: io.BufferedReader) -> Iterator[Document]:
             problem = _too_large() if size > DOCUMENT_BYTES else "this is cut or damaged"
             yield Document(number, b"", True, f"{problem}, so the rest of the file was not read")
             return
-        yield Document(number, data, True)
+        yield _decompressed(number, data) if data.startswith(_ZSTD) else Document(number, data, True)
+
+
+def _decompressed(number: int, frame: bytes) -> Document:
+    try:
+        data = _zstd().ZstdFile(io.BytesIO(frame)).read(DOCUMENT_BYTES + 1)
+    except (EOFError, _zstd().ZstdError):
+        return Document(number, b"", True, "the zstd data is damaged")
+    return (
+        Document(number, data, True)
+        if len(data) <= DOCUMENT_BYTES
+        else Document(number, b"", True, _too_large())
+    )
 
 
 def _lines(stream: io.BufferedReader) -> Iterator[Document]:
@@ -128,10 +140,8 @@ def value_of(document: Document) -> Json:
     data = document.data
     if document.problem:
         raise Malformed(document.problem)
-    if document.is_frame:
-        data = _decompressed(data) if data.startswith(_ZSTD) else data
-        if not _JSON_FRAME.match(data):
-            return protobuf.of_any_signal(data)
+    if document.is_frame and not _JSON_FRAME.match(data):
+        return protobuf.of_any_signal(data)
     if _SIGNAL.search(data, 0, 40):  # OTLP has no integers past 64 bits, which orjson would round.
         with suppress(orjson.JSONDecodeError):
             return orjson.loads(data)
@@ -144,13 +154,3 @@ def value_of(document: Document) -> Json:
         raise Broken(f"the JSON is broken or cut ({where})", error.lineno - 1) from None
     except ValueError:
         raise Malformed("the JSON is nested too deeply, or has too long a number") from None
-
-
-def _decompressed(frame: bytes) -> bytes:
-    try:
-        data: bytes = _zstd().ZstdFile(io.BytesIO(frame)).read(DOCUMENT_BYTES + 1)
-    except (EOFError, _zstd().ZstdError):
-        raise Malformed("the zstd data is damaged") from None
-    if len(data) > DOCUMENT_BYTES:
-        raise Malformed(_too_large())
-    return data

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from evalshift_otel._internal.guard import guard
@@ -22,9 +23,9 @@ from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly.run import Run
 from evalshift_otel_exporters.intake import files, reading, shapes
 from evalshift_otel_exporters.intake.buffer import Buffer
-from evalshift_otel_exporters.intake.disk import Row, Sorter, Trace
+from evalshift_otel_exporters.intake.disk import Sorter, Trace
 from evalshift_otel_exporters.intake.gathering import Gathered, gather
-from evalshift_otel_exporters.intake.workers import Workers, batches
+from evalshift_otel_exporters.intake.workers import Workers
 from evalshift_otel_exporters.pipeline import Pipeline
 from evalshift_otel_exporters.sinks.crowding import CLI_MAX_AGE
 from evalshift_otel_exporters.sinks.file import ImportSink
@@ -104,7 +105,10 @@ class Importer:
             is_folder = path != "-" and os.path.isdir(path)
             names |= dict.fromkeys(reading.files_in(path, self._base, self.problems) if is_folder else [path])
         findings: dict[str, reading.Findings] = {}
-        for rows, found in workers.results(self._reading_jobs(list(names))):
+        batches = workers.map(
+            reading.read_all, self._documents(list(names)), lambda pair: len(pair[1].data) + 200
+        )
+        for rows, found in chain.from_iterable(batches):
             sorter.add(rows)
             findings.setdefault(found.name, reading.Findings(found.name)).add(found)
 
@@ -122,24 +126,22 @@ class Importer:
         if without_genai:
             self.notes.append(f"There are no GenAI spans in {_some(without_genai)}.")
 
-    def _reading_jobs(self, names: list[str]) -> Iterator[partial[tuple[list[Row], reading.Findings]]]:
+    def _documents(self, names: list[str]) -> Iterator[tuple[str, files.Document]]:
         sizes = [os.path.getsize(name) if os.path.isfile(name) else 0 for name in names]
         total, done = sum(sizes), 0
         for name, size in zip(names, sizes, strict=True):
             try:
                 with open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as file:
-                    for batch in batches(files.documents(file), lambda document: len(document.data) + 200):
+                    for document in files.documents(file):
                         self._progress("Reading", done + (file.tell() if size else 0), total)
-                        yield partial(reading.read, "<stdin>" if name == "-" else name, batch)
+                        yield "<stdin>" if name == "-" else name, document
             except OSError as error:
                 self.problems.append(f"{name} cannot be read: {error.strerror}.")
             done += size
 
     def _write(self, sorter: Sorter, workers: Workers) -> None:
-        runs = batches(self._runs(sorter, workers), lambda admitted: _size(admitted.run))
-        for stored in workers.results(
-            partial(_store, self._base, self._pipeline_for, batch) for batch in runs
-        ):
+        store = partial(_store, self._base, self._pipeline_for)
+        for stored in workers.map(store, self._runs(sorter, workers), _size):
             self.stored.added += stored.added
             self.stored.stale += stored.stale
             self.stored.present += stored.present
@@ -160,8 +162,7 @@ class Importer:
 
     def _traces(self, sorter: Sorter, workers: Workers) -> Iterator[tuple[int, list[Gathered]]]:
         total, done = sorter.sort(), 0
-        jobs = (partial(_gather, batch) for batch in batches(sorter.traces(), lambda trace: trace.size))
-        for traces in workers.results(jobs):
+        for traces in workers.map(_gather, sorter.traces(), lambda trace: trace.size):
             self._has_runs |= any(trees for _, trees in traces)
             self._progress("Writing", done := done + len(traces), total)
             yield from traces
@@ -179,7 +180,8 @@ def _store(base: str, pipeline_for: PipelineFor, runs: list[Admitted]) -> Stored
     return folder.stored
 
 
-def _size(run: Run) -> int:
+def _size(admitted: Admitted) -> int:
+    run = admitted.run
     return 2000 + sum(record.size for record in (*run.others, *(round_.call for round_ in run.rounds)))
 
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import groupby
 
 from evalshift_otel_exporters.intake import files, shapes
 from evalshift_otel_exporters.intake.decode import Malformed
@@ -61,6 +62,13 @@ class Findings:
             return [f"{self.name} is no trace file of a known shape. {faults.named[0]} {shapes.KNOWN}"]
         more = faults.count - len(faults.named)
         return [*faults.named, f"{self.name}: and {more:,} more problems."] if more else faults.named
+
+
+def read_all(documents: list[tuple[str, files.Document]]) -> list[tuple[list[Row], Findings]]:
+    """Each document comes after the name of its file."""
+    return [
+        read(name, (pair[1] for pair in pairs)) for name, pairs in groupby(documents, lambda pair: pair[0])
+    ]
 
 
 def read(name: str, documents: Iterable[files.Document]) -> tuple[list[Row], Findings]:

@@ -12,6 +12,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from evalshift_otel._internal import limits, outcomes
@@ -19,10 +20,12 @@ from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.model import reasons
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 _MOST = 8  # The main process cannot keep more of them busy.
 _JOBS_ALONE = 8  # A small import is over before a process has started.
 _BATCH_BYTES = limits.MIB
+_LARGEST_BYTES = 8 * limits.MIB  # A larger batch is done here, so that only one such is in memory.
 _REASONS = {reason: reason for reason in vars(reasons).values() if isinstance(reason, Reason)}
 
 
@@ -34,17 +37,16 @@ def _same_reason(*fields: str) -> Reason:
 copyreg.pickle(Reason, lambda reason: (_same_reason, tuple(reason)))
 
 
-def batches(items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
-    """Large enough to be worth sending to a worker."""
+def _batches(items: Iterable[T], size: Callable[[T], int]) -> Iterator[tuple[list[T], int]]:
     batch: list[T] = []
     total = 0
     for item in items:
         batch.append(item)
         if (total := total + size(item)) >= _BATCH_BYTES:
-            yield batch
+            yield batch, total
             batch, total = [], 0
     if batch:
-        yield batch
+        yield batch, total
 
 
 def cores() -> int:
@@ -61,12 +63,14 @@ class Workers:
         if self._pool:
             self._pool.shutdown(cancel_futures=True)
 
-    def results(self, jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
-        """In order, with only a few jobs under way. A job must be safe to do twice."""
-        started: deque[tuple[Callable[[], T], Future[Any] | None]] = deque()
-        for job in jobs:
-            started.append((job, self._start(job)))
-            while started and (len(started) > 2 * self._count or started[0][1] is None):
+    def map(self, work: Callable[[list[T]], R], items: Iterable[T], size: Callable[[T], int]) -> Iterator[R]:
+        """The result for each batch of `items`, in order. `work` must be safe to do twice."""
+        started: deque[tuple[Callable[[], R], Future[Any] | None]] = deque()
+        for batch, total in _batches(items, size):
+            job = partial(work, batch)
+            future = self._start(job) if total <= _LARGEST_BYTES else None
+            started.append((job, future))
+            while len(started) > (2 * self._count if future else 0):
                 yield _result(*started.popleft())
         while started:
             yield _result(*started.popleft())

@@ -106,17 +106,19 @@ def pipeline_for(base: str, suite: str | None, sink: Sink) -> tuple[Pipeline, Se
 @contextmanager
 def _progress_bar() -> Iterator[Progress]:
     from rich.progress import Progress as Bar
+    from rich.progress import TaskID
 
     display, drawn = console(stderr=True), 0.0
+    tasks: dict[str, TaskID] = {}
     # It has no thread of its own, which could hold a lock when a worker is forked.
     with Bar(console=display, transient=True, auto_refresh=False, disable=not display.is_terminal) as bar:
 
         def show(stage: str, done: int, total: int) -> None:
             nonlocal drawn
-            if not bar.tasks or bar.tasks[-1].description != stage:
-                bar.add_task(stage, total=total or None)
-            if time.monotonic() - drawn >= _REDRAW_SECONDS or done == total:
+            if stage not in tasks:
+                tasks[stage] = bar.add_task(stage, total=total or None)
+            if time.monotonic() - drawn >= _REDRAW_SECONDS or 0 < total == done:
                 drawn = time.monotonic()
-                bar.update(bar.tasks[-1].id, completed=done, refresh=True)
+                bar.update(tasks[stage], completed=done, refresh=True)
 
         yield show

@@ -36,7 +36,7 @@ def read(document: Json, reject: Reject) -> Iterator[Entry]:
 
 
 def _span(services: dict[str, Service], span: Json) -> SpanData:
-    tags, trace_id, start = _tags(span.get("tags")), hex_id(span["traceID"]), count(span["startTime"] * 1000)
+    tags, trace_id, start = _tags(span.get("tags")), hex_id(span["traceID"]), _time(span["startTime"])
     attributes = {key: value for key, value in tags.items() if key != "error" and not key.startswith(_FIELDS)}
     parents = (
         hex_id(link["spanID"])
@@ -52,7 +52,7 @@ def _span(services: dict[str, Service], span: Json) -> SpanData:
         is_local_root=not parent_id,
         name=text(span.get("operationName")),
         start=start,
-        end=count(start + span["duration"] * 1000),
+        end=count(start + _time(span["duration"])),
         attributes=with_types(attributes),
         events=[_event(_tags(log["fields"])) for log in span.get("logs") or ()],
         dropped_attributes=count(tags.get("otel.dropped_attributes_count")) or dropped(attributes),
@@ -62,6 +62,10 @@ def _span(services: dict[str, Service], span: Json) -> SpanData:
         scope=text(tags.get("otel.scope.name") or tags.get("otel.library.name")),
         service=services.get(span.get("processID"), Service()),
     )
+
+
+def _time(microseconds: Json) -> int:
+    return count(count(microseconds) * 1000)
 
 
 def _event(fields: dict[str, Json]) -> SpanEvent:
