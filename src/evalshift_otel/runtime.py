@@ -16,7 +16,7 @@ from evalshift_otel._internal.ticker import Ticker
 from evalshift_otel.model.records import Record
 from evalshift_otel.settings import configuration, gate
 from evalshift_otel.settings.configuration import Configuration
-from evalshift_otel.tracking.handover import Handover
+from evalshift_otel.tracking.handover import Handover, Offer
 from evalshift_otel.tracking.scope import Ended, Group
 from evalshift_otel.tracking.tracker import Tracker
 from evalshift_otel_exporters import metrics
@@ -31,7 +31,7 @@ from evalshift_otel_exporters.pipeline import Pipeline
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import ReadableSpan
 
-_HANDOVER_SECONDS = 1.0
+_HANDOVER_SECONDS = 5.0
 
 
 class Runtime(lifecycle.Resident):
@@ -44,7 +44,7 @@ class Runtime(lifecycle.Resident):
     def _build(self) -> None:
         self.ticker = Ticker(self._tick)
         self.tracker = Tracker(self.ticker.wake)
-        self.handover = Handover()
+        self.handover = Handover(self._accept)
         self.pipeline = Pipeline(self.configuration)
         self.buffer = Buffer(self.pipeline)
         self._buffer_lock = threading.RLock()
@@ -76,8 +76,7 @@ class Runtime(lifecycle.Resident):
         return span_content.content_attributes(record, self.settings(), group.renamer)
 
     def export(self, spans: Iterable[ReadableSpan]) -> None:
-        whole, unknown = self.handover.take(spans)
-        self._accept(whole)
+        unknown = self.handover.take(spans)
         if unknown and gate.is_open():
             new = [
                 s for s in map(SpanData.of, unknown) if (s.trace_id, s.span_id) not in self.tracker.by_span
@@ -88,14 +87,13 @@ class Runtime(lifecycle.Resident):
         if self.buffer or self.pipeline.waiting:
             self.ticker.wake()
 
-    def _accept(self, runs: list[Ended]) -> None:
-        for ended in runs:
-            self.pipeline.accept([whole_record(span, record) for span, record in ended], time.monotonic())
+    def _accept(self, ended: Ended) -> None:
+        self.pipeline.accept([whole_record(span, record) for span, record in ended], time.monotonic())
 
-    def await_handover(self) -> None:
+    def await_handover(self, offer: Offer) -> None:
         """After the processor's exporter has returned: it may pass spans on later, or never."""
-        if self.handover:
-            self._accept(self.handover.expire(time.monotonic()))
+        if not offer.is_taken:
+            self.handover.expire(time.monotonic())
             self.ticker.wake()
 
     def release_buffer(self, now: float = math.inf) -> None:
@@ -104,7 +102,7 @@ class Runtime(lifecycle.Resident):
             self.buffer.advance(now)
 
     def _expire(self, now: float) -> None:
-        self._accept(self.handover.expire(now))
+        self.handover.expire(now)
         self.release_buffer(now)
         self.pipeline.expire(now)
 
@@ -124,11 +122,9 @@ class Runtime(lifecycle.Resident):
     def flush(self, timeout: float | None) -> bool:
         start = time.monotonic()
         # Not for ever: the user's own exporter may never pass a run on.
-        deadline = start + min(math.inf if timeout is None else timeout, _HANDOVER_SECONDS)
-        while self.handover and time.monotonic() < deadline:
-            time.sleep(0.01)
+        handed_over = self.handover.wait(min(math.inf if timeout is None else timeout, _HANDOVER_SECONDS))
         in_time = self.pipeline.off_loop.wait(timeout and max(0.0, start + timeout - time.monotonic()))
-        return self.pipeline.all_stored() and in_time and not self.handover
+        return self.pipeline.all_stored() and in_time and handed_over
 
     def finish(self) -> None:
         self.pipeline.off_loop.finish()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from functools import partial
 from typing import Any
 
 from opentelemetry import context
@@ -85,11 +86,11 @@ class EvalShiftSpanProcessor(SpanProcessor):
     def export(self, ended: Ended) -> None:
         """Give a whole run's spans to the exporter."""
         current = runtime.current()
-        current.handover.offer(ended, time.monotonic())
+        offer = current.handover.offer(ended, time.monotonic())
         try:
             self._exporter.export([span for span, _ in ended])
         finally:
-            serially(current.await_handover)
+            serially(partial(current.await_handover, offer))
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         """Runs are exported as they end. Waiting for a bucket is left to `flush_captures`."""
