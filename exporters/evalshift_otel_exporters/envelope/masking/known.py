@@ -20,7 +20,7 @@ PHONE_DIGITS = 7
 _HEAD = 256
 """A secret is looked up by this many of its first characters."""
 _WORD = re.compile(r"[A-Za-z0-9]+|[^\W\x00-\x7f]")
-_ONLY_WORDS = bytes(byte if byte == 0 or bytes([byte]).isalnum() else ord(" ") for byte in range(256))
+_FEW = 64
 _PART_OF_A_WORD = re.compile(r"(?<=\w)\w", re.ASCII)
 _PART_OF_A_NUMBER = re.compile(r"(?<=\d[.,:/-])|(?<=[A-Za-z]-)|\d+[.,:/-]\d")
 _USED_AS_A_NAME = re.compile(r"""\\*["']?[:=]""")
@@ -91,21 +91,22 @@ class Known:
             yield from self._find_domains(text)
 
     def _find_secrets(self, text: str) -> Iterator[Found]:
-        """Splitting a text into words is far quicker than visiting them, and most texts have no secret's."""
-        end, are_ascii = -1, "".join(self._around).isascii()
-        for part in text.encode("ascii", "replace").translate(_ONLY_WORDS).decode().split("\0"):
-            start, end, words = end + 1, end + 1 + len(part), part.split()
-            self._ordinary_numbers.update(filter(str.isdigit, words))
-            if not (are_ascii and self._around.keys().isdisjoint(words)):
-                yield from self._secrets_at(_WORD.finditer(text, start, end), text)
-
-    def _secrets_at(self, words: Iterator[re.Match[str]], text: str) -> Iterator[Found]:
-        for word in words:
+        if any(map(str.isdigit, self.secrets)):
+            self._ordinary_numbers.update(_GROUP.findall(text))
+        for word in self._words_near_secrets(text):
             for offset, length in self._around.get(word[0], ()):
                 start = word.start() - offset
                 for secret in self._by_head.get(text[start : start + length], ()):
                     if text.startswith(secret, start) and _stands_alone(secret, text, start):
                         yield Found(start, start + len(secret), Kind.SECRET)
+
+    def _words_near_secrets(self, text: str) -> Iterator[re.Match[str]]:
+        """Those of each text that may hold one. With many secrets, no text is worth ruling out."""
+        end = -1
+        for part in text.split("\0"):
+            start, end = end + 1, end + 1 + len(part)
+            if len(self._around) > _FEW or any(map(part.__contains__, self._around)):
+                yield from _WORD.finditer(text, start, end)
 
     def _find_numbers(self, groups: list[re.Match[str]]) -> Iterator[Found]:
         for last, final in enumerate(groups):

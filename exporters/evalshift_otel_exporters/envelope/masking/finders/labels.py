@@ -24,7 +24,7 @@ _NAME_BACKWARDS = re.compile(
     % ("|".join(ending[::-1] for ending in ENDINGS.split()).encode(), LONGEST_NAME)
 )
 _SIGN = re.compile(r"[:=>]{1,3}(?:\*\*)?[ \t]{0,8}")
-# In the outline, a clue and what leads from there to the value.
+# In the outline, a clue that is quicker to find, and what leads from there to the value.
 _SENTENCES = [
     (b"passw", re.compile(rb"passw(?:or)?d(?:(?: [a-z]{1,12}){0,4}? (?:is|to):?)? "), Label.PASSWORD),
     (b"k", re.compile(rb"ke(?:y|n(?<=token)) is:? "), Label.TOKEN),
