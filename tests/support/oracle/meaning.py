@@ -117,9 +117,8 @@ def _dialogue(messages):
     for n, (role, text, calls, answers, speaker) in enumerate(messages):
         if role == "tool":
             fitting = [entry for entry in unanswered if answers in (None, entry[0].id, entry[0].name)]
-            fitting = fitting or [
-                entry for entry in unanswered if entry[0].id is None
-            ]  # By order, as Ollama.
+            # Where calls have no ids, Ollama pairs them with their results by order.
+            fitting = fitting or [entry for entry in unanswered if entry[0].id is None]
             if fitting:
                 unanswered.remove(fitting[0])
                 told[fitting[0][1]] += (_result(text),)
