@@ -3,7 +3,7 @@ PYTHON ?= python3
 OLDEST_PYTHON ?= 3.10
 UV := .venv-uv/bin/uv
 
-.PHONY: demo test lint test-oldest test-newest test-emitters test-stacks bench soak
+.PHONY: demo test lint test-oldest test-newest test-emitters test-stacks test-hosts bench soak
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/demo.py
@@ -39,6 +39,10 @@ test-emitters: .venv-emitters/ready
 test-stacks: .venv-stacks/ready
 	.venv-stacks/bin/pytest -n 2 tests/stacks
 
+# Under gunicorn, gevent, uvicorn, Celery and joblib.
+test-hosts: .venv-hosts/ready
+	.venv-hosts/bin/pytest -n 2 --dist loadgroup tests/hosts
+
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks
 
@@ -52,6 +56,7 @@ $(UV):
 .venv/ready: INSTALL = -e '.[cli,s3,gcs,azure,langchain]' --group dev
 .venv-emitters/ready: INSTALL = -e '.[cli]' --group dev --group emitters
 .venv-stacks/ready: INSTALL = -e . --group stacks
+.venv-hosts/ready: INSTALL = -e '.[s3]' --group hosts
 .venv-demo/ready: INSTALL = -e '.[cli]' --group demo
 .venv-bench/ready: INSTALL = -e . --group bench
 
