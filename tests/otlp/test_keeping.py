@@ -100,6 +100,17 @@ def test_kills_restarts_and_resending_at_any_point_change_no_capture(names, tmp_
     assert (len(expected), stats()["lost"], stats()["incomplete"]) == (2 + 1, {}, {})
 
 
+def test_a_forced_call_that_was_stored_early_goes_on_after_a_kill():
+    requests = recorded("openinference-openai")
+    [pair] = [pair for pair in spans_in(requests)[0]["attributes"] if pair["key"] == "input.value"]
+    forced = json.loads(pair["value"]["stringValue"]) | {"tool_choice": "required"}
+    pair["value"]["stringValue"] = json.dumps(forced)
+    expected = Receiving("steady").send(*requests).wait().files()
+    receiving = Receiving().send(requests[0]).wait()
+    assert receiving.files() != {}
+    assert receiving.kill().wait().send(*requests[1:]).wait().files() == expected
+
+
 def test_a_duplicate_that_is_pending_at_a_kill_is_still_one():
     requests = recorded(LOOP)
     receiving = Receiving().send(*requests).wait().send(*copy_of(requests, 1, 17)).kill().wait()

@@ -24,7 +24,8 @@ from evalshift_otel_exporters.intake import files, reading, shapes
 from tests.dialects.replay import load, stories
 from tests.otlp.support import as_protobuf, files_of, imported, recorded, save
 from tests.otlp.test_decoding import JSON, places, spans
-from tests.support.captures import Captures
+from tests.support.captures import Captures, events
+from tests.support.processes import python
 
 zstd = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
 WITH_LOGS = ("otel-genai-openai.events", "otel-genai-openai.events.logs")
@@ -263,3 +264,38 @@ def test_a_document_with_any_field_changed_is_read_or_named(text, data):
     container[key] = data.draw(JSON)
     rows, findings = reading.read("file", [files.Document(1, json.dumps(document).encode())])
     assert rows or findings.to_report() or not all(document.values())
+
+
+CONSOLE_APP = """
+    from opentelemetry._logs import LogRecord
+    from opentelemetry.sdk._logs import LoggerProvider
+    from opentelemetry.sdk._logs.export import ConsoleLogRecordExporter, SimpleLogRecordProcessor
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
+
+    tracing, logs = TracerProvider(), LoggerProvider()
+    tracing.add_span_processor(SimpleSpanProcessor(ConsoleSpanExporter()))
+    logs.add_log_record_processor(SimpleLogRecordProcessor(ConsoleLogRecordExporter()))
+    emit = lambda name, body: logs.get_logger("app").emit(LogRecord(event_name=name, body=body))
+    call = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "m", "gen_ai.tool.definitions": "[]"}
+    emit("started", "outside any span")
+    with tracing.get_tracer("app").start_as_current_span("chat", attributes=call):
+        emit("gen_ai.user.message", {"content": "Hi"})
+        emit("gen_ai.choice", {"index": 0, "finish_reason": "stop", "message": {"content": "Hello"}})
+"""
+
+
+def test_the_console_exporters_log_records_join_their_span():
+    assert imported(written(python(CONSOLE_APP).stdout)).problems == []
+    [call] = events(Captures("out").one(), "model_call")
+    assert (call["input"], call["output"]) == ([{"role": "user", "content": "Hi"}], "Hello")
+
+
+@pytest.mark.parametrize(("count", "dropped"), [(127, 0), (128, 1), (129, 0)])
+def test_a_jaeger_span_that_is_as_full_as_the_sdk_allows_has_lost_attributes(count, dropped):
+    document = jaeger("openllmetry-openai")
+    for trace in document["data"]:
+        for span in trace["spans"]:
+            own = sum(not tag["key"].startswith("otel.") for tag in span["tags"])
+            span["tags"] += [{"key": f"more.{number}", "value": 1} for number in range(count - own)]
+    assert {e.load().dropped_attributes for e in shapes.read("jaeger", document, pytest.fail)} == {dropped}
