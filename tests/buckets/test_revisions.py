@@ -1,0 +1,60 @@
+"""A forced call is in the spool when it returns, and the bucket ends with its whole loop."""
+
+import json
+import time
+
+import openai
+import pytest
+
+from evalshift_otel import flush_captures, stats
+from evalshift_otel._internal import limits
+from evalshift_otel_exporters.sinks.buckets.spool import backlog
+from tests.buckets.servers import until
+from tests.support.captures import events
+from tests.support.loops import forced_loop
+
+
+@pytest.fixture
+def rounds(instrumented, llm):
+    with openai.OpenAI(base_url=f"{llm}/v1", api_key="test") as client:
+        yield forced_loop(client, llm)
+
+
+def calls_in(bucket):
+    stored = [json.loads(data) for path, data in bucket.tree().items() if path.startswith("captures/")]
+    return [len(events(written, "model_call")) for written in stored]
+
+
+def test_each_flush_leaves_one_object_with_the_loop_so_far(bucket, rounds):
+    for number, _ in enumerate(rounds, 1):
+        assert flush_captures(30)
+        assert calls_in(bucket) == [number]
+    assert (stats()["written"], stats()["lost"]) == (1, {})
+
+
+def test_a_slow_upload_does_not_undo_a_later_revision(s3, rounds):
+    s3.proxy.answer = lambda request: time.sleep(0.5 * (request.body.count(b'"model_call"') == 2))
+    list(rounds)
+    assert flush_captures(30)
+    assert calls_in(s3) == [3]
+
+
+def test_for_cloud_storage_only_the_last_revision_waits_in_the_spool(new_bucket, rounds):
+    gcs = new_bucket("gcs")
+    assert [backlog(gcs.uri)[1] for _ in rounds] == [1, 1, 1]
+    assert flush_captures(30)
+    assert (calls_in(gcs), len(gcs.capture_uploads())) == ([3], 1)
+
+
+def test_cloud_storage_gets_it_unasked_once_its_loop_can_no_longer_go_on(new_bucket, rounds, monkeypatch):
+    gcs = new_bucket("gcs")
+    monkeypatch.setattr(limits, "SILENCE_SECONDS", 0.3)
+    next(rounds)
+    assert until(lambda: calls_in(gcs)) == [1]
+
+
+def test_a_bucket_that_lets_nothing_be_replaced_keeps_the_first_and_holds_up_nothing(s3, rounds):
+    s3.proxy.answer = lambda request: None if "If-None-Match" in request.headers else 403
+    list(rounds)
+    assert not flush_captures(30)
+    assert (calls_in(s3), backlog(s3.uri)[1], stats()["lost"]) == ([1], 0, {"revision_denied": 2})
