@@ -209,12 +209,12 @@ def test_a_slow_credential_chain_never_holds_the_agent(s3, monkeypatch, tmp_path
     assert s3.questions() == numbered(3)
 
 
-def test_no_log_holds_content_and_none_at_info_names_the_bucket(bucket, caplog):
+def test_no_log_holds_content_and_the_clients_log_our_uploads_only_at_debug(bucket, caplog):
     caplog.set_level(logging.DEBUG)
     ask("a private question")
     assert flush_captures(30)
     assert "private question" not in caplog.text
-    assert not [r for r in caplog.records if r.levelno >= logging.INFO and bucket.name in r.getMessage()]
+    assert [record.getMessage() for record in caplog.records if record.levelno > logging.DEBUG] == []
 
 
 def test_uploads_leave_no_trace_in_the_hosts_telemetry(bucket):

@@ -12,7 +12,7 @@ from evalshift_otel.format import paths
 from evalshift_otel.format.envelope import CaptureEnvelope
 from evalshift_otel.settings import gate
 from evalshift_otel.settings.checks import check_layout
-from evalshift_otel_exporters.sinks.buckets import spool, uploads
+from evalshift_otel_exporters.sinks.buckets import clients, spool, uploads
 from evalshift_otel_exporters.sinks.buckets.uploader import FEW_ATTEMPTS, Uploader
 from evalshift_otel_exporters.sinks.buckets.uri import parse
 from evalshift_otel_exporters.sinks.layout import capture_bytes, capture_path
@@ -66,7 +66,7 @@ class ObjectStoreSink:
 
     def _wait_for(self, uploader: Uploader) -> None:
         """Lambda freezes threads once the handler returns, and may never thaw them."""
-        self._store.import_provider()  # On a small instance, this alone could use up the time.
+        clients.load(self._store)  # On a small instance, this alone could use up the time.
         seconds = LAMBDA_SECONDS_IN_OUTAGE if self._outage else LAMBDA_SECONDS
         self._outage = not uploader.wait(seconds, attempts=FEW_ATTEMPTS)
         if self._outage:

@@ -7,20 +7,10 @@ module imports next to nothing.
 from __future__ import annotations
 
 import sys
-from importlib import import_module
-from types import ModuleType
 from typing import Any
 
-_loaded_for_us: set[str] = set()
-
-
-def import_client(name: str) -> ModuleType:
-    """Import a module that brings in network libraries, which the application may go on to use too."""
-    before = set(sys.modules)
-    try:
-        return import_module(name)
-    finally:
-        _loaded_for_us.update(set(sys.modules) - before)
+network_packages: set[str] = set()
+"""Those that we have imported, and that the application may go on to use too."""
 
 
 def will_patch_all(event: object) -> None:
@@ -30,19 +20,15 @@ def will_patch_all(event: object) -> None:
 
 
 def did_patch_module(event: Any) -> None:
-    """Give the libraries that we brought in what they would have got, had they been imported from now on.
+    """Give our network packages the `SSLContext` that they would get if imported from now on.
 
-    With the `SSLContext` that urllib3 took before, every HTTPS call would end in a `RecursionError`.
+    With the one that urllib3 took before, every HTTPS call would end in a `RecursionError`.
     """
-    if not _loaded_for_us:
+    if event.module_name != "ssl":
         return
-    get_original, patched = sys.modules["gevent.monkey"].get_original, {}
-    for name, value in vars(event.target).copy().items():
-        original = get_original(event.target.__name__, name)
-        if original is not value and callable(original):
-            patched[id(original)] = value
-    for name in _loaded_for_us.copy():
-        module = sys.modules.get(name)
-        if isinstance(module, ModuleType) and name.partition(".")[0] not in sys.stdlib_module_names:
-            names = vars(module)
-            names.update({key: patched[id(old)] for key, old in names.items() if id(old) in patched})
+    original = sys.modules["gevent.monkey"].get_original("ssl", "SSLContext")
+    for name, module in sys.modules.copy().items():
+        if name.partition(".")[0] in network_packages:
+            names = getattr(module, "__dict__", {})
+            if names.get("SSLContext") is original:
+                names["SSLContext"] = event.target.SSLContext

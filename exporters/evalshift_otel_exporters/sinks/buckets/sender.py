@@ -11,7 +11,7 @@ from contextlib import suppress
 from evalshift_otel._internal import outcomes
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.outcomes import Reason
-from evalshift_otel_exporters.sinks.buckets import spool, traffic
+from evalshift_otel_exporters.sinks.buckets import clients, spool, traffic
 from evalshift_otel_exporters.sinks.buckets.provider import Denied, Invalid, Put, TooLarge
 from evalshift_otel_exporters.sinks.buckets.uri import Store
 
@@ -117,7 +117,7 @@ class Sender:
         if self._store.endpoint() != self._endpoint:
             raise Denied("The store's endpoint has changed since captures were made for it. Restore it.")
         with traffic.busy(traffic.IMPORT_SECONDS):
-            provider = self._store.import_provider()
+            provider = clients.load(self._store)
         with traffic.busy(traffic.REQUEST_SECONDS):
             return provider.connect(self._store)
 

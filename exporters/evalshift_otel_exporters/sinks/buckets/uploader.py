@@ -12,10 +12,10 @@ from collections import OrderedDict
 from opentelemetry import context
 
 from evalshift_otel._internal import background
-from evalshift_otel._internal.guard import guard
+from evalshift_otel._internal.guard import report
 from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel._internal.suppression import suppressed
-from evalshift_otel_exporters.sinks.buckets import spool
+from evalshift_otel_exporters.sinks.buckets import clients, spool
 from evalshift_otel_exporters.sinks.buckets.provider import Denied, Invalid, Rejected, TooLarge
 from evalshift_otel_exporters.sinks.buckets.sender import Sender
 from evalshift_otel_exporters.sinks.buckets.spool import Objects, Spool
@@ -137,7 +137,7 @@ class Uploader:
         """Start one more thread, if the work calls for it. False if it cannot be started."""
         work = len(self._fresh) + len(self._sending)
         wanted = 1 if self._failures or not work else min(THREADS, work)
-        return len(self._threads) >= wanted or background.start("uploader", self._work)
+        return len(self._threads) >= wanted or background.start(clients.THREAD_NAME, self._work)
 
     def _work(self) -> None:
         context.attach(suppressed())
@@ -149,15 +149,16 @@ class Uploader:
         try:
             while path := self._next(thread):
                 self._hire()
-                with guard:
-                    self._send(path)
+                self._send(path)
+        except Exception as error:
+            report(error)
         finally:
             self._threads.discard(thread)
 
     def _next(self, thread: object) -> str | None:
         """The entry to send next, or None when this thread should end."""
         found: list[str] | None = None
-        while thread in self._threads and not background.dismissed():  # A fork copies greenlets.
+        while not background.dismissed():
             with self._lock:
                 self._enqueue([path for path in found or () if not spool.is_held(path)])
                 now, queue = time.monotonic(), self._fresh or self._failed

@@ -6,13 +6,11 @@ import re
 import sys
 from collections.abc import Callable
 from importlib.util import find_spec
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from evalshift_otel._internal.guard import ignoring
-from evalshift_otel._internal.late_patching import import_client
 from evalshift_otel.settings.configuration import SinkConfigurationError
 from evalshift_otel_exporters.sinks.buckets import endpoints
-from evalshift_otel_exporters.sinks.buckets.provider import Provider
 
 
 class _Scheme(NamedTuple):
@@ -43,8 +41,9 @@ class Store(NamedTuple):
         """The server that the settings now name in place of the provider's own, or ""."""
         return _SCHEMES[self.scheme].endpoint(self.account)
 
-    def import_provider(self) -> Provider:
-        return cast(Provider, import_client(f"{__package__}.{_SCHEMES[self.scheme].extra}"))
+    @property
+    def extra(self) -> str:
+        return _SCHEMES[self.scheme].extra
 
     def key(self, path: str) -> str:
         return f"{self.prefix}/{path}" if self.prefix else path
@@ -55,11 +54,10 @@ def parse(uri: str) -> Store:
     if not isinstance(uri, str):
         raise TypeError(f"a store URI must be a string, not {type(uri).__name__}")
     store = _read(uri.strip())
-    scheme = _SCHEMES[store.scheme]
-    if not all(map(_is_installed, scheme.clients)):
+    if not all(map(_is_installed, _SCHEMES[store.scheme].clients)):
         raise SinkConfigurationError(
-            f"This store needs the `{scheme.extra}` extra. Install the package again with it, "
-            f"as in: pip install '.[{scheme.extra}]'"
+            f"This store needs the `{store.extra}` extra. Install the package again with it, "
+            f"as in: pip install '.[{store.extra}]'"
         )
     return store
 
