@@ -270,6 +270,19 @@ def test_files_of_the_first_release_are_told_apart_by_their_paths(captures):
     assert (len(captures.paths()), captures.paths()[:2]) == (5, old)
 
 
+def test_a_folder_far_over_its_cap_is_brought_down_in_steps(captures, monkeypatch):
+    configure(sink=FolderSink())
+    turns(1, "escalate")
+    turns(20)
+    monkeypatch.setattr(retention, "_READ_PAST_CAP", 8)
+    monkeypatch.setattr(retention, "RESCAN_SECONDS", 0)
+    configure(sink=None, max_captures=4)
+    turn("refund 0", "refund")
+    assert len(captures.paths()) == 13
+    turn("refund 1", "refund")
+    assert questions(captures) == ["escalate 0", "status 19", "refund 0", "refund 1"]
+
+
 def test_a_write_lists_no_folder_and_a_restart_reads_no_capture(captures, monkeypatch):
     configure(max_captures=10)
     monkeypatch.setattr(retention, "RESCAN_SECONDS", 0)  # As when writes are far apart.

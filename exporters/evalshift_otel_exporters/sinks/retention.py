@@ -23,8 +23,8 @@ from evalshift_otel_exporters.sinks.index import CAPTURE_NAME, Change, Cut, Dele
 
 RESCAN_SECONDS = 5.0
 """The least time between two listings of a folder that something else keeps changing."""
-_READING_SECONDS = 0.5
-"""How long one write may spend on captures that the index lacks. The rest wait for the next listing."""
+_READ_PAST_CAP = 1000
+"""One listing reads the captures that the index lacks, up to the cap and this many. The rest wait."""
 
 
 class SuiteFolder:
@@ -111,13 +111,16 @@ class SuiteFolder:
         known = {**self._imported, **self._crowd.entries}
         found: dict[str, Entry] = {}
         self._listed_at, self._needs_listing = time.monotonic(), False
+        may_read = (settings().max_captures or 0) + _READ_PAST_CAP
         for written, name in sorted(_listing(self._folder)):
             if name in known and known[name].written == written:
                 found[name] = known[name]
-            elif time.monotonic() - self._listed_at > _READING_SECONDS:
+            elif not may_read:
                 self._needs_listing = True
-            elif entry := self._read(name, written):
-                found[name] = entry
+            else:
+                may_read -= 1
+                if entry := self._read(name, written):
+                    found[name] = entry
         if found != known:
             cut, self._crowd, self._imported = self._crowd.cut, Crowd(), {}
             for entry in found.values():
