@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ from opentelemetry.sdk.trace.export import SpanExporter
 from opentelemetry.trace import get_current_span
 
 from evalshift_otel import runtime
-from evalshift_otel._internal.guard import guard
+from evalshift_otel._internal.guard import guard, pass_on_if_hosts
 from evalshift_otel._internal.serial import serially
 from evalshift_otel._internal.suppression import OWN_WORK
 from evalshift_otel.model import attributes
@@ -24,6 +25,19 @@ from evalshift_otel.tracking import inheritance
 from evalshift_otel.tracking.scope import Ended, Scope
 from evalshift_otel.tracking.tracker import drop
 from evalshift_otel_exporters.exporter import EvalShiftSpanExporter
+
+
+def _pass_on_the_hosts(line: logging.LogRecord) -> bool:
+    """From 1.46 the SDK logs and swallows what a processor raises, even the application's own time limit."""
+    error = line.exc_info[1] if isinstance(line.exc_info, tuple) else None
+    # The first frame is the SDK's loop over its processors.
+    values = error.__traceback__.tb_frame.f_locals.values() if error and error.__traceback__ else ()
+    if error and any(isinstance(value, EvalShiftSpanProcessor) for value in values):
+        pass_on_if_hosts(error)
+    return True
+
+
+logging.getLogger("opentelemetry.sdk.trace").addFilter(_pass_on_the_hosts)
 
 
 class EvalShiftSpanProcessor(SpanProcessor):
@@ -79,7 +93,8 @@ class EvalShiftSpanProcessor(SpanProcessor):
                 if ids.trace_flags.sampled:
                     current.handover.seen.put(key, None)
                 scope.export = self.export
-                (scope.group.tracker if scope.group else current.tracker).end(scope, span)
+                if not scope.own:  # `spans.finish` ends our own, outside the SDK's `except Exception`.
+                    (scope.group.tracker if scope.group else current.tracker).end(scope, span)
         except BaseException as error:
             drop(scope.group if scope else None, error)
 

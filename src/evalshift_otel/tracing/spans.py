@@ -135,8 +135,7 @@ def finish(scope: Scope, error: BaseException | None = None) -> None:
                 span.end(record.end)
             finally:
                 by_span.pop(key)
-        if not scope.ended:  # It was not recorded, or the host's provider never got as far as our processor.
-            group.tracker.end(scope, span)
+        group.tracker.end(scope, span)
     except BaseException as fault:
         abandon(scope, fault)
 

@@ -32,7 +32,9 @@ def install() -> None:
         with _installing:
             if not _patches:
                 _patches.wrap(ThreadPoolExecutor, "submit", _on_submit)
-                _patches.wrap(threading.Thread, "start", _on_start)
+                # gevent puts a subclass in the place of `Thread`.
+                thread = next(kind for kind in threading.Thread.__mro__ if "start" in vars(kind))
+                _patches.wrap(thread, "start", _on_start)
                 for name in ("apply_async", "_map_async", "imap", "imap_unordered"):
                     _patches.wrap(Pool, name, _on_pool_job)
 
