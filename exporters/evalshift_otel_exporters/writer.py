@@ -142,4 +142,4 @@ def _identity(run: Run, digest: str, flaw: Reason | None) -> bytes | None:
         return None
     if not first_input and not place.input and not place.input_hash:
         return None
-    return fingerprint([place.suite, digest, first_input, bool(run.failure or flaw)])
+    return fingerprint([place.suite, digest, first_input, bool(run.failure or flaw), bool(run.shortened)])

@@ -26,6 +26,11 @@ OVER_CAP = Reason(
 )
 
 # Flaws: written, but no case. With NO_CONTENT there is nothing to write, and the run is lost.
+MOVED = Reason(
+    "moved",
+    "The loop went on in a marked run, whose suite has the whole of it. "
+    "Begin the loop inside that run to have only one capture.",
+)
 UNFINISHED = Reason(
     "unfinished",
     "Part of the run was still going at its deadline or at exit. Let its tasks and streams finish.",
