@@ -99,7 +99,11 @@ def test_ollama(stream, is_async, llm, captures):
 
 
 @streamed_or_not
-def test_strands(stream, llm, captures):
+@pytest.mark.parametrize("is_traced", [False, True], ids=["alone", "with its own spans"])
+def test_strands(is_traced, stream, llm, captures, monkeypatch):
+    monkeypatch.setattr(strands.telemetry.tracer, "_tracer_instance", None)  # It keeps its first provider.
+    if is_traced:
+        Host()
     model = BedrockModel(model_id=CLAUDE, endpoint_url=llm, streaming=stream)
     tools = [strands.tool(function) for function in agents.FUNCTIONS.values()]
     agent = strands.Agent(model=model, system_prompt=SYSTEM, tools=tools, callback_handler=None)

@@ -33,25 +33,26 @@ _current: ContextVar[_Retrying | None] = ContextVar("evalshift_retrying", defaul
 
 
 class _Retrying:
-    """Inside, an exchange that fails stays open for the next attempt. The outermost of these counts."""
+    """While this is open, an exchange that fails waits for the next attempt. Only the outermost opens."""
 
     is_open = False
     exchange: Exchange | None = None
+    error = ""
 
-    def holds(self, exchange: Exchange) -> bool:
-        return self.exchange is exchange
-
-    def __enter__(self) -> None:
+    def open(self) -> None:
         if (outer := _current.get()) is None or not outer.is_open:
             _current.set(self)
             self.is_open = True
 
-    def __exit__(self, kind: type[BaseException] | None, error: object, trace: object) -> None:
-        exchange, self.exchange, self.is_open = self.exchange, None, False
+    def holds(self, exchange: Exchange) -> bool:
+        return self.is_open and self.exchange is exchange
+
+    def give_up(self) -> None:
+        exchange, self.exchange = self.exchange, None
         if exchange is not None:
             with guard:
                 if exchange.attempt.has_failed:
-                    exchange.attempt.error = kind.__name__ if kind else exchange.attempt.error
+                    exchange.attempt.error = self.error or exchange.attempt.error
                     exchange.finish()
 
 
@@ -73,13 +74,29 @@ def begin(url: str, request: bytes | None) -> Exchange | None:
 
 
 def _around(wrapped: Callable[..., Any], client: object, args: Any, kwargs: Any) -> Any:
-    with _Retrying():
+    retrying = _Retrying()
+    try:
+        retrying.open()
         return wrapped(*args, **kwargs)
+    except BaseException as error:
+        retrying.error = type(error).__name__
+        raise
+    finally:
+        retrying.is_open = False  # Not in a method, which a `KeyboardInterrupt` could keep from starting.
+        retrying.give_up()
 
 
 async def _around_async(wrapped: Callable[..., Any], client: object, args: Any, kwargs: Any) -> Any:
-    with _Retrying():
+    retrying = _Retrying()
+    try:
+        retrying.open()
         return await wrapped(*args, **kwargs)
+    except BaseException as error:
+        retrying.error = type(error).__name__
+        raise
+    finally:
+        retrying.is_open = False
+        retrying.give_up()
 
 
 def hook(module: ModuleType, patches: Patches) -> None:

@@ -42,50 +42,48 @@ def _bytes_of(body: object) -> bytes | None:
 
 
 class _Sending:
-    """`with` this around the library's method."""
+    """Not a context manager: a `KeyboardInterrupt` in `begin` or `succeed` must reach `fail` too."""
 
     def __init__(self, library: Library, request: Request) -> None:
         self._library, self._request = library, request
         self._exchange: Exchange | None = None
         self._entered: Any = None
         self._flight: list[bytes | None] = []
-        self.response: Any = None
 
-    def __enter__(self) -> _Sending:
-        try:
-            with guard:
-                self._begin()
-        except BaseException as error:  # The application's own, after which `with` would not call this.
-            self.__exit__(type(error), error, None)
-            raise
-        return self
+    def begin(self) -> None:
+        with guard:
+            body = _bytes_of(self._request.body())
+            if body in (_in_flight.get() or ()):  # One library is another's transport.
+                return
+            self._flight.append(body)
+            _in_flight.set(self._flight)
+            self._exchange = retries.begin(self._request.url, body)
+            if self._exchange is not None and self._library.is_outermost:
+                self._entered = self._exchange.scope.enter()
 
-    def _begin(self) -> None:
-        body = _bytes_of(self._request.body())
-        if body in (_in_flight.get() or ()):  # One library is another's transport.
-            return
-        self._flight.append(body)
-        _in_flight.set(self._flight)
-        self._exchange = retries.begin(self._request.url, body)
-        if self._exchange is not None and self._library.is_outermost:
-            self._entered = self._exchange.scope.enter()
-
-    def __exit__(self, kind: type[BaseException] | None, error: object, trace: object) -> None:
+    def succeed(self, response: Any) -> Any:
         self._flight.clear()
-        exchange, response = self._exchange, self.response
-        if exchange is None:
-            return
-        try:
-            if self._entered is not None:
-                exchange.scope.leave(self._entered)
-            if kind is None:
+        if (exchange := self._exchange) is not None:
+            try:
+                self._leave(exchange)
                 self._library.watch(response, exchange.attempt)
                 exchange.await_reply()
-            else:
-                exchange.attempt.error = kind.__name__
+            except BaseException as fault:
+                exchange.abandon(fault)
+        return response
+
+    def fail(self, error: BaseException) -> None:
+        self._flight.clear()
+        if (exchange := self._exchange) is not None:
+            with guard:
+                self._leave(exchange)
+                exchange.attempt.error = type(error).__name__
                 exchange.attempt.end()
-        except BaseException as fault:
-            exchange.abandon(fault)
+
+    def _leave(self, exchange: Exchange) -> None:
+        if self._entered is not None:
+            exchange.scope.leave(self._entered)
+            self._entered = None
 
 
 def _sending(library: Library, client: object, args: Any, kwargs: Any) -> _Sending | None:
@@ -99,18 +97,24 @@ def wrapper(library: Library) -> Wrapper:
     def send(wrapped: Callable[..., Any], client: object, args: Any, kwargs: Any) -> Any:
         if (sending := _sending(library, client, args, kwargs)) is None:
             return wrapped(*args, **kwargs)
-        with sending:
-            sending.response = wrapped(*args, **kwargs)
-        return sending.response
+        try:
+            sending.begin()
+            return sending.succeed(wrapped(*args, **kwargs))
+        except BaseException as error:
+            sending.fail(error)
+            raise
 
     return send
 
 
 def async_wrapper(library: Library) -> Wrapper:
     async def record(sending: _Sending, send: Callable[[], Awaitable[Any]]) -> Any:
-        with sending:
-            sending.response = await send()
-        return sending.response
+        try:
+            sending.begin()
+            return sending.succeed(await send())
+        except BaseException as error:
+            sending.fail(error)
+            raise
 
     def send(wrapped: Callable[..., Any], client: object, args: Any, kwargs: Any) -> Any:
         if (sending := _sending(library, client, args, kwargs)) is None:

@@ -75,6 +75,9 @@ class Body(_Body):
     def __iter__(self) -> _Chunks:
         return _Chunks(iter(self._original), _body=self)
 
+    def __next__(self) -> Any:
+        return self._read_some(next, self._original)
+
     def __enter__(self) -> Body:
         self._original.__enter__()
         return self

@@ -8,7 +8,7 @@ from importlib import metadata
 from evalshift_otel.cli.checkup import Diagnosis
 
 _COVERED = (
-    *("openai", "anthropic", "google-genai", "boto3", "aiobotocore", "groq", "mistralai", "cohere", "ollama"),
+    *("openai", "anthropic", "google-genai", "boto3", "groq", "mistralai", "cohere", "ollama"),
     *(
         "litellm",
         "dspy",
@@ -25,6 +25,7 @@ _LIKELY_COVERED = (
     *("together", "fireworks-ai", "cerebras-cloud-sdk", "openrouter", "portkey-ai", "azure-ai-inference"),
     *("huggingface-hub", "llama-index-core", "crewai", "autogen-core", "ag2", "semantic-kernel", "agno"),
     *("agent-framework-core", "google-adk", "smolagents", "haystack-ai", "instructor", "mirascope"),
+    "aiobotocore",
 )
 
 _BY_HAND = "Record its calls with record_model_call()."

@@ -1,0 +1,35 @@
+"""LangChain's handler and the HTTP hooks both see these calls: with no response id, or two model names."""
+
+import pytest
+from langchain.agents import create_agent
+from langchain_aws import ChatBedrockConverse
+from langchain_ollama import ChatOllama
+from langchain_openai import AzureChatOpenAI, OpenAI
+
+from evalshift_otel import stats
+from fake_llm import QUESTION, SYSTEM, THANKS, Canned
+from tests.support import agents, oracle
+from tests.support.captures import events
+
+MODELS = {
+    "converse": lambda url: ChatBedrockConverse(model="anthropic.claude-haiku-4-5", endpoint_url=url),
+    "ollama": lambda url: ChatOllama(model="m", base_url=url),
+    "azure": lambda url: AzureChatOpenAI(
+        azure_endpoint=url, azure_deployment="prod", api_key="test", api_version="1"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_each_call_is_recorded_once(name, llm, captures):
+    agent = create_agent(MODELS[name](llm), list(agents.FUNCTIONS.values()), system_prompt=SYSTEM)
+    messages = agent.invoke({"messages": [("user", QUESTION)]})["messages"]
+    agent.invoke({"messages": [*messages, ("user", THANKS)]})
+    assert [len(events(written, "model_call")) for written in captures.all()] == [2, 1]
+    assert len(oracle.assert_replays(captures, llm.exchanges)) == 2
+
+
+def test_an_endpoint_that_only_the_handler_can_read_is_not_counted_as_lost(llm):
+    llm.script.append(Canned(body={"choices": [{"text": "Hi", "finish_reason": "stop"}], "usage": {}}))
+    assert OpenAI(base_url=f"{llm}/v1", api_key="test").invoke("hi") == "Hi"
+    assert (stats()["written"], stats()["lost"]) == (1, {})
