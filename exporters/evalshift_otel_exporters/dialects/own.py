@@ -54,7 +54,7 @@ def _conversation(fields: Json) -> Conversation:
 # Each field that travels, with what reads it back. The sender is not trusted to keep to the types.
 _FIELDS: dict[str, Callable[[Json], Any]] = {
     **dict.fromkeys(["name", "model", "provider", "code_version", "input_hash", "parent_capture_id"], str),
-    **dict.fromkeys(["final_output", "response_id", "call_id", "query"], str),
+    **dict.fromkeys(["final_output", "response_id", "call_id", "query", "origin"], str),
     **dict.fromkeys(["kept", "resumable", "abandoned", "forced", "tools_inferred"], bool),
     **dict.fromkeys(["turn_index", "spans", "input_tokens", "output_tokens", "latency_ms"], whole),
     **dict.fromkeys(["input", "output", "result"], lambda value: value),
