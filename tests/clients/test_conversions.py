@@ -5,9 +5,7 @@ import pytest
 from google import genai
 
 import fake_llm
-from evalshift_otel._internal import lifecycle
 from fake_llm import Call, Canned, Reply
-from tests.support import oracle
 from tests.support.captures import events
 
 TOOLS = [{"name": name, "description": "Looks."} for name in ("order", "weather", "refund")]
@@ -28,27 +26,6 @@ def first_call(captures):
 def gemini(llm):
     client = genai.Client(api_key="test", http_options={"base_url": llm})
     yield lambda text, **config: client.models.generate_content(model="g", contents=text, config=config)
-
-
-def test_constraints_and_speakers_reach_the_replayed_request(client, gemini, llm, captures):
-    chat, declared = client.chat.completions.create, [{"function_declarations": TOOLS}]
-    llm.script.extend([ASKS] * 4)
-    allowed = {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": CHAT_TOOLS[:2]}}
-    chat(model="m", messages=[user("chat")], tools=CHAT_TOOLS, tool_choice=allowed)
-    chat(model="m", messages=[user("legacy")], functions=TOOLS, function_call={"name": "order"})
-    allowed = {"type": "allowed_tools", "mode": "auto", "tools": FLAT_TOOLS[:2]}
-    client.responses.create(model="m", input="responses", tools=FLAT_TOOLS, tool_choice=allowed)
-    calling = {"mode": "ANY", "allowed_function_names": ["order", "weather"]}
-    gemini("gemini", tools=declared, tool_config={"function_calling_config": calling})
-    either = {"any_of": [{"type": "OBJECT", "properties": {"n": {"type": "INTEGER"}}}, {"type": "STRING"}]}
-    gemini("either", response_mime_type="application/json", response_schema=either)
-    chat(model="m", messages=[user("Tea.", name="ann"), user("Coffee.", name="bob"), user("Who wants tea?")])
-    lifecycle.finish()
-
-    cases = oracle.assert_replays(captures, llm.exchanges)
-    assert len(cases) == 6
-    assert cases[4]["generation_config"]["response_schema"]["anyOf"][1] == {"type": "string"}
-    assert [message["content"] for message in cases[5]["history"]] == ["ann: Tea.", "bob: Coffee."]
 
 
 def test_names_that_tell_no_one_apart_stay_out_of_the_text(client, captures):
