@@ -5,6 +5,7 @@ import pydantic
 import pytest
 
 from evalshift_otel import capture, record_model_call, stats
+from evalshift_otel.model.toolsets import read_toolset
 from tests.support.captures import events
 from tests.support.recording import ask, warnings
 
@@ -139,3 +140,13 @@ def test_a_tool_outside_the_inferred_set_makes_it_unknown(captures):
     with capture.agent_session(suite="s"):
         ask("hi", tools=None, requested_tool_calls=[{"name": "other"}])
     assert events(captures.one())[0]["toolset_ref"] is None
+
+
+def test_anthropics_input_examples_go_into_the_description():
+    tool = {
+        "name": "weather",
+        "description": "Rain?",
+        "input_schema": {},
+        "input_examples": [{"city": "Bern"}],
+    }
+    assert read_toolset([tool]).tools[0]["description"] == 'Rain?\n\nExample inputs: [{"city":"Bern"}]'

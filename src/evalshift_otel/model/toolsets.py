@@ -67,6 +67,14 @@ def function_in(definition: dict[str, Json]) -> dict[str, Json]:
     return inner if isinstance(inner, dict) else definition
 
 
+def _description(function: dict[str, Json]) -> str:
+    """Anthropic shows the model a tool's `input_examples`. Replay can carry them only as text."""
+    description, examples = text_of(function.get("description") or ""), function.get("input_examples")
+    return (
+        f"{description}\n\nExample inputs: {encode(examples).decode()}".lstrip() if examples else description
+    )
+
+
 def _tools_in(item: Json) -> Iterator[dict[str, Json]]:
     if not isinstance(item, dict):
         raise NotAFunction
@@ -94,7 +102,7 @@ def _tools_in(item: Json) -> Iterator[dict[str, Json]]:
         raise NotAFunction
     tool: dict[str, Json] = {
         "name": text_of(body["name"]),
-        "description": text_of(body.get("description") or ""),
+        "description": _description(body),
         # Anthropic refuses a schema that does not say that it is of an object.
         "input_schema": {"type": "object", **json_schema(schema or {"properties": {}})},
     }
