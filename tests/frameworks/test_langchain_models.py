@@ -5,7 +5,7 @@ from langchain_aws import ChatBedrockConverse
 from langchain_core.caches import InMemoryCache
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, SystemMessage
-from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.outputs import ChatGeneration, ChatResult, Generation
 from langchain_ollama import ChatOllama
 from langchain_openai import ChatOpenAI
 from pydantic import BaseModel
@@ -97,6 +97,18 @@ def test_a_reply_from_a_cache_is_not_credited_to_the_model(llm, captures, instru
     model = gpt(llm, cache=AnythingIsSimilar())
     model.invoke("Where is my order?")
     model.invoke("Cancel my order.")
+    assert (len(llm.requests), [gap(written) for written in captures.all()]) == (1, [None, "cached_reply"])
+
+
+class KeepsOnlyText(InMemoryCache):
+    def update(self, prompt, llm_string, generations):
+        super().update(prompt, llm_string, [Generation(text=generated.text) for generated in generations])
+
+
+def test_a_cache_that_keeps_only_text_is_not_taken_for_the_model(llm, captures):
+    model = gpt(llm, cache=KeepsOnlyText())
+    for _ in range(2):
+        model.invoke("Where is my order?", handled())
     assert (len(llm.requests), [gap(written) for written in captures.all()]) == (1, [None, "cached_reply"])
 
 

@@ -115,6 +115,8 @@ class _Handler(BaseCallbackHandler):
         def read(call: ModelCall) -> None:
             try:
                 langchain.read_reply(call, response)
+                if langchain.is_bare_cache_hit(response):
+                    call.mark_incomplete(reasons.CACHED_REPLY)
             except MALFORMED:
                 call.mark_incomplete(reasons.UNREADABLE)
 
@@ -203,7 +205,9 @@ class _Attached:
     handler = _Handler()
 
     def get(self) -> _Handler | None:
-        return self.handler if gate.is_open() else None
+        with guard:
+            return self.handler if gate.is_open() else None
+        return None
 
 
 def hook(module: ModuleType, patches: Patches) -> None:

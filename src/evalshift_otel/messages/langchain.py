@@ -103,6 +103,17 @@ def read_reply(call: ModelCall, result: Any) -> None:
     replies.finish(call, status, *(_once(details.get(key)) for key in _STOP_KEYS))
 
 
+def is_bare_cache_hit(result: Any) -> bool:
+    """Whether a cache returned mere text, of which LangChain made a message.
+
+    A model's own reply has the provider's id or the run's. That message has none, or a random one.
+    """
+    message = getattr(result.generations[0][0], "message", None)
+    if message is None or result.llm_output or message.response_metadata or message.usage_metadata:
+        return False
+    return message.id is None or (message.id.startswith("lc_") and not message.id.startswith("lc_run-"))
+
+
 def _once(reason: Any) -> Any:
     repeated = _REPEATED.fullmatch(reason) if isinstance(reason, str) else None
     return repeated[1] if repeated else reason
