@@ -419,3 +419,16 @@ def test_a_conversation_is_sampled_whole_by_its_hash(rate, kept, captures):
 )
 def test_a_span_that_is_no_step_of_an_agent_says_nothing(attributes):
     assert type(translate(span(attributes))) is Record
+
+
+@pytest.mark.parametrize(("more", "reason"), [({}, "schema_unknown"), ({"gen_ai.output.type": "text"}, None)])
+def test_a_json_answer_is_refused_unless_the_emitter_would_have_shown_a_schema(more, reason, captures):
+    write([span(chat(reply=text("assistant", '{"rain": true}'), **more))], captures)
+    assert gap(captures.one()) == reason
+
+
+def test_openllmetry_on_openai_agents_has_its_earlier_calls_given_their_own_ids(captures):
+    scope = "opentelemetry.instrumentation.openai_agents"
+    second = chat([QUESTION, asks("fc_0485"), tells("call_z4eM")])
+    write([span(chat(reply=asks("call_z4eM")), scope=scope), span(second, number=2, scope=scope)], captures)
+    assert (len(events(captures.one(), "model_call")), refusals()) == (2, {})

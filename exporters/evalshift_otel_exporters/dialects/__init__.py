@@ -7,12 +7,26 @@ from contextlib import suppress
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model.conversations import Conversation
 from evalshift_otel.model.records import Record, Source
-from evalshift_otel_exporters.dialects import genai, openinference, openllmetry, own, vercel
+from evalshift_otel_exporters.dialects import (
+    genai,
+    google_adk,
+    langfuse,
+    langsmith,
+    litellm,
+    openinference,
+    openllmetry,
+    own,
+    unknown,
+    vercel,
+)
 from evalshift_otel_exporters.dialects.fields import UNUSABLE, label
 from evalshift_otel_exporters.dialects.span import SpanData
 
-# The GenAI conventions come last: the others add them to their spans, and say more in their own.
-_DIALECTS = (openinference.read, openllmetry.read, vercel.read, genai.read)
+# The GenAI conventions come late: the others add them to their spans, and say more in their own.
+_DIALECTS = (
+    *(langsmith.read, openinference.read, litellm.read, openllmetry.read, vercel.read),
+    *(google_adk.read, langfuse.read, genai.read, unknown.read),
+)
 
 
 def translate(span: SpanData) -> Record:

@@ -22,7 +22,7 @@ from evalshift_otel.model.toolsets import (
     function_in,
     read_toolset,
 )
-from evalshift_otel.model.values import text_of, whole
+from evalshift_otel.model.values import amount, text_of, whole
 from evalshift_otel_exporters.dialects import emitters
 from evalshift_otel_exporters.dialects.fields import (
     UNUSABLE,
@@ -32,10 +32,18 @@ from evalshift_otel_exporters.dialects.fields import (
     holds_placeholder,
     is_placeholder,
     label,
+    loose,
     structure,
 )
 from evalshift_otel_exporters.dialects.span import SpanData
 
+MODEL = (
+    *(names.REQUEST_MODEL, "llm.request.model_name", "llm.model_name", "langfuse.observation.model.name"),
+    *("gen_ai.response.model", "llm.response.model_name"),
+)
+OUTPUT_TOKENS = (names.OUTPUT_TOKENS, "gen_ai.usage.completion_tokens", "llm.token_count.completion")
+
+_COST = ("llm.cost.total", "gen_ai.cost.total_cost", "gen_ai.usage.cost", "operation.cost")
 _ROLES = ("system", "user", "assistant", "tool")
 _BYTES_PER_TOKEN, _SPARE_TOKENS = 3, 40
 _SETTINGS = (
@@ -61,7 +69,7 @@ def model_call(span: SpanData, read_content: Callable[[ModelCall, SpanData], Non
     wants_json = (
         label(span.attributes, "gen_ai.output.type") == "json" or "ai.response.object" in span.attributes
     )
-    if wants_json and not call.config.keys() & {"response_format", "response_mime_type"}:
+    if wants_json and not generation.has_output_format(call):
         call.mark_incomplete(reasons.SCHEMA_UNKNOWN)
     return call
 
@@ -70,13 +78,13 @@ def _outline(span: SpanData) -> ModelCall:
     """What is recorded even with content off. Emitters mix the conventions here, so all spellings count."""
     fields = span.attributes
     used = first(fields, names.INPUT_TOKENS, "gen_ai.usage.prompt_tokens", "llm.token_count.prompt")
-    made = first(fields, names.OUTPUT_TOKENS, "gen_ai.usage.completion_tokens", "llm.token_count.completion")
     return ModelCall(
-        model=label(fields, names.REQUEST_MODEL, "llm.model_name", "gen_ai.response.model"),
+        model=label(fields, *MODEL),
         provider=label(fields, names.PROVIDER, names.SYSTEM, "llm.provider", "llm.system"),
         response_id=label(fields, names.RESPONSE_ID) or None,
         input_tokens=whole(used),
-        output_tokens=whole(made),
+        output_tokens=whole(first(fields, *OUTPUT_TOKENS)),
+        cost_usd=amount(first(fields, *_COST)),
         failure=failure_of(span),
     )
 
@@ -116,12 +124,18 @@ def configure(call: ModelCall, attributes: Attributes, **more: Json) -> None:
 
 def offer(call: ModelCall, span: SpanData, definitions: Any) -> None:
     """Note the tools listed. Call it after the reply is read, which may show that a list is missing."""
+    if definitions is not None or emitters.lists_tools(span):
+        offer_listed(call, definitions)
+
+
+def offer_listed(call: ModelCall, definitions: Any) -> None:
+    """As `offer`, for an emitter that would have listed any tools."""
     if definitions:
         try:
             call.tools = toolset_of(definitions)
         except NotAFunction:
             call.mark_incomplete(reasons.BUILT_IN_TOOL)
-    elif not call.requested and (definitions is not None or emitters.lists_tools(span)):
+    elif not call.requested:
         call.tools = NO_TOOLS
 
 
@@ -182,6 +196,18 @@ def _outgrew_its_first_turn(call: ModelCall) -> bool:
     if not (str(call.response_id).startswith("resp_") and replies.is_first_turn(call)):
         return False
     return call.input_tokens > replies.prompt_bytes(call) // _BYTES_PER_TOKEN + _SPARE_TOKENS
+
+
+def doubt_history(call: ModelCall) -> None:
+    """For a Responses API call whose emitter would not show a `previous_response_id`."""
+    if all(message["role"] != "assistant" for message in call.input):
+        call.mark_incomplete(reasons.HISTORY_UNKNOWN)
+
+
+def doubt_json_answer(call: ModelCall) -> None:
+    """For a call whose emitter may not show an output schema: a bare JSON answer is the sign of one."""
+    if not generation.has_output_format(call) and isinstance(loose(call.output.lstrip()), (dict, list)):
+        call.mark_incomplete(reasons.SCHEMA_UNKNOWN)
 
 
 def no_reply(call: ModelCall) -> None:

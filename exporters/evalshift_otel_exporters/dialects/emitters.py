@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from evalshift_otel.model import attributes as names
+from evalshift_otel.model.records import Message
 from evalshift_otel_exporters.dialects.fields import label
 from evalshift_otel_exporters.dialects.span import SpanData
 
@@ -11,6 +12,7 @@ _LIST_TOOLS = frozenset(
         "ai",
         "gcp.vertex.agent",
         "openinference.instrumentation.langchain",
+        "openinference.instrumentation.smolagents",
         "opentelemetry.instrumentation.anthropic",
         "opentelemetry.instrumentation.genai.langchain",
         "opentelemetry.instrumentation.genai.openai",
@@ -31,11 +33,28 @@ def lists_tools(span: SpanData) -> bool:
     return is_vercel or span.scope in _LIST_TOOLS
 
 
+def shows_output_format(span: SpanData) -> bool:
+    """Whether the span would say so if the model had been made to answer in JSON."""
+    if "gen_ai.output.type" in span.attributes or "model_request_parameters" in span.attributes:
+        return True
+    return span.scope.startswith(_OPENAI_CLIENT) and not may_hide_history(span)
+
+
 def may_hide_history(span: SpanData) -> bool:
     """Whether this is a Responses API call, from an emitter that leaves out `previous_response_id`."""
     return span.scope.startswith(_OPENAI_CLIENT) and (
         span.name == "openai.response" or label(span.attributes, "openai.api.type") == "responses"
     )
+
+
+def mend_call_ids(span: SpanData, prompt: list[Message]) -> None:
+    """OpenLLMetry on OpenAI Agents gives an earlier tool call its item's id. Its result has the right one."""
+    if span.scope == "opentelemetry.instrumentation.openai_agents":
+        requests = [request for message in prompt for request in message.get("tool_calls", ())]
+        results = [message["tool_call_id"] for message in prompt if message["role"] == "tool"]
+        for request, call_id in zip(requests, results, strict=True):
+            if request["id"].startswith("fc_"):
+                request["id"] = call_id
 
 
 def left_open(span: SpanData) -> bool:

@@ -91,7 +91,14 @@ def looks_cut(text: object, span: SpanData) -> bool:
     longest = {value for value in span.attributes.values() if isinstance(value, str) and len(value) >= size}
     if size < _SHORTEST_LIMIT or any(len(value) > size for value in longest):
         return False
-    return len(longest) > 1 or 0 in (size % 100, size % 250) or size.bit_count() == 1 or size == 4095
+    is_round = 0 in (size % 100, size % 250) or size.bit_count() == 1
+    is_one_short = size % 1000 == 999 or (size >= 255 and (size + 1).bit_count() == 1)
+    return len(longest) > 1 or is_round or is_one_short
+
+
+def prefixed(attributes: Attributes, prefix: str) -> dict[str, Any]:
+    """The attributes whose keys begin with `prefix`, without it."""
+    return {key[len(prefix) :]: value for key, value in attributes.items() if key.startswith(prefix)}
 
 
 def indexed(attributes: Attributes, prefix: str) -> list[dict[str, Any]]:

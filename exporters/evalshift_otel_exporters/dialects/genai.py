@@ -59,7 +59,7 @@ def _operation(span: SpanData) -> str:
     if span.dropped_attributes and any(key.startswith("gen_ai.") for key in fields):
         return span.name.partition(" ")[0]
     has_content = first(fields, *_INPUT) or any(event.name.startswith("gen_ai.") for event in span.events)
-    return names.CHAT if has_content and names.REQUEST_MODEL in fields else ""
+    return names.CHAT if has_content and label(fields, *calls.MODEL) else ""
 
 
 def _with_details(span: SpanData) -> SpanData:
@@ -85,6 +85,7 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
     else:
         prompt, replies = _turns(span, given), _turns(span, first(fields, *_OUTPUT))
     call.input = _prompt(span, prompt)
+    emitters.mend_call_ids(span, call.input)
     if replies:
         calls.answer(call, replies, choices=fields.get("gen_ai.request.choice.count"))
     definitions = fields.get(names.TOOL_DEFINITIONS)
@@ -101,6 +102,8 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
         replies and replies[0].finish_reason,
         streamed=any(map(fields.get, _STREAMED)),
     )
+    if not emitters.shows_output_format(span):
+        calls.doubt_json_answer(call)
     if span.dropped_attributes and not (
         definitions and names.REQUEST_MODEL in fields and call.input[0]["role"] == "system"
     ):
@@ -135,8 +138,8 @@ def _note_held_history(call: ModelCall, span: SpanData) -> None:
     if not previous and emitters.may_hide_history(span):
         if span.attributes.get("gen_ai.conversation.compacted"):
             call.mark_incomplete(reasons.HISTORY_LOST)
-        elif "assistant" not in roles:
-            call.mark_incomplete(reasons.HISTORY_UNKNOWN)
+        else:
+            calls.doubt_history(call)
 
 
 def _tool(span: SpanData) -> ToolRun | None:

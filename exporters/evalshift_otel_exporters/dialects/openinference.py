@@ -8,14 +8,14 @@ from typing import Any
 
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Refused
-from evalshift_otel.messages import anthropic, any_format, chat, generation, replies, responses
-from evalshift_otel.messages.api import MALFORMED, Api
+from evalshift_otel.messages import any_format, generation
+from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.messages.transcript import Turn, prompt_of
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
-from evalshift_otel.model.records import Agent, Guardrail, ModelCall, Record, Retrieval, Role, ToolRun
+from evalshift_otel.model.records import Agent, ModelCall, Record, Retrieval, Role, ToolRun
 from evalshift_otel.model.values import snapshot
-from evalshift_otel_exporters.dialects import calls, emitters, steps
+from evalshift_otel_exporters.dialects import bodies, calls, emitters, smolagents, steps
 from evalshift_otel_exporters.dialects.fields import (
     Attributes,
     failure_of,
@@ -27,8 +27,8 @@ from evalshift_otel_exporters.dialects.fields import (
     loose,
     structure,
 )
-from evalshift_otel_exporters.dialects.span import PartialFlow, SpanData
-from evalshift_otel_exporters.dialects.tools import tool_run
+from evalshift_otel_exporters.dialects.span import SpanData
+from evalshift_otel_exporters.dialects.tools import keywords, tool_run
 
 _INPUT, _OUTPUT = "input.value", "output.value"
 _NEEDED = ("llm.input_messages.", "llm.output_messages.")
@@ -58,7 +58,11 @@ def read(span: SpanData) -> Record | None:
         return _tool(span)
     if kind == "RETRIEVER":
         return _retrieval(span)
-    return _guardrail(span) if kind == "GUARDRAIL" else None
+    return (
+        steps.guardrail_with_output(span, loose(span.attributes.get(_OUTPUT)))
+        if kind == "GUARDRAIL"
+        else None
+    )
 
 
 def _is_of_a_call(key: str) -> bool:
@@ -66,15 +70,13 @@ def _is_of_a_call(key: str) -> bool:
 
 
 def _agent(span: SpanData, kind: str) -> Agent:
-    failure = failure_of(span)
     if kind == "CHAIN" and (span.error or "").startswith("Guardrail tripwire triggered"):
         # OpenAI Agents marks only this step, so it must stand for the agent: the reply was never given.
-        return Agent(failure=failure)
-    name = label(span.attributes, "agent.name") or span.name
+        return Agent(failure=failure_of(span))
+    name = label(span.attributes, "agent.name") or span.name.removesuffix(".run")
     # LangChain's emitter takes whatever is called "agent" for one, as LangGraph's model step is.
     role = Role.AGENT if kind == "AGENT" and name != "agent" else Role.FLOW
-    is_whole = role is Role.AGENT or emitters.is_outermost_chain(span)
-    return (Agent if is_whole else PartialFlow)(role=role, name=emitters.agent_name(name), failure=failure)
+    return steps.chain(span, role, is_whole=emitters.is_outermost_chain(span), name=name)
 
 
 def _read_call(call: ModelCall, span: SpanData) -> None:
@@ -95,7 +97,7 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
         texts = [value for key, value in fields.items() if key.startswith(_NEEDED) and isinstance(value, str)]
         if any(len(text) == limit if limit else looks_cut(text, span) for text in texts):
             raise Refused(reasons.TRUNCATED)
-    _read_flattened(call, span, request)
+    _read_flattened(call, span, request, reply)
     # The flattened messages leave files out, and a file is the likeliest thing to take a body past a limit.
     sent = first(request, "messages", "contents") if isinstance(request, dict) else None
     if _MEDIA_MARKS.search(fields[_INPUT]) if request_cut else any_format.holds_media(sent):
@@ -119,28 +121,23 @@ def _read_wire(call: ModelCall, request: Json, reply: Json) -> bool:
         request = {**setup, "input": request}
     if "model" not in request:
         return False
-    api: Api = responses
-    if "messages" in request:
-        api = anthropic if call.provider == "anthropic" and "choices" not in (reply or ()) else chat
-    api.read_request(call, request)
-    if not reply:
-        calls.no_reply(call)
-        return True
-    api.read_reply(call, reply)
-    if api is not responses:
-        finish = reply["choices"][0].get("finish_reason") if api is chat else reply.get("stop_reason")
-        replies.finish(call, finish, streamed=bool(request.get("stream")))
+    bodies.read(call, request, reply)
     return True
 
 
-def _read_flattened(call: ModelCall, span: SpanData, request: Json) -> None:
+def _read_flattened(call: ModelCall, span: SpanData, request: Json, reply: Json) -> None:
     fields = span.attributes
-    call.input = prompt_of(map(_turn, indexed(fields, _NEEDED[0])))
+    turns, is_smolagents = map(_turn, indexed(fields, _NEEDED[0])), span.scope == smolagents.SCOPE
+    call.input = prompt_of(smolagents.turns(turns) if is_smolagents else turns)
     if not call.input and fields.get(_INPUT) and not is_placeholder(fields[_INPUT]):
         were_hidden = isinstance(request, dict) and first(request, "messages", "contents")
         raise Refused(reasons.NO_CONTENT if were_hidden else reasons.UNREADABLE)
 
     settings = structure(fields.get("llm.invocation_parameters")) or {}
+    finish = fields.get("llm.finish_reason")
+    if is_smolagents and call.input:
+        settings = smolagents.settings(structure(fields[_INPUT])) | settings
+        finish = reply and smolagents.finish_reason(reply)
     if answers := [_turn(item) for item in indexed(fields, _NEEDED[1])]:
         calls.answer(call, answers, choices=settings.get("n"))
     call.model = label(settings, "model", "model_name") or call.model
@@ -148,7 +145,7 @@ def _read_flattened(call: ModelCall, span: SpanData, request: Json) -> None:
     if (definitions := settings.get("tools") or settings.get("functions") or listed) or settings:
         calls.offer(call, span, definitions or None)
     generation.configure(call, settings)
-    calls.finish(call, fields.get("llm.finish_reason"), streamed=emitters.left_open(span))
+    calls.finish(call, finish, streamed=emitters.left_open(span))
 
 
 def _turn(item: Attributes) -> Turn:
@@ -187,7 +184,7 @@ def _tool(span: SpanData) -> ToolRun | None:
         span,
         name=label(fields, "tool.name"),
         call_id=label(fields, "tool.id", "tool_call.id"),
-        arguments=fields.get(_INPUT),
+        arguments=keywords(fields.get(_INPUT)),
         result=fields.get(_OUTPUT),
     )
 
@@ -201,15 +198,3 @@ def _retrieval(span: SpanData) -> Retrieval:
         for item in indexed(span.attributes, "retrieval.documents.")
     ]
     return steps.retrieval(span.name, label(span.attributes, _INPUT), documents)
-
-
-def _guardrail(span: SpanData) -> Guardrail:
-    """The convention has no attribute for a verdict, so it is looked for in the output."""
-    output = loose(span.attributes.get(_OUTPUT))
-    details = output if isinstance(output, dict) else {"verdict": output}
-    outcome = label(details, "verdict", "status", "result")
-    if isinstance(passed := first(details, "passed", "validation_passed"), bool):
-        outcome = "pass" if passed else "fail"
-    elif isinstance(triggered := first(details, "tripwire_triggered", "triggered"), bool):
-        outcome = "fail" if triggered else "pass"
-    return steps.guardrail(span, span.name, outcome, label(details, "reason"))

@@ -23,7 +23,7 @@ from evalshift_otel_exporters.dialects.fields import (
     structure,
 )
 from evalshift_otel_exporters.dialects.span import SpanData
-from evalshift_otel_exporters.dialects.tools import tool_run
+from evalshift_otel_exporters.dialects.tools import keywords, tool_run
 
 _NAME = "traceloop.entity.name"
 _PROMPT, _COMPLETION = "gen_ai.prompt.", "gen_ai.completion."
@@ -75,8 +75,10 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
     calls.finish(
         call, replies and replies[0].get("finish_reason"), streamed=bool(fields.get("llm.is_streaming"))
     )
-    if emitters.may_hide_history(span) and all(message["role"] != "assistant" for message in call.input):
-        call.mark_incomplete(reasons.HISTORY_UNKNOWN)
+    if emitters.may_hide_history(span):
+        calls.doubt_history(call)
+    if not emitters.shows_output_format(span):
+        calls.doubt_json_answer(call)
 
 
 def _turn(item: Attributes) -> Turn:
@@ -95,8 +97,8 @@ def _tool(span: SpanData) -> ToolRun:
     if isinstance(given, dict) and "input_str" in given:  # LangChain's callback, with all its arguments.
         output = loose(result)
         arguments, result = given.get("inputs"), output.get("output") if isinstance(output, dict) else None
-    elif isinstance(given, dict) and given.get("args") == []:  # Positional arguments have no names.
-        arguments = given.get("kwargs")
+    elif isinstance(given, dict) and "args" in given:
+        arguments = keywords(given)
     return tool_run(
         span,
         name=label(fields, names.TOOL_NAME, _NAME),

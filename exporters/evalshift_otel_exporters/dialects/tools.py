@@ -35,6 +35,14 @@ def tool_run(span: SpanData, *, name: str, call_id: str, arguments: Any, result:
     return tool
 
 
+def keywords(given: Any) -> Json:
+    """Arguments that may be recorded as `args` and `kwargs`. None if some have no names."""
+    value = loose(given)
+    if isinstance(value, dict) and value.keys() >= {"args", "kwargs"}:
+        return None if value["args"] else value["kwargs"]
+    return value
+
+
 def _take_result(tool: ToolRun, result: Json, span: SpanData) -> None:
     if _is_command(result) or holds_placeholder(result):
         return
@@ -54,8 +62,8 @@ def _take_result(tool: ToolRun, result: Json, span: SpanData) -> None:
 
 
 def _tool_message(result: Json) -> Json:
-    """LangChain's emitters record the whole ToolMessage, in either of its two serialised forms."""
-    fields = isinstance(result, dict) and (result.get("data") or result.get("kwargs"))
+    """LangChain's emitters record the whole ToolMessage, in any of its serialised forms."""
+    fields = isinstance(result, dict) and (result.get("data") or result.get("kwargs") or result)
     is_message = isinstance(fields, dict) and fields.get("type") == "tool" and "tool_call_id" in fields
     return fields if is_message else None
 

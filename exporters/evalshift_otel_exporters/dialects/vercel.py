@@ -51,6 +51,7 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
     calls.offer(call, span, fields.get("ai.prompt.tools"))
     calls.configure(call, fields, tool_choice=_tool_choice(structure(fields.get("ai.prompt.toolChoice"))))
     calls.finish(call, fields.get("ai.response.finishReason"), streamed=True)
+    calls.doubt_json_answer(call)
 
 
 def _tool_choice(choice: Json) -> Json:

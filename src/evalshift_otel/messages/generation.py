@@ -41,6 +41,10 @@ def configure(call: ModelCall, request: Mapping[str, Any]) -> None:
         call.mark_incomplete(reasons.REPLY_STOPPED)
 
 
+def has_output_format(call: ModelCall) -> bool:
+    return "response_format" in call.config or "response_mime_type" in call.config
+
+
 def pick(request: Mapping[str, Any]) -> dict[str, Any]:
     """The settings to record from a request of any provider."""
     text, output = _inside(request, "text"), _inside(request, "output_config")

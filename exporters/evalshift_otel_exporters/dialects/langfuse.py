@@ -1,0 +1,120 @@
+"""Langfuse's SDK: its wrapper of OpenAI's client, its LangChain handler, and observations made by hand."""
+
+from __future__ import annotations
+
+from evalshift_otel._internal.jsonio import Json
+from evalshift_otel._internal.outcomes import Refused
+from evalshift_otel.messages import any_format, generation
+from evalshift_otel.messages.transcript import Turn, prompt_of
+from evalshift_otel.model import attributes as names
+from evalshift_otel.model import reasons
+from evalshift_otel.model.records import ModelCall, Record, Role
+from evalshift_otel.model.values import amount, whole
+from evalshift_otel_exporters.dialects import bodies, calls, langchain_json, steps
+from evalshift_otel_exporters.dialects.fields import (
+    Attributes,
+    first,
+    label,
+    looks_cut,
+    loose,
+    prefixed,
+    structure,
+)
+from evalshift_otel_exporters.dialects.span import SpanData
+from evalshift_otel_exporters.dialects.tools import keywords, tool_run
+
+_PREFIX = "langfuse.observation."
+# The wrapper records these whether or not they were set, so they also tell its spans from others.
+_UNSET = {"temperature": 1, "top_p": 1, "frequency_penalty": 0, "presence_penalty": 0}
+
+
+def read(span: SpanData) -> Record | None:
+    if f"{_PREFIX}type" not in span.attributes or names.INPUT_MESSAGES in span.attributes:
+        return None
+    fields = prefixed(span.attributes, _PREFIX)
+    kind, given, result = label(fields, "type").lower(), fields.get("input"), fields.get("output")
+    if kind == "generation" and fields.keys() & {"model.name", "model.parameters", "usage_details"}:
+        return calls.model_call(span, _read_call)
+    if kind == "tool":
+        call_id = str(loose(fields.get("metadata.tool_call_id")) or "")
+        return tool_run(span, name=span.name, call_id=call_id, arguments=keywords(given), result=result)
+    if kind == "retriever":
+        return steps.retrieval(span.name, label(fields, "input"), loose(result))
+    if kind == "guardrail":
+        return steps.guardrail_with_output(span, loose(result))
+    if kind not in ("agent", "chain", "span", "generation"):  # Users wrap whole runs in a generation, too.
+        return Record()
+    is_agent = kind == "agent" and "metadata.langgraph_node" not in fields
+    is_whole = span.is_local_root or bool(span.attributes.get("langfuse.internal.is_app_root"))
+    return steps.chain(span, Role.AGENT if is_agent else Role.FLOW, is_whole=is_whole)
+
+
+def _read_call(call: ModelCall, span: SpanData) -> None:
+    fields = prefixed(span.attributes, _PREFIX)
+    metadata = {name: loose(value) for name, value in prefixed(fields, "metadata.").items()}
+    _note_usage(call, fields)
+    if span.dropped_attributes:
+        raise Refused(reasons.ATTRIBUTES_EVICTED)
+    given, answer = _value(fields.get("input"), span), _value(fields.get("output"), span)
+    if not given:
+        raise Refused(reasons.NO_CONTENT)
+    settings = structure(fields.get("model.parameters")) or {}
+    if "ls_model_type" in metadata:
+        call.provider = label(metadata, "ls_provider")
+        settings["tools"] = [message["content"] for message in given if _is_definition(message)]
+        messages = [message for message in given if not _is_definition(message)]
+        langchain_json.read(call, messages, settings, answer and {"message": answer})
+        calls.doubt_json_answer(call)
+    else:
+        _read_client_call(call, given, answer, settings, {**metadata, **fields})
+
+
+def _note_usage(call: ModelCall, fields: Attributes) -> None:
+    usage, cost = structure(fields.get("usage_details")) or {}, structure(fields.get("cost_details")) or {}
+    call.input_tokens = whole(first(usage, "input", "input_tokens", "prompt_tokens"))
+    call.output_tokens = whole(first(usage, "output", "output_tokens", "completion_tokens"))
+    call.cost_usd = amount(cost.get("total"))
+
+
+def _value(text: Json, span: SpanData) -> Json:
+    """Text is recorded as it is, and all else as JSON."""
+    if looks_cut(text, span) and loose(text) == text:
+        raise Refused(reasons.TRUNCATED)
+    return structure(text) if str(text).startswith(('{"', '[{"')) else text
+
+
+def _is_definition(message: Json) -> bool:
+    """The LangChain handler appends each tool on offer to the prompt, as a message."""
+    return (
+        message["role"] == "tool" and "tool_call_id" not in message and isinstance(message["content"], dict)
+    )
+
+
+def _read_client_call(call: ModelCall, given: Json, answer: Json, settings: Json, details: Json) -> None:
+    is_wrapped = settings.keys() >= _UNSET.keys()
+    if is_wrapped:
+        settings = {k: v for k, v in settings.items() if v not in (_UNSET.get(k), "Infinity")}
+    # In a download the tools may be among the metadata too.
+    noted = {name: details[name] for name in ("response_format", "text_format", "tools") if name in details}
+    request = bodies.as_sent(settings | noted | (given if isinstance(given, dict) else {"input": given}))
+    items = answer if isinstance(answer, list) else [answer]
+    if is_wrapped and all(isinstance(item, dict) and item.keys() >= {"id", "type"} for item in items):
+        is_whole = all(item.get("status") in (None, "completed") for item in items)
+        bodies.read(call, request, {"output": items, "status": "completed" if is_whole else "incomplete"})
+        calls.doubt_history(call)
+        calls.doubt_json_answer(call)
+        return
+    call.input = prompt_of(map(any_format.turn, first(request, "messages", "input")))
+    if isinstance(answer, dict) and answer.get("role") == "assistant":
+        calls.answer(call, [any_format.turn(answer)])
+    elif isinstance(answer, str) or (answer and is_wrapped):  # A stream's text, which may be JSON.
+        calls.answer(call, [Turn("assistant", [details["output"]])])
+    elif answer:
+        raise Refused(reasons.UNREADABLE)
+    if (listed := first(request, "tools", "functions")) or is_wrapped:  # By hand, they may be left out.
+        calls.offer_listed(call, listed or [])
+    generation.configure(call, request)
+    streamed = is_wrapped and "completion_start_time" in details
+    calls.finish(call, details.get("finish_reason"), streamed=streamed)
+    if not is_wrapped:
+        calls.doubt_json_answer(call)
