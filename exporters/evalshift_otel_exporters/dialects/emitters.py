@@ -22,6 +22,7 @@ _LIST_TOOLS = frozenset(
     }
 )
 _OPENAI_CLIENT = ("opentelemetry.instrumentation.genai.openai", "opentelemetry.instrumentation.openai")
+_OPENLLMETRY_AGENTS = "opentelemetry.instrumentation.openai_agents"
 _OPENINFERENCE = "openinference.instrumentation."
 _STOCK_NAMES = ("Agent workflow", "AgentExecutor", "LangGraph", "Runnable")
 
@@ -37,7 +38,8 @@ def shows_output_format(span: SpanData) -> bool:
     """Whether the span would say so if the model had been made to answer in JSON."""
     if "gen_ai.output.type" in span.attributes or "model_request_parameters" in span.attributes:
         return True
-    return span.scope.startswith(_OPENAI_CLIENT) and not may_hide_history(span)
+    is_clients = span.scope.startswith(_OPENAI_CLIENT) and span.scope != _OPENLLMETRY_AGENTS
+    return is_clients and not may_hide_history(span)
 
 
 def may_hide_history(span: SpanData) -> bool:
@@ -49,7 +51,7 @@ def may_hide_history(span: SpanData) -> bool:
 
 def mend_call_ids(span: SpanData, prompt: list[Message]) -> None:
     """OpenLLMetry on OpenAI Agents gives an earlier tool call its item's id. Its result has the right one."""
-    if span.scope == "opentelemetry.instrumentation.openai_agents":
+    if span.scope == _OPENLLMETRY_AGENTS:
         requests = [request for message in prompt for request in message.get("tool_calls", ())]
         results = [message["tool_call_id"] for message in prompt if message["role"] == "tool"]
         for request, call_id in zip(requests, results, strict=True):
