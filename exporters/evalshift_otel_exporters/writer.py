@@ -13,6 +13,7 @@ from evalshift_otel._internal.outcomes import Reason, Refused
 from evalshift_otel.format.envelope import CaptureEnvelope
 from evalshift_otel.model import reasons
 from evalshift_otel.model.protocols import Sink
+from evalshift_otel.model.records import Source
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly.run import Run
 from evalshift_otel_exporters.envelope import replay_check
@@ -21,6 +22,8 @@ from evalshift_otel_exporters.sinks.choice import SinkChoice
 from evalshift_otel_exporters.sinks.file import FolderSink
 from evalshift_otel_exporters.sinks.memory import MemorySink
 from evalshift_otel_exporters.sinks.off_loop import OffLoop
+
+_NAMED_EMITTERS = 16
 
 
 class _Provisional(NamedTuple):
@@ -65,7 +68,7 @@ class Writer:
         if not run.destination.kept:
             outcomes.count("skipped", reasons.SAMPLED_OUT)
         elif run.lost:
-            outcomes.count("lost", run.lost)
+            outcomes.count("lost", _naming_emitter(run.lost, run))
         elif not run.rounds and settings.require_model_call:
             outcomes.count("skipped", reasons.NO_MODEL_CALL)
         else:
@@ -128,7 +131,21 @@ class Writer:
         flaw, earlier = admitted.flaw, admitted.replaces
         if earlier is None:
             outcomes.count("written", outcomes.STORED)
-        return outcomes.count("incomplete", flaw) if flaw and not (earlier and earlier.flaw) else None
+        if flaw and not (earlier and earlier.flaw):
+            outcomes.count("incomplete", _naming_emitter(flaw, admitted.run))
+        return None
+
+
+def _naming_emitter(reason: Reason, run: Run) -> Reason:
+    """Says whose spans could not be read. Each name is a count of its own, so only the first few are used."""
+    if reason not in (reasons.UNREADABLE, reasons.NO_CONTENT):
+        return reason
+    for call in (round_.call for round_ in run.rounds):
+        if call.source is Source.THIRD_PARTY and call.emitter and reason in call.flaws:
+            named = reason._replace(text=f"{reason.text} The emitter is {call.emitter[:100]!r}.")
+            known = {other for _, other in outcomes.tally() if other.name == reason.name}
+            return named if named in known or len(known) < _NAMED_EMITTERS else reason
+    return reason
 
 
 def _key(run: Run) -> tuple[str, str]:

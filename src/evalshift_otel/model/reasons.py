@@ -92,11 +92,11 @@ CONTEXT_HIDDEN = Reason(
 )
 SCHEMA_UNKNOWN = Reason(
     "schema_unknown",
-    "The model was made to answer in JSON, and the emitter does not record the schema. "
+    "The model answered in JSON, and the emitter does not record the schema that it may have been given. "
     "Capture with EvalShiftInstrumentor, or trace with OpenInference.",
 )
 CACHED_REPLY = Reason(
-    "cached_reply", "A LangChain cache answered, and no model did. Switch the cache off while capturing."
+    "cached_reply", "A cache answered, and no model did. Switch the cache off while capturing."
 )
 CUT_SHORT = Reason(
     "cut_short", "A stream ended or was abandoned before the reply was whole. Read streams to their end."
