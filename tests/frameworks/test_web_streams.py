@@ -1,6 +1,8 @@
 """A run recorded by hand lasts as long as the stream that it returns to a web framework."""
 
 import asyncio
+import io
+import itertools
 import threading
 from types import SimpleNamespace
 
@@ -8,6 +10,7 @@ import django.conf
 import django.http
 import flask
 import pytest
+import werkzeug.wsgi
 from starlette.applications import Starlette
 from starlette.responses import StreamingResponse
 from starlette.routing import Route
@@ -71,7 +74,28 @@ def test_the_calls_made_while_the_body_streams_are_the_runs(serve, given, captur
     assert [event["output"] for event in events(captures.one())] == ["It has shipped."]
 
 
-@pytest.mark.parametrize("wrap", [lambda body: SimpleNamespace(body=body), lambda body: {"body": body}])
+class Pieces:
+    def __init__(self, body):
+        self.take = body.__next__
+
+    def __aiter__(self):
+        return self
+
+    async def __anext__(self):
+        return self.take()
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda body: SimpleNamespace(body=body),
+        lambda body: {"body": body},
+        lambda body: map(str.encode, body),
+        lambda body: flask.Response(itertools.chain(["data: "], body)),
+        lambda body: (flask.Response(werkzeug.wsgi.ClosingIterator(body)), 200),
+        lambda body: StreamingResponse(Pieces(body)),
+    ],
+)
 def test_a_stream_inside_anything_else_gives_no_case(wrap, captures):
     @capture.agent(suite="s")
     def agent():
@@ -80,6 +104,14 @@ def test_a_stream_inside_anything_else_gives_no_case(wrap, captures):
 
     agent()
     assert gap(captures.one()) == "unfinished"
+
+
+@pytest.mark.parametrize(
+    "respond", [lambda: flask.send_file(io.BytesIO(b"ok"), "text/plain"), lambda: flask.Response("ok")]
+)
+def test_a_response_with_nothing_left_to_work_out_ends_its_run(respond, captures):
+    assert on_flask(lambda: ask("Hello", requested_tool_calls=[]) or respond()) == "ok"
+    assert gap(captures.one()) is None
 
 
 @capture.tool

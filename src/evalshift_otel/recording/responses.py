@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from collections.abc import AsyncIterator, Callable, Iterator
+from itertools import chain, islice
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
+
+from evalshift_otel._internal.guard import ignoring
 
 GENERATORS = (GeneratorType, AsyncGeneratorType)
 
@@ -19,41 +21,46 @@ _BODIES = {
 _LOOK_AT = 32
 
 
+def _body_of(result: Any) -> tuple[Any, str]:
+    """If `result` is a web framework's response: that, and the attribute in which it may have a stream."""
+    response = result[0] if type(result) is tuple and result else result  # Flask's (response, status).
+    packages = (str(kind.__module__).partition(".")[0] for kind in type(response).__mro__)
+    return response, next(filter(None, map(_BODIES.get, packages)), "")
+
+
 def replace_body(result: Any, follow: Callable[[Any], Any]) -> bool:
     """If `result` is a streaming response, pass its body through `follow`, which takes a generator."""
-    response = result[0] if type(result) is tuple and result else result  # Flask's (response, status).
-    for kind in type(response).__mro__:
-        name = _BODIES.get(str(kind.__module__).partition(".")[0])
-        if name and (body := _generator_of(getattr(response, name, None))):
-            setattr(response, name, follow(body))
-            return True
-    return False
-
-
-def _generator_of(body: Any) -> Any:
-    # Django wraps a sync stream in `map`. Any other iterator may be a file, which a server sends its own way.
-    return _items(body) if type(body) is map else body if type(body) in GENERATORS else None
-
-
-def _items(body: Iterator[Any]) -> Iterator[Any]:
-    yield from body
+    response, name = _body_of(result)
+    body = getattr(response, name, None) if name else None
+    if type(body) is map:  # Django wraps a sync stream in one.
+        body = (item for item in body)
+    if type(body) in GENERATORS:
+        setattr(response, name, follow(body))
+    return type(body) in GENERATORS
 
 
 def holds_stream(result: Any) -> bool:
-    """Whether one of the result's own items or attributes is a generator that has yet to finish."""
+    """Whether the result, its body, or one of their own items or attributes has work left to do."""
+    response, name = _body_of(result)
+    if name:
+        result = getattr(response, name, None)
+        if isinstance(result, (Iterator, AsyncIterator)):
+            return not getattr(response, "direct_passthrough", False)  # Werkzeug's word for a file.
+    return any(map(_is_lazy, (result, *_parts(result))))
+
+
+def _parts(result: Any) -> tuple[Any, ...]:
     kind = type(result)
-    parts: Iterable[Any] = ()
-    try:
-        if kind in (tuple, list):
-            parts = result
-        elif kind is dict:
-            parts = result.values()
-        elif kind.__dictoffset__:
-            parts = object.__getattribute__(result, "__dict__").values()
-        return any(
-            (part.gi_frame if type(part) is GeneratorType else part.ag_frame) is not None
-            for part in tuple(islice(parts, _LOOK_AT))
-            if type(part) in GENERATORS
-        )
-    except (AttributeError, RuntimeError):  # A proxy without a dict, or one that another thread changes.
-        return False
+    with ignoring(AttributeError, RuntimeError):  # A proxy without a dict, or one that a thread changes.
+        if kind.__dictoffset__:
+            result, kind = object.__getattribute__(result, "__dict__"), dict
+        if kind in (tuple, list, dict):
+            return tuple(islice(result.values() if kind is dict else result, _LOOK_AT))
+    return ()
+
+
+def _is_lazy(part: Any) -> bool:
+    kind = type(part)
+    if kind in GENERATORS:
+        return (part.gi_frame if kind is GeneratorType else part.ag_frame) is not None
+    return kind in (map, filter, chain)
