@@ -6,11 +6,13 @@ import math
 import threading
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
+from functools import partial
 
 from opentelemetry import context
 
 from evalshift_otel._internal import outcomes
 from evalshift_otel._internal.guard import guard
+from evalshift_otel._internal.serial import serially
 from evalshift_otel._internal.suppression import suppressed
 from evalshift_otel.model.records import Record
 from evalshift_otel.settings.configuration import Configuration, Settings
@@ -70,9 +72,10 @@ class Pipeline:
             self._write(runs)
 
     def _write(self, runs: list[Run]) -> None:
-        # In a context of its own, which no interrupt can leave attached.
+        # After the caller's own work, so that a disk that hangs holds none of its locks. And in a context of
+        # its own, which no interrupt can leave attached.
         if runs:
-            copy_context().run(self._write_unrecorded, runs)
+            serially(partial(copy_context().run, self._write_unrecorded, runs))
 
     def _write_unrecorded(self, runs: list[Run]) -> None:
         context.attach(suppressed())  # A sink's or redactor's own calls must not become runs.

@@ -117,6 +117,7 @@ class Runtime(lifecycle.Resident):
 
     def reset(self) -> None:
         self.handover.seen.reset()
+        self.buffer.passed.reset()
         self.pipeline.reset()
 
     def flush(self, timeout: float | None) -> bool:

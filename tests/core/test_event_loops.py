@@ -4,9 +4,12 @@ import asyncio
 import threading
 
 import pytest
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
-from evalshift_otel import FileSink, capture, configure, flush_captures, stats
+from evalshift_otel import EvalShiftSpanExporter, FileSink, capture, configure, flush_captures, stats
 from evalshift_otel._internal import lifecycle, limits
+from tests.core.test_one_path import third_party_agent
+from tests.support.hosts import Host
 from tests.support.processes import python
 from tests.support.recording import ask
 
@@ -21,9 +24,11 @@ async def agent(question):
 def disk(monkeypatch, captures):
     """Writes hang until this is set."""
     back = threading.Event()
+    back.is_reached = threading.Event()
 
     class Hanging(FileSink):
         def write(self, envelope):
+            back.is_reached.set()
             assert back.wait(60)
             return super().write(envelope)
 
@@ -55,6 +60,25 @@ def test_runs_return_while_the_disk_hangs_and_are_stored_when_it_is_back(disk, c
     disk.set()
     assert flush_captures()
     assert (len(captures.all()), stats()["written"], stats()["lost"]) == (50, 50, {})
+
+
+def test_behind_a_stock_processor_a_thread_that_waits_for_the_disk_holds_up_no_loop(disk, captures):
+    host = Host(make_global=False)
+    host.provider.add_span_processor(SimpleSpanProcessor(EvalShiftSpanExporter()))
+    waiting = threading.Thread(target=third_party_agent, args=(host.tracer, "on a thread"))
+    waiting.start()
+    assert disk.is_reached.wait(60)
+
+    async def main():
+        third_party_agent(host.tracer, "on the loop")
+
+    serving = threading.Thread(target=asyncio.run, args=(main(),))
+    serving.start()
+    serving.join(10)
+    assert not serving.is_alive()
+    disk.set()
+    waiting.join()
+    assert flush_captures() and len(captures.all()) == 2
 
 
 def test_what_piles_up_behind_a_hung_disk_is_bounded_and_counted(disk, monkeypatch):

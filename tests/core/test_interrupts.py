@@ -8,10 +8,10 @@ import sys
 
 import pytest
 
-from evalshift_otel import FileSink, capture, configure, stats
+from evalshift_otel import FileSink, capture, configure, flush_captures, stats
 from evalshift_otel.tracking import conversation_block
 from tests.support.captures import events, kinds
-from tests.support.recording import ask
+from tests.support.recording import ask, run
 
 
 class TimeIsUp(Exception):
@@ -74,13 +74,13 @@ def test_an_alarm_inside_our_code_reaches_the_application_and_is_counted_once(pl
 
 
 @contextlib.contextmanager
-def at_call(number, action):
+def at_call(number, action, counts=lambda frame: True):
     """Python looks for signals as a function is entered, and as a built-in one returns."""
     calls = [0]
 
     def profile(frame, event, argument):
         ours = frame.f_globals.get("__name__", "").startswith("evalshift_otel")
-        if ours and event in ("call", "c_return") and not may_be_closing(frame):
+        if ours and event in ("call", "c_return") and not may_be_closing(frame) and counts(frame):
             calls[0] += 1
             if calls[0] == number:
                 action(frame)
@@ -132,3 +132,23 @@ def test_after_an_interrupt_at_any_point_the_next_run_is_captured(agent, error, 
         after = written[f"next {number}"]
         assert (kinds(after), after["parent_capture_id"]) == (whole, None)
     assert all(kinds(each) == whole or "error" in kinds(each) for each in written.values())
+
+
+def test_an_interrupt_on_the_way_to_the_sink_leaves_nothing_for_a_flush_to_wait_for():
+    places = []
+
+    def interrupt(frame):
+        raise KeyboardInterrupt
+
+    def is_handing_over(frame):
+        return frame.f_globals["__name__"].rpartition(".")[2] in ("handover", "serial", "exporter")
+
+    run("warm")
+    with at_call(0, None, is_handing_over) as calls:
+        run("counted")
+    for number in range(1, calls[0] + 1):
+        with contextlib.suppress(KeyboardInterrupt), at_call(number, interrupt, is_handing_over):
+            run(f"hit {number}")
+        run(f"next {number}")
+        places += [] if flush_captures(0) else [number]
+    assert calls[0] > 20 and places == []

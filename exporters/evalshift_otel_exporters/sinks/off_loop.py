@@ -45,6 +45,9 @@ def _is_on_loop() -> bool:
 class OffLoop:
     """Does work in order. An event loop waits for it only while that is quick; any other thread waits."""
 
+    _patient_from = 0.0
+    """The time at which the loops' patience, which all instances draw on, is whole again."""
+
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._jobs: SimpleQueue[_Job] | None = None
@@ -52,9 +55,12 @@ class OffLoop:
         self._undone: deque[_Job] = deque()
         self._size = 0
         self._worker_id = 0
-        self._patient_from = 0.0
-        """The time at which the loops' patience is whole again."""
         self._late: _Job | None = None
+
+    @property
+    def is_stalled(self) -> bool:
+        """Whether work that a loop has stopped waiting for is still not done."""
+        return self._late is not None and not self._late.is_done
 
     def do(self, work: Callable[[], None], size: int) -> None:
         """`size` is the memory that the work holds until it is done."""
@@ -99,13 +105,13 @@ class OffLoop:
         return True
 
     def _wait_briefly(self, job: _Job) -> None:
-        if self._late is not None and not self._late.is_done:
+        if self.is_stalled:
             return
         start = time.monotonic()
-        spent = max(0.0, self._patient_from - start) * _RECOVERY
+        spent = max(0.0, OffLoop._patient_from - start) * _RECOVERY
         in_time = job.pending.acquire(timeout=max(_HEALTHY_SECONDS, limits.LOOP_WAIT_SECONDS - spent))
         self._late, now = None if in_time else job, time.monotonic()
-        self._patient_from = now + (spent + max(0.0, now - start - _HEALTHY_SECONDS)) / _RECOVERY
+        OffLoop._patient_from = now + (spent + max(0.0, now - start - _HEALTHY_SECONDS)) / _RECOVERY
 
     def _work(self, jobs: SimpleQueue[_Job]) -> None:
         while job := self._next(jobs):

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import suppress
 from typing import Any
 
 from opentelemetry.context import Context
 
 from evalshift_otel._internal import limits
+from evalshift_otel._internal.guard import ignoring, pass_on_if_hosts
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel.messages import generation, hand_recorded, tool_choice
@@ -42,7 +42,8 @@ class HandCall:
             return
         try:
             record.input = hand_recorded.readable(self._copy(input))
-        except MALFORMED:
+        except MALFORMED as error:
+            pass_on_if_hosts(error)
             record.mark_incomplete(reasons.UNREADABLE)
         if tools is not None:
             record.tools = given_toolset(tools)
@@ -70,7 +71,7 @@ class HandCall:
             config = generation.pick(config)
         plain = self._copier.copy(config)
         self._record.config = generation.pick(plain) if isinstance(plain, dict) else {}
-        with suppress(*MALFORMED):
+        with ignoring(*MALFORMED):
             tool_choice.apply(self._record)
 
     @guarded

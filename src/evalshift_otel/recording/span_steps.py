@@ -79,9 +79,9 @@ class SpanStep:
                 record.abandoned, error = True, None
             group.tracker.sessions.discard(self.scope)
             strays.doubt(group)
-        spans.finish(self.scope, error)
         if self._collected:
             self._collected.detach()
+        spans.finish(self.scope, error)
 
     def end_if_collected(self) -> None:
         """An interrupt can skip a `with` block's exit. Left open, its run would take in the next."""

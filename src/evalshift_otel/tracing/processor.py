@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import time
 from functools import partial
 from typing import Any
 
@@ -22,6 +21,7 @@ from evalshift_otel.model.records import Record, Source
 from evalshift_otel.settings import gate
 from evalshift_otel.tracing import sampler
 from evalshift_otel.tracking import inheritance
+from evalshift_otel.tracking.handover import Offer
 from evalshift_otel.tracking.scope import Ended, Scope
 from evalshift_otel.tracking.tracker import drop
 from evalshift_otel_exporters.exporter import EvalShiftSpanExporter
@@ -100,12 +100,18 @@ class EvalShiftSpanProcessor(SpanProcessor):
 
     def export(self, ended: Ended) -> None:
         """Give a whole run's spans to the exporter."""
-        current = runtime.current()
-        offer = current.handover.offer(ended, time.monotonic())
-        try:
+        current, offer = runtime.current(), Offer(ended)
+
+        def hand_over() -> None:
+            current.handover.add(offer)
             self._exporter.export([span for span, _ in ended])
-        finally:
+
+        try:
+            serially(hand_over)
             serially(partial(current.await_handover, offer))
+        except BaseException:  # The application's own, from any point on the way to the sink.
+            current.handover.withdraw(offer)
+            raise
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         """Runs are exported as they end. Waiting for a bucket is left to `flush_captures`."""

@@ -8,11 +8,13 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from evalshift_otel._internal import limits, outcomes
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.guard import guard
+from evalshift_otel._internal.serial import serially
 from evalshift_otel.model import reasons
 from evalshift_otel.tracking.scope import Ended
 
@@ -25,11 +27,11 @@ class Offer:
 
     __slots__ = ("arrived", "is_taken", "records", "since", "size")
 
-    def __init__(self, ended: Ended, since: float) -> None:
+    def __init__(self, ended: Ended) -> None:
         self.records = {(record.trace_id, record.span_id): record for _, record in ended}
         self.arrived: Ended = []
         self.size = sum(record.size for _, record in ended)
-        self.since, self.is_taken = since, False
+        self.since, self.is_taken = time.monotonic(), False
 
 
 class Handover:
@@ -47,13 +49,21 @@ class Handover:
     def __bool__(self) -> bool:
         return bool(self._offers)
 
-    def offer(self, ended: Ended, now: float) -> Offer:
-        offer = Offer(ended, now)
+    def add(self, offer: Offer) -> None:
         with self._lock:
             self._offers[offer] = None
             self._size += offer.size
             self._by_span.update(dict.fromkeys(offer.records, offer))
-        return offer
+
+    def withdraw(self, offer: Offer) -> None:
+        """Wait no more for the run. Any of its spans that still come are ignored."""
+        with self._lock:
+            offer.is_taken = True
+            for key in offer.records:
+                self.seen.put(key, None)
+                self._by_span.pop(key, None)
+            if self._offers.pop(offer, True) is None:
+                self._size -= offer.size
 
     def take(self, spans: Iterable[ReadableSpan]) -> list[ReadableSpan]:
         """Pass on the runs that are whole with `spans`. Returns the spans that our processor never had."""
@@ -69,46 +79,33 @@ class Handover:
                         whole.append(offer)
                 elif key not in self.seen:
                     unknown.append(span)
-        self._pass_on(whole)
+        for offer in whole:
+            self._pass_on(offer)
         return unknown
 
     def expire(self, now: float) -> None:
         """Stop waiting for spans that are overdue, or that take too much room."""
-        due: list[Offer] = []
-        stuck: list[Offer] = []
+        due = []
         with self._lock:
-            count, size = len(self._offers), self._size
-            for offer in self._offers:
-                full = count > limits.WAITING_RUNS or size > limits.WAITING_BYTES
-                if now - offer.since < limits.SILENCE_SECONDS and not full:
+            while offer := next(iter(self._offers), None):
+                is_full = len(self._offers) > limits.WAITING_RUNS or self._size > limits.WAITING_BYTES
+                if now - offer.since < limits.SILENCE_SECONDS and not is_full:
                     break
-                count, size = count - 1, size - offer.size
-                (stuck if offer.is_taken else due).append(offer)
-            self._forget(stuck)  # An interrupt has cut their way short, or their sink hangs.
-            for offer in due:
-                offer.is_taken = True
-                for key in offer.records:
-                    self._by_span.pop(key, None)
-                for _, record in offer.arrived:
-                    record.mark_incomplete(reasons.ROUND_MISSING)
-        self._pass_on(due)
+                if not offer.is_taken:  # Or else it is with a sink that hangs.
+                    due.append(offer)
+                self.withdraw(offer)
+        for offer in due:
+            for _, record in offer.arrived:
+                record.mark_incomplete(reasons.ROUND_MISSING)
+            self._pass_on(offer)
 
-    def _pass_on(self, offers: list[Offer]) -> None:
-        try:
-            for offer in offers:
-                with guard:
-                    if offer.arrived:
-                        self._accept(offer.arrived)
-                    else:
-                        outcomes.count("skipped", reasons.NOT_EXPORTED)
-        finally:
-            self._forget(offers)
-
-    def _forget(self, offers: list[Offer]) -> None:
-        with self._lock:
-            for offer in offers:
-                if self._offers.pop(offer, True) is None:
-                    self._size -= offer.size
+    def _pass_on(self, offer: Offer) -> None:
+        with guard:
+            if offer.arrived:
+                self._accept(offer.arrived)
+            else:
+                outcomes.count("skipped", reasons.NOT_EXPORTED)
+        serially(partial(self.withdraw, offer))  # Behind the writing, for which `wait` waits too.
 
     def wait(self, timeout: float) -> bool:
         """Whether the runs that were on their way have been passed on in time."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry.context import Context, get_current
@@ -16,7 +15,6 @@ from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.guard import guard, is_hosts, report
 from evalshift_otel._internal.memory import footprint
 from evalshift_otel._internal.outcomes import Refused
-from evalshift_otel._internal.serial import serially
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ModelCall, Source
 from evalshift_otel.tracking.generators import GeneratorSessions
@@ -179,7 +177,7 @@ class Tracker:
             for key in group.indexed:
                 self.by_span.pop(key)
             if ended:
-                serially(partial(group.root.export, ended))
+                group.root.export(ended)
 
     def _give_up_on(self, group: Group) -> None:
         """Export a run as far as it got."""
