@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from codecs import BOM_UTF8
 from typing import Any, TypeAlias
 
 import orjson
@@ -31,7 +32,7 @@ def encode(value: Json, *, sort: bool = False) -> bytes:
 def parse(data: str | bytes) -> Json:
     """Read JSON or raise `ValueError`. Long integers stay exact, and `NaN` becomes a string."""
     try:
-        return _decoder.decode(data if isinstance(data, str) else data.decode("utf-8-sig"))
+        return _decoder.decode(data if isinstance(data, str) else data.removeprefix(BOM_UTF8).decode())
     except RecursionError:
         raise ValueError("JSON nested too deeply") from None
 

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import hmac
+import math
 import os
 import time
 from codecs import BOM_UTF8
-from functools import lru_cache
+from functools import partial
 
+from evalshift_otel._internal import lifecycle
+from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.guard import ignoring
 from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel_exporters.sinks import atomic
+from evalshift_otel_exporters.sinks.off_loop import OffLoop
 from evalshift_otel_exporters.sinks.private import make_private_folder
 
 _KEY_OF_THIS_PROCESS = os.urandom(32)
@@ -29,18 +33,45 @@ def stored_key(base: str) -> bytes:
     return b""
 
 
+class _Keys(lifecycle.Resident):
+    """Each is read again now and then, since another process may have deleted its folder and made it anew."""
+
+    def __init__(self) -> None:
+        self.after_fork()
+
+    def after_fork(self) -> None:
+        self._disk = OffLoop()
+        self._read: Recent[str, tuple[bytes, float]] = Recent(16)
+
+    def of(self, base: str) -> bytes:
+        """While the disk hangs, an event loop goes on with the last key, or the one that it is making."""
+        key, when = self._read.setdefault(base, lambda base: (_new_key(), -math.inf))
+        if time.monotonic() - when >= _REREAD_SECONDS and not self._disk.is_stalled:
+            self._disk.do(partial(self._refresh, base, key if when == -math.inf else _new_key()), 0)
+        return (self._read.get(base) or (key,))[0]
+
+    def _refresh(self, base: str, new: bytes) -> None:
+        self._read.put(base, (_read_or_create(base, new), time.monotonic()))
+
+
+_keys = _Keys()
+lifecycle.residents.append(_keys)
+
+
 def shared_key(base: str) -> bytes:
     """The key of all processes that use `base`, made on first use. Failing that, one for this process."""
-    return _shared_key(base, time.monotonic() // _REREAD_SECONDS)
+    return _keys.of(base)
 
 
-@lru_cache(maxsize=16)
-def _shared_key(base: str, period: float) -> bytes:
-    """Read again in each period, since the folder may have been deleted and made anew by another process."""
+def _new_key() -> bytes:
+    return os.urandom(32).hex().encode()
+
+
+def _read_or_create(base: str, new: bytes) -> bytes:
     if key := stored_key(base):
         return key
     with ignoring(OSError):
-        _create(key_path(base))
+        _create(key_path(base), new)
     if key := stored_key(base):
         return key
     warn_once(
@@ -57,11 +88,11 @@ def hidden_conversation(key: bytes, conversation_id: str) -> str:
     return f"conv_{hmac.digest(key, message, 'sha256').hex()[:16]}"
 
 
-def _create(path: str) -> None:
+def _create(path: str, key: bytes) -> None:
     """Of processes that race, the first wins, and none sees half a key."""
     make_private_folder(os.path.dirname(path))
     draft = f"{path}.{os.urandom(8).hex()}"
-    atomic.write_file(draft, f"{os.urandom(32).hex()}\n".encode(), mode=0o600)
+    atomic.write_file(draft, key + b"\n", mode=0o600)
     try:
         with ignoring(OSError):
             os.link(draft, path)
