@@ -67,6 +67,10 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
         calls.doubt_json_answer(call)
     else:
         _read_client_call(call, given, answer, settings, {**metadata, **fields})
+    if (
+        call.requested == [] and not call.output
+    ):  # With no finish reason, the only sign of a filter or refusal.
+        call.mark_incomplete(reasons.REPLY_STOPPED)
 
 
 def _note_usage(call: ModelCall, fields: Attributes) -> None:
@@ -97,7 +101,7 @@ def _read_client_call(call: ModelCall, given: Json, answer: Json, settings: Json
     # In a download the tools may be among the metadata too.
     noted = {name: details[name] for name in ("response_format", "text_format", "tools") if name in details}
     request = bodies.as_sent(settings | noted | (given if isinstance(given, dict) else {"input": given}))
-    items = answer if isinstance(answer, list) else [answer]
+    items = answer if answer and isinstance(answer, list) else [answer]
     if is_wrapped and all(isinstance(item, dict) and item.keys() >= {"id", "type"} for item in items):
         is_whole = all(item.get("status") in (None, "completed") for item in items)
         bodies.read(call, request, {"output": items, "status": "completed" if is_whole else "incomplete"})
@@ -105,13 +109,14 @@ def _read_client_call(call: ModelCall, given: Json, answer: Json, settings: Json
         calls.doubt_json_answer(call)
         return
     call.input = prompt_of(map(any_format.turn, first(request, "messages", "input")))
-    if isinstance(answer, dict) and answer.get("role") == "assistant":
-        calls.answer(call, [any_format.turn(answer)])
+    if all(isinstance(item, dict) and item.get("role") == "assistant" for item in items):
+        calls.answer(call, list(map(any_format.turn, items)), choices=request.get("n"))
     elif isinstance(answer, str) or (answer and is_wrapped):  # A stream's text, which may be JSON.
         calls.answer(call, [Turn("assistant", [details["output"]])])
     elif answer:
         raise Refused(reasons.UNREADABLE)
-    if (listed := first(request, "tools", "functions")) or is_wrapped:  # By hand, they may be left out.
+    # By hand, tools may have been left out.
+    if (listed := first(request, "tools", "functions")) is not None or is_wrapped:
         calls.offer_listed(call, listed or [])
     generation.configure(call, request)
     streamed = is_wrapped and "completion_start_time" in details

@@ -44,6 +44,8 @@ def _read_summary(call: ModelCall, span: SpanData) -> None:
     if span.scope != "litellm" or fields[names.TRACELOOP_REQUEST_TYPE] not in _CHATS:
         raise Refused(reasons.UNREADABLE)
     call.input = prompt_of(map(_turn, structure(fields.get(names.INPUT_MESSAGES)) or ()))
+    if call.provider not in ("openai", "azure"):  # LiteLLM made it up, so no other observer has it.
+        call.response_id = None
     answers = structure(fields.get(names.OUTPUT_MESSAGES)) or ()
     if answers:
         requests = [
