@@ -116,8 +116,9 @@ class Scope:
         """Asked late and often: most emitters set attributes after a span starts."""
         if self.own or attributes.is_genai(self.span.attributes):
             return True
-        # OpenInference sets them only at the end, so nothing but the scope's name tells.
-        return str(getattr(self.span.instrumentation_scope, "name", "")).startswith("openinference.")
+        # OpenInference sets them only at the end, and the others have spans with none that we could name.
+        emitter = str(getattr(self.span.instrumentation_scope, "name", ""))
+        return emitter.startswith(("openinference.", "langfuse-sdk", "litellm"))
 
     @property
     def is_wanted(self) -> bool:
