@@ -326,8 +326,8 @@ def test_flattened_text_of_a_round_length_is_taken_for_cut():
         flat = {"gen_ai.prompt.0.content": question, "gen_ai.completion.0.content": "Yes."}
         return translate(span({"llm.request.type": "chat", **flat})).incomplete_reason
 
-    assert gap_for("x" * 4096).name == "attribute_truncated"
-    assert gap_for("x" * 4099) is None
+    assert gap_for("." * 4096).name == "attribute_truncated"
+    assert gap_for("." * 4099) is None
 
 
 def test_two_longest_texts_of_one_length_are_taken_for_cut():
@@ -432,3 +432,13 @@ def test_openllmetry_on_openai_agents_has_its_earlier_calls_given_their_own_ids(
     second = chat([QUESTION, asks("fc_0485"), tells("call_z4eM")])
     write([span(chat(reply=asks("call_z4eM")), scope=scope), span(second, number=2, scope=scope)], captures)
     assert (len(events(captures.one(), "model_call")), refusals()) == (2, {})
+
+
+@pytest.mark.parametrize(("length", "reason"), [(333, "attribute_truncated"), (341, None)])
+def test_long_flattened_text_that_ends_in_mid_sentence_is_taken_for_cut(length, reason):
+    prompt = {
+        "gen_ai.prompt.0.role": "user",
+        "gen_ai.prompt.0.content": ("Is it wet? " * 40)[:length].strip(),
+    }
+    found = translate(span({**prompt, "gen_ai.completion.0.content": "Yes."})).incomplete_reason
+    assert (found and found.name) == reason

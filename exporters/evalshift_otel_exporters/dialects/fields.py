@@ -21,6 +21,8 @@ UNUSABLE = (*MALFORMED, RecursionError, Refused)
 """What reading a value of the wrong shape, or past a limit, raises."""
 
 _SHORTEST_LIMIT = 64
+_SHORTEST_PROSE = 256  # Shorter texts often end without punctuation.
+_MID_SENTENCE = re.compile(r"\w,? ?\Z")
 _PLACEHOLDER = r"(?:__REDACTED__|\[REDACTED\]|<elided>|\[Scrubbed due to [^\]]{0,200}\])"
 _PLACEHOLDERS = re.compile(rf"(?:{_PLACEHOLDER}\n?)+")
 _QUOTED_PLACEHOLDER = re.compile(rf"""["']{_PLACEHOLDER}\\*["']""")
@@ -84,8 +86,10 @@ def loose(value: Any) -> Json:
 
 
 def looks_cut(text: object, span: SpanData) -> bool:
-    """Plain text bears no mark of a cut but its length, which no other value of the span then exceeds."""
-    size = len(text) if isinstance(text, str) else 0
+    """Plain text bears no mark of a cut but its end and its length, which no other value then exceeds."""
+    if not isinstance(text, str):
+        return False
+    size = len(text)
     if span.length_limit is not None:
         return size == span.length_limit
     longest = {value for value in span.attributes.values() if isinstance(value, str) and len(value) >= size}
@@ -93,7 +97,8 @@ def looks_cut(text: object, span: SpanData) -> bool:
         return False
     is_round = 0 in (size % 100, size % 250) or size.bit_count() == 1
     is_one_short = size % 1000 == 999 or (size >= 255 and (size + 1).bit_count() == 1)
-    return len(longest) > 1 or is_round or is_one_short
+    breaks_off = size >= _SHORTEST_PROSE and _MID_SENTENCE.search(text[-3:]) is not None
+    return len(longest) > 1 or is_round or is_one_short or breaks_off
 
 
 def prefixed(attributes: Attributes, prefix: str) -> dict[str, Any]:

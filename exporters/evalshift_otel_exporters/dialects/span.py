@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -54,6 +55,7 @@ class SpanData:
     @classmethod
     def of(cls, span: ReadableSpan) -> SpanData:
         ids: Any = span.context
+        limit = getattr(span._attributes, "max_value_len", 0)  # There is no public way.
         return cls(
             trace_id=ids.trace_id,
             span_id=ids.span_id,
@@ -67,7 +69,7 @@ class SpanData:
             events=[SpanEvent(event.name, dict(event.attributes or {})) for event in span.events],
             dropped_attributes=span.dropped_attributes,
             dropped_events=span.dropped_events,
-            length_limit=getattr(span._attributes, "max_value_len", None),  # There is no public way.
+            length_limit=sys.maxsize if limit is None else limit or None,
             error=None if span.status.is_ok else span.status.description or "",
             is_marked_ok=span.status.is_ok and not span.status.is_unset,
             scope=span.instrumentation_scope.name if span.instrumentation_scope else "",
