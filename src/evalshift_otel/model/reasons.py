@@ -47,8 +47,8 @@ EVENTS_EVICTED = Reason(
 )
 TRUNCATED = Reason(
     "attribute_truncated",
-    "A span attribute that the case needs was cut. Unset OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT and "
-    "OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT.",
+    "A span attribute that the case needs was cut, or looks it. Unset OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT and "
+    "OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT, or capture with EvalShiftInstrumentor.",
 )
 CONTENT_SHORTENED = Reason(
     "content_shortened",
