@@ -29,6 +29,20 @@ def test_start_up_loads_no_client_and_starts_no_thread_and_exit_sends_what_was_l
     assert bucket.questions() == ["left"]
 
 
+def test_at_exit_captures_are_sent_even_if_no_thread_can_be_started(s3):
+    result = python("""
+        import threading
+        from tests.buckets.agent import ask
+
+        def refuse(thread):
+            raise RuntimeError("can't create new thread at interpreter shutdown")
+
+        threading.Thread.start = refuse
+        ask("last")
+    """)
+    assert (result.stderr, s3.questions()) == ("", ["last"])
+
+
 def test_a_fork_waits_for_the_import_of_the_client(s3):
     result = python("""
         import os, sys, time
@@ -65,6 +79,8 @@ def test_a_signal_at_any_point_reaches_the_application_and_later_captures_arrive
 
         def handler(number, frame, event, argument):
             nonlocal left
+            if "weakref" in frame.f_code.co_filename:  # Python drops what such a callback raises.
+                return
             # The points at which Python runs a signal's handler. A generator that is being closed is none.
             if event == "c_return" or (event == "call" and not frame.f_code.co_flags & inspect.CO_GENERATOR):
                 left -= 1

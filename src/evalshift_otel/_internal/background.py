@@ -56,10 +56,6 @@ def _gevent() -> Any:
     return sys.modules["gevent"] if is_patched and is_patched("threading") else None
 
 
-def is_current(name: str) -> bool:
-    return getattr(_this.get(), "name", None) == f"evalshift-{name}"
-
-
 def dismissed() -> bool:
     """Whether the calling thread should end, and leave its work to the next that is started."""
     return _this.get() not in _running

@@ -6,11 +6,12 @@ import logging
 from importlib import import_module
 from typing import cast
 
-from evalshift_otel._internal import background, late_patching
+from opentelemetry import context
+
+from evalshift_otel._internal import late_patching
+from evalshift_otel._internal.suppression import OWN_WORK
 from evalshift_otel_exporters.sinks.buckets.provider import Provider
 from evalshift_otel_exporters.sinks.buckets.uri import Store
-
-THREAD_NAME = "uploader"
 
 _PACKAGES = {"azure", "boto3", "botocore", "google", "msal", "requests", "urllib3"}
 
@@ -26,4 +27,4 @@ def load(store: Store) -> Provider:
 
 def _is_for_the_log(line: logging.LogRecord) -> bool:
     """What the clients say of our uploads shows only to someone who debugs."""
-    return line.levelno <= logging.DEBUG or not background.is_current(THREAD_NAME)
+    return line.levelno <= logging.DEBUG or OWN_WORK not in context.get_current()

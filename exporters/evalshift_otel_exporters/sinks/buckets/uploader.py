@@ -8,14 +8,15 @@ import random
 import time
 from _thread import RLock
 from collections import OrderedDict
+from contextvars import copy_context
 
 from opentelemetry import context
 
-from evalshift_otel._internal import background
-from evalshift_otel._internal.guard import report
+from evalshift_otel._internal import background, lifecycle
+from evalshift_otel._internal.guard import pass_on_if_hosts, report
 from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel._internal.suppression import suppressed
-from evalshift_otel_exporters.sinks.buckets import clients, spool
+from evalshift_otel_exporters.sinks.buckets import spool
 from evalshift_otel_exporters.sinks.buckets.provider import Denied, Invalid, Rejected, TooLarge
 from evalshift_otel_exporters.sinks.buckets.sender import Sender
 from evalshift_otel_exporters.sinks.buckets.spool import Objects, Spool
@@ -100,7 +101,9 @@ class Uploader:
                 if self._is_hopeless() or self._failures >= attempts or time.monotonic() >= deadline:
                     return False
             if not self._threads and not self._wake(waiting):
-                return False
+                if not lifecycle.exiting():
+                    return False
+                copy_context().run(self._send_one)
             time.sleep(POLL_SECONDS)
         return self._sender.all_sent() and accepted
 
@@ -137,7 +140,7 @@ class Uploader:
         """Start one more thread, if the work calls for it. False if it cannot be started."""
         work = len(self._fresh) + len(self._sending)
         wanted = 1 if self._failures or not work else min(THREADS, work)
-        return len(self._threads) >= wanted or background.start(clients.THREAD_NAME, self._work)
+        return len(self._threads) >= wanted or background.start("uploader", self._work)
 
     def _work(self) -> None:
         context.attach(suppressed())
@@ -161,14 +164,10 @@ class Uploader:
         while not background.dismissed():
             with self._lock:
                 self._enqueue([path for path in found or () if not spool.is_held(path)])
-                now, queue = time.monotonic(), self._fresh or self._failed
-                # While uploads fail, one request at a time asks whether the bucket is back.
-                paused = self._resting or now < self._paused_until or (self._failures and self._sending)
-                if queue and not paused:
-                    path = queue.popitem(last=False)[0]
-                    self._sending.add(path)
+                if path := self._take():
                     return path
-                done = not self._standing_by and (self._resting or (found == [] and not queue))
+                now, queued = time.monotonic(), self._fresh or self._failed
+                done = not self._standing_by and (self._resting or (found == [] and not queued))
                 if done or (len(self._threads) > 1 and self._failures):
                     self._threads.discard(thread)
                     self._scan_at = now  # So that the other threads end too.
@@ -180,10 +179,27 @@ class Uploader:
                 time.sleep(POLL_SECONDS)
         return None
 
+    def _take(self) -> str | None:
+        with self._lock:
+            queue, paused = self._fresh or self._failed, time.monotonic() < self._paused_until
+            # While uploads fail, one request at a time asks whether the bucket is back.
+            if not queue or paused or self._resting or (self._failures and self._sending):
+                return None
+            path = queue.popitem(last=False)[0]
+            self._sending.add(path)
+            return path
+
+    def _send_one(self) -> None:
+        """On the caller's thread: Python 3.12.0 to 3.12.2 start none once the program has ended."""
+        context.attach(suppressed())
+        if path := self._take():
+            self._send(path)
+
     def _send(self, path: str) -> None:
         try:
             sent = self._sender.send(path)
         except Exception as error:
+            pass_on_if_hosts(error)
             self._postpone(path, error)
             return
         with self._lock:

@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 import time
+import weakref
 
 from evalshift_otel._internal import lifecycle
 from evalshift_otel._internal.guard import guard, ignoring
@@ -103,6 +104,8 @@ def uploader_for(store: Store) -> Uploader:
 
 _uploaders = _Uploaders()
 lifecycle.residents.append(_uploaders)
+# The first of these sets up their handling at exit. Were it urllib3's, made during exit, it would fail aloud.
+weakref.finalize(_uploaders, int)
 with ignoring(RuntimeError):  # Shutdown has begun.
     # The clients import this, which cannot be done once shutdown has begun.
     import concurrent.futures.thread  # noqa: F401
