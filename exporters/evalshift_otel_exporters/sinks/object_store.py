@@ -12,7 +12,7 @@ from evalshift_otel.format import paths
 from evalshift_otel.format.envelope import CaptureEnvelope
 from evalshift_otel.settings import gate
 from evalshift_otel.settings.checks import check_layout
-from evalshift_otel_exporters.sinks.buckets import clients, spool, uploads
+from evalshift_otel_exporters.sinks.buckets import clients, entries, uploads
 from evalshift_otel_exporters.sinks.buckets.uploader import FEW_ATTEMPTS, Uploader
 from evalshift_otel_exporters.sinks.buckets.uri import parse
 from evalshift_otel_exporters.sinks.layout import capture_bytes, capture_path
@@ -58,7 +58,7 @@ class ObjectStoreSink:
         entry = self._uploader.add(objects, earlier, hold)
         if envelope.provisional:
             self._provisional.put(key, entry)
-        if earlier and spool.is_held(earlier):
+        if earlier and entries.is_held(earlier):
             with ignoring(OSError):
                 os.unlink(earlier)
         if "AWS_LAMBDA_FUNCTION_NAME" in os.environ:

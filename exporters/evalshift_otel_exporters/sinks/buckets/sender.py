@@ -11,7 +11,7 @@ from contextlib import suppress
 from evalshift_otel._internal import outcomes
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.outcomes import Reason
-from evalshift_otel_exporters.sinks.buckets import clients, spool, traffic
+from evalshift_otel_exporters.sinks.buckets import clients, entries, traffic
 from evalshift_otel_exporters.sinks.buckets.provider import Denied, Invalid, Put, TooLarge
 from evalshift_otel_exporters.sinks.buckets.uri import Store
 
@@ -57,21 +57,21 @@ class Sender:
 
     def send(self, path: str) -> bool:
         """Upload the entry, or give it up. False if it is not our turn. Raises what the client raises."""
-        with spool.claim(path) as data:
+        with entries.claim(path) as data:
             if data is None:
                 return False
-            if objects := spool.objects_in(data):
-                earlier = spool.replaced_by(data)
-                if earlier and spool.is_waiting(os.path.join(os.path.dirname(path), earlier)):
+            if objects := entries.objects_in(data):
+                earlier = entries.replaced_by(data)
+                if earlier and entries.is_waiting(os.path.join(os.path.dirname(path), earlier)):
                     return False
                 began = time.monotonic()
                 try:
                     self._upload(objects, replace=earlier is not None)
                 except Exception as error:
-                    if not self._is_to_blame(error) or spool.strike(path, data) < _MOST_STRIKES:
+                    if not self._is_to_blame(error) or entries.strike(path, data) < _MOST_STRIKES:
                         raise
                     self._lose(REJECTED, f"({error})")
-                    spool.set_aside(path)
+                    entries.set_aside(path)
                     return True
                 self._accepted_from = began
             else:
@@ -91,7 +91,7 @@ class Sender:
         self._lost = True
         outcomes.count("lost", reason, detail)
 
-    def _upload(self, objects: spool.Objects, *, replace: bool) -> None:
+    def _upload(self, objects: entries.Objects, *, replace: bool) -> None:
         *toolsets, (capture, content) = objects
         if self._made_by is not threading.Lock:  # gevent has patched since. The old lock would stop its hub.
             self._disconnect()

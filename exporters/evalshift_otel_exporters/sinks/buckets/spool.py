@@ -22,8 +22,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import BinaryIO
 
 import orjson
 
@@ -32,6 +30,7 @@ from evalshift_otel._internal.guard import ignoring, pass_on_if_hosts
 from evalshift_otel._internal.outcomes import Reason, Refused
 from evalshift_otel.settings import environment
 from evalshift_otel_exporters.sinks import atomic
+from evalshift_otel_exporters.sinks.buckets.entries import REJECTED_FOLDER, Objects
 from evalshift_otel_exporters.sinks.buckets.uri import Store, parse
 from evalshift_otel_exporters.sinks.private import make_private_folder
 
@@ -49,13 +48,9 @@ UNWRITABLE = Reason(
     "Free some space, or set EVALSHIFT_DIR to a folder that this user can write.",
 )
 
-Objects = list[tuple[str, bytes]]
-"""Paths under the prefix, each with its content, in the order of upload."""
-
 _ENTRY = re.compile(r"\d{20}-[0-9a-f]{16}-(\d+)\.entry")
 _RECOUNT_SECONDS = 1.0
 _BLOCK = 4096
-_REJECTED = "rejected"
 
 
 class Folder:
@@ -64,7 +59,7 @@ class Folder:
     def __init__(self, root: str, store: str) -> None:
         self._root = root
         self.path = os.path.join(root, "v1", store)
-        self.rejected = os.path.join(self.path, _REJECTED)
+        self.rejected = os.path.join(self.path, REJECTED_FOLDER)
         self._captures = self._bytes = 0
         """What may still be added before the folder is counted again."""
         self._refused_until = -math.inf
@@ -194,77 +189,6 @@ def _base_root() -> str:
 def _temporary_root() -> str:
     user = "" if sys.platform == "win32" else f"-{os.geteuid()}"
     return os.path.join(tempfile.gettempdir(), f"evalshift-spool{user}")
-
-
-@contextmanager
-def claim(path: str) -> Iterator[bytes | None]:
-    """Hold an entry against other processes, and give its content: None if one has it, or has sent it."""
-    try:
-        file = open(path, "r+b")  # noqa: SIM115
-    except FileNotFoundError:
-        yield None
-        return
-    with file:
-        if sys.platform == "win32":  # An open file cannot be removed there. At worst it is sent twice.
-            data = file.read()
-            file.close()
-            yield data
-        else:
-            yield file.read() if _lock(file) and os.path.exists(path) else None
-
-
-def _lock(file: BinaryIO) -> bool:
-    """Unlike `flock`, this lock does not pass to a forked child, so it ends with the process that took it."""
-    try:
-        os.lockf(file.fileno(), os.F_TLOCK, 0)
-    except OSError as error:
-        # On a file system without locks an entry may be sent twice, which is harmless.
-        return error.errno not in (errno.EACCES, errno.EAGAIN)
-    return True
-
-
-def strike(path: str, data: bytes) -> int:
-    """Note a rejection in the claimed entry, where later processes see it too. Returns their number."""
-    with open(path, "r+b") as file:
-        file.seek(0, os.SEEK_END)
-        file.write(b"\n")
-    return len(data) - len(data.rstrip(b"\n")) + 1
-
-
-def set_aside(path: str) -> None:
-    os.makedirs(os.path.dirname(_aside(path)), exist_ok=True)
-    os.replace(path, _aside(path))
-
-
-def is_waiting(path: str) -> bool:
-    return os.access(path, os.F_OK)  # `os.path.exists` would swallow the application's `TimeoutError`.
-
-
-def is_set_aside(path: str) -> bool:
-    return os.access(_aside(path), os.F_OK)
-
-
-def _aside(path: str) -> str:
-    folder, name = os.path.split(path)
-    return os.path.join(folder, _REJECTED, name)
-
-
-def objects_in(data: bytes) -> Objects | None:
-    """An entry's objects, or None if it is damaged."""
-    try:
-        return [(item["path"], item["text"].encode()) for item in orjson.loads(data)["objects"]] or None
-    except (ValueError, LookupError, TypeError, AttributeError):
-        return None
-
-
-def replaced_by(data: bytes) -> str | None:
-    """For an entry that is not damaged: if it is a revision, the name of the entry before it."""
-    name = orjson.loads(data).get("replaces")
-    return None if name is None else os.path.basename(str(name))
-
-
-def is_held(path: str) -> bool:
-    return 0 < int(os.path.basename(path)[:20]) - time.time_ns() <= limits.SILENCE_SECONDS * 1e9
 
 
 def folders_for(uri: str) -> list[Folder]:

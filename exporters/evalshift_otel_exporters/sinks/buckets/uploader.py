@@ -16,10 +16,11 @@ from evalshift_otel._internal import background, lifecycle
 from evalshift_otel._internal.guard import pass_on_if_hosts, report
 from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel._internal.suppression import suppressed
-from evalshift_otel_exporters.sinks.buckets import spool
+from evalshift_otel_exporters.sinks.buckets import entries
+from evalshift_otel_exporters.sinks.buckets.entries import Objects
 from evalshift_otel_exporters.sinks.buckets.provider import Denied, Invalid, Rejected, TooLarge
 from evalshift_otel_exporters.sinks.buckets.sender import Sender
-from evalshift_otel_exporters.sinks.buckets.spool import Objects, Spool
+from evalshift_otel_exporters.sinks.buckets.spool import Spool
 from evalshift_otel_exporters.sinks.buckets.traffic import POLL_SECONDS
 from evalshift_otel_exporters.sinks.buckets.uri import Store
 
@@ -92,8 +93,8 @@ class Uploader:
         waiting.sort(key=os.path.basename, reverse=True)
         accepted = True
         while waiting:
-            if not spool.is_waiting(waiting[-1]):
-                accepted &= not spool.is_set_aside(waiting.pop())  # Perhaps by another process.
+            if not entries.is_waiting(waiting[-1]):
+                accepted &= not entries.is_set_aside(waiting.pop())  # Perhaps by another process.
                 if timeout is None:
                     deadline = time.monotonic() + STALLED_SECONDS
                 continue
@@ -163,7 +164,7 @@ class Uploader:
         found: list[str] | None = None
         while not background.dismissed():
             with self._lock:
-                self._enqueue([path for path in found or () if not spool.is_held(path)])
+                self._enqueue([path for path in found or () if not entries.is_held(path)])
                 if path := self._take():
                     return path
                 now, queued = time.monotonic(), self._fresh or self._failed
