@@ -7,6 +7,7 @@ import stat
 import subprocess
 import sys
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import httpx
@@ -15,10 +16,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evalshift_otel import stats
+from evalshift_otel.model import reasons
 from evalshift_otel.settings.configuration import Configuration
 from evalshift_otel_exporters.intake.decode import read_logs, read_spans
-from evalshift_otel_exporters.intake.disk import Journal
 from evalshift_otel_exporters.intake.entries import entries_of
+from evalshift_otel_exporters.intake.journal import Journal, open_journal
 from evalshift_otel_exporters.intake.keeper import SETTLE_SECONDS, Keeper
 from evalshift_otel_exporters.pipeline import Pipeline
 from evalshift_otel_exporters.sinks.file import FolderSink
@@ -37,8 +39,8 @@ class Receiving:
         self.base, self.now = os.path.abspath(base), 0
         self.start()
 
-    def start(self):
-        self.journal = Journal(f"{self.base}.buffer")
+    def start(self, name="spans"):
+        self.journal = open_journal(f"{self.base}.buffer", name)
         pipeline = Pipeline(Configuration(sink=FolderSink(self.base)))
         self.keeper = Keeper(pipeline, self.journal, self.now)
         return self
@@ -109,6 +111,46 @@ def test_a_forced_call_that_was_stored_early_goes_on_after_a_kill():
     receiving = Receiving().send(requests[0]).wait()
     assert receiving.files() != {}
     assert receiving.kill().wait().send(*requests[1:]).wait().files() == expected
+
+
+def test_a_stop_writes_a_loop_as_it_stands_and_the_next_receiver_replaces_it():
+    first, *rest = recorded(LOOP)
+    receiving = Receiving().send(first).restart()
+    assert receiving.files() == Receiving("cut").send(first).wait().wait(600).files() != {}
+    assert receiving.send(*rest).wait().files() == Receiving("steady").send(first, *rest).wait().files()
+
+
+def test_a_stop_writes_an_agents_run_that_lacks_its_last_round():
+    *earlier, _, agent = recorded("pydantic-ai")[:5]
+    receiving = Receiving().send(*earlier, agent).wait()
+    assert receiving.files() == {}
+    assert (receiving.keeper.stop(receiving.now), stats()["written"], stats()["incomplete"]) == (4, 1, {})
+
+
+def test_what_has_lain_for_an_hour_is_not_handed_on_again():
+    receiving = Receiving().send(recorded(LOOP)[0])
+    assert receiving.keeper.stop(0) == 1
+    os.utime(receiving.journal.path, (0, 0))
+    assert receiving.start().journal.spans() == 0
+
+
+def test_receivers_that_restart_keep_their_own_spans_and_a_new_one_takes_over():
+    def spans_of(name):
+        with closing(open_journal("buffer", name)) as journal:
+            return journal.spans()
+
+    with closing(open_journal("buffer", "a")) as a:
+        b = Journal("buffer/b.1.sqlite")
+        a.add(entries_of(read_spans(recorded(LOOP)[0])))
+        b.add(entries_of(span for request in recorded(LOOP)[1:] for span in read_spans(request)))
+        b.close()
+    assert [spans_of(name) for name in "ababca"] == [1, 2, 1, 2, 3, 3]
+
+
+def test_a_later_turn_whose_history_went_with_the_last_receiver_is_kept_as_no_case():
+    *first_turn, second_turn = recorded("openinference-openai.stored")
+    Receiving().send(*first_turn).wait().send(second_turn).kill().wait()
+    assert (stats()["written"], stats()["incomplete"]) == (2, {reasons.HISTORY_LOST.name: 1})
 
 
 def test_a_duplicate_that_is_pending_at_a_kill_is_still_one():

@@ -21,7 +21,7 @@ from starlette.testclient import TestClient
 from evalshift_otel import MemorySink
 from evalshift_otel._internal import limits
 from evalshift_otel.settings.configuration import Configuration
-from evalshift_otel_exporters.intake import disk
+from evalshift_otel_exporters.intake import journal
 from evalshift_otel_exporters.intake.keeper import SETTLE_SECONDS, Keeper
 from evalshift_otel_exporters.intake.over_http import Endpoints
 from evalshift_otel_exporters.intake.receiver import REQUEST_BYTES, Receiver
@@ -188,26 +188,23 @@ def test_it_does_not_start_on_a_port_in_use_or_with_a_bad_store(url):
     assert (result.returncode, "EVALSHIFT_CAPTURE_STORE" in result.stderr) == (1, True)
 
 
-def test_a_second_receiver_needs_a_buffer_of_its_own():
-    with serving():
-        result = run(BIN / "evalshift-otel", "serve", "--drain", check=False, EVALSHIFT_DIR="served")
-    assert (result.returncode, "another receiver has it" in result.stderr) == (1, True)
-
-
-def test_a_loop_that_is_cut_by_a_stop_waits_until_it_is_drained():
-    with serving() as server:
-        post(server.url, recorded("otel-genai-openai.bare")[0])
-        assert server.stop().all() == []
-    assert "buffer: 1 span of runs that are unfinished" in server.output
+def test_receivers_share_a_base_folder_and_a_drain_takes_what_each_has_left():
+    with serving() as killed, serving() as stopped:
+        for request in recorded("pydantic-ai"):
+            post(killed.url, request)
+        post(stopped.url, recorded("otel-genai-openai.bare")[0])
+        killed.process.kill()
+        assert len(stopped.stop().all()) == 1
+    assert "buffer: 1 span of runs that may go on" in stopped.output
     result = run(BIN / "evalshift-otel", "serve", "--drain", EVALSHIFT_DIR="served")
-    assert (len(server.captures.all()), "Kept" in result.stdout) == (1, False)
+    assert (len(stopped.captures.all()), "Kept" in result.stdout) == (3, False)
 
 
-@pytest.mark.parametrize(("module", "limit"), [(limits, "WAITING_BYTES"), (disk, "JOURNAL_BYTES")])
+@pytest.mark.parametrize(("module", "limit"), [(limits, "WAITING_BYTES"), (journal, "JOURNAL_BYTES")])
 def test_when_full_it_asks_for_a_retry_which_succeeds_once_there_is_room(module, limit, monkeypatch):
     monkeypatch.setattr(module, limit, 40_000)
     sink = MemorySink()
-    keeper = Keeper(Pipeline(Configuration(sink=sink)), disk.Journal("buffer"), 0)
+    keeper = Keeper(Pipeline(Configuration(sink=sink)), journal.Journal("buffer"), 0)
     client = TestClient(Endpoints(Receiver(keeper, None)).app)
     [request, *_] = recorded("pydantic-ai")
     request["resourceSpans"][0]["scopeSpans"][0]["spans"] = spans_in(recorded("pydantic-ai", "google-adk"))

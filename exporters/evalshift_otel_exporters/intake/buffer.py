@@ -78,6 +78,9 @@ class Buffer:
     def is_full(self) -> bool:
         return self._held_size + self._ready_size >= limits.WAITING_BYTES
 
+    def held_traces(self) -> set[int]:
+        return set(self._traces)
+
     def ready_traces(self) -> Iterator[int]:
         """Those with a tree that has left, and waits for its turn."""
         return (ready.tree.records[0].trace_id for ready in self._ready)
@@ -138,6 +141,13 @@ class Buffer:
             self._review(trace_id)
         for trace in self._traces.values():
             trace.looked = -math.inf
+        self._deliver(now)
+
+    def release_rooted(self, now: float) -> None:
+        """Pass on the traces that lack no parent, so that later spans would not change their capture ids."""
+        for trace_id, trace in list(self._traces.items()):
+            if not trace.missing:
+                self._release(trace_id)
         self._deliver(now)
 
     def _review(self, trace_id: int) -> None:

@@ -1,21 +1,22 @@
 """Acknowledged means kept: a receiver's spans stay in its journal until all their runs are stored.
 
 After a restart they pass through the buffer again. A run that was stored just before keeps its capture id,
-so it is not there twice.
+so it is not there twice, and one that was stored unfinished is replaced.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 
 from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel.model import reasons
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly.run import Run
-from evalshift_otel_exporters.intake.buffer import Buffer
-from evalshift_otel_exporters.intake.disk import REMEMBERED_SPANS, Journal
+from evalshift_otel_exporters.intake.buffer import LONGEST_SECONDS, Buffer
 from evalshift_otel_exporters.intake.entries import Entry, Key
+from evalshift_otel_exporters.intake.journal import REMEMBERED_SPANS, Journal
 from evalshift_otel_exporters.pipeline import Pipeline
 
 SETTLE_SECONDS = 10.0  # Twice the time for which the SDKs collect a batch.
@@ -35,6 +36,8 @@ class Keeper:
         """The traces with a run that is left to the next receiver."""
         self._identities: list[bytes] = []
         self._is_stopping = False
+        self._restored: set[int]
+        """The traces that an earlier receiver left."""
 
         pipeline.write = self._write
         for identity in journal.identities():
@@ -42,6 +45,9 @@ class Keeper:
         for trace_id, span_id, start in journal.erased():
             self._buffer.passed.put((trace_id, span_id), start)
         self._buffer.add(journal.entries(), now)
+        self._restored = self._buffer.held_traces()
+        if journal.idle_seconds >= LONGEST_SECONDS:  # Or brief receivers would hand them on for ever.
+            self.advance()
 
     @property
     def is_full(self) -> bool:
@@ -59,11 +65,14 @@ class Keeper:
         self._pipeline.expire(now)
         self._erase()
 
-    def stop(self, now: float) -> int:
-        """Store the runs that are whole, settled or not. Returns how many spans are left waiting."""
+    def stop(self, now: float, *, sink_can_replace: bool = True) -> int:
+        """Store the runs that are cases as they stand. Returns how many spans are left waiting."""
         self._is_stopping = True
         self._buffer.hurry(now)
         self._erase()
+        if sink_can_replace:  # These runs may yet go on, so their spans stay.
+            self._buffer.release_rooted(now)
+            self._pipeline.expire()
         waiting = self._journal.spans()
         self._journal.close()
         return waiting
@@ -79,6 +88,8 @@ class Keeper:
             self._deferred |= traces
         elif admitted := writer.admit(run, settings):
             is_hopeless = False
+            if not traces.isdisjoint(self._restored):
+                admitted = admitted._replace(run=replace(admitted.run, revision=run.revision or 1))
             try:
                 writer.store(admitted, settings)
             except Refused as error:

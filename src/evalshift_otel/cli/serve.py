@@ -46,7 +46,7 @@ def command(
     token = os.environ.get(TOKEN, "").strip()
     listener = None if drain else _listen(host, port, guarded=bool(token))
     folder = os.path.abspath(os.path.expanduser(buffer or os.path.join(environment.base_folder(), "buffer")))
-    keeper = _keeper(folder)
+    keeper = _keeper(folder, port, drain=drain)
     receiver = Receiver(keeper, token)
     try:
         if listener:
@@ -55,35 +55,35 @@ def command(
             keeper.advance()
     finally:
         receiver.close()
-        waiting = keeper.stop(time.monotonic())
+        # Cloud Storage's role for writers cannot replace an object.
+        in_cloud_storage = (settings().store or "").lower().startswith("gs:")
+        waiting = keeper.stop(time.monotonic(), sink_can_replace=not in_cloud_storage)
         lifecycle.finish()
     for line in Summary.now().lines():
         _say(line)
     if waiting:
         _say(
-            f"Kept in {folder}: {counted(waiting, 'span')} of runs that are unfinished or were not stored. "
+            f"Kept in {folder}: {counted(waiting, 'span')} of runs that may go on or were not stored. "
             "The next `serve` goes on with them, and `serve --drain` writes them as they are."
         )
 
 
-def _keeper(folder: str) -> Keeper:
+def _keeper(folder: str, port: int, *, drain: bool) -> Keeper:
     import sqlite3
 
     from evalshift_otel.runtime import Runtime
-    from evalshift_otel_exporters.intake.disk import Journal
+    from evalshift_otel_exporters.intake.journal import open_journal
     from evalshift_otel_exporters.intake.keeper import Keeper
 
     runtime = Runtime(Configuration())
     try:
         runtime.pipeline.sinks.of(runtime.settings())
-        return Keeper(runtime.pipeline, Journal(folder), time.monotonic())
+        return Keeper(runtime.pipeline, open_journal(folder, str(port), take_all=drain), time.monotonic())
     except outcomes.Refused:  # It has logged why.
         raise typer.Exit(1) from None
     except (OSError, sqlite3.Error) as error:
-        why = "another receiver has it" if "locked" in str(error) else getattr(error, "strerror", error)
-        _fail(
-            f"Cannot use the buffer in {folder}: {why}. Give this receiver a folder of its own with --buffer."
-        )
+        why = getattr(error, "strerror", error)
+        _fail(f"Cannot use the buffer in {folder}: {why}. Choose another folder with --buffer.")
 
 
 async def _serve(receiver: Receiver, listener: socket.socket, grpc_port: int | None) -> None:
