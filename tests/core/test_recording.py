@@ -46,7 +46,14 @@ def test_a_run_is_written_whole_before_it_returns(captures):
             cost_usd=0.5,
             generation_config={"temperature": 0, "parallel_tool_calls": False, "api_key": "x"},
         )
-        return echo(1)
+        value = echo(1)
+        record_model_call(
+            model_id="gpt",
+            output="1",
+            generation_config={"temperature": 0, "parallel_tool_calls": False},
+            requested_tool_calls=[],
+        )
+        return value
 
     assert agent("hi") == 1
     written = captures.one("team_support")
@@ -60,8 +67,8 @@ def test_a_run_is_written_whole_before_it_returns(captures):
         "v1",
     )
     assert written["input_hash"] == "a43337f2c2aecb3709c60fcd7b28f6a555362fffa9e89588a63f34fdad8fe8ad"
-    model, call, result = events(written)
-    assert [event["sequence_index"] for event in events(written)] == [0, 1, 2]
+    model, call, result, _ = events(written)
+    assert [event["sequence_index"] for event in events(written)] == [0, 1, 2, 3]
     assert model["metadata"]["generation_config"] == {"temperature": 0, "parallel_tool_calls": False}
     assert (model["input_tokens"], model["output_tokens"], model["cost_usd"], model["latency_ms"]) == (
         3,
@@ -95,7 +102,7 @@ def test_outside_a_run_tools_and_model_calls_do_nothing(captures):
 
 def test_each_call_holds_the_messages_as_they_were(captures):
     messages = [{"role": "user", "content": "one"}]
-    with capture.agent_session(suite="s", tools=[]):
+    with capture.agent_session(suite="s", tools=[echo]):
         record_model_call(model_id="m", input=messages)
         messages.append({"role": "assistant", "content": "two"})
         echo(messages)
@@ -364,6 +371,7 @@ def test_parallel_calls_that_finish_in_reverse_keep_their_own_results(captures):
             requested_tool_calls=[{"name": "weather", "arguments": {"city": c}} for c in ("Bern", "Oslo")],
         )
         await asyncio.gather(weather("Bern", 0.02), weather("Oslo", 0))
+        ask("hi", requested_tool_calls=[])
 
     asyncio.run(agent())
     results = {event["call_id"]: event["result"] for event in events(captures.one(), "tool_result")}
