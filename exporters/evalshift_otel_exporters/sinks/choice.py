@@ -27,9 +27,7 @@ class SinkChoice:
             return self._files
         if sink := self._store(settings.store):
             return sink
-        raise Refused(
-            BAD_STORE
-        )  # Never the local folder instead: that is not where the user wants this data.
+        raise Refused(BAD_STORE)  # Never the local folder instead: the user does not want this data there.
 
     def prepare(self, configuration: Configuration) -> None:
         """At start-up: report a bad store, and upload what earlier processes left."""

@@ -50,5 +50,10 @@ class Binder:
         try:
             self._parameters = self._parameters or _Parameters(self._function)
             return self._parameters.bind(args, kwargs)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError) as error:
+            from evalshift_otel._internal.guard import (
+                pass_on_if_hosts,
+            )  # This module loads with the gate off.
+
+            pass_on_if_hosts(error)
             return {"args": args, "kwargs": kwargs}

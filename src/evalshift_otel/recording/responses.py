@@ -24,8 +24,10 @@ _LOOK_AT = 32
 def _body_of(result: Any) -> tuple[Any, str]:
     """If `result` is a web framework's response: that, and the attribute in which it may have a stream."""
     response = result[0] if type(result) is tuple and result else result  # Flask's (response, status).
-    packages = (str(kind.__module__).partition(".")[0] for kind in type(response).__mro__)
-    return response, next(filter(None, map(_BODIES.get, packages)), "")
+    for kind in type(response).__mro__:
+        if name := _BODIES.get(str(kind.__module__).partition(".")[0]):
+            return response, name
+    return response, ""
 
 
 def replace_body(result: Any, follow: Callable[[Any], Any]) -> bool:

@@ -114,10 +114,11 @@ def _check_session(options: RunOptions) -> None:
 
 def _conversation(options: RunOptions, fixed: bool, outer: Scope | None, ctx: Context) -> Conversation | None:
     given = options.conversation_id
-    if given is not None and given != "" and not fixed:
+    if given is None or given == "":
+        return None
+    if not fixed:
         return Conversation.named(text_of(given))
-    around = inheritance.conversation_here(outer, ctx)
-    if around or given is None or given == "":
+    if around := inheritance.conversation_here(outer, ctx):
         return around
     outcomes.warn_once(
         "@capture.agent(conversation_id=...) gives every call the same id, so the CLI will read those runs "

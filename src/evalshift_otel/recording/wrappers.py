@@ -70,7 +70,7 @@ def _finish_or_follow(step: Step, result: Any, is_tool: bool) -> Any:
     kind = type(result)
     if kind is CoroutineType:
         return _awaited(step, result, is_tool)
-    if is_tool:
+    if is_tool or kind is str or result is None:
         step.finish(result, None)
     elif kind in responses.GENERATORS:
         return _followed(step, result)
@@ -89,6 +89,7 @@ def _finish_or_follow(step: Step, result: Any, is_tool: bool) -> Any:
 
 
 def _followed(step: Step, body: Any) -> Any:
+    @guarded
     def begin(*call: object) -> Step:
         unstarted.detach()
         return step

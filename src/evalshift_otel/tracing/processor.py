@@ -93,7 +93,7 @@ class EvalShiftSpanProcessor(SpanProcessor):
                 if ids.trace_flags.sampled:
                     current.handover.seen.put(key, None)
                 scope.export = self.export
-                if not scope.own:  # `spans.finish` ends our own, outside the SDK's `except Exception`.
+                if not scope.own:  # `spans.finish` does this for our own, outside the SDK's `except`.
                     (scope.group.tracker if scope.group else current.tracker).end(scope, span)
         except BaseException as error:
             drop(scope.group if scope else None, error)

@@ -24,10 +24,8 @@ def conversation_here(parent: Scope | None, ctx: Context) -> Conversation | None
 
 def inherit(scope: Scope, ctx: Context) -> None:
     record, parent = scope.record, scope.parent
-    block = conversation_block.current.get()
-    if record.conversation is None and (parent is None or block is not parent.named):
-        record.conversation = conversation_here(parent, ctx)
-    scope.named = block
+    record.conversation = record.conversation or conversation_here(parent, ctx)
+    scope.named = conversation_block.current.get()
     if parent is not None:
         record.parent_id = parent.record.span_id
         record.draw, record.kept = parent.record.draw, parent.record.kept

@@ -34,11 +34,8 @@ def drop(group: Group | None, error: BaseException) -> None:
 
     Raises `error` if it is the application's own.
     """
-    if (
-        group is None
-        or (group.tracker.empty(group) and group.root.record.kept is not False)
-        or is_hosts(error)
-    ):
+    is_a_loss = group is None or (group.tracker.empty(group) and group.root.record.kept is not False)
+    if is_a_loss or is_hosts(error):
         report(error)
 
 
