@@ -49,7 +49,7 @@ def _create(temporary: str, folder: str, mode: int) -> int:
         except FileNotFoundError as error:
             pass_on_if_hosts(error)
             with ignoring(FileNotFoundError, FileExistsError):
-                os.makedirs(folder, exist_ok=True)
+                os.makedirs(folder)  # With `exist_ok` it would swallow an alarm's `TimeoutError`.
     return os.open(temporary, _FLAGS, mode)
 
 
