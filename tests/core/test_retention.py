@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import random
 import shutil
@@ -297,7 +298,7 @@ def test_a_write_lists_no_folder_and_a_restart_reads_no_capture(captures, monkey
         for n in range(400):
             patch.setattr(retention, "suites", workers[n % 2])
             turn(f"status {n}")
-    assert len(listed) == len(workers)
+    assert len(listed) <= len(workers) + 3  # At the start, and when the other has rewritten the index.
     assert kept(captures) == {"refund": 3, "status": 10}
     assert len((captures.base / "captures/.s.index").read_bytes().splitlines()) < 320
 
@@ -337,6 +338,43 @@ def test_a_damaged_or_unwritable_index_changes_nothing(damage, captures):
         assert (kept(captures), mine.exists()) == ({"escalate": 1, "status": 2}, True)
         reset_config()
         configure(max_captures=3)
+
+
+def test_an_old_copy_of_the_index_costs_no_capture(captures, monkeypatch):
+    monkeypatch.setattr(retention, "RESCAN_SECONDS", 0)
+    configure(max_captures=4)
+    turn("escalate 0", "escalate")
+    turns(3)
+    index = captures.base / "captures/.s.index"
+    copy = index.read_bytes()
+    time.sleep(0.02)  # The kernel's stamps tie within a tick.
+    for path in captures.paths()[2:]:
+        path.unlink()
+    turn("refund 0", "refund")
+    index.write_bytes(copy)
+    turn("refund 1", "refund")
+    assert questions(captures) == ["escalate 0", "status 0", "refund 0", "refund 1"]
+
+
+def test_a_copied_folder_has_its_imports_neither_read_again_nor_deleted(captures, monkeypatch):
+    configure(sink=ImportSink(), max_captures=2)
+    turns(3, "refund")
+    for path in captures.paths():
+        age(path, 60)
+    monkeypatch.setattr(retention.SuiteFolder, "_read", lambda *_: pytest.fail("a capture was read"))
+    configure(sink=None)
+    turns(3)
+    assert kept(captures) == {"refund": 3, "status": 2}
+
+
+def test_only_the_process_that_fills_a_suite_warns(caplog):
+    caplog.set_level(logging.INFO, "evalshift")
+    configure(max_captures=2)
+    for process in range(5):
+        retention.suites.reset()
+        outcomes.reset()
+        turn(f"status {process}")
+    assert [record.levelname for record in caplog.records] == ["WARNING", "INFO", "INFO"]
 
 
 def test_what_the_cap_drops_is_counted_and_logged_once(caplog):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, defaultdict
 from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import islice
@@ -13,6 +13,7 @@ CLI_MAX_AGE = timedelta(days=14)
 NO_CASE = "no case"
 """Stands for the path of a capture that gives no case."""
 
+_MAX_AGE_NS = int(CLI_MAX_AGE.total_seconds()) * 10**9
 _KEPT_FOR_CHECK = 5
 _RECENT_TURNS = 50
 _LONG_CONVERSATION = 50
@@ -47,7 +48,7 @@ class _Unit:
     latest: Entry
     """Its newest turn that gives a case, or else its newest. The unit is as old as this."""
     turns: OrderedDict[str, Entry] = field(default_factory=OrderedDict)
-    on_path: Counter[str] = field(default_factory=Counter)
+    on_path: dict[str, int] = field(default_factory=lambda: defaultdict(int))
     paths: frozenset[str] = frozenset()
     """Those of its turns when `latest` came."""
 
@@ -68,7 +69,7 @@ class Crowd:
         self.cut: str | None = None
         """The conversation that has lost its first turns to the cap. It goes before another is cut."""
         self._units: dict[str, _Unit] = {}
-        self._queues: dict[_Queue, OrderedDict[_Unit, None]] = {}
+        self._queues: dict[_Queue, OrderedDict[_Unit, None]] = defaultdict(OrderedDict)
         self._on_path: Counter[str] = Counter()
         self._useless: OrderedDict[str, Entry] = OrderedDict()
         """Captures that give no case, and that no later turn needs as its history."""
@@ -88,9 +89,10 @@ class Crowd:
         paths = frozenset(unit.on_path.keys() - {NO_CASE})
         if entry.path == NO_CASE and paths:
             return
-        self._dequeue(unit)
+        if unit.paths:
+            self._dequeue(unit)
         unit.latest, unit.paths = entry, paths or frozenset([NO_CASE])
-        self._queues.setdefault(unit.queue, OrderedDict())[unit] = None
+        self._queues[unit.queue][unit] = None
         if self.cut == entry.unit:
             self.cut = None
 
@@ -110,16 +112,16 @@ class Crowd:
             del self._units[entry.unit]
 
     def _dequeue(self, unit: _Unit) -> None:
-        if queue := self._queues.get(unit.queue):
-            del queue[unit]
-            if not queue:
-                del self._queues[unit.queue]
+        queue = self._queues[unit.queue]
+        del queue[unit]
+        if not queue:
+            del self._queues[unit.queue]
 
     def pop(self, now: int) -> Entry:
         """Remove the capture that is needed least, and return it."""
         fronts = [next(iter(queue)) for queue in self._queues.values()]
-        limit = now - CLI_MAX_AGE.total_seconds() * 1e9
-        if stale := [unit for unit in fronts if min(unit.latest.written, unit.latest.created) < limit]:
+        limit = now - _MAX_AGE_NS
+        if stale := [unit for unit in fronts if unit.latest.created < limit or unit.latest.written < limit]:
             turns = min(stale, key=lambda unit: unit.latest.written).turns
         elif len(self._useless) > _KEPT_FOR_CHECK:
             turns = self._useless
@@ -135,15 +137,17 @@ class Crowd:
         """A conversation is as rare as its rarest turn. One that is going on may yet take a rare path."""
         if len(self._on_path) == 1:
             return min(units, key=lambda unit: unit.latest.written)
-        newest_first = reversed(self.entries.values())
-        recent = list(islice(newest_first, min(len(self.entries) // 4 + 1, _RECENT_TURNS)))
-        growing = self._units[recent[0].unit]
+        recent = list(islice(reversed(self.entries), min(len(self.entries) // 4 + 1, _RECENT_TURNS)))
+        newest, recently = self.entries[recent[0]], self.entries[recent[-1]].written
+        growing = self._units[newest.unit]
         if len(growing.turns) > max(len(self.entries) // 2, _LONG_CONVERSATION):
             return growing  # One that never ends would push out everything else.
 
+        captures_on = self._on_path.__getitem__
+
         def plenty(unit: _Unit) -> tuple[bool, int, int]:
             latest = unit.latest
-            spared = latest is recent[0] or (latest.written >= recent[-1].written and latest.is_turn)
-            return not spared, min(map(self._on_path.__getitem__, unit.paths)), -latest.written
+            spared = latest is newest or (latest.written >= recently and latest.is_turn)
+            return not spared, min(map(captures_on, unit.paths)), -latest.written
 
         return max(units, key=plenty)

@@ -38,8 +38,7 @@ class FolderSink:
                     self._write_sidecar(sidecar, toolset.to_json())
             path = _under(base, layout.capture_path(envelope, self._layout))
             if envelope.revision or not os.access(path, os.F_OK):
-                self._before_write(envelope, path)
-                self._wrote(envelope, path, atomic.write_file(path, data))
+                self._write_capture(envelope, path, data)
         except OSError as error:
             pass_on_if_hosts(error)
             outcomes.count("lost", reasons.SINK_FAILED, f"({error.strerror})")
@@ -52,11 +51,8 @@ class FolderSink:
             for entry in itertools.islice(entries, 1000):
                 atomic.sweep(entry)
 
-    def _before_write(self, envelope: CaptureEnvelope, path: str) -> None:
-        return None
-
-    def _wrote(self, envelope: CaptureEnvelope, path: str, modified: int) -> None:
-        return None
+    def _write_capture(self, envelope: CaptureEnvelope, path: str, data: bytes) -> None:
+        atomic.write_file(path, data)
 
 
 class FileSink(FolderSink):
@@ -65,17 +61,17 @@ class FileSink(FolderSink):
     `layout` is "conversation" or "flat", and beats `EVALSHIFT_CAPTURE_LAYOUT`.
     """
 
-    def _before_write(self, envelope: CaptureEnvelope, path: str) -> None:
+    def _write_capture(self, envelope: CaptureEnvelope, path: str, data: bytes) -> None:
+        folder, name = _split_at_suite(envelope, path)
+        suite = retention.suites[folder]
         if retention.has_limits():
-            retention.suites[_split_at_suite(envelope, path)[0]].before_write()
-
-    def _wrote(self, envelope: CaptureEnvelope, path: str, modified: int) -> None:
-        with guard:
-            folder, name = _split_at_suite(envelope, path)
-            if retention.has_limits():
-                retention.suites[folder].wrote(entry_of(envelope, name, modified))
-            else:
-                retention.suites[folder].sweep_once()
+            suite.before_write()
+            modified = atomic.write_file(path, data)
+            with guard:
+                suite.wrote(entry_of(envelope, name, modified))
+        else:
+            atomic.write_file(path, data)
+            suite.sweep_once()
 
 
 class ImportSink(FolderSink):
@@ -85,6 +81,9 @@ class ImportSink(FolderSink):
         for event in envelope.trace.events[:1]:
             event.metadata.setdefault("evalshift", {})["imported"] = True
         return super().write(envelope)
+
+    def _write_capture(self, envelope: CaptureEnvelope, path: str, data: bytes) -> None:
+        self._wrote(envelope, path, atomic.write_file(path, data))
 
     def _wrote(self, envelope: CaptureEnvelope, path: str, modified: int) -> None:
         # Or the next process that records into the suite would have to read every imported file.

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import orjson
@@ -38,11 +39,23 @@ class Cut(NamedTuple):
 Change = Entry | Deleted | Cut
 
 
+class Look(NamedTuple):
+    index_changed: bool
+    """Since we last appended to it."""
+    folder_changed: bool
+    """In a way that the index does not hold."""
+
+
 def entry_of(envelope: CaptureEnvelope, name: str, written: int) -> Entry:
     events = envelope.trace.events
-    path = fingerprint([*traits.run_path(events)])[:8].hex() if traits.gives_case(events) else NO_CASE
+    path = _digest(traits.run_path(events)) if traits.gives_case(events) else NO_CASE
     created = int(envelope.created_at.timestamp()) * 10**9
     return Entry(name, written, created, path, traits.is_imported(events))
+
+
+@lru_cache(maxsize=256)
+def _digest(path: traits.RunPath) -> str:
+    return fingerprint([*path])[:8].hex()
 
 
 class Index:
@@ -57,12 +70,14 @@ class Index:
     def _start_over(self) -> None:
         self.lines = self._position = 0
         self._tail = b""
+        self._as_left: tuple[int, int, int] | None = None
 
-    def is_current(self) -> bool:
+    def look(self) -> Look:
         """Writers append last of all, so a folder that changed later was changed by something else."""
         with ignoring(OSError):
-            return os.stat(self._folder).st_mtime_ns <= os.stat(self._file).st_mtime_ns
-        return False
+            folder, file = os.stat(self._folder), os.stat(self._file)
+            return Look(_version(file) != self._as_left, folder.st_mtime_ns > file.st_mtime_ns)
+        return Look(index_changed=True, folder_changed=True)
 
     def read(self) -> tuple[list[Change], bool]:
         """The changes since the last read, and whether they are of a new file, which replaces all before."""
@@ -91,8 +106,9 @@ class Index:
             try:
                 os.write(descriptor, data)
                 # If another writer came between, its lines and ours are left for the next read.
-                if os.lseek(descriptor, 0, os.SEEK_CUR) == self._position + len(data):
+                if (file := os.fstat(descriptor)).st_size == self._position + len(data):
                     self._advance(data)
+                    self._as_left = _version(file)
             finally:
                 os.close(descriptor)
 
@@ -103,6 +119,10 @@ class Index:
             atomic.write_file(self._file, data)
             self._start_over()
             self._advance(data)
+
+
+def _version(file: os.stat_result) -> tuple[int, int, int]:
+    return file.st_ino, file.st_size, file.st_mtime_ns
 
 
 def _lines(changes: Iterable[Change]) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import os
 import threading
@@ -25,13 +26,14 @@ RESCAN_SECONDS = 5.0
 """The least time between two listings of a folder that something else keeps changing."""
 _READ_PAST_CAP = 1000
 """One listing reads the captures that the index lacks, up to the cap and this many. The rest wait."""
+_FULL = f"A capture was deleted ({reasons.OVER_CAP.name}). {reasons.OVER_CAP.text}"
 
 
 class SuiteFolder:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._lock = threading.RLock()  # A plain one, made before gevent patches, could stop its hub.
-        self._swept = False
+        self._swept = self._has_deleted = False
         self._start_over()
 
     def _start_over(self) -> None:
@@ -39,18 +41,22 @@ class SuiteFolder:
         self._crowd = Crowd()
         self._imported: dict[str, Entry] = {}
         self._listed_at = -math.inf
-        self._needs_listing = True
+        self._needs_reading = self._needs_listing = True
 
     def before_write(self) -> None:
         """Our own write would hide that something else has changed the folder."""
-        if not self._index.is_current():
+        index_changed, folder_changed = self._index.look()
+        if index_changed:
+            self._needs_reading = True
+        if folder_changed:
             self._needs_listing = True
 
     def wrote(self, entry: Entry) -> None:
         """Note the capture just written, and delete what no longer fits."""
         with self._lock:
             try:
-                self._catch_up()
+                if self._needs_reading:
+                    self._catch_up()
                 self._apply(entry)
                 if self._needs_listing and time.monotonic() - self._listed_at >= RESCAN_SECONDS:
                     self._compare_with_folder()
@@ -63,7 +69,7 @@ class SuiteFolder:
         """For a suite without limits, which needs no index."""
         if not self._swept:
             self._swept = True
-            for _ in _listing(self._folder):
+            for _ in _listing(self._folder, {}):
                 pass
 
     def finish(self) -> None:
@@ -75,11 +81,12 @@ class SuiteFolder:
                 self._record(list(self._trim()))
 
     def _catch_up(self) -> None:
+        self._needs_reading = False
         changes, replaced = self._index.read()
         if replaced and not changes:  # It was deleted, perhaps with the captures.
             self._start_over()
-        elif replaced:
-            self._crowd, self._imported = Crowd(), {}
+        elif replaced:  # It may lack what was appended meanwhile, or be an old copy.
+            self._crowd, self._imported, self._needs_listing = Crowd(), {}, True
         for change in changes:
             self._apply(change)
 
@@ -88,6 +95,7 @@ class SuiteFolder:
         if isinstance(change, Cut):
             self._crowd.cut = change.conversation
         elif isinstance(change, Deleted):
+            self._has_deleted = True
             self._imported.pop(change.name, None)
             self._crowd.remove(change.name)
         elif change.imported:
@@ -112,7 +120,7 @@ class SuiteFolder:
         found: dict[str, Entry] = {}
         self._listed_at, self._needs_listing = time.monotonic(), False
         may_read = (settings().max_captures or 0) + _READ_PAST_CAP
-        for written, name in sorted(_listing(self._folder)):
+        for written, name in sorted(_listing(self._folder, self._imported)):
             if name in known and known[name].written == written:
                 found[name] = known[name]
             elif not may_read:
@@ -136,7 +144,8 @@ class SuiteFolder:
             return None if isinstance(error, OSError) else Entry(name, written, written, NO_CASE)
 
     def _trim(self) -> Iterator[Change]:
-        cap, ttl, now, crowd = settings().max_captures, settings().capture_ttl, time.time_ns(), self._crowd
+        limits, now, crowd = settings(), time.time_ns(), self._crowd
+        cap, ttl = limits.max_captures, limits.capture_ttl
         while ttl is not None and crowd.entries:
             oldest = next(iter(crowd.entries.values()))
             if oldest.written >= now - ttl * 1e9:
@@ -147,6 +156,9 @@ class SuiteFolder:
         while cap is not None and len(crowd.entries) > cap:
             entry = crowd.pop(now)
             if self._delete(entry):
+                # That a suite has filled up is news once, and not in every process that starts later.
+                level = logging.INFO if self._has_deleted else logging.WARNING
+                outcomes.warn_once(_FULL, key=reasons.OVER_CAP.name, level=level)
                 outcomes.count("dropped", reasons.OVER_CAP)
             yield Deleted(entry.name)
             if crowd.cut == entry.unit:
@@ -169,16 +181,18 @@ def has_limits() -> bool:
     return settings().max_captures is not None or settings().capture_ttl is not None
 
 
-def _listing(folder: str, within: str = "") -> Iterator[tuple[int, str]]:
+def _listing(folder: str, imported: dict[str, Entry], within: str = "") -> Iterator[tuple[int, str]]:
     """Each capture's time and name. What cannot be read is passed over, and links are not followed."""
     with ignoring(OSError), os.scandir(folder) as items:
         for item in items:
             with ignoring(OSError):
-                if CAPTURE_NAME.fullmatch(item.name):
+                if entry := imported.get(within + item.name):  # They may be very many, and never change.
+                    yield entry.written, entry.name
+                elif CAPTURE_NAME.fullmatch(item.name):
                     if item.is_file(follow_symlinks=False):
                         yield item.stat().st_mtime_ns, within + item.name
                 elif not within and FOLDER.fullmatch(item.name) and item.is_dir(follow_symlinks=False):
-                    yield from _listing(item.path, f"{item.name}/")
+                    yield from _listing(item.path, imported, f"{item.name}/")
                 else:
                     sweep(item)
 
