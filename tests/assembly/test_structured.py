@@ -1,6 +1,7 @@
 """Structured output is stored at once, and a reply that the application rejects is never expected."""
 
 import asyncio
+import contextlib
 import signal
 
 import openai
@@ -108,13 +109,14 @@ def test_a_custom_sink_gets_each_revision_under_one_id(client, llm):
     assert b"revision" not in log[1].to_json()
 
 
-def test_what_was_stored_before_a_marked_run_took_over_is_masked_by_its_redactor(client, llm, captures):
+def test_what_was_stored_before_a_marked_run_took_over_is_masked_anew_and_no_case(client, llm, captures):
     steps = forced_loop(client, llm, question=SECRET)
     next(steps)
     with capture.agent_session(suite="pay", redact=hide):
         list(steps)
     assert [len(events(captures.one(suite), "model_call")) for suite in ("default", "pay")] == [1, 3]
-    assert (SECRET.encode() in captures.every_byte(), stats()) == (False, counts(2))
+    assert (SECRET.encode() in captures.every_byte(), stats()) == (False, counts(2, incomplete={"moved": 1}))
+    assert [len(rounds(case)) for case in captures.cases()] == [3]
 
 
 @pytest.mark.parametrize("marked", [False, True])
@@ -192,3 +194,68 @@ def test_an_answer_that_pydantic_ai_rejects_ends_the_case_before_it(llm, capture
 def test_a_tool_that_fails_in_a_free_loop_is_no_rejection(client, captures):
     Loop(client, execute=lambda **call: "Error: down. Please fix your mistakes.").step().step()
     assert events(captures.one(), "model_call")[-1]["output"] == ANSWER
+
+
+@pytest.mark.parametrize("error", ['{"error": "Down"}', "Down.\n\nFix the errors and try again."])
+def test_a_tool_that_fails_in_a_forced_loop_and_is_called_again_is_no_rejection(error, client, llm, captures):
+    results = iter([error, "shipped", "ok"])
+    llm.script.extend([VALID, VALID, says("", CALLS[1])])
+    loop = Loop(client, execute=lambda **call: next(results))
+    for _ in range(3):
+        loop.step(tool_choice="required")
+    [case] = oracle.assert_replays(captures, llm.exchanges)
+    assert (len(rounds(case)), shortened(captures.one())) == (3, None)
+
+
+@pytest.mark.parametrize("conversation", [None, "c1"])
+def test_a_structured_reply_that_is_discarded_in_silence_gives_way_to_the_next(
+    conversation, client, llm, captures
+):
+    llm.script.extend([INVALID, INVALID, VALID] if conversation is None else [INVALID, VALID])
+    with capture.conversation(conversation) if conversation else contextlib.nullcontext():
+        while llm.script:
+            aside(client, "A-17, please", tools=agents.CHAT_TOOLS[:1], tool_choice=NAMED)
+    lifecycle.finish()
+    assert events(captures.one())[0]["requested_tool_calls"][0]["arguments"] == {"order_id": "A-17"}
+    assert stats() == counts(skipped={"duplicate": 1 if conversation else 2})
+
+
+@pytest.mark.parametrize(("text", "choice"), [("I would rather chat.", "required"), (" ", "auto")])
+def test_a_model_that_gives_up_does_not_make_a_case_that_expects_no_tools(
+    text, choice, client, llm, captures
+):
+    llm.script.append(says(text))
+    extract(client, "A-17, please", choice)
+    assert gap(captures.one()) == "reply_stopped"
+
+
+def test_json_that_pydantic_ais_validator_rejects_is_not_expected(llm, captures):
+    from pydantic_ai import Agent, ModelRetry, PromptedOutput
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    model = OpenAIChatModel("m", provider=OpenAIProvider(base_url=f"{llm}/v1", api_key="test"))
+    llm.script.extend([says("", CALLS[1]), says('{"response": 99}'), says('{"response": 7}')])
+    agent = Agent(model, output_type=PromptedOutput(int), tools=[agents.get_weather])
+
+    @agent.output_validator
+    def at_most_a_week(days):
+        if days > 7:
+            raise ModelRetry("Too many.")
+        return days
+
+    assert asyncio.run(agent.run("How many days of rain?")).output == 7
+    assert shortened(captures.all()[0]) == "reply_rejected"
+
+
+def test_an_answer_that_langchain_rejects_in_the_applications_own_words_gives_no_case(llm, captures):
+    from langchain.agents import create_agent
+    from langchain.agents.structured_output import ToolStrategy
+    from langchain_openai import ChatOpenAI
+    from pydantic import create_model
+
+    llm.script.extend(says("", Call(f"a{n}", "Rain", {"days": n})) for n in ("many", 7))
+    model = ChatOpenAI(model="m", base_url=f"{llm}/v1", api_key="test")
+    answer = ToolStrategy(create_model("Rain", days=int), handle_errors="Give a number.")
+    create_agent(model, [agents.get_weather], response_format=answer).invoke({"messages": [user("Rain?")]})
+    assert gap(captures.one()) == "reply_rejected"

@@ -13,7 +13,7 @@ PROGRAM = """
     configure(max_captures=50, dedup=True, sample_rate=None, require_model_call=False)
     TOOLS = [
         dict(name="look", description="Look.", input_schema=dict(type="object", minimum=1e-05)),
-        dict(type="function", function=dict(name="fail", strict=True)),
+        dict(type="function", function=dict(name="fail", strict=True, parameters=dict(type="object"))),
     ]
 
     @capture.tool
@@ -22,7 +22,7 @@ PROGRAM = """
 
     @capture.tool(name="look")
     def look(q, n=2, *more, **named):
-        return dict(found=inner(q), to="ada@example.com")
+        return dict(found=inner(q))
 
     @capture.tool
     async def fail():
@@ -30,14 +30,15 @@ PROGRAM = """
 
     @capture.agent(suite="team/support", redact=True, tools=TOOLS, code_version="v1")
     def agent(q, tone="kind"):
-        messages = [dict(role="user", content=q + " sk-" + "a1" * 10)]
+        messages = [dict(role="user", content=q)]
         record_model_call(
             model_id="m", tools=None, input=messages, output="", input_tokens=3, cost_usd=0.5, latency_ms=7,
-            requested_tool_calls=[], generation_config=dict(temperature=0, seed=1),
+            requested_tool_calls=[], generation_config=dict(temperature=0, api_key="x"),
         )
         look("a", 3, 4, extra=5)
         with capture.model_call(model_id="m", input="bare", tools=[]) as call:
             call.add_text("Done")
+            call.set_requested_tool_calls([])
             call.set_usage(output_tokens=2, latency_ms=5)
 
     @capture.agent(suite="failing", redact=False, tools=[], conversation_id="fixed", turn_index=1)
@@ -61,7 +62,7 @@ def comparable(captures):
         del written["created_at"]
         for event in events(written):
             del event["timestamp"]
-            for key in ("span_id", "trace_id", "start_ts", "end_ts"):
+            for key in ("span_id", "trace_id", "start_ts", "end_ts", "agent"):
                 event["metadata"]["evalshift"].pop(key, None)
         found.append([str(path.relative_to(captures.base)), written])
     ids = {}

@@ -13,8 +13,9 @@ from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ABSENT, Agent, ModelCall, Record, Source, ToolRun, is_run
 from evalshift_otel.settings.configuration import Settings
-from evalshift_otel_exporters.assembly import call_ids, loops, observers, structured
+from evalshift_otel_exporters.assembly import loops, observers, structured
 from evalshift_otel_exporters.assembly.agent_runs import assign_to_agents
+from evalshift_otel_exporters.assembly.attempts import Attempts
 from evalshift_otel_exporters.assembly.conclusion import conclude
 from evalshift_otel_exporters.assembly.history import History
 from evalshift_otel_exporters.assembly.naming import Naming
@@ -31,7 +32,7 @@ class Assembled(NamedTuple):
     runs: list[Run]
     """Those that are now over, and a provisional copy of each that is complete but may go on."""
     skipped: Reason | None = None
-    """Why the tree gave no run, if that should be counted."""
+    """Why the tree added no run, if that should be counted."""
 
 
 class Assembler:
@@ -42,6 +43,7 @@ class Assembler:
         self._sightings = Sightings()
         self._open = OpenRuns()
         self._waiting = Waiting()
+        self._attempts = Attempts()
         self._agent_names: set[str] = set()
         self._blank: dict[object, dict[Run, Sighting]] = {}
         """Lone calls without content, by their keys, in case another emitter's span has it."""
@@ -71,7 +73,7 @@ class Assembler:
             for call in fresh:  # A run that is kept may name one of them as its history.
                 tree.mask_by(call, self._history.rebuild(call))
                 self._history.remember(call, tree.redactors[call])
-            return Assembled([], reasons.SAMPLED_OUT if is_run(root) else None)
+            return Assembled(self.expire(now), reasons.SAMPLED_OUT if is_run(root) else None)
         if own_spans_missing(tree.records):
             root.mark_incomplete(reasons.ROUND_MISSING)
 
@@ -80,10 +82,14 @@ class Assembler:
         runs = assign_to_agents(tree, runs, Naming(settings, self._agent_names))
 
         ready = [_left_behind(run, old) for run, old in stored_under.items() if _has_moved(run, old)]
+        skipped = reasons.NO_MODEL_CALL if not runs and isinstance(root, Agent) else None
         for run in runs:
             self._stop_waiting(run)
+            if settings.dedup and (discarded := self._attempts.replace_with(run)):
+                self._stop_waiting(discarded)
+                self._open.close(discarded)
+                skipped = reasons.DUPLICATE
             ready += self._wait(run, now + lasts, settings) if self._may_go_on(run) else [self._end(run)]
-        skipped = reasons.NO_MODEL_CALL if not runs and isinstance(root, Agent) else None
         return Assembled(ready + self.expire(now), skipped)
 
     def expire(self, now: float) -> list[Run]:
@@ -100,15 +106,25 @@ class Assembler:
     def _is_fresh(self, call: ModelCall) -> bool:
         sighting = Sighting.of(call)
         if self._sightings.has_twin(sighting):
+            if reasons.SCHEMA_UNKNOWN in call.flaws and call.response_id:
+                self._tell_waiting_twin(call)
             return False
         if observers.is_readable(call):
             self._sightings.add(sighting)
             for key in sighting.keys if self._blank else ():
                 blanks = islice(reversed(self._blank.get(key, {}).items()), _BLANKS)
                 if blank := next((run for run, other in blanks if sighting.is_twin(other)), None):
+                    observers.heed(call, blank.first)
                     self._stop_waiting(blank)
                     break
         return True
+
+    def _tell_waiting_twin(self, call: ModelCall) -> None:
+        same = (run for run in self._waiting if run.rounds and run.last.response_id == call.response_id)
+        if run := next(same, None):
+            observers.heed(run.last, call)
+            if run.last.flaws:
+                self._waiting.outdate(run)
 
     def _join(self, tree: Tree, observed: list[ModelCall], by_hand: list[ModelCall]) -> list[Run]:
         runs: dict[Run, None] = {}
@@ -172,13 +188,16 @@ class Assembler:
         complete = whole and structured.is_structured(run.last)
         wanted = settings.store_early and run.destination.kept and not run.lost
         stored = wanted and (complete or (whole and run.revision > 0))
-        copies = [_concluded(replace(run.copy(), provisional=True))] if stored else []
+        copies = [conclude(replace(run.copy(), provisional=True))] if stored else []
         run.revision += stored
+        if complete:
+            self._attempts.remember(run)
         self._waiting.add(run, since, complete=complete, stored=stored)
         return copies
 
     def _stop_waiting(self, run: Run) -> None:
         self._waiting.remove(run)
+        self._attempts.forget(run)
         for key in (
             Sighting.of(run.first).keys if self._blank and run.rounds and run.first.input is None else ()
         ):
@@ -191,14 +210,7 @@ class Assembler:
             if unread and unread.start > run.last.start:  # It may have been the next round.
                 run.mark_incomplete(*unread.flaws)
         self._open.close(run)
-        return _concluded(run)
-
-
-def _concluded(run: Run) -> Run:
-    if not run.by_hand and run.first.input:
-        run.first.input = call_ids.mended(run.first.input)
-        structured.end_before_rejected(run)
-    return conclude(run)
+        return conclude(run)
 
 
 def _has_moved(run: Run, old: Destination) -> bool:
@@ -206,7 +218,8 @@ def _has_moved(run: Run, old: Destination) -> bool:
 
 
 def _left_behind(run: Run, old: Destination) -> Run:
-    """For a run that was stored before a marked run took it over. No sink deletes, so that is masked anew."""
+    """For a run that was stored before a marked run took it over. No sink deletes, so that is replaced."""
     first_round = replace(run, rounds=run.rounds[:1], others=[], destination=old, failure=None).copy()
+    first_round.mark_incomplete(reasons.MOVED)
     run.revision = 0
-    return _concluded(first_round)
+    return conclude(first_round)

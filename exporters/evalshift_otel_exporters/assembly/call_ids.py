@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from itertools import groupby
 
-from evalshift_otel.model.records import HistoryCall, Message, ToolRequest
+from evalshift_otel.model.records import HistoryCall, Message, ModelCall, ToolRequest
 
 _WORD = re.compile(r"[A-Za-z0-9]{8,}")
 _ITEM_ID = "fc_"  # The Responses API gives each call one of these beside its call id.
@@ -23,6 +23,18 @@ def differ(given: str | None, repeated: str, number: int) -> bool:
     if not given or repeated in (given, f"call_{number}"):
         return False
     return given.startswith(_ITEM_ID) == repeated.startswith(_ITEM_ID)
+
+
+def as_repeated(call: ModelCall, messages: list[Message]) -> list[ToolRequest]:
+    """The call's requests, under the longer ids that a framework made of theirs, such as `resp_1:call_0`."""
+    ids = dict.fromkeys(message["tool_call_id"] for message in messages if message["role"] == "tool")
+    requests = list(call.requested or ())
+    for index, (name, arguments, given) in enumerate(requests):
+        if given and given not in ids:
+            stem = given if is_distinctive(given, name) else f"{call.response_id}:{given}"
+            longer = (id for id in ids if id.startswith(stem) and not id[len(stem) :][:1].isalnum())
+            requests[index] = ToolRequest(name, arguments, next(longer, given))
+    return requests
 
 
 def mended(messages: list[Message], requests: Sequence[ToolRequest] = ()) -> list[Message]:

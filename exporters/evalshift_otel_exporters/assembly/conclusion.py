@@ -8,8 +8,15 @@ from evalshift_otel.messages import tool_choice
 from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Guardrail, ToolRun
-from evalshift_otel_exporters.assembly import results
+from evalshift_otel_exporters.assembly import call_ids, results, structured
 from evalshift_otel_exporters.assembly.run import Run
+
+# The others tell of damage to the record, which may have touched earlier rounds unseen.
+_OF_ONE_ROUND = {
+    *(reasons.CUT_SHORT, reasons.REPLY_STOPPED, reasons.REPLY_REJECTED, reasons.CACHED_REPLY),
+    *(reasons.NON_TEXT, reasons.BUILT_IN_TOOL, reasons.CONTEXT_HIDDEN, reasons.HISTORY_LOST),
+    *(reasons.UNREADABLE, reasons.SCHEMA_UNKNOWN),
+}
 
 
 def conclude(run: Run) -> Run:
@@ -26,6 +33,7 @@ def conclude(run: Run) -> Run:
 def _conclude_by_hand(run: Run) -> None:
     # A failed attempt that another followed leaves no event.
     run.rounds = [round_ for round_ in run.rounds if not round_.call.failure or round_ is run.rounds[-1]]
+    _end_before_flaw(run)
     results.pair_by_hand(run)
     calls = [round_.call for round_ in run.rounds]
     run.mark_incomplete(*(flaw for record in (*calls, *run.others) for flaw in record.flaws))
@@ -46,14 +54,38 @@ def _conclude_by_hand(run: Run) -> None:
 
 
 def _conclude_loop(run: Run) -> None:
-    results.pair(run)
-    calls = [round_.call for round_ in run.rounds]
+    if run.first.input:
+        run.first.input = call_ids.mended(run.first.input)
+    if len(run.rounds) > 1:  # A later round has this flaw too, unless the application resends its history.
+        run.first.flaws -= {reasons.HISTORY_UNKNOWN}
     run.failure = run.failure or run.last.failure
-    if len(calls) > 1:  # A later round has this flaw too, unless the application resends its history.
-        calls[0].flaws -= {reasons.HISTORY_UNKNOWN}
-    run.mark_incomplete(*(flaw for call in calls for flaw in call.flaws))
+    if _gave_up(run):
+        run.last.mark_incomplete(reasons.REPLY_STOPPED)
+    structured.mark_rejected(run)
+    _end_before_flaw(run)
+    results.pair(run)
+    run.mark_incomplete(*(flaw for round_ in run.rounds for flaw in round_.call.flaws))
     for record in run.others:  # OpenAI Agents names a tripped guardrail only in the agent's error.
         if run.failure and isinstance(record, Guardrail) and f"'{record.name}'" in run.failure.message:
             record.verdict, record.reason = "fail", run.failure.message
     if run.lost and run.incomplete_reason in (reasons.TRUNCATED, reasons.NO_CONTENT):
         run.lost = run.incomplete_reason
+
+
+def _gave_up(run: Run) -> bool:
+    """The model called no tool although it had to, or it met the question with nothing at all."""
+    last = run.last
+    if last.requested != [] or last.flaws or last.failure or not (last.tools and last.tools.tools):
+        return False
+    return last.forced or (len(run.rounds) == 1 and not last.output.strip())
+
+
+def _end_before_flaw(run: Run) -> None:
+    """A flaw in a later round takes nothing from the tool requests before it."""
+    if run.failure or run.flaws or run.lost or any(r.call.flaws - _OF_ONE_ROUND for r in run.rounds):
+        return
+    for number, round_ in enumerate(run.rounds):
+        if reason := round_.call.incomplete_reason:
+            if number and run.rounds[number - 1].call.requested:
+                run.shorten(number, reason)
+            return

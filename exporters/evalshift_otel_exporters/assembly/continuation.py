@@ -81,7 +81,7 @@ def _by_prompt(
         and (
             echo.proven
             or runs.is_related(run, call, around)
-            or (echo.exact and (_keeps_instructions(call, run.last) or hand_off_target(run.last)))
+            or (echo.exact and (keeps_instructions(call, run.last) or hand_off_target(run.last)))
         )
     }
 
@@ -100,12 +100,12 @@ def hand_off_target(call: ModelCall) -> str | None:
     return next((match[1] for match in matches if match), None)
 
 
-def _keeps_instructions(call: ModelCall, earlier: ModelCall) -> bool:
-    """More may be added after a tool's result."""
-    before = earlier.input
-    return bool(call.input[: len(before)] == before) or matching.instructions(call) == matching.instructions(
-        earlier
-    )
+def keeps_instructions(call: ModelCall, earlier: ModelCall) -> bool:
+    """More may be added, as further messages or further lines."""
+    if call.input[: len(earlier.input)] == earlier.input:
+        return True
+    before, after = ("".join(f"{m['content']}\n" for m in matching.instructions(c)) for c in (earlier, call))
+    return after.startswith(before) if before else not after
 
 
 def _setup(call: ModelCall) -> object:

@@ -42,7 +42,7 @@ def at_end(earlier: ModelCall, messages: list[Message]) -> Echo | None:
 
 
 def _read(earlier: ModelCall, messages: list[Message], start: int) -> Echo | None:
-    requests = earlier.requested or []
+    requests = call_ids.as_repeated(earlier, messages[start:])
     free = dict(enumerate(requests))
     number = sum(len(message.get("tool_calls", ())) for message in messages[:start])
     awaited: dict[str, list[int]] = {}

@@ -89,7 +89,7 @@ def _corrected(runs: OpenRuns, call: ModelCall, messages: list[Message], around:
     for end in range(len(messages) - 1, max(len(messages) - _LOOK_BACK, 0), -1):
         if messages[end - 1]["role"] == "user":
             found = runs.near((_STRUCTURED, matching.turn_key(messages[:end])), call, around)
-            found = [run for run in found if matching.instructions(run.last) == matching.instructions(call)]
+            found = [run for run in found if continuation.keeps_instructions(call, run.last)]
             # Of equal prompts with nothing to tell them apart, any may be the one.
             for run in (found := [run for run in found if runs.is_related(run, call, around)] or found):
                 run.rounds[-1].rejected = True

@@ -115,11 +115,20 @@ def _fuller_call(tree: Tree, one: ModelCall, other: ModelCall) -> ModelCall:
     return winner
 
 
+def heed(kept: ModelCall, other: ModelCall) -> None:
+    """Emitters leave things out, so what rules a case out counts even if only the `other` span shows it."""
+    if kept.source is not Source.THIRD_PARTY:
+        return
+    if kept.emitter == other.emitter and not other.failure:  # Another view of it, and no earlier attempt.
+        kept.mark_incomplete(*other.flaws - {reasons.UNREADABLE, reasons.NO_CONTENT})
+    elif not kept.config.keys() & {"response_format", "response_schema"}:
+        kept.mark_incomplete(*other.flaws & {reasons.SCHEMA_UNKNOWN})
+
+
 def _absorb(tree: Tree, winner: ModelCall, loser: ModelCall, *, whole: bool) -> None:
     tree.mask_by(winner, tree.redactors[loser])
     winner.conversation = winner.conversation or loser.conversation
-    if winner.source is Source.THIRD_PARTY and "response_format" not in winner.config:
-        winner.mark_incomplete(*loser.flaws & {reasons.SCHEMA_UNKNOWN})
+    heed(winner, loser)
     if whole:
         winner.response_id = winner.response_id or loser.response_id
         winner.cost_usd = winner.cost_usd or loser.cost_usd

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple
 
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Reason
@@ -90,16 +90,21 @@ class Run(MayBeIncomplete):
         return self.rounds[-1].call
 
     def copy(self) -> Run:
-        """One that can be concluded and shortened while this one goes on. They share their content."""
-        others = {record: replace(record) for record in self.others}
-        for record in others.values():
-            if record.within in others:
-                record.within = cast(ToolRun, others[record.within])
-        rounds = [
-            replace(round_, call=replace(round_.call, requested=copy(round_.call.requested)), tools=[])
-            for round_ in self.rounds
-        ]
-        return replace(self, rounds=rounds, others=list(others.values()))
+        """One that can be concluded and shortened while this one stays as it is. They share their content."""
+        records = [*self.others, *(record for r in self.rounds for record in (r.call, *r.tools))]
+        copies: dict[Record | None, Any] = {record: replace(record) for record in records}
+        for record in copies.values():
+            record.within = copies.get(record.within, record.within)
+            if isinstance(record, ModelCall):
+                record.requested = copy(record.requested)
+        rounds = [replace(r, call=copies[r.call], tools=[copies[t] for t in r.tools]) for r in self.rounds]
+        return replace(self, rounds=rounds, others=[copies[record] for record in self.others])
+
+    def shorten(self, count: int, reason: Reason) -> None:
+        """Keep that many rounds, and what happened before the next."""
+        cut = self.rounds[count].call.start
+        self.rounds, self.others = self.rounds[:count], [r for r in self.others if r.start < cut]
+        self.shortened = reason
 
     def mask_by(self, *redactors: Redactors) -> None:
         self.redactors = union(self.redactors, *redactors)

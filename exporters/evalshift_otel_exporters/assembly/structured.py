@@ -5,14 +5,21 @@ from __future__ import annotations
 import re
 
 from evalshift_otel.model import reasons
-from evalshift_otel.model.records import Message, ModelCall
+from evalshift_otel.model.records import Message, ModelCall, Source, ToolRun
 from evalshift_otel_exporters.assembly.run import Round, Run
 
 _FORMAT_SETTINGS = ("response_format", "response_schema", "response_mime_type")
 _PLAIN_TEXT = (None, {"type": "text"}, "text/plain")
 
 # How instructor, pydantic-ai and LangChain ask for another attempt.
-_CORRECTIONS = ("recall the function", "correct your json", "fix the errors", "fix your mistakes")
+_CORRECTIONS = (
+    "recall the function",
+    "correct your json",
+    "fix the errors",
+    "fix your mistakes",
+    "failed the application's validation",
+)
+_INVALID = re.compile(r"validation error|structured (?:output|response)|recall the function", re.I)
 _COMPLAINT = re.compile(r"error|valid|wrong|incorrect|reject|fail|missing|must|should|again|retry", re.I)
 _ERROR = re.compile(r'\{\s*"error"\s*:')  # As pydantic-ai sends one where the format has no flag for it.
 _OUTPUT_TOOL = "final_result"  # Its names for the tools that take an agent's answer begin so.
@@ -37,25 +44,40 @@ def is_rejected(round_: Round, following: ModelCall) -> bool:
     call, choice = round_.call, round_.call.config.get("tool_choice")
     names_tool = isinstance(choice, dict) and ("function" in choice or "name" in choice)
     forced_again = names_tool and following.config.get("tool_choice") == choice
-    called_next = {request.name for request in following.requested or ()}
-    for index, result in round_.echoed.items():
-        tool, text = (call.requested or [])[index].name, str(result["content"])
-        is_output = tool.startswith(_OUTPUT_TOOL)
-        if (call.forced or is_output) and (
-            is_correction(result)
-            or ((result.get("is_error") or _ERROR.match(text)) and (is_output or tool in called_next))
-            or (forced_again and _COMPLAINT.search(text))
-        ):
-            return True
-    return False
+    return any(
+        (tool.startswith(_OUTPUT_TOOL) and _is_error(result))
+        or (call.forced and _is_error(result) and _INVALID.search(str(result["content"])))
+        or (forced_again and (_is_error(result) or _COMPLAINT.search(str(result["content"]))))
+        for tool, result in _results(round_)
+    )
 
 
-def end_before_rejected(run: Run) -> None:
-    """The later attempt is no reply to the prompt as replay sends it, so it cannot stand in."""
-    number = next((n for n, round_ in enumerate(run.rounds) if round_.rejected), None)
-    if number == 0:
-        run.mark_incomplete(reasons.REPLY_REJECTED)
-    elif number:
-        cut = run.rounds[number].call.start
-        run.rounds, run.others = run.rounds[:number], [record for record in run.others if record.start < cut]
-        run.shortened = reasons.REPLY_REJECTED
+def mark_rejected(run: Run) -> None:
+    """The later attempt is no reply to the prompt as replay sends it, so it cannot stand in.
+
+    An error from the tool that a forced loop ends on is a rejection too. Any other tool has merely failed.
+    """
+    answering = _answering_tools(run)
+    # A framework has a span for each tool that it runs, so its other results are remarks of its own.
+    ran = {record.name for record in run.others if isinstance(record, ToolRun)}
+    never_run = answering - ran if run.owner and run.owner.source is Source.FRAMEWORK else set()
+    for round_ in run.rounds:
+        results = _results(round_) if round_.call.forced else ()
+        if round_.rejected or any(t in never_run or (t in answering and _is_error(r)) for t, r in results):
+            round_.call.mark_incomplete(reasons.REPLY_REJECTED)
+
+
+def _answering_tools(run: Run) -> set[str]:
+    offered = run.last.tools.names if run.last.tools else ()
+    if not run.last.forced or any(name.startswith(_OUTPUT_TOOL) for name in offered):
+        return set()
+    return {request.name for request in run.last.requested or ()}
+
+
+def _results(round_: Round) -> list[tuple[str, Message]]:
+    requests = round_.call.requested or []
+    return [(requests[index].name, result) for index, result in round_.echoed.items()]
+
+
+def _is_error(result: Message) -> bool:
+    return bool(result.get("is_error") or _ERROR.match(str(result["content"])) or is_correction(result))

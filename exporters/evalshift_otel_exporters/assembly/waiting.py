@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import OrderedDict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -46,6 +47,12 @@ class Waiting:
     def remove(self, run: Run) -> None:
         if wait := self._complete.pop(run, None) or self._unfinished.pop(run, None):
             self._size -= wait.size
+
+    def outdate(self, run: Run) -> None:
+        """If a copy of the run has been given out, it is wrong now, so the run is due at once."""
+        if (wait := self._complete.get(run)) and wait.stored:
+            self._complete[run] = _Wait(-math.inf, wait.size, stored=False)
+            self._complete.move_to_end(run, last=False)
 
     def take_due(self, now: float) -> Iterator[tuple[Run, bool]]:
         """Those that have been silent for too long or must make room, each with whether it is stored."""

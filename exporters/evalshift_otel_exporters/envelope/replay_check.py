@@ -14,18 +14,22 @@ from evalshift_otel_exporters.replay import by_hand, prompt, rounds
 
 
 def check(run: Run) -> Run:
+    """Returns the run as it is to be stored, and leaves the one given as it is."""
     if not run.rounds or run.failure or run.flaws:
         return run
+    run = run.copy()
     if flaw := by_hand.prompt_flaw(run) if run.by_hand else prompt.flaw(run):
         run.mark_incomplete(flaw)
         return run
 
+    if run.by_hand:
+        by_hand.work_out_requests(run)
     difference = (by_hand if run.by_hand else rounds).first_difference(run)
     if difference is None:
         _keep(run)
     elif difference.after_tools:
-        _end_on_request(run, difference.rounds)
-        run.shortened = difference.reason
+        run.shorten(difference.rounds, difference.reason)
+        _end_on_request(run)
     else:
         by_hand.end_on_answer(run, difference)
 
@@ -55,18 +59,13 @@ def _keep(run: Run) -> None:
             _end_without_words(run)
         return
     answered = run.rounds[-1].tools or any(_is_tool_since(record, last.start) for record in run.others)
-    if run.by_hand and answered and not last.forced:
-        return  # Its closing call need not have been recorded, and no further tool ran.
     if not (answered or last.forced or run.hands_over_to or run.interrupted):
         run.shortened = run.shortened or reasons.UNANSWERED
-    _end_on_request(run, len(run.rounds))
+    _end_on_request(run)
 
 
-def _end_on_request(run: Run, count: int) -> None:
-    """Keep that many rounds. Given the last one's results, replay would ask for one more."""
-    if count < len(run.rounds):
-        cut = run.rounds[count].call.start
-        run.rounds, run.others = run.rounds[:count], [record for record in run.others if record.start < cut]
+def _end_on_request(run: Run) -> None:
+    """Given the last round's results, replay would ask for one more."""
     for record in (*run.rounds[-1].tools, *(r for r in run.others if _is_tool_since(r, run.last.start))):
         assert isinstance(record, ToolRun)
         record.result, record.failure = ABSENT, None

@@ -14,10 +14,11 @@ from evalshift_otel.messages import any_format, responses
 from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.messages.transcript import prompt_of
 from evalshift_otel.model import reasons
-from evalshift_otel.model.records import Message, ModelCall, ToolRun
-from evalshift_otel_exporters.assembly import results
+from evalshift_otel.model.records import ABSENT, Message, ModelCall, ToolRequest, ToolRun
+from evalshift_otel_exporters.assembly import matching, results
 from evalshift_otel_exporters.assembly.run import Run
-from evalshift_otel_exporters.replay.rounds import Difference, Narration, repeats, setup_change
+from evalshift_otel_exporters.replay.prompt import is_text
+from evalshift_otel_exporters.replay.rounds import Difference, Narration, repeats, setup_change, values
 
 
 def prompt_flaw(run: Run) -> Reason | None:
@@ -39,6 +40,60 @@ def prompt_flaw(run: Run) -> Reason | None:
     return reasons.NO_QUESTION if dropped else None
 
 
+def work_out_requests(run: Run) -> None:
+    """Without them, the CLI expects every tool that ran. Fill them in if the run shows that to be wrong."""
+    calls = [round_.call for round_ in run.rounds]
+    tools = [record for record in run.others if isinstance(record, ToolRun)]
+    if not tools or all(call.requested is not None for call in calls):
+        return
+    own = {tool for tool in tools if _is_applications_own(tool, run.first)}
+    if any(tool.start < run.first.start for tool in set(tools) - own):  # The calls were recorded late.
+        run.others = [record for record in run.others if record not in own]
+        return
+    ran = [[ToolRequest(t.name, t.arguments or {}, t.call_id) for t in after] for after in _tools(run)]
+    asked = [
+        call.requested
+        if call.requested is not None
+        else _told(call, following)
+        or [request for request, t in zip(done, after, strict=True) if t not in own]
+        for call, following, done, after in zip(calls, [*calls[1:], None], ran, _tools(run), strict=True)
+    ]
+    stopped = bool(ran[-1]) and run.last.requested is None
+    if own or stopped or [[r[:2] for r in each] for each in asked] != [[r[:2] for r in each] for each in ran]:
+        for call, requests in zip(calls, asked, strict=True):
+            call.requested = requests
+        results.pair_by_hand(run)
+
+
+def _is_applications_own(tool: ToolRun, first: ModelCall) -> bool:
+    """Another tool called it, the model was not offered it, or its result went into the question."""
+    if tool.within is not None or (first.tools and tool.name not in first.tools.names):
+        return True
+    if tool.start > first.start:
+        return False
+    messages = _read(first.input) if _is_messages(first.input) else []
+    if any(message["role"] == "tool" for message in messages[matching.turn_length(messages) :]):
+        return False
+    asked = list(values([m["content"] for m in messages[: matching.turn_length(messages)]] or first.input))
+    news = set(values(tool.result if tool.result is not ABSENT else None)) - set(values(tool.arguments))
+    return bool(news) and all(any(value in text for text in asked) for value in news)
+
+
+def _told(call: ModelCall, following: ModelCall | None) -> list[ToolRequest]:
+    """The tool calls that the next prompt says were the reply."""
+    if not (following and _is_messages(call.input) and _is_messages(following.input)):
+        return []
+    told = (c for message in _added(call, following) for c in message.get("tool_calls", ()))
+    return [ToolRequest(c["name"], c["arguments"], c["id"]) for c in told]
+
+
+def _added(before: ModelCall, call: ModelCall) -> list[Message]:
+    added = _read(call.input[len(before.input) :])
+    if added and added[-1]["role"] == "assistant" and added[-1]["content"] in ("", call.output):
+        added.pop()  # The call was recorded after its own reply had joined the messages.
+    return added
+
+
 def first_difference(run: Run) -> Difference | None:
     calls = [round_.call for round_ in run.rounds]
     if len(calls) < 2:
@@ -53,9 +108,9 @@ def first_difference(run: Run) -> Difference | None:
             return Difference(number, reason)
         if not (_is_messages(before.input) and _is_messages(call.input)):
             continue
-        added = _read(call.input[len(before.input) :])
-        if added and added[-1]["role"] == "assistant" and added[-1]["content"] in ("", call.output):
-            added.pop()  # The call was recorded after its own reply had joined the messages.
+        added = _added(before, call)
+        if not is_text(added):
+            return Difference(number, reasons.NON_TEXT)
         if call.input[: len(before.input)] != before.input or _adds_more_than_a_round(before, added):
             return Difference(number, reasons.PROMPT_CHANGED)
         if narration.is_needed_by(call, added):
@@ -85,14 +140,23 @@ def _tools(run: Run) -> list[list[ToolRun]]:
 
 
 def _take_results(tools: list[ToolRun], added: list[Message]) -> None:
-    """Applications trim and reword results. An id that several share tells nothing."""
-    sent: dict[str | None, list[Message]] = {}
-    for message in added:
-        if message["role"] == "tool":
-            sent.setdefault(message["tool_call_id"], []).append(message)
-    for tool in tools:
-        if len(messages := sent.get(tool.call_id, [])) == 1:
-            results.take_as_sent(tool, messages[0])
+    """Applications trim and reword results. Without ids, they are in the order of the calls."""
+    sent = [message for message in added if message["role"] == "tool"]
+    told = [ToolRequest(c["name"], c["arguments"], c["id"]) for m in added for c in m.get("tool_calls", ())]
+    free = [tool for tool in tools if tool.within is None]
+    if not told and len(sent) == len(free) == 1:
+        results.take_as_sent(free[0], sent[0])
+        return
+    for number, message in enumerate(sent):
+        call_id = message["tool_call_id"]
+        found = [tool for tool in free if tool.call_id == call_id]
+        if len(found) != 1 or sum(other["tool_call_id"] == call_id for other in sent) > 1:
+            named = [request for request in told if request.call_id == call_id]
+            asked = named if len(named) == 1 else told[number : number + 1] * (len(told) == len(sent))
+            found = [t for r in asked for t in free if t.name == r.name and results.fits(r, t)]
+        if found:
+            results.take_as_sent(found[0], message)
+            free.remove(found[0])
 
 
 def _adds_more_than_a_round(before: ModelCall, added: list[Message]) -> bool:

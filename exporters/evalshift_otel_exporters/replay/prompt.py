@@ -27,8 +27,11 @@ def flaw(run: Run) -> Reason | None:
         return reasons.UNREADABLE
     if "user" not in roles or (roles[-1] != "user" and not _follows_a_bare_hand_off(run)):
         return reasons.NO_QUESTION
-    echoed = [message for round_ in run.rounds for message in round_.echoed.values()]
-    return reasons.NON_TEXT if any(type(m["content"]) is not str for m in (*prompt, *echoed)) else None
+    return None if is_text(prompt) else reasons.NON_TEXT
+
+
+def is_text(messages: list[Message]) -> bool:
+    return all(type(message["content"]) is str for message in messages)
 
 
 def _follows_a_bare_hand_off(run: Run) -> bool:

@@ -12,6 +12,7 @@ from evalshift_otel.messages.request_fields import REPLAYED
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Message, ModelCall
 from evalshift_otel_exporters.assembly.run import Round, Run
+from evalshift_otel_exporters.replay.prompt import is_text
 
 # Values that are the same as leaving the setting out.
 _DEFAULTS: dict[str, tuple[Json, ...]] = {
@@ -41,6 +42,8 @@ def first_difference(run: Run) -> Difference | None:
         added = call.input[len(earlier) :]
         if reason := setup_change(before.call, call):
             return Difference(number, reason)
+        if not is_text(added):
+            return Difference(number, reasons.NON_TEXT)
         if not (_is_same(call.input[: len(earlier)], earlier) and _is_round(before, added)):
             return Difference(number, reasons.PROMPT_CHANGED)
         if narration.is_needed_by(call, added):
@@ -108,11 +111,11 @@ class Narration:
                 self._said.append(str(message["content"]).casefold())
         if not self._said:
             return False
-        used = {value for request in call.requested or () for value in _values(request.arguments)}
+        used = {value for request in call.requested or () for value in values(request.arguments)}
         return any(_is_in(value, self._said) and not self._is_shown(value) for value in used)
 
     def _is_shown(self, value: str) -> bool:
-        self._shown += _values(self._unread)
+        self._shown += values(self._unread)
         self._unread.clear()
         return _is_in(value, self._shown)
 
@@ -121,10 +124,10 @@ def _is_in(value: str, texts: list[str]) -> bool:
     return any(value in text for text in reversed(texts))
 
 
-def _values(value: Json) -> Iterator[str]:
+def values(value: Json) -> Iterator[str]:
     if isinstance(value, (dict, list, tuple)):
         for inner in value.values() if isinstance(value, dict) else value:
-            yield from _values(inner)
+            yield from values(inner)
     elif isinstance(value, str):
         yield value.casefold()
     elif value is not None and not isinstance(value, bool):

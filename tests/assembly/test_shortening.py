@@ -1,0 +1,87 @@
+"""A flaw costs a run only the rounds from there on."""
+
+import pytest
+
+from evalshift_otel import stats
+from evalshift_otel._internal import lifecycle
+from evalshift_otel.settings.configuration import Settings
+from evalshift_otel_exporters.assembly.assembler import Assembler
+from evalshift_otel_exporters.envelope import replay_check
+from fake_llm import CALLS, Canned
+from tests.support import oracle
+from tests.support.calls import asks, hooked, user
+from tests.support.captures import gap, rounds, shortened
+from tests.support.loops import Loop, says
+
+HALF = {"choices": [{"index": 0, "delta": {"content": "Half"}, "finish_reason": "length"}]}
+IMAGE = [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}]
+
+
+def with_an_image(loop):
+    loop.request["messages"][-1]["content"] = IMAGE
+    loop.step()
+
+
+def with_a_built_in_tool(loop):
+    loop.step(web_search_options={})
+
+
+def with_a_cut_reply(loop):
+    list(loop.client.chat.completions.create(**loop.request, stream=True))
+
+
+def test_a_flaw_in_a_later_round_ends_the_case_before_it(client, llm, captures):
+    for ending in (with_an_image, with_a_built_in_tool, with_a_cut_reply):
+        llm.script.extend(says("Let me check.", call) for call in CALLS)
+        llm.script.append(Canned(body=[HALF]) if ending is with_a_cut_reply else says("Done."))
+        ending(Loop(client, ending.__name__).step().step())
+        lifecycle.finish()
+    assert list(map(shortened, captures.all())) == ["non_text", "built_in_tool", "reply_stopped"]
+    for case in oracle.assert_replays(captures, llm.exchanges):
+        assert (rounds(case), len(case["tool_result_fixtures"])) == ([[call[1:]] for call in CALLS], 1)
+    assert (b"AAAA" in captures.every_byte(), stats()["incomplete"]) == (False, {})
+
+
+def test_a_flaw_in_the_first_round_leaves_no_case(client, captures):
+    Loop(client).step(web_search_options={}).step()
+    assert gap(captures.one()) == "built_in_tool"
+
+
+def test_a_shortened_case_does_not_keep_out_a_whole_one(client, captures):
+    with_an_image(Loop(client).step())
+    Loop(client).step().step()
+    assert list(map(shortened, captures.all())) == ["non_text", None]
+
+
+def two_rounds(given, repeated, instructions=("You help.", "You help."), **second):
+    request = ("get_weather", {"city": "Bern"})
+    first, later = ([{"role": "system", "content": text}, user("Rain?")] for text in instructions)
+    later += [asks((repeated, *request)), {"role": "tool", "tool_call_id": repeated, "content": "rain"}]
+    calls = hooked(first, requests=[(given, *request)], response_id="resp_1"), hooked(later, "Yes.", **second)
+    assembler = Assembler()
+    [run] = [run for call in calls for run in assembler.accept([call], Settings(), 0).runs]
+    return run
+
+
+@pytest.mark.parametrize(
+    ("given", "repeated", "joined"),
+    [
+        ("call_0", "resp_1:call_0", True),
+        ("call_Xk29fLq0", "call_Xk29fLq0__thought__c2ln", True),
+        ("call_0", "resp_2:call_0", False),
+        ("call_1", "resp_1:call_10", False),
+    ],
+)
+def test_an_id_that_a_framework_lengthened_joins_only_its_own_reply(given, repeated, joined):
+    assert len(two_rounds(given, repeated).rounds) == 1 + joined
+
+
+@pytest.mark.parametrize(("later", "joined"), [("User 1\n\nFiles: a.png", True), ("User 10", False)])
+def test_without_ids_instructions_may_gain_lines(later, joined):
+    assert len(two_rounds(None, "call_1", ("User 1", later)).rounds) == 1 + joined
+
+
+def test_the_replay_check_leaves_its_run_as_it_is():
+    run = two_rounds("call_0", "call_0", model="larger")
+    before = repr(run)
+    assert (len(replay_check.check(run).rounds), repr(run)) == (1, before)

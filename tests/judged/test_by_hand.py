@@ -1,0 +1,75 @@
+"""A run recorded by hand expects only what it shows the model to have done."""
+
+import pytest
+
+from evalshift_otel import capture, record_model_call
+from fake_llm import ANSWER, CALLS
+from tests.support import agents
+from tests.support.calls import asks, user
+from tests.support.captures import rounds
+
+ORDER, WEATHER = CALLS
+lookup_order, get_weather = (capture.tool(agents.FUNCTIONS[call.name]) for call in CALLS)
+audit = capture.tool(name="audit")(lambda: "logged")
+PROMPT = [user("Where is A-17?")]
+
+
+def session():
+    return capture.agent_session(suite="s", tools=agents.CHAT_TOOLS)
+
+
+def said(prompt, output="", **more):
+    record_model_call(model_id="m", input=prompt, output=output, **more)
+
+
+@pytest.mark.parametrize("requested", [None, [{"name": ORDER.name, "arguments": ORDER.args}]])
+def test_nothing_is_expected_after_the_last_recorded_request(requested, captures):
+    with session():
+        said(PROMPT, "Let me check.", requested_tool_calls=requested)
+        lookup_order(**ORDER.args)
+    [case] = captures.cases()
+    assert (rounds(case), case["tool_result_fixtures"]) == ([[ORDER[1:]]], None)
+    assert case["expected"] == {"final_output": ""}
+
+
+@pytest.mark.parametrize("own", ["not offered", "inside a tool", "in the question", "not in the next prompt"])
+def test_a_tool_that_the_application_ran_itself_is_not_expected(own, captures):
+    @capture.tool(name="lookup_order")
+    def look_up(order_id):
+        return get_weather("Oslo") if own == "inside a tool" else "shipped"
+
+    with session():
+        prompt = [user(f"{get_weather('Oslo')}. Where is A-17?")] if own == "in the question" else PROMPT
+        said(prompt)
+        result = look_up(**ORDER.args)
+        if own == "not offered":
+            audit()
+        elif own == "not in the next prompt":
+            get_weather("Oslo")
+            prompt = [*prompt, asks(ORDER), {"role": "tool", "tool_call_id": ORDER.id, "content": result}]
+        said(prompt, ANSWER)
+    [case] = captures.cases()
+    assert (rounds(case), case["expected"]) == ([[ORDER[1:]]], {"final_output": ANSWER})
+    assert case["tool_result_fixtures"][0][0]["result"] == result
+
+
+def test_one_call_recorded_after_its_loop_expects_the_tools_before_it(captures):
+    with session():
+        lookup_order(**ORDER.args)
+        audit()
+        said(PROMPT, ANSWER)
+    assert rounds(captures.cases()[0]) == [[ORDER[1:]]]
+
+
+@pytest.mark.parametrize("ids", [(None, None), ("call_a", "call_b")])
+def test_reworded_results_are_replayed_as_sent_though_the_requests_have_no_ids(ids, captures):
+    told = [
+        (call_id, "get_weather", {"city": city}) for call_id, city in zip(ids, ("Bern", "Oslo"), strict=True)
+    ]
+    sent = [{"role": "tool", "tool_call_id": i, "content": f"{args['city']}: wet"} for i, _, args in told]
+    with session():
+        said(PROMPT, requested_tool_calls=[{"name": name, "arguments": args} for _, name, args in told])
+        get_weather("Oslo"), get_weather("Bern")
+        said([*PROMPT, asks(*told), *sent], ANSWER, requested_tool_calls=[])
+    [fixtures] = captures.cases()[0]["tool_result_fixtures"]
+    assert [fixture["result"] for fixture in fixtures] == ["Bern: wet", "Oslo: wet"]
