@@ -59,8 +59,8 @@ def test_cases_are_drawn_as_bars_by_agent_and_path():
         "  Record runs that use them.\n"
         "  pay\n"
         "? mixed_agents\n"
-        "  The suite mixes agents, so one that breaks can hide among the others. This\n"
-        "  setting gives each a suite of its own:\n"
+        "  The suite mixes agents, so one that breaks can hide among the others. Give\n"
+        "  each a suite of its own: in code, if that names the suite, or else with\n"
         "  EVALSHIFT_SUITE=support_{agent}\n"
     )
     assert (coverage()["agents"], coverage()["untested_tools"]) == ({"shop": 13, "router": 3}, ["pay"])

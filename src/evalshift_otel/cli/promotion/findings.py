@@ -122,7 +122,7 @@ TOOLS_UNTESTED = Reason(
 MIXED_AGENTS = Reason(
     "mixed_agents",
     "The suite mixes agents, so one that breaks can hide among the others. "
-    "This setting gives each a suite of its own:",
+    "Give each a suite of its own: in code, if that names the suite, or else with",
 )
 NO_TOOLS_OFFERED = Reason(
     "no_tools",
