@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from evalshift_otel._internal.guard import guard
+from evalshift_otel._internal.guard import guard, report
 from evalshift_otel_instrumentors.http.attempt import Attempt
 
 
@@ -59,6 +59,13 @@ class _Body(_StandIn):
         finally:
             self._attempt.end()
 
+    def _feed(self, chunk: Any) -> None:
+        try:
+            self._attempt.feed(chunk)
+        except BaseException as fault:
+            self._attempt.end()  # With a piece missing from its middle, the reply would still look whole.
+            report(fault)
+
     def _pull(self, read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         try:
             return read(*args, **kwargs)
@@ -90,8 +97,8 @@ class Body(_Body):
 
     def _read_some(self, read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         chunk = self._pull(read, *args, **kwargs)
+        self._feed(chunk or b"")
         with guard:
-            self._attempt.feed(chunk or b"")
             if not chunk and self._original.closed:
                 self._attempt.end(is_whole=True)
         return chunk
@@ -122,8 +129,7 @@ class _Chunks(_StandIn):
 
     def __next__(self) -> Any:
         chunk = self._body._pull(next, self._original)
-        with guard:
-            self._body._attempt.feed(chunk)
+        self._body._feed(chunk)
         return chunk
 
 
@@ -142,8 +148,7 @@ class AsyncBody(_Body):
         except BaseException as error:
             self._attempt.end(is_whole=isinstance(error, StopAsyncIteration))
             raise
-        with guard:
-            self._attempt.feed(chunk[0] if type(chunk) is tuple else chunk)  # aiohttp may add a flag.
+        self._feed(chunk[0] if type(chunk) is tuple else chunk)  # aiohttp may add a flag.
         return chunk
 
     async def _read(self, read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -154,8 +159,7 @@ class AsyncBody(_Body):
 
     def _read_now(self, read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         chunk = self._pull(read, *args, **kwargs)
-        with guard:
-            self._attempt.feed(chunk)
+        self._feed(chunk)
         return chunk
 
     async def _aclose(self, close: Callable[..., Any], /) -> None:
