@@ -21,6 +21,7 @@ from tests.dialects.test_recordings import FAILED, NO_CASE
 from tests.support.captures import Captures, events
 
 SHORT = [name for name in NAMES if "long" not in name and not name.endswith((".off", "-off", "default"))]
+SHORT.remove("litellm.pinned")  # Its forced first round is a case by itself, whatever became of the second.
 ONE_OF_EACH = [
     name for name in SHORT if name.partition(".")[2] in ("", "events", "indexed", "legacy", "bare")
 ]

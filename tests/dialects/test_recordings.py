@@ -11,6 +11,9 @@ from tests.support.captures import assert_support_cases, events, rounds
 BOTH_TURNS = [
     "google-adk",
     "google-adk.events",
+    *("google-adk.legacy", "google-adk.legacy-stream"),
+    *("langfuse", "langfuse.langchain", "langfuse.responses", "langfuse.stream"),
+    *("langsmith", "langsmith.anthropic", "langsmith.langchain", "langsmith.responses", "langsmith.stream"),
     "openinference-agents",
     "openinference-agents.stored",
     "openinference-langchain",
@@ -30,6 +33,7 @@ BOTH_TURNS = [
     "strands-agents.attrs",
 ]
 BOTH_TURNS_WITHOUT_CONVERSATION = [
+    *("litellm", "litellm.anthropic", "litellm.stream"),
     "openinference-openai.stored",
     "openllmetry-anthropic",
     "openllmetry-openai",
@@ -57,9 +61,11 @@ ALL_PINS = {"tool_choice", "parallel_tool_calls", "response_format"}
 # The pins that reach the case, and whether the tools are still strict.
 PINNED = {
     "google-adk.pinned": (set(), False),
+    "langfuse.pinned": ({"response_format"}, False),
+    "langsmith.pinned": (ALL_PINS, False),
+    "litellm.pinned": (ALL_PINS, False),
     "openinference-langchain.pinned": (ALL_PINS, True),
     "openinference-openai.pinned": (ALL_PINS, True),
-    "openllmetry-anthropic.pinned": (set(), False),
     "strands-agents.pinned": (set(), False),
     "vercel-ai.legacy-pinned": ({"tool_choice"}, True),
     "vercel-ai.pinned": (set(), True),
@@ -72,9 +78,13 @@ NO_CASE = {
     "anthropic-native.manual": {"tools_unknown"},
     "anthropic-native.pinned": {"schema_unknown"},
     "google-adk.default": {"no_content"},
+    "google-adk.legacy-schema": {"schema_unknown"},
+    "langfuse.stored": {"history_unknown"},
+    "litellm.stored": {"unreadable"},
     "openinference-agents.chat": {"tools_unknown"},
     "openinference-langchain.long": {"attributes_evicted"},
     "otel-genai-openai.pinned": {"schema_unknown"},
+    "openllmetry-anthropic.pinned": {"schema_unknown"},
     "openllmetry-openai.stored": {"history_unknown", "first_round_missing"},
     "otel-genai-openai.stored": {"history_unknown", "first_round_missing"},
     "strands-agents.default": {"tools_unknown"},
@@ -83,6 +93,7 @@ NO_CASE = {
 }
 FAILED = {"pydantic-ai.pinned": "output retries", "openinference-agents.tripped": "tripwire"}
 OTHERS = ["openinference-agents.guardrail", "openinference-agents.handoff"]
+OTHERS += ["openinference-smolagents", "openinference-smolagents.code"]
 
 
 def imported(name):

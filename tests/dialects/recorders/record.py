@@ -1,9 +1,10 @@
 """Records an emitter's spans of the support conversation, against the stand-in model, as OTLP/JSON lines.
 
-    PYTHONPATH=.:examples python tests/dialects/recorders/record.py NAME > NAME.jsonl
+    PYTHONPATH=.:examples python tests/dialects/recorders/record.py NAME
 
 NAME is an emitter of `EMITTERS` and perhaps a variant, as in `openinference-agents.handoff`. Install the
 emitter first, in an environment of its own. `openllmetry-openai.indexed` is version 0.47, on SDK 1.37.
+The spans go to `recordings/NAME.jsonl`, and what the model's server saw to `recordings/NAME.exchanges.json`.
 """
 
 import asyncio
@@ -11,6 +12,7 @@ import base64
 import json
 import os
 import sys
+from pathlib import Path
 
 from google.protobuf.json_format import MessageToDict
 from opentelemetry import trace
@@ -23,8 +25,10 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 import fake_llm
 from fake_llm import QUESTION, SYSTEM, THANKS, Call, Canned, Reply
 from offline import OFFLINE
+from tests.dialects.recorders import platforms
 from tests.support import agents as support
 
+RECORDINGS = Path(__file__).parents[1] / "recordings"
 TOOLS = [support.lookup_order, support.get_weather]
 
 
@@ -157,6 +161,11 @@ def openinference_agents(url, variant):
 
 
 EMITTERS = {
+    "google-adk": platforms.google_adk,
+    "langfuse": platforms.langfuse,
+    "langsmith": platforms.langsmith,
+    "litellm": platforms.litellm_callback,
+    "openinference-smolagents": platforms.openinference_smolagents,
     "otel-genai-langchain": genai_langchain,
     "otel-genai-openai": genai_openai,
     "openinference-agents": openinference_agents,
@@ -177,17 +186,25 @@ def as_otlp(span):
     return json.dumps(request, ensure_ascii=False, separators=(",", ":"))
 
 
+def stay_on_loopback(event, arguments):
+    if event == "socket.getaddrinfo" and arguments[0] != "127.0.0.1":
+        raise OSError(f"A recording contacts no other host, such as {arguments[0]}")
+
+
 def main(name):
+    sys.addaudithook(stay_on_loopback)
     emitter, _, variant = name.partition(".")
     os.environ.update(OFFLINE | (CONTENT_OFF if variant == "off" else CONTENT_ON))
+    os.environ.update(OPENAI_API_KEY="test", ANTHROPIC_API_KEY="test")
     del os.environ["OPENAI_AGENTS_DISABLE_TRACING"]
     provider, spans = TracerProvider(resource=Resource({"service.name": "shop"})), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(spans))
     trace.set_tracer_provider(provider)
     with fake_llm.serve() as url:
         EMITTERS[emitter](url, variant)
-    for span in spans.get_finished_spans():
-        print(as_otlp(span).replace(sys.prefix, "<app>"))
+    lines = "".join(f"{as_otlp(span)}\n" for span in spans.get_finished_spans())
+    (RECORDINGS / f"{name}.jsonl").write_text(lines.replace(sys.prefix, "<app>"), "utf-8")
+    (RECORDINGS / f"{name}.exchanges.json").write_text(json.dumps(url.exchanges) + "\n")
 
 
 if __name__ == "__main__":
