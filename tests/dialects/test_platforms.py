@@ -197,5 +197,5 @@ def test_in_their_own_process_the_spans_give_the_same_case(name, captures):
 
     emit(0, None)
     lifecycle.finish()
-    first, _ = events(captures.one(), "model_call")
+    first = events(captures.one(), "model_call")[0]
     assert "response_format" in first["metadata"]["generation_config"]

@@ -150,8 +150,8 @@ def test_a_long_history_is_kept_whole(name, captures):
 def test_the_settings_that_an_emitter_records_are_kept(name, captures):
     assert imported(name) == set()
     [case] = captures.cases()
-    # Only this emitter shows that its second round was no longer forced.
-    assert_first_turn(case, "" if name == "vercel-ai.legacy-pinned" else fake_llm.ANSWER)
+    # Where the span shows a forced tool call, the case ends on it.
+    assert_first_turn(case, "" if "tool_choice" in PINNED[name][0] else fake_llm.ANSWER)
     config = events(captures.one(), "model_call")[0]["metadata"].get("generation_config", {})
     assert (config.keys() & ALL_PINS, "strict" in tools_of(captures)["lookup_order"]) == PINNED[name]
 
