@@ -26,7 +26,6 @@ RESCAN_SECONDS = 5.0
 """The least time between two listings of a folder that something else keeps changing."""
 _READ_PAST_CAP = 1000
 """One listing reads the captures that the index lacks, up to the cap and this many. The rest wait."""
-_FULL = f"A capture was deleted ({reasons.OVER_CAP.name}). {reasons.OVER_CAP.text}"
 
 
 class SuiteFolder:
@@ -158,8 +157,7 @@ class SuiteFolder:
             if self._delete(entry):
                 # That a suite has filled up is news once, and not in every process that starts later.
                 level = logging.INFO if self._has_deleted else logging.WARNING
-                outcomes.warn_once(_FULL, key=reasons.OVER_CAP.name, level=level)
-                outcomes.count("dropped", reasons.OVER_CAP)
+                outcomes.count("dropped", reasons.OVER_CAP, level=level)
             yield Deleted(entry.name)
             if crowd.cut == entry.unit:
                 yield Cut(entry.unit)

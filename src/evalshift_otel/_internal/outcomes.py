@@ -57,14 +57,15 @@ _warned: set[str] = set()
 _lock = threading.RLock()
 
 
-def count(outcome: Outcome, reason: Reason, detail: str = "") -> None:
+def count(outcome: Outcome, reason: Reason, detail: str = "", *, level: int = logging.WARNING) -> None:
     """Count one run. `detail` joins the log line, so it must hold nothing that was recorded."""
     with _lock:
         _counts[outcome, reason] = _counts.get((outcome, reason), 0) + 1
     if outcome == "skipped":
         log.debug("Run left out (%s).", reason.name)
     elif outcome != "written":
-        warn_once(f"{_WARNINGS[outcome]} ({reason.name}). {reason.text} {detail}".rstrip(), key=reason.name)
+        message = f"{_WARNINGS[outcome]} ({reason.name}). {reason.text} {detail}"
+        warn_once(message.rstrip(), key=reason.name, level=level)
 
 
 def warn_once(message: str, *, key: str = "", level: int = logging.WARNING) -> None:
