@@ -6,7 +6,7 @@ from evalshift_otel import capture, record_model_call
 from fake_llm import ANSWER, CALLS
 from tests.support import agents
 from tests.support.calls import asks, user
-from tests.support.captures import rounds
+from tests.support.captures import gap, rounds
 
 ORDER, WEATHER = CALLS
 lookup_order, get_weather = (capture.tool(agents.FUNCTIONS[call.name]) for call in CALLS)
@@ -73,3 +73,21 @@ def test_reworded_results_are_replayed_as_sent_though_the_requests_have_no_ids(i
         said([*PROMPT, asks(*told), *sent], ANSWER, requested_tool_calls=[])
     [fixtures] = captures.cases()[0]["tool_result_fixtures"]
     assert [fixture["result"] for fixture in fixtures] == ["Bern: wet", "Oslo: wet"]
+
+
+def test_a_tool_that_the_model_may_know_by_another_name_gives_no_case(captures):
+    with session():
+        said(PROMPT)
+        audit()
+        said(PROMPT, ANSWER)
+    assert (gap(captures.one()), captures.cases()) == ("tools_unknown", [])
+
+
+def test_an_answer_in_words_is_not_expected_of_a_forced_round(captures):
+    forced = {"generation_config": {"tool_choice": "required"}}
+    with session():
+        said(PROMPT, requested_tool_calls=[{"name": ORDER.name, "arguments": ORDER.args}], **forced)
+        lookup_order(**ORDER.args)
+        said(PROMPT, ANSWER, requested_tool_calls=[], **forced)
+    [case] = captures.cases()
+    assert (rounds(case), case["tool_result_fixtures"]) == ([[ORDER[1:]]], None)

@@ -95,4 +95,5 @@ def test_the_deepest_value_that_we_accept_is_promoted(captures):
             requested_tool_calls=[{"name": "tool", "arguments": {"value": deep}}],
         )
         tool(deep)
+        ask("hi", tools=[{"name": "tool"}], requested_tool_calls=[])
     assert captures.cases()[0]["tool_result_fixtures"][0][0]["result"] == deep

@@ -10,7 +10,7 @@ from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ABSENT, Record, ToolRun
 from evalshift_otel_exporters.assembly.run import Run
-from evalshift_otel_exporters.replay import by_hand, prompt, rounds
+from evalshift_otel_exporters.replay import by_hand, hand_records, prompt, rounds
 
 
 def check(run: Run) -> Run:
@@ -23,7 +23,7 @@ def check(run: Run) -> Run:
         return run
 
     if run.by_hand:
-        by_hand.work_out_requests(run)
+        hand_records.work_out_requests(run)
     difference = (by_hand if run.by_hand else rounds).first_difference(run)
     if difference is None:
         _keep(run)

@@ -118,6 +118,8 @@ class _RecordedModel:
         said = min(replies, key=lambda reply: bool(_unexpected(case, asked, reply)))
         if fault := _unexpected(case, asked, said):
             self.note(case["id"], f"{where}: {fault}")
+        if request.choice == "required" and not said.calls:
+            self.note(case["id"], f"{where}: a tool call is forced, and none is expected")
         calls = tuple(call._replace(id=f"call_{n}") for n, call in enumerate(said.calls))
         reply = fake_llm.Reply(said.text, calls, 0, 0)
         return self._change(reply) if self._change and anthropic else reply
