@@ -12,6 +12,7 @@ from opentelemetry.context import Context
 
 from evalshift_otel import runtime
 from evalshift_otel._internal import limits, outcomes
+from evalshift_otel._internal.guard import pass_on_if_hosts
 from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel._internal.suppression import is_suppressed
 from evalshift_otel.format import paths
@@ -108,6 +109,7 @@ def _check_session(options: RunOptions) -> None:
         check_redact(options.redact)
         declared.suite(check_suite(options.suite))
     except (TypeError, ValueError) as error:
+        pass_on_if_hosts(error)
         outcomes.count("lost", reasons.BAD_ARGUMENT, f"(In agent_session, {error}.)")
         raise outcomes.Counted from None
 
