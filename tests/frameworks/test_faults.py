@@ -10,28 +10,35 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import aiohttp
 import anthropic
+import httpx
 import openai
 import pytest
+import requests
 from google import genai
 from langchain_core.language_models import FakeListChatModel
+from starlette.responses import StreamingResponse
 
 from evalshift_otel import capture, configure, record_model_call, stats
 from evalshift_otel._internal import lifecycle
 from tests.support import agents
 from tests.support.captures import events
 from tests.support.hosts import Host
+from tests.support.recording import ask
 
 pytestmark = pytest.mark.faults
 
-# The guards themselves, and the hooks that a patch calls first. A fault at their very entry would be the
-# application's own call failing. Everything that they call gets one.
+# No fault is injected at the entry of these, which is outside their own `try`. All that they call gets one.
 GUARDS = re.compile(
-    r"guard\.py:|faults\.py:|tee\.py:|sending\.py:(_sending|_Sending\.__e)|retries\.py:_Retrying\.__e"
-    r"|attempt\.py:Attempt\.end$|exchange\.py:Exchange\.(finish|_on_end)"
+    r"guard\.py:_Guard\.|faults\.py:guarded\.|attempt\.py:Attempt\.end$|tee\.py:_Body\._feed"
+    r"|sending\.py:(_sending|_Sending\.(begin|succeed|fail))$|retries\.py:_Retrying\.give_up"
 )
-# These only hold their arguments, or pass them on to a guard.
-HOLDERS = re.compile(r"capture\.py:|blocks\.py:\w+\.__(init|enter|exit)__")
+# Nor at that of these, which only hold their arguments, or stand where the application's own call would.
+HOLDERS = re.compile(
+    r"blocks\.py:\w+\.__(init|enter|exit)__|retries\.py:_Retrying\.open|(wrappers|sending)\.py:.*<lambda>"
+    r"|tee\.py:(_StandIn\.|\w+\.(__getattr__|__a?iter__|__next__|_iterate|_pull|_read_some|_close)$)"
+)
 
 
 def by_hand():
@@ -99,6 +106,69 @@ def hooked():
     return application
 
 
+def wrapped():
+    """Each kind of thing that an agent may be or return."""
+
+    def pieces(question):
+        yield ask(question, requested_tool_calls=[])
+
+    async def answer(question):
+        return list(pieces(question))
+
+    agent = capture.agent(suite="s")
+    generator, returned, awaitable = agent(pieces), agent(lambda q: pieces(q)), agent(lambda q: answer(q))
+    submitted = agent(lambda pool, question: pool.submit(list, pieces(question)))
+    view = agent(lambda question: StreamingResponse(pieces(question)))
+
+    async def read(response):
+        return [piece async for piece in response.body_iterator]
+
+    def application(url):
+        with ThreadPoolExecutor(1) as pool:
+            future = submitted(pool, "future")
+        return (
+            future.result(),
+            list(generator("generator")),
+            list(returned("returned")),
+            asyncio.run(awaitable("awaitable")),
+            asyncio.run(read(view("view"))),
+        )
+
+    return application
+
+
+def libraries():
+    """Each HTTP library's hook and stand-in for a body, with a request that succeeds and one that fails."""
+    plain = requests.Session()
+
+    def ask_for(question):
+        return {"model": "m", "stream": True, "messages": [{"role": "user", "content": question}]}
+
+    async def asynchronous(url):
+        async with (
+            httpx.AsyncClient(verify=False) as client,
+            client.stream("POST", url, json=ask_for("a")) as one,
+        ):
+            first = [line async for line in one.aiter_lines()]
+        async with aiohttp.ClientSession() as session, session.post(url, json=ask_for("b")) as other:
+            return len(first), (await other.read()).count(b"data:")
+
+    def broken(request):
+        raise httpx.ConnectError("no route")
+
+    def application(url):
+        url += "/v1/chat/completions"
+        with pytest.raises(httpx.ConnectError):
+            httpx.Client(transport=httpx.MockTransport(broken)).post(url, json=ask_for("c"))
+        return (
+            asyncio.run(asynchronous(url)),
+            len(list(plain.post(url, json=ask_for("d"), stream=True).iter_lines())),
+            plain.post(url, json=ask_for("e"), stream=True).raw.read().count(b"data:"),
+        )
+
+    return application
+
+
 @contextlib.contextmanager
 def on_each_call(action):
     """Call `action(frame)` as each of our functions is entered. What it raises, that function raises."""
@@ -126,33 +196,52 @@ def is_step(frame):
 SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
+FIELDS = "type input output toolset_ref requested_tool_calls name arguments result error text".split()  # noqa: SIM905
+
+
 def cases_in(captures):
-    """Takes the captures out of their folder, and returns what each that would be a case tells."""
-    told = []
-    for written in captures.all():
-        if not events(written, "error"):
-            fields = (
-                "type",
-                "input",
-                "output",
-                "toolset_ref",
-                "name",
-                "arguments",
-                "result",
-                "error",
-                "text",
-            )
-            steps = [[event.get(field) for field in fields] for event in events(written)]
-            told.append(json.dumps([written["suite"], steps]))
+    """Takes the captures out of their folder, and returns the suite and steps of each that is a case."""
+    told = [
+        (written["suite"], [{field: event.get(field) for field in FIELDS} for event in events(written)])
+        for written in captures.all()
+        if not events(written, "error")
+    ]
+    for step in (step for _, steps in told for step in steps):
+        for request in step["requested_tool_calls"] or ():
+            del request["call_id"]  # One that we made up differs from run to run.
     for path in captures.paths():
         path.unlink()
-    return told
+    return sorted(told, key=json.dumps)
 
 
-@pytest.mark.parametrize("make", [by_hand, hooked])
+def is_right_part(case, whole):
+    """With no marked run, calls stand alone: a loop's first rounds, or a chain's call without the chain."""
+    (suite, steps), (its_suite, its_steps) = case, whole
+    steps = [step for step in steps if step["type"] != "final_output" or step["text"]]
+    *_, last = (step for step in steps if step["type"] == "model_call")
+    rest = {step["type"] for step in its_steps[len(steps) :]}
+    is_start = (suite, steps) == (its_suite, its_steps[: len(steps)])
+    return is_start and bool(last["requested_tool_calls"] or rest == {"final_output"})
+
+
+def file_of(code):
+    return Path(code.co_filename).stem
+
+
+@pytest.mark.parametrize(
+    ("make", "callers", "only"),
+    [
+        (by_hand, "wrappers span_steps spans sampler processor tracker handover pipeline writer file", False),
+        (hooked, "sending retries exchange tee protocols handler", False),
+        (wrapped, "wrappers responses", True),
+        (libraries, "httpx requests aiohttp sending attempt exchange tee", True),
+    ],
+    ids=lambda given: getattr(given, "__name__", ""),
+)
 def test_a_fault_changes_no_result_and_leaves_each_run_whole_or_absent(
-    make, llm, captures, instrumented, monkeypatch
+    make, callers, only, llm, captures, instrumented, monkeypatch
 ):
+    """The steps that `callers` take are among those tried or, with `only`, all that is tried."""
     monkeypatch.setenv("EVALSHIFT_EXPORT_CONTENT", "1")
     configure(dedup=False)
     Host()
@@ -161,7 +250,9 @@ def test_a_fault_changes_no_result_and_leaves_each_run_whole_or_absent(
     steps = {}
     with on_each_call(lambda frame: is_step(frame) and steps.setdefault((frame.f_back.f_code, frame.f_code))):
         application(llm)
-    assert len(steps) > 150 and cases_in(captures) == whole != []
+    assert cases_in(captures) == whole != []
+    assert set(callers.split()) <= {file_of(caller) for caller, _ in steps}
+    steps = [(caller, step) for caller, step in steps if not only or file_of(caller) in callers.split()]
 
     escaped, damaged, silent = [], [], []
     for caller, step in steps:
@@ -178,12 +269,13 @@ def test_a_fault_changes_no_result_and_leaves_each_run_whole_or_absent(
             escaped.append(site)
         lifecycle.finish()
         found, after = cases_in(captures), stats()
-        if not set(found) <= set(whole):
+        changed = [case for case in found if case not in whole]
+        if not all(make is hooked and any(is_right_part(case, one) for one in whole) for case in changed):
             damaged.append(site)
-        if len(found) < len(whole) and (after["lost"], after["incomplete"]) == (
+        if (changed or len(found) < len(whole)) and (after["lost"], after["incomplete"]) == (
             before["lost"],
             before["incomplete"],
         ):
             silent.append(site)
-    assert (escaped, damaged, silent) == ([], [], [])
-    assert stats()["lost"]["internal_fault"] > 100
+    assert not (escaped or damaged or silent), f"{escaped=}\n{damaged=}\n{silent=}"
+    assert stats()["lost"]["internal_fault"] > len(steps) / 2
