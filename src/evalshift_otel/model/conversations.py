@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 FOLDER = re.compile(r"conv_[0-9a-f]{16}")
@@ -16,6 +17,7 @@ class Conversation(NamedTuple):
     draw: float
 
     @classmethod
+    @lru_cache(maxsize=64)  # Each span of a run may name it.
     def named(cls, conversation_id: str) -> Conversation:
         digest = hashlib.sha256(conversation_id.encode(errors="replace")).hexdigest()
         return cls(conversation_id, f"conv_{digest[:16]}", draw_of(conversation_id))
