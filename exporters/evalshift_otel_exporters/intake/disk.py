@@ -5,7 +5,7 @@ from __future__ import annotations
 import marshal
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ Row = tuple[str, str, int, bytes, bool, int, bytes]
 
 _FIELDS = SpanData.__slots__
 _values = attrgetter(*_FIELDS)
+_service = lru_cache(64)(Service)  # Records that share one are quicker to pickle.
 
 
 def row_of(entry: Entry) -> Row:
@@ -44,7 +45,7 @@ def unpack(packed: bytes) -> SpanData | SpanEvent:
         return SpanEvent(**fields)
     fields["events"], fields["service"] = (
         list(map(SpanEvent._make, fields["events"])),
-        Service(*fields["service"]),
+        _service(*fields["service"]),
     )
     return SpanData(**fields)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -19,16 +19,10 @@ Key = tuple[int, int, bytes]
 
 _ENTRY_BYTES, _FIELD_BYTES = 1000, 100  # What holding them costs, beside their content.
 # How the attributes begin by which a dialect knows a span, or its conversation.
-_GENAI: tuple[str, ...] = (
-    "gen_ai.",
-    "llm.",
-    "ai.",
-    "openinference.",
-    "traceloop.",
-    "evalshift.",
-    "session.id",
+_GENAI = (
+    *("gen_ai.", "llm.", "ai.", "openinference.", "traceloop.", "evalshift.", "session.id"),
+    *("langfuse.", "langsmith.", "gcp.vertex.", "mlflow."),
 )
-_GENAI += ("langfuse.", "langsmith.", "gcp.vertex.", "mlflow.")
 
 
 def may_be_genai(keys: Iterable[str]) -> bool:
@@ -64,7 +58,7 @@ def entries_of(spans: Iterable[SpanData], logs: Iterable[Log] = ()) -> Iterator[
         if (span.attributes or span.events) and not may_be_genai(span.attributes):
             span = replace(span, attributes={}, events=[])
         yield Entry(span.trace_id, span.span_id, span.start, b"", partial(_same, span))
-    repeats: Counter[tuple[int, int, bytes]] = Counter()
+    repeats: defaultdict[tuple[int, int, bytes], int] = defaultdict(int)
     for trace_id, span_id, event in logs:
         digest = fingerprint(list(event))
         repeats[trace_id, span_id, digest] += 1

@@ -6,6 +6,7 @@ go on in any later trace. The captures are therefore the same however many worke
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 from collections import Counter
@@ -29,9 +30,11 @@ from evalshift_otel_exporters.intake.workers import Workers
 from evalshift_otel_exporters.pipeline import Pipeline
 from evalshift_otel_exporters.sinks.crowding import CLI_MAX_AGE
 from evalshift_otel_exporters.sinks.file import ImportSink
-from evalshift_otel_exporters.writer import Admitted
+from evalshift_otel_exporters.sinks.off_loop import OffLoop
+from evalshift_otel_exporters.writer import Admitted, Writer
 
 _NAMED_FILES = 5
+_READ_BYTES = 2**18
 
 PipelineFor = Callable[[Sink], tuple[Pipeline, Settings]]
 """Workers call it too, so it must survive pickling."""
@@ -54,6 +57,7 @@ class _Folder(ImportSink):
 
     def __init__(self, base: str) -> None:
         super().__init__(base)
+        self._oldest = datetime.now(timezone.utc) - CLI_MAX_AGE
         self.stored = Stored()
 
     def write(self, envelope: CaptureEnvelope) -> Path | None:
@@ -65,7 +69,18 @@ class _Folder(ImportSink):
     def _wrote(self, envelope: CaptureEnvelope, path: str, modified: int) -> None:
         super()._wrote(envelope, path, modified)
         self.stored.added[envelope.suite] += 1
-        self.stored.stale[envelope.suite] += envelope.created_at < datetime.now(timezone.utc) - CLI_MAX_AGE
+        self.stored.stale[envelope.suite] += envelope.created_at < self._oldest
+
+
+class _Later(OffLoop):
+    """Collects the writes of a batch: masking is slower when system calls keep coming in between."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.writes: list[Callable[[], None]] = []
+
+    def do(self, work: Callable[[], None], size: int) -> None:
+        self.writes.append(work)
 
 
 class Importer:
@@ -131,7 +146,8 @@ class Importer:
         total, done = sum(sizes), 0
         for name, size in zip(names, sizes, strict=True):
             try:
-                with open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as file:
+                source = sys.stdin.fileno() if name == "-" else name
+                with io.BufferedReader(io.FileIO(source, closefd=name != "-"), _READ_BYTES) as file:
                     for document in files.documents(file):
                         self._progress("Reading", done + (file.tell() if size else 0), total)
                         yield "<stdin>" if name == "-" else name, document
@@ -174,9 +190,13 @@ def _gather(traces: Iterable[Trace]) -> list[tuple[int, list[Gathered]]]:
 
 def _store(base: str, pipeline_for: PipelineFor, runs: list[Admitted]) -> Stored:
     pipeline, settings = pipeline_for(folder := _Folder(base))
+    writer = Writer(pipeline.sinks, later := _Later())
     for admitted in runs:
         with guard:
-            pipeline.writer.store(admitted, settings)
+            writer.store(admitted, settings)
+    for write in later.writes:
+        with guard:
+            write()
     return folder.stored
 
 

@@ -30,7 +30,8 @@ def read(document: Json, reject: Reject) -> Iterator[Entry]:
         reject(Malformed("Tempo returned only a part of this trace"))
     spans = read_spans(request, reject)
     is_tempos = "batches" in document or "trace" in document
-    return entries_of(map(_with_limit, spans) if is_tempos else spans, read_logs(request, reject))
+    logs = read_logs(request, reject) if "resourceLogs" in request else ()
+    return entries_of(map(_with_limit, spans) if is_tempos else spans, logs)
 
 
 def _modern(batch: Json) -> Json:
