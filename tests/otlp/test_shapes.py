@@ -141,6 +141,14 @@ def test_a_backends_export_gives_the_same_cases(shape, name):
     assert stories(Captures("out")) == stories(Captures("otlp")) != []
 
 
+@pytest.mark.parametrize("name", ["litellm", "langsmith", "openinference-smolagents"])
+@pytest.mark.parametrize("export", [console, langfuse])
+def test_an_export_without_scopes_or_types_gives_the_same_cases(export, name):
+    imported(save(recorded(name)), base="otlp")
+    assert imported(written(export(name))).problems == []
+    assert stories(Captures("out")) == stories(Captures("otlp")) != []
+
+
 def test_langfuse_gives_back_the_span_of_another_emitter():
     name = "pydantic-ai"
     calls = [span for span in load(name) if "gen_ai.input.messages" in span.attributes]

@@ -16,6 +16,7 @@ from datetime import datetime, timezone
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import cast
 
 from evalshift_otel._internal.guard import guard
 from evalshift_otel.format.envelope import CaptureEnvelope
@@ -147,8 +148,8 @@ class Importer:
         for name, size in zip(names, sizes, strict=True):
             try:
                 source = sys.stdin.fileno() if name == "-" else name
-                with io.BufferedReader(io.FileIO(source, closefd=name != "-"), _READ_BYTES) as file:
-                    for document in files.documents(file):
+                with open(source, "rb", _READ_BYTES, closefd=name != "-") as file:
+                    for document in files.documents(cast(io.BufferedReader, file)):
                         self._progress("Reading", done + (file.tell() if size else 0), total)
                         yield "<stdin>" if name == "-" else name, document
             except OSError as error:

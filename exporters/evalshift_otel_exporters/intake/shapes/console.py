@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model.records import Service
+from evalshift_otel_exporters.dialects import smolagents
 from evalshift_otel_exporters.dialects.span import SpanData, SpanEvent
 from evalshift_otel_exporters.intake.decode import Reject, hex_id, text
 from evalshift_otel_exporters.intake.entries import Entry, Log, entries_of
@@ -53,7 +54,11 @@ def _scope(name: str, attributes: dict[str, Json]) -> str:
     """It is not printed. These are the emitters whose spans would be misread without it."""
     if names.RECORD in attributes:
         return names.SCOPE
+    if name in ("litellm_request", "raw_gen_ai_request"):
+        return "litellm"
     if names.OPENINFERENCE_KIND in attributes:
+        if name.endswith(("Model.generate", "Model.generate_stream")):
+            return smolagents.SCOPE
         is_gemini = name.endswith(("GenerateContent", "GenerateContentStream"))
         return f"openinference.instrumentation.{'google_genai' if is_gemini else 'unknown'}"
     if attributes.get(names.SYSTEM) == "strands-agents" or attributes.get(names.PROVIDER) == "strands-agents":

@@ -29,13 +29,9 @@ _FIELDS = {
     "completionStartTime": "completion_start_time",
 }
 # Where other emitters put what a step was given. Langfuse may have kept these, or taken them out.
-_INPUTS = (
-    "ai.prompt",
-    "ai.toolCall.args",
-    "gen_ai.input.",
-    "gen_ai.prompt",
-    "input.value",
-    "llm.input_messages",
+_INPUTS = re.compile(
+    r"ai\.(prompt|toolCall\.args)|gen_ai\.(input\.|prompt)|input\.value|gcp\.vertex\.agent\.llm_request"
+    r"|llm\.(input_messages|\w+\.(messages|contents)$)"
 )
 
 
@@ -56,7 +52,7 @@ def _span(trace: Json, observation: Json) -> SpanData:
         _object(metadata.pop("scope", None)),
     )
     service = Service.of(_object(metadata.pop("resourceAttributes", None)))
-    if scope.get("name", _SDK) != _SDK and any(key.startswith(_INPUTS) for key in original):
+    if scope.get("name", _SDK) != _SDK and any(map(_INPUTS.match, original)):
         attributes, emitter = original, text(scope["name"])
     else:
         attributes, emitter = _as_the_sdk_sends(observation, metadata), _SDK

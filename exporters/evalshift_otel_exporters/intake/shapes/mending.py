@@ -12,8 +12,8 @@ from evalshift_otel_exporters.intake.decode import count
 
 _SDK_ATTRIBUTES = 128
 _NOT_TEXT = re.compile(
-    r"(finish_reasons|stop_sequences|is_streaming)$|^ai\.prompt\.tools$|^llm\.token_count\."
-    r"|^(gen_)?ai\.(usage|settings)\.|^gen_ai\.request\.(?!model)"
+    r"(finish_reasons|stop_sequences|is_streaming|cache_hit|truncated|compacted)$|^ai\.prompt\.tools$"
+    r"|^llm\.(token_count|cost)\.|^(gen_)?ai\.(usage|settings|cost)\.|^gen_ai\.request\.(?!model)"
 )
 _EPOCH = datetime.fromtimestamp(0, timezone.utc)
 
@@ -26,7 +26,7 @@ def nanoseconds(text: str) -> int:
 
 
 def with_types(attributes: Mapping[str, Json]) -> dict[str, Json]:
-    """With the lists and numbers back that a backend stored as JSON text."""
+    """With the lists, numbers and booleans back that a backend stored as JSON text."""
     typed = dict(attributes)
     for key, value in attributes.items():
         if isinstance(value, str) and _NOT_TEXT.search(key):
