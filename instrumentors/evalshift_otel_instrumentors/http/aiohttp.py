@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Iterator
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -24,9 +26,18 @@ def _look(session: Any, method: str, str_or_url: object, **options: Any) -> Requ
 def _body(session: Any, options: dict[str, Any]) -> object:
     if options.get("json") is None:
         return options.get("data")
-    with ignoring(TypeError, ValueError):  # The application is about to get the same error.
-        return (getattr(session, "_json_serialize_bytes", None) or session.json_serialize)(options["json"])
+    serialize = getattr(session, "_json_serialize_bytes", None) or session.json_serialize
+    with ignoring(TypeError, ValueError):
+        if serialize is not json.dumps:
+            json.dumps(options["json"], skipkeys=True, default=_refuse_iterator)
+        return serialize(options["json"])
     return None
+
+
+def _refuse_iterator(value: object) -> None:
+    """The application's own serialiser may take one, and would use it up."""
+    if isinstance(value, Iterator):
+        raise TypeError
 
 
 def _watch(response: Any, attempt: Attempt) -> None:

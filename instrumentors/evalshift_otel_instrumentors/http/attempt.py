@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import re
+import zlib
 from collections.abc import Callable
 from http import HTTPStatus
 
 from evalshift_otel._internal import limits
 from evalshift_otel._internal.guard import guard, ignoring
+from evalshift_otel._internal.jsonio import parse
 from evalshift_otel._internal.outcomes import Refused
+from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Failure
+from evalshift_otel.model.values import text_of
 
-_ERROR_BYTES = 2000
+_GZIP = b"\x1f\x8b"
+_REFUSED_CREDENTIALS = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
+_QUERY = re.compile(r"\?[\w.%-]+=\S*")
 _ERRORS = {
     status.value: f"{status.phrase.replace(' ', '').removesuffix('Error')}Error" for status in HTTPStatus
 }
@@ -23,8 +30,9 @@ class Attempt:
         self.error = ""
         """The class of the exception that ended it. Its text is not kept: that may quote a URL or header."""
         self.is_whole = False
-        self.unpack: Callable[[bytes], bytes] = bytes
+        self.unpack: Callable[[bytes], bytes] = _gunzip
         """Undoes the compression, where we see a body before its library has."""
+        self.reads = 0
         self._data, self._last_event = bytearray(), last_event
         self._on_end: Callable[[], None] | None = on_end
 
@@ -33,6 +41,7 @@ class Attempt:
         return bool(self.error) or self.status >= HTTPStatus.MULTIPLE_CHOICES
 
     def feed(self, chunk: bytes) -> None:
+        self.reads += 1
         if self._on_end is not None and len(self._data) <= limits.RESPONSE_BYTES:
             self._data += chunk
             if self._last_event and self._last_event in chunk and chunk.endswith(b"\n\n"):
@@ -63,6 +72,25 @@ class Attempt:
         message = ""
         if self.status >= HTTPStatus.MULTIPLE_CHOICES:
             message = f"HTTP {self.status}"
-            with ignoring(ValueError):
-                message = f"{message} {self.data()[:_ERROR_BYTES].decode(errors='replace')}".strip()
+            if self.status not in _REFUSED_CREDENTIALS:  # Their replies quote keys and signed headers.
+                with ignoring(*MALFORMED):
+                    message = f"{message} {_explanation(self.data())}"
         return Failure(self.error or _ERRORS.get(self.status, "HTTPError"), message or self.error)
+
+
+def _explanation(data: bytes) -> str:
+    """The message in a provider's error. The rest of it, or a proxy's page, may repeat the request."""
+    body = parse(data)
+    body = body[0] if isinstance(body, list) else body  # Gemini's, for a stream.
+    error = body.get("error") or body
+    return text_of(_QUERY.sub("", error if isinstance(error, str) else error["message"]))
+
+
+def _gunzip(data: bytes) -> bytes:
+    """An application that forwards a reply reads it as it was sent."""
+    if not data.startswith(_GZIP):
+        return data
+    try:
+        return zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(data, limits.RESPONSE_BYTES)
+    except zlib.error:
+        raise ValueError("cannot be unpacked") from None

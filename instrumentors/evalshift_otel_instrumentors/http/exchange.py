@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -9,13 +10,13 @@ from contextvars import ContextVar
 from opentelemetry import context
 
 from evalshift_otel._internal import outcomes
-from evalshift_otel._internal.guard import guard, pass_on_if_hosts
+from evalshift_otel._internal.guard import guard, ignoring, pass_on_if_hosts
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.suppression import is_suppressed
 from evalshift_otel.messages import replies
 from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.model import reasons
-from evalshift_otel.model.records import ModelCall
+from evalshift_otel.model.records import ModelCall, Source
 from evalshift_otel.model.values import text_of
 from evalshift_otel.tracing import spans
 from evalshift_otel.tracking.scope import Scope
@@ -39,20 +40,23 @@ class Exchange:
     @classmethod
     def begin(cls, url: str, request: bytes | None) -> Exchange | None:
         """None if the request is no model call, or is not to be recorded."""
+        ctx = context.get_current()
+        if is_suppressed(ctx):
+            return None
+        try:
+            if (recognised := protocols.recognise(url, request)) is None:
+                return None
+        except protocols.Unreadable:
+            recognised = None
         # Applications often stop reading at the finish reason, and leave the stream open.
         for earlier in list(_latest.get() or ()):
             earlier.settle(force=False)
-        ctx = context.get_current()
         parent = spans.enclosing(ctx)
-        if is_suppressed(ctx) or (parent is None and not spans.may_begin_run(ctx)):
-            return None
-        try:
-            recognised = protocols.recognise(url, request)
-        except protocols.Unreadable:
-            if not (parent and isinstance(parent.record, ModelCall)):  # Or else a framework records it.
-                outcomes.count("lost", reasons.UNSUPPORTED_ENDPOINT)
+        if parent is None and not spans.may_begin_run(ctx):
             return None
         if recognised is None or request is None:
+            if not (parent and isinstance(parent.record, ModelCall)):  # Or else a framework records it.
+                outcomes.count("lost", reasons.UNSUPPORTED_ENDPOINT)
             return None
         protocol, call, body = recognised
         exchange = cls(protocol, call, spans.begin(call, parent, ctx), request)
@@ -76,6 +80,11 @@ class Exchange:
     @property
     def is_open(self) -> bool:
         return bool(self._handle)
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether the request alone shows that it is to a model."""
+        return not self._protocol.mark
 
     def retry(self) -> None:
         self.attempt.let_go()
@@ -113,6 +122,8 @@ class Exchange:
         try:
             if self.attempt.has_failed:
                 self._call.failure = self.attempt.failure()
+            elif self._is_another_services():
+                self._withdraw()
             else:
                 self._read_reply(body)
             self._let_go()
@@ -120,6 +131,21 @@ class Exchange:
             self.abandon(fault)
         else:
             spans.finish(self.scope)
+
+    def _is_another_services(self) -> bool:
+        if self.is_certain:
+            return False
+        with ignoring(ValueError):
+            data = self.attempt.data()
+            has_begun = self.attempt.is_whole or b"\n" in data
+            return has_begun and not re.search(self._protocol.mark, data)
+        return False
+
+    def _withdraw(self) -> None:
+        """Leave the call out of its run, and out of the history that later calls are matched with."""
+        self._call.kept, self._call.source = False, Source.HAND
+        if self.scope.group is not None:
+            self.scope.group.own_spans -= 1
 
     def abandon(self, fault: BaseException) -> None:
         self._once.acquire(blocking=False)

@@ -41,6 +41,8 @@ class Protocol(NamedTuple):
     operation: str = CHAT
     last_event: bytes = b""
     """The line that marks a stream's last event. Some clients stop there, and never close the response."""
+    mark: bytes = b""
+    """If other services take such requests too: a pattern for what a model's reply has, from its start."""
 
 
 def _decode(api: Api, data: bytes) -> Json:
@@ -63,8 +65,13 @@ _CHAT = _with_events(chat, "openai", b"data: [DONE]\n")
 _RESPONSES = _with_events(responses, "openai", b"event: response.completed\n")
 _ANTHROPIC = _with_events(anthropic, "anthropic", b"event: message_stop\n")
 _GEMINI = _with_events(gemini, "gcp.gen_ai", operation=GENERATE_CONTENT)
-_COHERE = _with_events(cohere, "cohere", b"event: message-end\n")
-_OLLAMA = Protocol(ollama.read_request, ollama.read_reply, ollama.decode, "ollama")
+_MAYBE_ANTHROPIC = _ANTHROPIC._replace(mark=b"stop_reason|message_start")
+_COHERE = _with_events(cohere, "cohere", b"event: message-end\n")._replace(
+    mark=b"finish_reason|message-start"
+)
+_OLLAMA = Protocol(
+    ollama.read_request, ollama.read_reply, ollama.decode, "ollama", mark=rb'"done"\s*:|^{"error"'
+)
 _CONVERSE = Protocol(converse.read_request, converse.read_reply, converse.decode, _BEDROCK)
 _INVOKE = _ANTHROPIC._replace(decode=bedrock_anthropic.decode, provider=_BEDROCK)
 
@@ -92,7 +99,8 @@ _CONVERSING = ("/converse", "/converse-stream")
 _ENDPOINTS = (
     Endpoint(_CHAT, ("/chat/completions",), ("messages",), r"(?:/openai/deployments/([^/]+))?", True),
     Endpoint(_RESPONSES, ("/responses",), ("model input", "model previous_response_id", "prompt.id")),
-    Endpoint(_ANTHROPIC, ("/messages",), ("model messages",)),
+    Endpoint(_ANTHROPIC, ("/v1/messages",), ("model messages",)),
+    Endpoint(_MAYBE_ANTHROPIC, ("/messages",), ("model messages",)),
     Endpoint(_ANTHROPIC, _PREDICTING, ("messages",), _ON_VERTEX.format("anthropic"), True),
     Endpoint(_CHAT, _PREDICTING, ("messages",), _ON_VERTEX.format("mistralai"), True),
     Endpoint(_GEMINI, _GENERATING, ("contents",), r"/([^/]+)", True),
@@ -144,8 +152,9 @@ def recognise(url: str, data: bytes | None) -> tuple[Protocol, ModelCall, Json] 
 
     `data` is None if the body cannot be seen without using it up. Raises `Unreadable`.
     """
-    body = _object_in(data)
-    for endpoint, model, provider in _endpoints_at(url.partition("?")[0]):
+    endpoints = _endpoints_at(url.partition("?")[0])
+    body = _object_in(data) if endpoints else None
+    for endpoint, model, provider in endpoints:
         protocol = endpoint.protocol
         if body is None and (endpoint.is_distinctive or (provider and protocol)):
             raise Unreadable

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from io import BytesIO
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.patching import Wrapper
@@ -29,7 +30,8 @@ class Library(NamedTuple):
     """Whether OpenTelemetry's span for the request begins inside the method, and so belongs under ours."""
 
 
-_in_flight: ContextVar[list[bytes | None] | None] = ContextVar("evalshift_in_flight", default=None)
+_Flight = list[tuple[str, bytes | None]]
+_in_flight: ContextVar[_Flight | None] = ContextVar("evalshift_in_flight", default=None)
 
 
 def _bytes_of(body: object) -> bytes | None:
@@ -48,18 +50,20 @@ class _Sending:
         self._library, self._request = library, request
         self._exchange: Exchange | None = None
         self._entered: Any = None
-        self._flight: list[bytes | None] = []
+        self._flight: _Flight = []
 
     def begin(self) -> None:
         with guard:
-            body = _bytes_of(self._request.body())
-            if body in (_in_flight.get() or ()):  # One library is another's transport.
+            url, body = self._request.url, _bytes_of(self._request.body())
+            sent = (unquote(url.partition("?")[0].rpartition("/")[2]), body)
+            if sent in (_in_flight.get() or ()):  # One library is another's transport.
                 return
-            self._flight.append(body)
+            self._flight.append(sent)
             _in_flight.set(self._flight)
-            self._exchange = retries.begin(self._request.url, body)
-            if self._exchange is not None and self._library.is_outermost:
-                self._entered = self._exchange.scope.enter()
+            exchange = self._exchange = retries.begin(url, body)
+            # Another service may run in this process, as under a test client, and call models itself.
+            if exchange is not None and exchange.is_certain and self._library.is_outermost:
+                self._entered = exchange.scope.enter()
 
     def succeed(self, response: Any) -> Any:
         self._flight.clear()

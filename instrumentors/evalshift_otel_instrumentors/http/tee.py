@@ -28,6 +28,9 @@ class _StandIn:
     def __setattr__(self, name: str, value: object) -> None:
         setattr(self._original, name, value)
 
+    def __delattr__(self, name: str) -> None:
+        delattr(self._original, name)
+
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
         return self._original.__class__
@@ -67,11 +70,16 @@ class _Body(_StandIn):
             report(fault)
 
     def _pull(self, read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        attempt = self._attempt
+        reads = attempt.reads
         try:
-            return read(*args, **kwargs)
+            chunk = read(*args, **kwargs)
         except BaseException as error:
-            self._attempt.end(is_whole=isinstance(error, StopIteration))
+            attempt.end(is_whole=isinstance(error, StopIteration))
             raise
+        if attempt.reads == reads:  # Or else `read` is the application's wrapper on one of our methods.
+            self._feed(chunk or b"")
+        return chunk
 
     _WATCHERS: dict[str, Callable[..., Any]]
 
@@ -97,7 +105,6 @@ class Body(_Body):
 
     def _read_some(self, read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         chunk = self._pull(read, *args, **kwargs)
-        self._feed(chunk or b"")
         with guard:
             if not chunk and self._original.closed:
                 self._attempt.end(is_whole=True)
@@ -128,9 +135,7 @@ class _Chunks(_StandIn):
         return self
 
     def __next__(self) -> Any:
-        chunk = self._body._pull(next, self._original)
-        self._body._feed(chunk)
-        return chunk
+        return self._body._pull(next, self._original)
 
 
 class AsyncBody(_Body):
@@ -157,11 +162,6 @@ class AsyncBody(_Body):
             self._attempt.end(is_whole=True)
         return chunk
 
-    def _read_now(self, read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        chunk = self._pull(read, *args, **kwargs)
-        self._feed(chunk)
-        return chunk
-
     async def _aclose(self, close: Callable[..., Any], /) -> None:
         try:
             await close()
@@ -171,7 +171,7 @@ class AsyncBody(_Body):
     _WATCHERS = {  # noqa: RUF012
         **dict.fromkeys(["iter_any", "iter_chunked", "iter_chunks"], _iterate),
         **dict.fromkeys(["read", "readany", "readchunk", "readexactly", "readline", "readuntil"], _read),
-        "read_nowait": _read_now,
+        "read_nowait": _Body._pull,
         "aclose": _aclose,
         "set_exception": _Body._close,  # How aiohttp's response tells its reader that it was closed.
     }
