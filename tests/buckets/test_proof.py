@@ -34,11 +34,13 @@ PROOFS = {
     "gcs retention": gcs(403, "retentionPolicyNotMet", "Object is subject to the bucket's retention policy."),
     "azure exists": azure(409, "BlobAlreadyExists"),
     "azure precondition": azure(412, "ConditionNotMet"),
+    "azure legal hold": azure(409, "BlobImmutableDueToLegalHold"),
     "azure create-only role": azure(403, "UnauthorizedBlobOverwrite"),
 }
 NO_PROOFS = {
     "s3 gateway's 412": 412,
     "s3 gateway's page": PAGE,
+    "s3 web framework's page": (*PAGE, ("ETag", 'W/"29-x"')),
     "s3 empty success": 204,
     "s3 race": s3(409, "ConditionalRequestConflict"),
     "gcs gateway's 412": 412,

@@ -2,13 +2,14 @@
 
 import json
 import time
+from pathlib import Path
 
 import openai
 import pytest
 
 from evalshift_otel import flush_captures, stats
 from evalshift_otel._internal import limits
-from evalshift_otel_exporters.sinks.buckets.spool import backlog
+from evalshift_otel_exporters.sinks.buckets.spool import backlog, folders_for
 from tests.buckets.servers import until
 from tests.support.captures import events
 from tests.support.loops import forced_loop
@@ -32,11 +33,18 @@ def test_each_flush_leaves_one_object_with_the_loop_so_far(bucket, rounds):
     assert (stats()["written"], stats()["lost"]) == (1, {})
 
 
-def test_a_slow_upload_does_not_undo_a_later_revision(s3, rounds):
-    s3.proxy.answer = lambda request: time.sleep(0.5 * (request.body.count(b'"model_call"') == 2))
-    list(rounds)
+def test_a_slow_upload_does_not_undo_a_later_revision(bucket, rounds):
+    def is_second(request):
+        return request.body.count(b'"model_call"') == 2
+
+    bucket.proxy.answer = lambda request: time.sleep(0.5 * is_second(request))
+    next(rounds), next(rounds)
+    flush_captures(0)
+    until(lambda: any(map(is_second, bucket.proxy.seen)))
+    next(rounds)
     assert flush_captures(30)
-    assert calls_in(s3) == [3]
+    until(lambda: any(map(is_second, bucket.proxy.passed)))
+    assert calls_in(bucket) == [3]
 
 
 def test_for_cloud_storage_only_the_last_revision_waits_in_the_spool(new_bucket, rounds):
@@ -53,8 +61,22 @@ def test_cloud_storage_gets_it_unasked_once_its_loop_can_no_longer_go_on(new_buc
     assert until(lambda: calls_in(gcs)) == [1]
 
 
-def test_a_bucket_that_lets_nothing_be_replaced_keeps_the_first_and_holds_up_nothing(s3, rounds):
-    s3.proxy.answer = lambda request: None if "If-None-Match" in request.headers else 403
+@pytest.mark.parametrize(
+    ("provider", "refusal"),
+    [("s3", 403), ("azure", (409, b"", ("x-ms-error-code", "BlobImmutableDueToPolicy")))],
+)
+def test_revisions_that_a_bucket_forbids_are_set_aside_and_can_be_sent_again(
+    new_bucket, rounds, provider, refusal
+):
+    bucket = new_bucket(provider)
+    bucket.proxy.answer = lambda request: None if "If-None-Match" in request.headers else refusal
     list(rounds)
-    assert not flush_captures(30)
-    assert (calls_in(s3), backlog(s3.uri)[1], stats()["lost"]) == ([1], 0, {"revision_denied": 2})
+    assert not flush_captures(10)
+    assert (calls_in(bucket), backlog(bucket.uri)[1], stats()["lost"]) == ([1], 0, {"revision_denied": 2})
+
+    bucket.proxy.answer = None
+    folder = folders_for(bucket.uri)[0]
+    for entry in map(Path, folder.entries(rejected=True)):
+        entry.rename(Path(folder.path, entry.name))
+    assert flush_captures(30)
+    assert calls_in(bucket) == [3]

@@ -6,7 +6,6 @@ import os
 
 from evalshift_otel._internal import limits
 from evalshift_otel._internal.bounded import Recent
-from evalshift_otel._internal.guard import ignoring
 from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel.format import paths
 from evalshift_otel.format.envelope import CaptureEnvelope
@@ -59,8 +58,7 @@ class ObjectStoreSink:
         if envelope.provisional:
             self._provisional.put(key, entry)
         if earlier and entries.is_held(earlier):
-            with ignoring(OSError):
-                os.unlink(earlier)
+            self._uploader.withdraw(earlier)
         if "AWS_LAMBDA_FUNCTION_NAME" in os.environ:
             self._wait_for(self._uploader)
 

@@ -25,8 +25,9 @@ _NO_ACCESS = (
     "on the container."
 )
 _NO_CONTAINER = "Azure has no such container. Create it, or correct the store URI."
-# The last is the answer to a credential that may create blobs but not replace them.
-_EXISTS = ("BlobAlreadyExists", "ConditionNotMet", "UnauthorizedBlobOverwrite")
+# The first is the answer to a credential that may create blobs but not replace them.
+_PROTECTED = ("UnauthorizedBlobOverwrite", "BlobImmutableDueToPolicy", "BlobImmutableDueToLegalHold")
+_EXISTS = ("BlobAlreadyExists", "ConditionNotMet", *_PROTECTED)
 _OPTIONS: dict[str, Any] = {
     "retry_total": 0,
     "connection_timeout": CONNECT_SECONDS,
@@ -62,9 +63,14 @@ def connect(store: Store) -> Put:
         except HttpResponseError as error:
             # Not the client's `error_code`, which it sets to "BlobAlreadyExists" for other conflicts too.
             response: Any = error.response
-            if response is not None and response.headers.get("x-ms-error-code") in _EXISTS and not replace:
+            code = None if response is None else response.headers.get("x-ms-error-code")
+            if code in _EXISTS and not replace:
                 return
-            if isinstance(error, ClientAuthenticationError) or error.status_code in (401, 403):
+            if (
+                isinstance(error, ClientAuthenticationError)
+                or error.status_code in (401, 403)
+                or code in _PROTECTED
+            ):
                 raise Denied(_NO_ACCESS) from None
             if error.status_code == 404:
                 raise Denied(_NO_CONTAINER) from None

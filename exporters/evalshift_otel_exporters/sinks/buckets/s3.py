@@ -85,7 +85,8 @@ def connect(store: Store) -> Put:
             if code == "EntityTooLarge":
                 raise TooLarge(f"HTTP {status}, {code}") from None
             raise rejection(status) from None
-        if "ETag" not in answer:  # A gateway's own page, say.
+        # A gateway's own page has no tag, and a web framework's has a weak one.
+        if "ETag" not in answer or answer["ETag"].startswith("W/"):
             raise Rejected(NO_RECEIPT)
 
     return put

@@ -28,7 +28,8 @@ REJECTED = Reason(
 REVISION_DENIED = Reason(
     "revision_denied",
     "A loop went on after its first reply was uploaded, and the bucket lets no object be replaced, so it "
-    "keeps the earlier capture. Allow that under the prefix (on Cloud Storage, roles/storage.objectUser).",
+    "keeps the earlier capture. Allow that under the prefix (on Cloud Storage, roles/storage.objectUser); "
+    "`evalshift-otel doctor` then shows how to send the whole one.",
 )
 
 _MOST_STRIKES = 3
@@ -66,7 +67,7 @@ class Sender:
                     return False
                 began = time.monotonic()
                 try:
-                    self._upload(objects, replace=earlier is not None)
+                    is_stored = self._upload(objects, replace=earlier is not None)
                 except Exception as error:
                     if not self._is_to_blame(error) or entries.strike(path, data) < _MOST_STRIKES:
                         raise
@@ -74,6 +75,10 @@ class Sender:
                     entries.set_aside(path)
                     return True
                 self._accepted_from = began
+                if not is_stored:
+                    self._lose(REVISION_DENIED)
+                    entries.set_aside(path)
+                    return True
             else:
                 self._lose(DAMAGED)
             with suppress(FileNotFoundError):
@@ -91,7 +96,8 @@ class Sender:
         self._lost = True
         outcomes.count("lost", reason, detail)
 
-    def _upload(self, objects: entries.Objects, *, replace: bool) -> None:
+    def _upload(self, objects: entries.Objects, *, replace: bool) -> bool:
+        """False if the bucket takes new objects, but lets none be replaced."""
         *toolsets, (capture, content) = objects
         if self._made_by is not threading.Lock:  # gevent has patched since. The old lock would stop its hub.
             self._disconnect()
@@ -108,10 +114,11 @@ class Sender:
                 if not replace:
                     raise
                 self._create(put, capture, content)  # If even this is denied, the entry waits as any other.
-                self._lose(REVISION_DENIED)
+                return False
         except Denied:
             self._put = None  # A client keeps the credentials that it first found.
             raise
+        return True
 
     def _connect(self) -> Put:
         if self._store.endpoint() != self._endpoint:

@@ -13,7 +13,7 @@ from contextvars import copy_context
 from opentelemetry import context
 
 from evalshift_otel._internal import background, lifecycle
-from evalshift_otel._internal.guard import pass_on_if_hosts, report
+from evalshift_otel._internal.guard import ignoring, pass_on_if_hosts, report
 from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel._internal.suppression import suppressed
 from evalshift_otel_exporters.sinks.buckets import entries
@@ -77,6 +77,19 @@ class Uploader:
             self._wake([] if hold else paths)
         return paths[0]
 
+    def withdraw(self, path: str) -> None:
+        """Remove an entry that a revision has replaced. One on its way stays, or it could land last."""
+        with self._lock, ignoring(OSError):
+            if path not in self._sending:
+                with entries.claim(path) as data:
+                    if data is not None:
+                        os.unlink(path)
+
+    def resume(self) -> None:
+        """Begin to send what earlier processes left."""
+        self.in_use = True
+        self._wake([])
+
     def wait(self, timeout: float | None, *, attempts: float = math.inf) -> bool:
         """Whether all that is in the spool now, any process's, is in the bucket within `timeout` seconds.
 
@@ -101,6 +114,8 @@ class Uploader:
             with self._lock:
                 if self._is_hopeless() or self._failures >= attempts or time.monotonic() >= deadline:
                     return False
+                if entries.is_held(waiting[-1]):  # If it was not its turn at first, no scan brings it back.
+                    self._enqueue(waiting[-1:])
             if not self._threads and not self._wake(waiting):
                 if not lifecycle.exiting():
                     return False
