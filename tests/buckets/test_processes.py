@@ -41,6 +41,17 @@ def test_every_capture_arrives_after_ten_seconds_of_503(new_bucket, start):
         assert bucket.questions() == numbered(61)
 
 
+def test_a_process_that_stays_idle_sends_what_was_left_after_a_flush_that_does_not_wait(s3, start):
+    s3.proxy.flowing.clear()
+    python("import os, tests.buckets.agent as agent; agent.ask('left'); os._exit(0)")
+    s3.proxy.flowing.set()
+    start(
+        "import sys, evalshift_otel, tests.buckets.agent; evalshift_otel.flush_captures(0); sys.stdin.read()"
+    )
+    until(lambda: not backlog(s3.uri)[1])
+    assert s3.questions() == ["left"]
+
+
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL], ids=["SIGTERM", "SIGKILL"])
 def test_the_next_process_uploads_the_200_that_a_killed_one_left(s3, start, ending):
     s3.proxy.flowing.clear()

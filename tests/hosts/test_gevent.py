@@ -39,6 +39,16 @@ def test_decorating_and_configuring_do_not_import_ssl(s3):
     assert python("import sys, tests.buckets.agent; print('ssl' in sys.modules)").stdout == "False\n"
 
 
+def test_a_program_that_never_captures_gets_our_two_hooks_and_nothing_else():
+    result = python("""
+        import sys, gevent.monkey
+        gevent.monkey.patch_all()
+        print(*sorted(name for name in sys.modules if name.startswith(("evalshift", "opentelemetry"))))
+    """)
+    loaded = "evalshift_otel evalshift_otel._internal evalshift_otel._internal.late_patching\n"
+    assert (result.stdout, result.stderr) == (loaded, "")
+
+
 def test_a_greenlet_that_waits_in_a_sink_does_not_take_over_the_captures_of_others():
     result = python("""
         from tests.buckets.agent import ask, numbered

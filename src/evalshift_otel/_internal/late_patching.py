@@ -24,7 +24,7 @@ def did_patch_module(event: Any) -> None:
 
     With the one that urllib3 took before, every HTTPS call would end in a `RecursionError`.
     """
-    if event.module_name != "ssl":
+    if event.module_name != "ssl" or not network_packages:
         return
     original = sys.modules["gevent.monkey"].get_original("ssl", "SSLContext")
     for name, module in sys.modules.copy().items():
