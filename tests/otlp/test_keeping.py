@@ -153,6 +153,15 @@ def test_a_later_turn_whose_history_went_with_the_last_receiver_is_kept_as_no_ca
     assert (stats()["written"], stats()["incomplete"]) == (2, {reasons.HISTORY_LOST.name: 1})
 
 
+def test_a_case_that_was_written_before_a_kill_does_not_lose_its_history_to_the_next_receiver():
+    *first_turn, second_turn = recorded("openinference-openai.stored")
+    receiving = Receiving().send(*first_turn).wait().send(second_turn)
+    receiving.journal.erase = lambda *_: None
+    written = receiving.wait().files()
+    assert (stats()["written"], stats()["incomplete"]) == (2, {})
+    assert receiving.kill().wait().files() == written
+
+
 def test_a_duplicate_that_is_pending_at_a_kill_is_still_one():
     requests = recorded(LOOP)
     receiving = Receiving().send(*requests).wait().send(*copy_of(requests, 1, 17)).kill().wait()

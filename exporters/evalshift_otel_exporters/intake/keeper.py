@@ -88,7 +88,8 @@ class Keeper:
             self._deferred |= traces
         elif admitted := writer.admit(run, settings):
             is_hopeless = False
-            if not traces.isdisjoint(self._restored):
+            # It replaces what the last receiver wrote, unless that one knew more, such as held history.
+            if not (traces.isdisjoint(self._restored) or admitted.flaw):
                 admitted = admitted._replace(run=replace(admitted.run, revision=run.revision or 1))
             try:
                 writer.store(admitted, settings)
