@@ -37,8 +37,10 @@ def first(attributes: Attributes, *keys: str) -> Any:
 
 def label(attributes: Attributes, *keys: str) -> str:
     """A name or id, or "" if there is none."""
-    value = first(attributes, *keys)
-    return text_of(value) if isinstance(value, (str, int)) else ""
+    for key in keys:
+        if (value := attributes.get(key)) is not None:
+            return text_of(value) if isinstance(value, (str, int)) else ""
+    return ""
 
 
 def is_placeholder(value: object) -> bool:

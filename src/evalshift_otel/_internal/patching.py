@@ -34,7 +34,18 @@ class Patches:
             if vars(owner)[name] is patch:
                 setattr(owner, name, original)
 
-        patch = wrapt.FunctionWrapper(original, switched)
+        class Method(wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]
+            """Is pickled and copied by name, as any method is. wrapt's own refuses."""
+
+            __copy__ = __deepcopy__ = None  # type: ignore[assignment]
+
+            def __reduce_ex__(self, protocol: Any) -> Any:
+                return getattr, (owner if self._self_instance is None else self._self_instance, name)
+
+        class FunctionWrapper(wrapt.FunctionWrapper):  # type: ignore[type-arg]
+            __bound_function_wrapper__ = Method
+
+        patch = FunctionWrapper(original, switched)
         setattr(owner, name, patch)
         self.on_restore(undo)
 
