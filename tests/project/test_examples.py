@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.support import gateway
 from tests.support.captures import assert_support_cases
 from tests.support.processes import ROOT, run, script
 
@@ -41,9 +42,9 @@ def test_code_in_the_manual_runs(name, llm):
         if "\ndef test_" in BLOCKS[name]
         else []
     )
-    result = run(
-        sys.executable, *runner, script(BLOCKS[name]), OPENAI_BASE_URL=f"{llm}/v1", OPENAI_API_KEY="test"
-    )
+    with gateway.serve() as bedrock:  # Every client that the manual uses must be pointed at loopback.
+        servers = {"OPENAI_BASE_URL": f"{llm}/v1", "OPENAI_API_KEY": "test", "AWS_ENDPOINT_URL": bedrock}
+        result = run(sys.executable, *runner, script(BLOCKS[name]), **servers)
     assert "evalshift-otel:" not in result.stderr
 
 
