@@ -74,10 +74,13 @@ def _keeper(folder: str, port: int, *, drain: bool) -> Keeper:
     from evalshift_otel.runtime import Runtime
     from evalshift_otel_exporters.intake.journal import open_journal
     from evalshift_otel_exporters.intake.keeper import Keeper
+    from evalshift_otel_exporters.sinks.buckets import uploads, uri
 
     runtime = Runtime(Configuration())
     try:
         runtime.pipeline.sinks.of(runtime.settings())
+        if store := runtime.settings().store:
+            uploads.uploader_for(uri.parse(store)).resume()
         return Keeper(runtime.pipeline, open_journal(folder, str(port), take_all=drain), time.monotonic())
     except outcomes.Refused:  # It has logged why.
         raise typer.Exit(1) from None
