@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from evalshift_otel._internal.jsonio import Json
@@ -10,6 +10,7 @@ from evalshift_otel.messages import generation, replies
 from evalshift_otel.messages.content import blocks_in, pieces
 from evalshift_otel.messages.replies import is_blank
 from evalshift_otel.messages.transcript import (
+    Piece,
     Request,
     Result,
     Turn,
@@ -26,25 +27,36 @@ from evalshift_otel.model.values import whole
 
 def turn(message: Json) -> Turn:
     role, name = message.get("role") or "assistant", message.get("name")
-    said = list(pieces(message.get("content") or message.get("refusal")))
-    if not is_blank(message.get("audio")):
+    content = message.get("content") or message.get("refusal") or ()
+    said: list[Piece] = [content] if isinstance(content, str) else list(pieces(content))
+    if "audio" in message and not is_blank(message["audio"]):
         said.append(block("audio"))
     if role in ("tool", "function"):
         failed = bool(message.get("is_error"))  # As our own messages have it.
-        return Turn("tool", results=[Result(message.get("tool_call_id"), said, name, failed)])
-    return Turn(role, said, list(_requests(message)), speaker=name)
+        return Turn("tool", (), (), [Result(message.get("tool_call_id"), said, name, failed)])
+    return Turn(role, said, _requests(message), (), name)
 
 
-def _requests(message: Json) -> Iterator[Request]:
-    for call in (*(message.get("tool_calls") or ()), message.get("function_call") or {}):
+def _requests(message: Json) -> list[Request]:
+    calls, requests = message.get("tool_calls") or (), []
+    if function_call := message.get("function_call"):
+        calls = (*calls, function_call)
+    for call in calls:
         function = call.get("function") or call.get("custom") or call
         request = call.get("id"), function.get("name"), function.get("arguments", function.get("input"))
         if any(request):
-            yield request
+            requests.append(request)
+    return requests
 
 
 def read_messages(messages: Iterable[Json]) -> list[Message]:
-    return prompt_of(turn(message)._replace(role=message["role"]) for message in messages)
+    return prompt_of(map(_prompt_turn, messages))
+
+
+def _prompt_turn(message: Json) -> Turn:
+    if not message["role"]:  # Only a reply may leave it out.
+        raise ValueError("no role")
+    return turn(message)
 
 
 def read_request(call: ModelCall, body: Json) -> None:
@@ -80,26 +92,31 @@ def join_stream(events: Iterable[Json]) -> Json:
         if event.get("error"):
             return None
         is_done = is_done or "done" in event  # Some compatible servers give no finish reason.
-        body.update(_filled(event))
+        _fill(body, event)
         for choice in event.get("choices") or ():
             if choice.get("index"):
                 continue
-            ending.update(_filled(choice))
-            delta = _filled(choice.get("delta") or {})
-            content += blocks_in(delta.pop("content", None) or delta.pop("refusal", None))
-            for part in delta.pop("tool_calls", ()):
+            _fill(ending, choice)
+            delta = dict(choice.get("delta") or {})
+            if said := delta.pop("content", None) or delta.pop("refusal", None):
+                content += blocks_in(said)
+            for part in delta.pop("tool_calls", None) or ():
                 calls.extend(part)
             if function := delta.pop("function_call", None):
                 calls.extend({"function": function})
-            message.update({name: value for name, value in delta.items() if not is_blank(value)})
+            for name, value in delta.items():
+                if value and not is_blank(value):
+                    message[name] = value
     if not (ending.get("finish_reason") or (is_done and (content or calls.all))):
         return None
     message.update(content=content, tool_calls=[call.whole() for call in calls.all])
     return {**body, "choices": [{**ending, "message": message}]}
 
 
-def _filled(fields: Json) -> Json:
-    return {name: value for name, value in fields.items() if value}
+def _fill(found: Json, fields: Json) -> None:
+    for name, value in fields.items():
+        if value:
+            found[name] = value
 
 
 @dataclass

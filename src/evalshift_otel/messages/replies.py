@@ -49,7 +49,7 @@ def check_message(call: ModelCall, message: Mapping[str, Json]) -> None:
 def check_details(call: ModelCall, details: Mapping[str, Json]) -> None:
     """Look through what comes with a reply for signs that the provider did more than run the model."""
     for name, reason in _TELLING_FIELDS.items():
-        if not is_blank(details.get(name)):
+        if name in details and not is_blank(details[name]):
             call.mark_incomplete(reason)
     if (details.get("context_management") or {}).get("applied_edits"):
         call.mark_incomplete(reasons.CONTEXT_HIDDEN)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from evalshift_otel._internal.jsonio import Json, encode, parse
 from evalshift_otel.model import reasons
-from evalshift_otel.model.records import HistoryCall, Message, ModelCall, ToolRequest
+from evalshift_otel.model.records import Message, ModelCall, ToolRequest
 from evalshift_otel.model.toolsets import NotAFunction, read_toolset
 from evalshift_otel.model.values import snapshot
 
@@ -70,8 +70,10 @@ def _kept_arguments(given: Json) -> dict[str, Json]:
 def without_thinking(text: str) -> str:
     """Open models think aloud between `<think>` tags. The first tag may be in their prompt template."""
     thought, end, answer = text.partition("</think>")
+    if not end:
+        return text
     is_thought = thought.lstrip().startswith("<think>") if "<think>" in thought else thought.endswith("\n")
-    return answer.lstrip() if end and is_thought else text
+    return answer.lstrip() if is_thought else text
 
 
 class Transcript:
@@ -80,13 +82,13 @@ class Transcript:
     def __init__(self) -> None:
         self.messages: list[Message] = []
         self._calls = 0
-        self._unanswered: dict[str | None, deque[str]] = {}
+        self._unanswered: dict[str | None, deque[str]] = defaultdict(deque)
 
     def say(self, role: str, pieces: Iterable[Piece]) -> None:
         role, content = _ROLES.get(role, role), _content(list(pieces))
-        if role == "assistant" and isinstance(content, str):
+        if role == "assistant" and content and isinstance(content, str):
             content = without_thinking(content)
-        self.messages.append(Message(role=role, content=content))
+        self.messages.append({"role": role, "content": content})
 
     def request(self, call_id: str | None, name: str, arguments: Json) -> None:
         """Add a tool call to the assistant's current turn."""
@@ -96,12 +98,10 @@ class Transcript:
         if not calls:
             self._unanswered.clear()
         self._calls += 1
-        call = HistoryCall(
-            id=str(call_id or f"call_{self._calls}"), name=str(name), arguments=_kept_arguments(arguments)
-        )
-        calls.append(call)
-        for key in (call["name"], None):
-            self._unanswered.setdefault(key, deque()).append(call["id"])
+        call_id, name = str(call_id or f"call_{self._calls}"), str(name)
+        calls.append({"id": call_id, "name": name, "arguments": _kept_arguments(arguments)})
+        self._unanswered[name].append(call_id)
+        self._unanswered[None].append(call_id)
 
     def answer(
         self, call_id: str | None, pieces: Iterable[Piece], *, name: str | None = None, failed: bool = False
@@ -110,7 +110,7 @@ class Transcript:
         if not call_id:
             waiting = self._unanswered.get(name)
             call_id = waiting.popleft() if waiting else "call_unknown"
-        message = Message(role="tool", content=_content(list(pieces)), tool_call_id=str(call_id))
+        message: Message = {"role": "tool", "content": _content(list(pieces)), "tool_call_id": str(call_id)}
         if failed:
             message["is_error"] = True
         self.messages.append(message)
@@ -119,15 +119,16 @@ class Transcript:
 def prompt_of(turns: Iterable[Turn]) -> list[Message]:
     transcript = Transcript()
     spoken: list[tuple[Message, Json]] = []
-    for turn in turns:
-        for result in turn.results:
+    for role, said, requests, results, speaker, _ in turns:
+        for result in results:
             transcript.answer(result.call_id, result.said, name=result.name, failed=result.failed)
-        if turn.said or not (turn.results or turn.requests):  # Tool calls alone go with the text before them.
-            transcript.say(turn.role, turn.said)
-            spoken.append((transcript.messages[-1], turn.speaker or None))
-        for request in turn.requests:
+        if said or not (results or requests):  # Tool calls alone go with the text before them.
+            transcript.say(role, said)
+            spoken.append((transcript.messages[-1], speaker or None))
+        for request in requests:
             transcript.request(*request)
-    _name_speakers(spoken)
+    if any(speaker for _, speaker in spoken):
+        _name_speakers(spoken)
     return transcript.messages
 
 
@@ -148,10 +149,10 @@ def _name_speakers(spoken: list[tuple[Message, Json]]) -> None:
 
 
 def _content(pieces: list[Piece]) -> str | list[dict[str, Json]]:
-    texts = [piece for piece in pieces if isinstance(piece, str)]
-    if len(texts) == len(pieces):
-        return "\n".join(texts)
-    return [{"type": "text", "text": piece} if isinstance(piece, str) else piece for piece in pieces]
+    try:
+        return "\n".join(pieces)  # type: ignore[arg-type]
+    except TypeError:  # One is a block.
+        return [{"type": "text", "text": piece} if isinstance(piece, str) else piece for piece in pieces]
 
 
 def offer(call: ModelCall, definitions: list[Json] | None) -> None:

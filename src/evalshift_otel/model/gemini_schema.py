@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 from evalshift_otel._internal.jsonio import Json
 
@@ -13,11 +14,12 @@ _RENAMED = {"ref": "$ref", "defs": "$defs"}
 
 def snake_keys(fields: Mapping[str, Json]) -> dict[str, Json]:
     """One level of a Gemini object, without its nulls. The API and its clients mix two spellings of keys."""
-    return {
-        re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", key): value
-        for key, value in fields.items()
-        if value is not None
-    }
+    return {_snake(key): value for key, value in fields.items() if value is not None}
+
+
+@lru_cache(1024)
+def _snake(key: str) -> str:
+    return re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", key)
 
 
 def listed(value: Json) -> list[Json]:
