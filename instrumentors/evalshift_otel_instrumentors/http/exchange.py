@@ -143,7 +143,8 @@ class Exchange:
 
     def _withdraw(self) -> None:
         """Leave the call out of its run, and out of the history that later calls are matched with."""
-        self._call.kept, self._call.source = False, Source.HAND
+        self._call.kept, self._call.source, self._call.input = False, Source.HAND, None
+        self._call.mark_incomplete(reasons.UNREADABLE)  # For whoever imports its span, which has to end.
         if self.scope.group is not None:
             self.scope.group.own_spans -= 1
 
