@@ -18,5 +18,6 @@ def names_in_code():
 
 def test_the_page_explains_every_reason_in_the_code_and_no_other():
     page = (ROOT / "docs/troubleshooting.md").read_text(encoding="utf-8")
-    listed = re.findall(r"^\| `([a-z_<>]+)` \| \S", page.partition("\n## Reasons\n")[2], re.MULTILINE)
+    first_cells = re.findall(r"^\| (`[^|]+`) \| \S", page.partition("\n## Reasons\n")[2], re.MULTILINE)
+    listed = re.findall(r"`([^`]+)`", " ".join(first_cells))
     assert sorted(listed) == sorted(set(names_in_code()))
