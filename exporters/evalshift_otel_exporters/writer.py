@@ -17,7 +17,7 @@ from evalshift_otel.model.records import Source
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly.run import Run
 from evalshift_otel_exporters.envelope import replay_check
-from evalshift_otel_exporters.envelope.build import envelope_of, input_digest
+from evalshift_otel_exporters.envelope.build import envelope_of
 from evalshift_otel_exporters.sinks.choice import SinkChoice
 from evalshift_otel_exporters.sinks.file import FolderSink
 from evalshift_otel_exporters.sinks.memory import MemorySink
@@ -37,7 +37,6 @@ class Admitted(NamedTuple):
     """A run that is to be stored."""
 
     run: Run
-    digest: str
     identity: bytes | None
     flaw: Reason | None
     replaces: _Provisional | None = None
@@ -77,8 +76,8 @@ class Writer:
 
     def _claim(self, run: Run, settings: Settings) -> Admitted | None:
         run = replay_check.check(run)
-        digest, flaw = input_digest(run), replay_check.refusal(run)
-        identity = _identity(run, digest, flaw) if settings.dedup else None
+        flaw = replay_check.refusal(run)
+        identity = _identity(run, flaw) if settings.dedup else None
         earlier = self._provisional.pop(_key(run)) if run.revision else None
         if earlier and earlier.identity and earlier.identity != identity:
             self.identities.pop(earlier.identity)
@@ -91,13 +90,13 @@ class Writer:
             identity = identity if identity == earlier.identity else None  # It must replace that in any case.
         if run.provisional:
             self._provisional.put(_key(run), _Provisional(identity, flaw))
-        return Admitted(run, digest, identity, flaw, earlier)
+        return Admitted(run, identity, flaw, earlier)
 
     def store(self, admitted: Admitted, settings: Settings) -> None:
         run = admitted.run
         try:
             sink = self._sinks.of(settings)
-            envelope = envelope_of(run, admitted.digest, settings)
+            envelope = envelope_of(run, settings)
             envelope.provisional, envelope.revision = run.provisional, run.revision
             store = partial(self._store, envelope, sink, admitted)
             lifecycle.arm_exit()
@@ -152,11 +151,13 @@ def _key(run: Run) -> tuple[str, str]:
     return run.destination.suite, run.destination.capture_id
 
 
-def _identity(run: Run, digest: str, flaw: Reason | None) -> bytes | None:
+def _identity(run: Run, flaw: Reason | None) -> bytes | None:
     """What a duplicate has in common with this run, or None if it can have none."""
     place, first_input = run.destination, run.first.input if run.rounds else None
     if place.conversation and place.conversation.folder and place.turn_index is None:
         return None
     if not first_input and not place.input and not place.input_hash:
         return None
-    return fingerprint([place.suite, digest, first_input, bool(run.failure or flaw), bool(run.shortened)])
+    turn = place.conversation and [place.conversation.id, place.turn_index]
+    asked = [place.input_hash or place.input, turn, first_input]
+    return fingerprint([place.suite, asked, bool(run.failure or flaw), bool(run.shortened)])

@@ -11,19 +11,17 @@ from evalshift_otel_exporters.envelope.events import events_of, moment
 from evalshift_otel_exporters.envelope.masking.masker import Input, Masker
 
 
-def input_digest(run: Run) -> str:
-    """A hash of what the run was asked, before masking."""
-    return run.destination.input_hash or _input(run).digest()
-
-
-def _input(run: Run) -> Input:
+def _input(run: Run) -> Input | str:
+    """What the run was asked or, if that was not kept, its digest."""
     place = run.destination
+    if place.input_hash:
+        return place.input_hash
     known_by = run.first.input if place.input is None and run.rounds else place.input
     return Input(known_by, place.conversation, place.turn_index)
 
 
-def envelope_of(run: Run, digest: str, settings: Settings) -> CaptureEnvelope:
-    """`digest` is the run's `input_digest`. Raises `Refused` if its redactor fails."""
+def envelope_of(run: Run, settings: Settings) -> CaptureEnvelope:
+    """Raises `Refused` if the run's redactor fails."""
     place, toolsets = run.destination, run.toolsets()
     mask = Masker(run.redactors, settings)
     mask.read(_contents(run), toolsets)
@@ -32,7 +30,7 @@ def envelope_of(run: Run, digest: str, settings: Settings) -> CaptureEnvelope:
     return CaptureEnvelope(
         capture_id=place.capture_id,
         suite=place.suite,
-        input_hash=mask.input_hash(digest, None if place.input_hash else _input(run)),
+        input_hash=mask.input_hash(_input(run)),
         code_version=place.code_version,
         created_at=moment(run.end),
         trace=AgentTrace(

@@ -106,7 +106,7 @@ def tools_after(run: Run) -> list[list[ToolRun]]:
 
 
 def is_messages(prompt: Json) -> bool:
-    return bool(prompt) and type(prompt) is list and all(type(item) is dict for item in prompt)
+    return type(prompt) is list and set(map(type, prompt)) == {dict}
 
 
 def read(items: list[Json]) -> list[Message]:

@@ -36,10 +36,10 @@ class _Job:
 
 
 def _is_on_loop() -> bool:
-    if "AWS_LAMBDA_FUNCTION_NAME" in os.environ:  # It serves one request, and then freezes our threads.
-        return False
     asyncio, trio = sys.modules.get("asyncio.events"), sys.modules.get("trio.lowlevel")
-    return bool((asyncio and asyncio._get_running_loop()) or (trio and getattr(trio, "in_trio_run", bool)()))
+    is_running = (asyncio and asyncio._get_running_loop()) or (trio and getattr(trio, "in_trio_run", bool)())
+    # Lambda serves one request, and then freezes our threads.
+    return bool(is_running) and "AWS_LAMBDA_FUNCTION_NAME" not in os.environ
 
 
 class OffLoop:

@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 
 K = TypeVar("K")
 V = TypeVar("V")
+_NOTHING = None, 0
 
 
 class Recent(Generic[K, V]):
@@ -55,14 +56,13 @@ class Recent(Generic[K, V]):
 
     def put(self, key: K, value: V, size: int = 0) -> None:
         with self._lock:
-            self.pop(key)
+            self._used += size - self._entries.pop(key, _NOTHING)[1]
             self._entries[key] = (value, size)
-            self._used += size
             while len(self._entries) > self._count or self._used > self._size:
                 self._used -= self._entries.popitem(last=False)[1][1]
 
     def pop(self, key: K) -> V | None:
         with self._lock:
-            value, size = self._entries.pop(key, (None, 0))
+            value, size = self._entries.pop(key, _NOTHING)
             self._used -= size
             return value

@@ -12,7 +12,9 @@ import orjson
 Json: TypeAlias = Any
 """None, a bool, a finite number, a string, or lists and string-keyed dicts of those."""
 
-_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode
+_canonical = json.JSONEncoder(
+    sort_keys=True, separators=(",", ":"), ensure_ascii=False, check_circular=False
+).encode
 _decoder = json.JSONDecoder(parse_constant=str)
 
 

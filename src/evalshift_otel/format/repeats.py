@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from evalshift_otel._internal.jsonio import Json, encode
+from evalshift_otel._internal.sequences import shared_start
 from evalshift_otel.format.errors import UnreadableCaptureError
 
 MARKER = "input_repeats"
@@ -27,10 +28,11 @@ def repeated_messages(prompts: list[Json]) -> list[int]:
 
 def _shared(before: list[Json], prompt: list[Json]) -> int:
     # They are compared as written, since to Python 1, 1.0 and True are equal.
-    for index, (old, new) in enumerate(zip(before, prompt, strict=False)):
-        if old is not new and encode(old) != encode(new):
+    length = min(len(before), len(prompt))
+    for index in range(shared_start(before, prompt), length):
+        if before[index] is not prompt[index] and encode(before[index]) != encode(prompt[index]):
             return index
-    return min(len(before), len(prompt))
+    return length
 
 
 def restore_prompts(events: list[dict[str, Json]]) -> None:

@@ -7,11 +7,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
-from itertools import compress, count
-from operator import ne
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
 from evalshift_otel._internal.memory import footprint
+from evalshift_otel._internal.sequences import equal_start
 from evalshift_otel.model import reasons
 from evalshift_otel.model.attributes import CHAT, SERVICE_NAME, SERVICE_VERSION
 
@@ -210,7 +209,7 @@ class ModelCall(Record):
         """Hold the messages that both prompts begin with only once, and weigh the rest."""
         mine, theirs = self.input, earlier.input
         if type(mine) is list and type(theirs) is list:
-            self.shared = next(compress(count(), map(ne, mine, theirs)), min(len(mine), len(theirs)))
+            self.shared = equal_start(mine, theirs)
             self.input = theirs[: self.shared] + mine[self.shared :]
         self.weigh()
 

@@ -22,11 +22,13 @@ _SCHEMA_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
 
 def given_toolset(tools: Any) -> Toolset | None:
     """Read what the user passed as `tools=`. None if any of it cannot be read."""
-    if isinstance(tools, (Iterator, str)):  # Reading an iterator would leave the application none.
-        return None
     try:
-        single = isinstance(tools, Mapping) or callable(tools) or hasattr(tools, "model_dump")
-        return read_toolset([_definition(t) if callable(t) else t for t in ([tools] if single else tools)])
+        if type(tools) is not list:
+            if isinstance(tools, (Iterator, str)):  # Reading an iterator would leave the application none.
+                return None
+            if isinstance(tools, Mapping) or callable(tools) or hasattr(tools, "model_dump"):
+                tools = [tools]
+        return read_toolset([_definition(tool) if callable(tool) else tool for tool in tools])
     except (NotAFunction, TypeError):
         return None
 

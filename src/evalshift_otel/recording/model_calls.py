@@ -11,6 +11,7 @@ from evalshift_otel._internal import limits
 from evalshift_otel._internal.guard import ignoring, pass_on_if_hosts
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Refused
+from evalshift_otel._internal.sequences import equal_start
 from evalshift_otel.messages import generation, hand_recorded, tool_choice
 from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.messages.transcript import arguments_of
@@ -41,7 +42,7 @@ class HandCall:
         if not self.scope.is_wanted:
             return
         try:
-            record.input = hand_recorded.readable(self._copy(input))
+            record.input = self._prompt(input)
         except MALFORMED as error:
             pass_on_if_hosts(error)
             record.mark_incomplete(reasons.UNREADABLE)
@@ -52,9 +53,21 @@ class HandCall:
         else:
             record.tools, record.tools_inferred = inferred_toolset(), True
 
+    def _prompt(self, given: Any) -> Json:
+        """Messages that are as an earlier call recorded them are not copied again."""
+        known: list[Json] = []
+        if type(given) is list and (group := self.scope.group) and group.prompts:
+            given = list(given)  # Another thread may be changing the original.
+            with ignoring(Exception):  # An array in a message may refuse to be compared.
+                if earlier := group.call_beginning_like(given):
+                    known = earlier.input[: equal_start(earlier.input, given)]
+        return hand_recorded.readable(known + self._copy(given[len(known) :]) if known else self._copy(given))
+
     def _copy(self, content: Any) -> Json:
-        if isinstance(content, (Iterator, AsyncIterator)):  # We may not read it, and its name is no content.
-            self._record.mark_incomplete(reasons.UNREADABLE)
+        if type(content) not in (str, list) and isinstance(content, (Iterator, AsyncIterator)):
+            self._record.mark_incomplete(
+                reasons.UNREADABLE
+            )  # We may not read it, and its name is no content.
         return self._copier.copy(content)
 
     def _run_with_tools(self) -> Agent | None:

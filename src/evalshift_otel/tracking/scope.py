@@ -66,6 +66,13 @@ class Group:
     def is_over(self) -> bool:
         return self.closed or self.tracker.retired
 
+    def call_beginning_like(self, prompt: list[Any]) -> ModelCall | None:
+        """An agent's rounds begin alike, and a classifier's call between two of them does not."""
+        for call in self.prompts:
+            if call.input[:1] == prompt[:1]:
+                return call
+        return None
+
     def now(self) -> int:
         """The time, strictly increasing, so that the order of events survives a coarse or reset clock."""
         now = self._clock = max(time.time_ns(), self._clock + 1)

@@ -213,8 +213,7 @@ def _weighed(group: Group, scope: Scope) -> int:
         holders = [scope.span.attributes, *(event.attributes for event in scope.span.events)]
         record.size = footprint([dict(held) for held in holders if held])
     elif isinstance(record, ModelCall) and type(record.input) is list and record.input:
-        # An agent's rounds begin alike, and a classifier's call between two of them does not.
-        earlier = next((call for call in group.prompts if call.input[0] == record.input[0]), None)
+        earlier = group.call_beginning_like(record.input)
         if earlier is None:
             record.weigh()
         else:

@@ -69,11 +69,17 @@ class Masker:
         self._redactors = _in_order(redactors, settings)
         self._is_default = self._redactors == (stand_in_redactor,)
         self._settings = settings
-        self._renamer = renamer or Renamer(settings)
+        self._made_renamer = renamer
         self._read: dict[int, Json] = {}
         self._changes: Changes = {}
         self._copies: dict[int, Json] = {}
         self._toolsets: dict[str, Toolset] = {}
+
+    @property
+    def _renamer(self) -> Renamer:
+        """Made when first needed: a span's toolset and conversation are nearly always known already."""
+        self._made_renamer = self._made_renamer or Renamer(self._settings)
+        return self._made_renamer
 
     def read(self, contents: list[Json], toolsets: Iterable[Toolset] = ()) -> None:
         """What one field gives away is then masked in all of them."""
@@ -127,14 +133,15 @@ class Masker:
         name = hidden_conversation(self._renamer.key(), conversation.id)
         return Conversation(name, conversation.folder and name, draw=0.0)
 
-    def input_hash(self, digest: str, hashed: Input | None) -> str:
-        """A hash that confirms no guess, for the `digest` of `hashed`. That is None if it was not kept."""
-        if not self._redactors or (self._is_default and not self._renamer.has_renamed):
+    def input_hash(self, given: Input | str) -> str:
+        """A hash that confirms no guess, of an input or, if that was not kept, of its digest."""
+        is_harmless = not self._redactors or (self._is_default and not self._renamer.has_renamed)
+        if self._is_default and not is_harmless and isinstance(given, Input):
+            conversation = given.conversation and self.conversation(given.conversation)
+            return Input(self.value(given.value), conversation, given.turn_index).digest()
+        digest = given.digest() if isinstance(given, Input) else given
+        if is_harmless:
             return digest
-        if self._is_default and hashed:
-            conversation = hashed.conversation and self.conversation(hashed.conversation)
-            masked = Input(self.value(hashed.value), conversation, hashed.turn_index)
-            return digest if masked == hashed else masked.digest()
         return hmac.digest(self._renamer.key(), f"digest {digest}".encode(errors="replace"), "sha256").hex()
 
     def _masks_id(self, name: str) -> bool:

@@ -6,6 +6,7 @@ import hmac
 import itertools
 import re
 from collections.abc import Callable
+from functools import lru_cache
 
 from evalshift_otel_exporters.envelope.masking.finders.checksums import luhn, mod_97
 from evalshift_otel_exporters.envelope.masking.finders.found import Kind
@@ -73,12 +74,20 @@ class StandIns:
         if (kind, value) not in self._chosen:
             for attempt in itertools.count():
                 message = f"{kind.name} {attempt} {value}".encode(errors="surrogatepass")
-                new = make(int.from_bytes(hmac.digest(self._key(), message, "sha256"), "big"), attempt)
+                keyed = _keyed(self._key()).copy()
+                keyed.update(message)
+                new = make(int.from_bytes(keyed.digest(), "big"), attempt)
                 if not (new in self._given_out or new in self._known):
                     break
             self._chosen[kind, value] = new
             self._given_out.add(new)
         return self._chosen[kind, value]
+
+
+@lru_cache(maxsize=16)
+def _keyed(key: bytes) -> hmac.HMAC:
+    """Setting one up costs more than using it."""
+    return hmac.new(key, digestmod="sha256")
 
 
 def _word(draw: int, syllables: int) -> str:
