@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from evalshift_otel import __version__, reset_config
-from evalshift_otel.cli import checkup_libraries
 from evalshift_otel_exporters.sinks import layout
 from tests.cli.tools import ours, said
 from tests.support.processes import BIN, instrumented_python, python, run, script
@@ -118,7 +117,7 @@ def test_an_old_or_absent_cli_is_reported(doctor, monkeypatch, version, chosen, 
 
 
 def test_an_environment_without_clients_is_reported(doctor, monkeypatch):
-    monkeypatch.setattr(checkup_libraries.metadata, "distributions", lambda **_: [])
+    monkeypatch.setattr("importlib.metadata.distributions", lambda **_: [])
     assert "No model library that we know is installed" in doctor()[1]
 
 
