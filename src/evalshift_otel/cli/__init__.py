@@ -1,4 +1,4 @@
-"""The `evalshift-otel` command. Each subcommand is a module with one function, `command`."""
+"""The `evalshift-otel` command. Each subcommand is a module or package with a function `command`."""
 
 from __future__ import annotations
 

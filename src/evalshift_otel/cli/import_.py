@@ -15,7 +15,7 @@ import typer
 
 from evalshift_otel._internal import outcomes
 from evalshift_otel._internal.jsonio import encode
-from evalshift_otel.cli.terminal import console, counted, plain
+from evalshift_otel.cli.terminal import complain, console, counted, say
 from evalshift_otel.model import reasons
 from evalshift_otel.settings import environment
 from evalshift_otel.settings.checks import check_suite
@@ -60,7 +60,7 @@ def command(
         raise typer.BadParameter(str(error), param_hint="--suite") from None
     base = os.path.abspath(os.path.expanduser(folder)) if folder else environment.base_folder()
     gc.set_threshold(100_000)  # Spans are many objects with few cycles, so frequent passes find nothing.
-    outcomes.log.addFilter(_adds_to_the_report)
+    outcomes.log.addFilter(_adds_to_the_summary)
     with _progress_bar() as progress:
         importer = Importer(base, partial(pipeline_for, base, suite), progress)
         try:
@@ -72,26 +72,26 @@ def command(
             )
 
     present, notes = importer.stored.present.total(), importer.notes
-    report, suites = Summary.now(present), dict(sorted(importer.stored.added.items()))
+    summary, suites = Summary.now(present), dict(sorted(importer.stored.added.items()))
     if as_json:
-        result = {"dir": base, "spans": importer.spans, **report.to_json(), "suites": suites}
+        result = {"dir": base, "spans": importer.spans, **summary.to_json(), "suites": suites}
         typer.echo(encode({**result, "notes": notes, "problems": importer.problems}))
     else:
-        written, *others = report.lines()
+        written, *others = summary.lines()
         lines = [f"Read: {counted(importer.spans, 'span')}", f"{written}, under {base}"]
         for line in (*lines, *(f"  {name}: {runs:,}" for name, runs in suites.items()), *others, *notes):
-            console().print(plain(line), soft_wrap=True)
+            say(line)
     for problem in importer.problems:
-        console(stderr=True).print(plain(problem, "red"), soft_wrap=True)
+        complain(problem)
 
-    lost = {reason for outcome, reason in report.others if outcome == "lost"}
-    in_vain = lost and not (report.written or present)
+    lost = {reason for outcome, reason in summary.others if outcome == "lost"}
+    in_vain = lost and not (summary.written or present)
     if importer.problems or in_vain or lost & {reasons.SINK_FAILED, outcomes.FAULT}:
         raise typer.Exit(1)
 
 
-def _adds_to_the_report(record: logging.LogRecord) -> bool:
-    """A warning that ends on a reason's text says only what the report will."""
+def _adds_to_the_summary(record: logging.LogRecord) -> bool:
+    """A warning that ends on a reason's text says only what the summary will."""
     return not record.getMessage().endswith(tuple(reason.text for _, reason in outcomes.tally()))
 
 

@@ -15,7 +15,7 @@ import typer
 
 from evalshift_otel._internal import lifecycle, outcomes
 from evalshift_otel.cli.summary import Summary
-from evalshift_otel.cli.terminal import console, counted, plain
+from evalshift_otel.cli.terminal import complain, counted, say
 from evalshift_otel.settings import environment
 from evalshift_otel.settings.configuration import Configuration, settings
 
@@ -44,7 +44,7 @@ def command(
     from evalshift_otel_exporters.intake.receiver import Receiver
 
     token = os.environ.get(TOKEN, "").strip()
-    listener = None if drain else _listen(host, port, guarded=bool(token))
+    listener = None if drain else _listen(host, port, has_token=bool(token))
     folder = os.path.abspath(os.path.expanduser(buffer or os.path.join(environment.base_folder(), "buffer")))
     keeper = _keeper(folder, port, drain=drain)
     receiver = Receiver(keeper, token)
@@ -60,9 +60,9 @@ def command(
         waiting = keeper.stop(time.monotonic(), sink_can_replace=not in_cloud_storage)
         lifecycle.finish()
     for line in Summary.now().lines():
-        _say(line)
+        say(line)
     if waiting:
-        _say(
+        say(
             f"Kept in {folder}: {counted(waiting, 'span')} of runs that may go on or were not stored. "
             "The next `serve` goes on with them, and `serve --drain` writes them as they are."
         )
@@ -106,19 +106,19 @@ async def _serve(receiver: Receiver, listener: socket.socket, grpc_port: int | N
     address, port = listener.getsockname()[:2]
     address = f"[{address}]" if ":" in address else address
     grpc_server, about_grpc = await _start_grpc(receiver, address, grpc_port, by_default=port == _HTTP_PORT)
-    _say(f"Listening for OTLP/HTTP on http://{address}:{port}")
-    _say(about_grpc)
+    say(f"Listening for OTLP/HTTP on http://{address}:{port}")
+    say(about_grpc)
     # Not the URI, which may hold a pasted secret.
     place = "the bucket in EVALSHIFT_CAPTURE_STORE" if settings().store else environment.base_folder()
-    _say(f"Runs go to {place}, each once its trace has been quiet for {SETTLE_SECONDS:.0f} s.")
+    say(f"Runs go to {place}, each once its trace has been quiet for {SETTLE_SECONDS:.0f} s.")
     shown = 0
 
     def show_progress() -> None:
         nonlocal shown
-        report = Summary.now()
-        if report.written != shown:
-            shown = report.written
-            _say(f"{next(report.lines())} so far")
+        summary = Summary.now()
+        if summary.written != shown:
+            shown = summary.written
+            say(f"{next(summary.lines())} so far")
 
     clock = asyncio.create_task(receiver.keep_time(show_progress))
     try:
@@ -152,10 +152,10 @@ async def _start_grpc(
     return None, f"OTLP/gRPC is off: {problem}."
 
 
-def _listen(host: str, port: int, *, guarded: bool) -> socket.socket:
+def _listen(host: str, port: int, *, has_token: bool) -> socket.socket:
     try:
         family, _, _, _, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
-        if not (guarded or ipaddress.ip_address(address[0]).is_loopback):
+        if not (has_token or ipaddress.ip_address(address[0]).is_loopback):
             _fail(
                 f"{host} is not a loopback address. Set {TOKEN} to the bearer token that senders must give."
             )
@@ -164,10 +164,6 @@ def _listen(host: str, port: int, *, guarded: bool) -> socket.socket:
         _fail(f"Cannot listen on {host}, port {port}: {error}. Choose another --host or --port.")
 
 
-def _say(line: str) -> None:
-    console().print(plain(line), soft_wrap=True)
-
-
 def _fail(message: str) -> NoReturn:
-    console(stderr=True).print(plain(message, "red"), soft_wrap=True)
+    complain(message)
     raise typer.Exit(1)

@@ -29,6 +29,14 @@ def plain(value: object, style: str = "") -> Text:
     return Text(printable(value), style=style)
 
 
+def say(line: str) -> None:
+    console().print(plain(line), soft_wrap=True)
+
+
+def complain(problem: str) -> None:
+    console(stderr=True).print(plain(problem, "red"), soft_wrap=True)
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -7,9 +7,10 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import datetime, timezone
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from evalshift_otel._internal.jsonio import Json
@@ -32,9 +33,7 @@ class _Request(BaseModel, extra="forbid"):
     call_id: str | None = None
 
 
-class _Trace(BaseModel):
-    model_config = ConfigDict(extra="forbid")  # It holds for the events too.
-
+class _Trace(BaseModel, extra="forbid"):  # That holds for the events too.
     run_id: _Name
     prompt_id: _Name
     example_id: _Name
@@ -118,6 +117,14 @@ def capture_of(fields: Json) -> CaptureFile:
     capture.trace.events.sort(key=lambda event: event.sequence_index)
     _check_events(capture.trace.events)
     return capture
+
+
+def moment_of(time: str) -> datetime | None:
+    """From ISO 8601, if it is that. Without a zone it is UTC."""
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(time.strip().replace("Z", "+00:00"))  # Python 3.10 does not read "Z".
+        return moment.replace(tzinfo=moment.tzinfo or timezone.utc)
+    return None
 
 
 def first_fault(error: ValidationError) -> str:

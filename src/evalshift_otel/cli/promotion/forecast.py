@@ -161,6 +161,6 @@ def _admit(predicted: list[PredictedCase], promoted: list[PromotedCase], limits:
 
 
 def _unfit(case: PredictedCase, limits: SyncLimits) -> Finding | None:
-    if stale := limits.bounded and limits.stale(case.model, case.created_at):
+    if stale := limits.stale(case.model, case.created_at):
         return Finding(stale, case.model if stale is findings.OTHER_MODEL else "")
     return Finding(findings.TURNS_MISSING) if case.lacks_turns else None

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, ValidationError
 from evalshift_otel._internal.jsonio import Json, parse
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.cli.promotion import findings
-from evalshift_otel.cli.promotion.files import first_fault
+from evalshift_otel.cli.promotion.files import first_fault, moment_of
 from evalshift_otel.cli.promotion.prompts import CaseHistory, PromptKey
 
 _MINUTES = {"m": 1, "h": 60, "d": 24 * 60}
@@ -56,12 +56,8 @@ class SyncLimits(NamedTuple):
     def stale(self, model: str, created_at: str) -> Reason | None:
         if self.source_model and model and _plain_name(model) != _plain_name(self.source_model):
             return findings.OTHER_MODEL
-        try:
-            moment = datetime.fromisoformat(created_at.strip().replace("Z", "+00:00"))
-        except ValueError:
-            return None
-        old = self.oldest and moment.replace(tzinfo=moment.tzinfo or timezone.utc) < self.oldest
-        return findings.TOO_OLD if old else None
+        moment = moment_of(created_at)
+        return findings.TOO_OLD if moment and self.oldest and moment < self.oldest else None
 
 
 def _plain_name(model: str) -> str:
@@ -93,11 +89,11 @@ class PromotedCase(NamedTuple):
     key: bytes
     model: str
     created_at: str
-    has_results: bool = True
-    reviewed: bool = False
-    tools: tuple[str, ...] = ()
+    has_results: bool
+    reviewed: bool
+    tools: tuple[str, ...]
     """The names of those that it expects, sorted."""
-    tool_failed: bool = False
+    tool_failed: bool
 
 
 def case_folder(base: str, suite: str) -> Path:

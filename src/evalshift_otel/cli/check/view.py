@@ -10,9 +10,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from evalshift_otel.cli.check.coverage import Coverage
+from evalshift_otel.cli.check.result import CheckResult, FindingSummary
 from evalshift_otel.cli.promotion import findings
-from evalshift_otel.cli.promotion.check_result import CheckResult, FindingSummary
-from evalshift_otel.cli.promotion.coverage import Coverage
 from evalshift_otel.cli.terminal import MARKS, counted, hanging, plain, short_ids
 
 _EXAMPLES = 2
@@ -75,10 +75,10 @@ def _draw_coverage(coverage: Coverage, console: Console) -> None:
             hanging(console, lead, plain(f"{tools} (a tool failed)" if path.tool_failed else tools))
         if rest := paths[_MOST_PATHS:]:
             console.print(plain(f"    and {counted(len(rest), 'rarer path')}; see --json", "dim"))
-    for gap in coverage.warnings:
-        console.print(Text.assemble(_MISLEADS, " ", plain(gap.reason, "bold")))
-        hanging(console, Text("  "), plain(gap.text))
-        hanging(console, Text("  "), plain(gap.detail, "yellow"))
+    for warning in coverage.warnings:
+        console.print(Text.assemble(_MISLEADS, " ", plain(warning.reason, "bold")))
+        hanging(console, Text("  "), plain(warning.text))
+        hanging(console, Text("  "), plain(warning.detail, "yellow"))
 
 
 def _draw_finding(summary: FindingSummary, console: Console) -> None:

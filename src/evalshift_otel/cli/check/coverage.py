@@ -19,7 +19,7 @@ class PathCases:
 
 
 @dataclass
-class Gap:
+class SuiteWarning:
     reason: str
     text: str
     detail: str = ""
@@ -32,7 +32,7 @@ class Coverage:
     paths: list[PathCases]
     """In the order of `agents`."""
     untested_tools: list[str]
-    warnings: list[Gap]
+    warnings: list[SuiteWarning]
 
 
 def coverage_of(suite: SuiteForecast) -> Coverage:
@@ -56,12 +56,12 @@ def coverage_of(suite: SuiteForecast) -> Coverage:
 
     warnings = []
     if untested:
-        warnings.append(Gap(*findings.TOOLS_UNTESTED, ", ".join(untested)))
+        warnings.append(SuiteWarning(*findings.TOOLS_UNTESTED, ", ".join(untested)))
     if len(told_apart) > 1:
         stem = suite.name.removesuffix("_side")
-        warnings.append(Gap(*findings.MIXED_AGENTS, f"EVALSHIFT_SUITE={stem}_{{agent}}"))
+        warnings.append(SuiteWarning(*findings.MIXED_AGENTS, f"EVALSHIFT_SUITE={stem}_{{agent}}"))
     if cases and not expected and not any(case.tools_offered for case in cases):
-        warnings.append(Gap(*findings.NO_TOOLS_OFFERED))
+        warnings.append(SuiteWarning(*findings.NO_TOOLS_OFFERED))
 
     of_agent: Counter[str] = Counter()
     for path, number in sorted(on_path.items()):

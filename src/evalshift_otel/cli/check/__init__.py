@@ -36,14 +36,15 @@ def command(
     """
     import json
 
-    from evalshift_otel.cli import check_view, terminal
-    from evalshift_otel.cli.promotion.check_result import CheckResult
+    from evalshift_otel.cli import terminal
+    from evalshift_otel.cli.check import view
+    from evalshift_otel.cli.check.result import CheckResult
 
     result = CheckResult.of(forecast_for(folder, config))
     if as_json:
         print(json.dumps(result, default=vars, indent=2))
     else:
-        check_view.draw(result, terminal.console())
+        view.draw(result, terminal.console())
     raise typer.Exit(0 if result.ok else 1)
 
 

@@ -29,13 +29,14 @@ def command(
     full: Annotated[bool, typer.Option("--full", help="Show long texts and the whole history.")] = False,
 ) -> None:
     """Show a capture, or a whole conversation, as a timeline."""
-    from evalshift_otel.cli import folders, lookup, show_view, terminal
+    from evalshift_otel.cli import folders, terminal
+    from evalshift_otel.cli.show import lookup, view
 
     try:
         captures, faults = lookup.load(lookup.paths_of(wanted, folders.base(folder)))
     except LookupError as error:
         captures, faults = [], [str(error)]
-    show_view.draw(captures, terminal.console(), full=full)
+    view.draw(captures, terminal.console(), full=full)
     for fault in faults:
-        terminal.console(stderr=True).print(terminal.plain(fault, "red"), soft_wrap=True)
+        terminal.complain(fault)
     raise typer.Exit(1 if faults else 0)

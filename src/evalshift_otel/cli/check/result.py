@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from evalshift_otel._internal.outcomes import Reason
+from evalshift_otel.cli.check.coverage import Coverage, coverage_of
 from evalshift_otel.cli.promotion import findings
-from evalshift_otel.cli.promotion.coverage import Coverage, coverage_of
 from evalshift_otel.cli.promotion.forecast import Forecast, SuiteForecast
 
 Level = Literal["error", "left_out", "note"]

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime, timezone
+from datetime import timezone
 from pathlib import PurePath
 
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
+from evalshift_otel.cli.promotion.files import moment_of
 from evalshift_otel.cli.promotion.forecast import Forecast
 from evalshift_otel.cli.promotion.single_case import PredictedCase
 from evalshift_otel.cli.terminal import printable, short_ids
@@ -60,9 +61,9 @@ def _listed(case: PredictedCase) -> ListedCapture:
 
 
 def _in_utc(time: str) -> str:
-    with suppress(ValueError, OverflowError):
-        moment = datetime.fromisoformat(time.replace("Z", "+00:00"))  # Python 3.10 does not read "Z".
-        return moment.replace(tzinfo=moment.tzinfo or timezone.utc).astimezone(timezone.utc).isoformat()
+    with suppress(OverflowError):
+        if moment := moment_of(time):
+            return moment.astimezone(timezone.utc).isoformat()
     return ""
 
 

@@ -22,7 +22,9 @@ def command(
     """List captures, one to a line, oldest first."""
     import json
 
-    from evalshift_otel.cli import check_view, listing, terminal
+    from evalshift_otel.cli import terminal
+    from evalshift_otel.cli.check.view import say_no_captures
+    from evalshift_otel.cli.list_ import listing
 
     forecast = forecast_for(folder, config)
     everything = listing.captures_of(forecast)
@@ -32,6 +34,6 @@ def command(
     elif captures:
         listing.draw(captures, terminal.console())
     if not everything:
-        check_view.say_no_captures(forecast.base, terminal.console(stderr=True))
+        say_no_captures(forecast.base, terminal.console(stderr=True))
     elif complaint:
         terminal.console(stderr=True).print(terminal.plain(complaint))

@@ -8,9 +8,9 @@ from rich.console import Console
 from rich.text import Text
 
 from evalshift_otel.cli.promotion.prompts import CaseMessage
+from evalshift_otel.cli.show.timeline import Interval, Row, rows_of
+from evalshift_otel.cli.show.turns import count_turns
 from evalshift_otel.cli.terminal import counted, plain, short_ids
-from evalshift_otel.cli.timeline import Interval, Row, rows_of
-from evalshift_otel.cli.turns import count_turns
 from evalshift_otel.format.envelope import CaptureEnvelope
 from evalshift_otel.format.traits import agent_of
 
