@@ -12,7 +12,7 @@ from pathlib import Path
 from google.protobuf.json_format import ParseDict
 
 from evalshift_otel.cli.import_ import pipeline_for
-from evalshift_otel_exporters.intake.importer import Importer
+from evalshift_otel_exporters.intake.importing.importer import Importer
 from tests.support.captures import Captures
 from tests.support.processes import BIN, ROOT, environment, run
 

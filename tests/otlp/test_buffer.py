@@ -10,7 +10,7 @@ from evalshift_otel.settings.configuration import Configuration
 from evalshift_otel_exporters.intake.buffer import LONGEST_SECONDS, Buffer
 from evalshift_otel_exporters.intake.decode import read_logs, read_spans
 from evalshift_otel_exporters.intake.entries import entries_of
-from evalshift_otel_exporters.intake.keeper import SETTLE_SECONDS
+from evalshift_otel_exporters.intake.serving.keeper import SETTLE_SECONDS
 from evalshift_otel_exporters.pipeline import Pipeline
 from tests.otlp.support import recorded, spans_in
 

@@ -14,11 +14,12 @@ from evalshift_otel.model.records import ModelCall, Record
 from evalshift_otel.settings.configuration import Configuration
 from evalshift_otel_exporters.dialects import own, translate
 from evalshift_otel_exporters.dialects.span import SpanEvent
-from evalshift_otel_exporters.intake import decode, gathering, reading
+from evalshift_otel_exporters.intake import decode, gathering
 from evalshift_otel_exporters.intake.buffer import Buffer
 from evalshift_otel_exporters.intake.decode import Malformed, read_logs, read_spans
 from evalshift_otel_exporters.intake.entries import entries_of, may_be_genai
-from evalshift_otel_exporters.intake.files import documents, value_of
+from evalshift_otel_exporters.intake.importing import reading
+from evalshift_otel_exporters.intake.importing.files import documents, value_of
 from evalshift_otel_exporters.pipeline import Pipeline
 from tests.dialects.replay import NAMES, load
 from tests.otlp.support import recorded
@@ -172,4 +173,4 @@ def test_damaged_gzip_is_a_problem_or_changes_nothing(data):
     zipped = bytearray(gzip.compress((GOOD + b"\n") * 3, mtime=0))
     zipped[data.draw(st.integers(0, len(zipped) - 1))] = data.draw(st.integers(0, 255))
     found = list(documents(io.BufferedReader(io.BytesIO(zipped[: data.draw(st.integers(2, 99))]))))
-    assert reading.read("file", found)[1].to_report() or list(map(value_of, found)) == [json.loads(GOOD)] * 3
+    assert reading.read("file", found)[1].problems() or list(map(value_of, found)) == [json.loads(GOOD)] * 3

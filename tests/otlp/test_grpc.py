@@ -11,7 +11,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-from evalshift_otel_exporters.intake.receiver import REQUEST_BYTES
+from evalshift_otel_exporters.intake.serving.receiver import REQUEST_BYTES
 from tests.dialects.test_conventions import chat
 from tests.otlp.support import as_protobuf, recorded, serving, spans_in
 from tests.support.captures import assert_support_cases

@@ -13,7 +13,8 @@ import pytest
 
 from evalshift_otel import stats
 from evalshift_otel._internal import outcomes
-from evalshift_otel_exporters.intake import disk, files, gathering, workers
+from evalshift_otel_exporters.intake import gathering
+from evalshift_otel_exporters.intake.importing import files, sorter, workers
 from tests.otlp.support import RECORDINGS, SECOND, files_of, import_, imported, recorded, save, spans_in
 from tests.support.captures import Captures, assert_support_cases
 from tests.support.processes import BIN, environment
@@ -116,7 +117,7 @@ def test_a_trace_too_large_to_hold_gives_the_same_captures(monkeypatch):
     save(recorded("pydantic-ai", *WITH_LOGS))
     imported("spans.jsonl", base="held")
     monkeypatch.setattr(gathering, "KEPT_BYTES", 0)
-    monkeypatch.setattr(disk, "KEPT_BYTES", 0)
+    monkeypatch.setattr(sorter, "KEPT_BYTES", 0)
     imported("spans.jsonl", base="reread")
     assert len(Captures("held").all()) == 4
     assert files_of("reread") == files_of("held")
@@ -140,7 +141,7 @@ def test_workers_give_the_same_captures_and_counts_as_one_process(monkeypatch):
 
 def test_work_that_cannot_be_sent_to_a_worker_is_done_here(monkeypatch):
     monkeypatch.setattr(workers, "_JOBS_ALONE", 0)
-    monkeypatch.setattr(disk, "KEPT_BYTES", 0)
+    monkeypatch.setattr(sorter, "KEPT_BYTES", 0)
     assert imported(AGENT, processes=2).stored.added.total() == 2
 
 

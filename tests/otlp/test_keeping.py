@@ -20,8 +20,8 @@ from evalshift_otel.model import reasons
 from evalshift_otel.settings.configuration import Configuration
 from evalshift_otel_exporters.intake.decode import read_logs, read_spans
 from evalshift_otel_exporters.intake.entries import entries_of
-from evalshift_otel_exporters.intake.journal import Journal, open_journal
-from evalshift_otel_exporters.intake.keeper import SETTLE_SECONDS, Keeper
+from evalshift_otel_exporters.intake.serving.journal import Journal, open_journal
+from evalshift_otel_exporters.intake.serving.keeper import SETTLE_SECONDS, Keeper
 from evalshift_otel_exporters.pipeline import Pipeline
 from evalshift_otel_exporters.sinks.file import FolderSink
 from tests.otlp.support import SECOND, Server, files_of, recorded, spans_in
@@ -194,7 +194,7 @@ def test_a_run_that_the_sink_did_not_take_is_written_by_the_next_receiver():
 
 HASTY = """
     from evalshift_otel.cli import main
-    from evalshift_otel_exporters.intake import keeper, receiver
+    from evalshift_otel_exporters.intake.serving import keeper, receiver
 
     keeper.SETTLE_SECONDS, receiver._TICK_SECONDS = 0.1, 0.01
     main()

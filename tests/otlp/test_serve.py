@@ -21,10 +21,10 @@ from starlette.testclient import TestClient
 from evalshift_otel import MemorySink
 from evalshift_otel._internal import limits
 from evalshift_otel.settings.configuration import Configuration
-from evalshift_otel_exporters.intake import journal
-from evalshift_otel_exporters.intake.keeper import SETTLE_SECONDS, Keeper
-from evalshift_otel_exporters.intake.over_http import Endpoints
-from evalshift_otel_exporters.intake.receiver import REQUEST_BYTES, Receiver
+from evalshift_otel_exporters.intake.serving import journal
+from evalshift_otel_exporters.intake.serving.keeper import SETTLE_SECONDS, Keeper
+from evalshift_otel_exporters.intake.serving.over_http import Endpoints
+from evalshift_otel_exporters.intake.serving.receiver import REQUEST_BYTES, Receiver
 from evalshift_otel_exporters.pipeline import Pipeline
 from tests.otlp.support import as_protobuf, recorded, serving, spans_in
 from tests.support.captures import assert_support_cases

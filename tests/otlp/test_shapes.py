@@ -20,7 +20,7 @@ from opentelemetry.sdk.trace.export import ConsoleSpanExporter
 from opentelemetry.trace import SpanContext, Status, StatusCode
 
 from evalshift_otel import stats
-from evalshift_otel_exporters.intake import files, reading, shapes
+from evalshift_otel_exporters.intake.importing import files, reading, shapes
 from tests.dialects.replay import load, stories
 from tests.otlp.support import as_protobuf, files_of, imported, recorded, save
 from tests.otlp.test_decoding import JSON, places, spans
@@ -270,8 +270,8 @@ def test_a_document_with_any_field_changed_is_read_or_named(text, data):
     found = list(places(document))
     container, key = found[data.draw(st.integers(0, len(found) - 1))]
     container[key] = data.draw(JSON)
-    rows, findings = reading.read("file", [files.Document(1, json.dumps(document).encode())])
-    assert rows or findings.to_report() or not all(document.values())
+    rows, report = reading.read("file", [files.Document(1, json.dumps(document).encode())])
+    assert rows or report.problems() or not all(document.values())
 
 
 CONSOLE_APP = """

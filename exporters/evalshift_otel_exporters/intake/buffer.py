@@ -109,20 +109,6 @@ class Buffer:
                 if not (span.is_local_root or is_there):
                     trace.missing.add(span.parent_id)
 
-    def replay(self, traces: Iterable[tuple[int, Iterable[Gathered]]]) -> Iterator[None]:
-        """For traces that are all there, each given after its start and in that order.
-
-        The clock is then the spans' own. Yields after each tree.
-        """
-        for start, trees in itertools.chain(traces, [(math.inf, ())]):
-            while self._ready and self._ready[0].order[0] < start:
-                tree = heapq.heappop(self._ready).tree
-                root = tree.records[0]
-                tree.deliver(self._pipeline, root.start / 1e9, max(root.end - root.start, 0) / 1e9)
-                yield
-            for tree in trees:
-                heapq.heappush(self._ready, _Ready(tree.order, next(self._serial), tree, 0.0, 0))
-
     def advance(self, now: float = math.inf) -> None:
         """Pass on what is due: by default, everything."""
         self._now = now if now < math.inf else self._now

@@ -30,27 +30,26 @@ def _raise(error: Malformed) -> None:
     raise error
 
 
-def read_spans(document: Json, rejected: Reject = _raise) -> Iterator[SpanData]:
-    """Raises `Malformed` if the request is malformed. A single malformed span goes to `rejected`."""
-    return each(_items(document, "resourceSpans", "scopeSpans", "spans"), lambda item: _span(*item), rejected)
+def read_spans(document: Json, reject: Reject = _raise) -> Iterator[SpanData]:
+    """Raises `Malformed` if the request is malformed. A single malformed span goes to `reject`."""
+    return each(_items(document, "resourceSpans", "scopeSpans", "spans"), lambda item: _span(*item), reject)
 
 
-def read_logs(document: Json, rejected: Reject = _raise) -> Iterator[Log]:
+def read_logs(document: Json, reject: Reject = _raise) -> Iterator[Log]:
     """The log records that are named events of some span. Errors are as for `read_spans`."""
-    return each(
-        _items(document, "resourceLogs", "scopeLogs", "logRecords"), lambda item: _log(*item), rejected
-    )
+    logs = (log for log, _, _ in _items(document, "resourceLogs", "scopeLogs", "logRecords"))
+    return each(logs, _log, reject)
 
 
-def each(items: Iterable[Json], read: Callable[[Json], T | None], rejected: Reject) -> Iterator[T]:
+def each(items: Iterable[Json], read: Callable[[Json], T | None], reject: Reject) -> Iterator[T]:
     """One malformed span or log record costs no other."""
     for item in items:
         try:
             found = read(item)
         except Malformed as error:
-            rejected(error)
+            reject(error)
         except MALFORMED:
-            rejected(Malformed("a span or log record lacks a field, or has one of the wrong type"))
+            reject(Malformed("a span or log record lacks a field, or has one of the wrong type"))
         else:
             if found is not None:
                 yield found
@@ -97,7 +96,7 @@ def _span(span: Json, scope: str, service: Service) -> SpanData:
     )
 
 
-def _log(log: Json, scope: str, service: Service) -> Log | None:
+def _log(log: Json) -> Log | None:
     trace_id, span_id = _id(log, "traceId", 16), _id(log, "spanId")
     attributes = _attributes(log.get("attributes"))
     name = text(log.get("eventName") or attributes.get("event.name"))

@@ -23,7 +23,7 @@ from evalshift_otel.settings.checks import check_suite
 if TYPE_CHECKING:
     from evalshift_otel.model.protocols import Sink
     from evalshift_otel.settings.configuration import Settings
-    from evalshift_otel_exporters.intake.importer import Progress
+    from evalshift_otel_exporters.intake.importing.importer import Progress
     from evalshift_otel_exporters.pipeline import Pipeline
 
 _REDRAW_SECONDS = 0.1
@@ -51,8 +51,8 @@ def command(
     import sqlite3
 
     from evalshift_otel.cli.summary import Summary
-    from evalshift_otel_exporters.intake.importer import Importer
-    from evalshift_otel_exporters.intake.workers import cores
+    from evalshift_otel_exporters.intake.importing.importer import Importer
+    from evalshift_otel_exporters.intake.importing.workers import cores
 
     try:
         suite = None if suite is None else check_suite(suite.strip())
@@ -71,7 +71,7 @@ def command(
                 "Set TMPDIR to a folder with room for the uncompressed input."
             )
 
-    present, notes = importer.stored.present.total(), importer.notes
+    present, notes = importer.stored.present, importer.notes
     summary, suites = Summary.now(present), dict(sorted(importer.stored.added.items()))
     if as_json:
         result = {"dir": base, "spans": importer.spans, **summary.to_json(), "suites": suites}

@@ -20,8 +20,8 @@ from evalshift_otel.settings import environment
 from evalshift_otel.settings.configuration import Configuration, settings
 
 if TYPE_CHECKING:
-    from evalshift_otel_exporters.intake.keeper import Keeper
-    from evalshift_otel_exporters.intake.receiver import Receiver
+    from evalshift_otel_exporters.intake.serving.keeper import Keeper
+    from evalshift_otel_exporters.intake.serving.receiver import Receiver
 
 TOKEN = "EVALSHIFT_SERVE_TOKEN"
 _HTTP_PORT, _GRPC_PORT = 4318, 4317
@@ -41,7 +41,7 @@ def command(
     drain: Annotated[bool, typer.Option("--drain", help="Write what waits, whole or not, and exit.")] = False,
 ) -> None:
     """Receive spans and logs over OTLP, and store their runs as captures."""
-    from evalshift_otel_exporters.intake.receiver import Receiver
+    from evalshift_otel_exporters.intake.serving.receiver import Receiver
 
     token = os.environ.get(TOKEN, "").strip()
     listener = None if drain else _listen(host, port, has_token=bool(token))
@@ -72,8 +72,8 @@ def _keeper(folder: str, port: int, *, drain: bool) -> Keeper:
     import sqlite3
 
     from evalshift_otel.runtime import Runtime
-    from evalshift_otel_exporters.intake.journal import open_journal
-    from evalshift_otel_exporters.intake.keeper import Keeper
+    from evalshift_otel_exporters.intake.serving.journal import open_journal
+    from evalshift_otel_exporters.intake.serving.keeper import Keeper
     from evalshift_otel_exporters.sinks.buckets import uploads, uri
 
     runtime = Runtime(Configuration())
@@ -92,8 +92,8 @@ def _keeper(folder: str, port: int, *, drain: bool) -> Keeper:
 async def _serve(receiver: Receiver, listener: socket.socket, grpc_port: int | None) -> None:
     import uvicorn
 
-    from evalshift_otel_exporters.intake.keeper import SETTLE_SECONDS
-    from evalshift_otel_exporters.intake.over_http import Endpoints
+    from evalshift_otel_exporters.intake.serving.keeper import SETTLE_SECONDS
+    from evalshift_otel_exporters.intake.serving.over_http import Endpoints
 
     options = {"log_level": "warning", "timeout_graceful_shutdown": _LAST_REQUESTS_SECONDS, "ws": "none"}
     server = uvicorn.Server(uvicorn.Config(Endpoints(receiver).app, **options))  # type: ignore[arg-type]
@@ -138,7 +138,7 @@ async def _start_grpc(
     problem = "it needs the `grpc` extra"
     if find_spec("grpc"):
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-        from evalshift_otel_exporters.intake.over_grpc import listen
+        from evalshift_otel_exporters.intake.serving.over_grpc import listen
 
         try:
             server, bound = listen(receiver, f"{address}:{_GRPC_PORT if port is None else port}")

@@ -1,4 +1,4 @@
-"""Cuts a file into its documents: JSON on one line or many, or the Collector's frames."""
+"""Finds trace files, and cuts each into documents: JSON on one line or many, or the Collector's frames."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import codecs
 import gzip
 import io
 import json
+import os
 import re
 import sys
 import zlib
@@ -43,6 +44,19 @@ class Broken(Malformed):
     def __init__(self, problem: str, lines_down: int = 0) -> None:
         super().__init__(problem)
         self.lines_down = lines_down
+
+
+def files_in(folder: str, base: str, problems: list[str]) -> Iterator[str]:
+    """At any depth, leaving out what is hidden, and our own folders in `base`."""
+
+    def unreadable(error: OSError) -> None:
+        problems.append(f"{error.filename} cannot be read: {error.strerror}.")
+
+    for above, folders, names in os.walk(folder, onerror=unreadable):
+        ours = ("captures", "toolsets", "keys", "buffer") if os.path.abspath(above) == base else ()
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in ours)
+        paths = (os.path.join(above, name) for name in sorted(names) if not name.startswith("."))
+        yield from filter(os.path.isfile, paths)
 
 
 def _zstd() -> Any:
@@ -89,11 +103,9 @@ def _decompressed(number: int, frame: bytes) -> Document:
         data = _zstd().ZstdFile(io.BytesIO(frame)).read(DOCUMENT_BYTES + 1)
     except (EOFError, _zstd().ZstdError):
         return Document(number, b"", True, "the zstd data is damaged")
-    return (
-        Document(number, data, True)
-        if len(data) <= DOCUMENT_BYTES
-        else Document(number, b"", True, _too_large())
-    )
+    if len(data) > DOCUMENT_BYTES:
+        return Document(number, b"", True, _too_large())
+    return Document(number, data, True)
 
 
 def _lines(stream: io.BufferedReader) -> Iterator[Document]:

@@ -24,7 +24,7 @@ from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel_exporters.intake import protobuf
 from evalshift_otel_exporters.intake.decode import Malformed, Reject, read_logs, read_spans
 from evalshift_otel_exporters.intake.entries import Entry, entries_of
-from evalshift_otel_exporters.intake.keeper import Keeper
+from evalshift_otel_exporters.intake.serving.keeper import Keeper
 
 REQUEST_BYTES = 64 * limits.MIB
 UPLOAD_SECONDS = 60

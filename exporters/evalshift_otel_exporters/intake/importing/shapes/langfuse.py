@@ -14,7 +14,7 @@ from evalshift_otel_exporters.dialects.fields import loose
 from evalshift_otel_exporters.dialects.span import SpanData
 from evalshift_otel_exporters.intake.decode import Reject, each, text
 from evalshift_otel_exporters.intake.entries import Entry, entries_of
-from evalshift_otel_exporters.intake.shapes.mending import dropped, nanoseconds, with_types
+from evalshift_otel_exporters.intake.importing.shapes.mending import dropped, nanoseconds, with_types
 
 _SDK = "langfuse-sdk"
 _FIELDS = {
@@ -45,12 +45,9 @@ def read(document: Json, reject: Reject) -> Iterator[Entry]:
 
 
 def _span(trace: Json, observation: Json) -> SpanData:
-    metadata = loose(observation.get("metadata"))
-    metadata = metadata if isinstance(metadata, dict) else {}
-    original, scope = (
-        with_types(_object(metadata.pop("attributes", None))),
-        _object(metadata.pop("scope", None)),
-    )
+    metadata = _object(observation.get("metadata"))
+    original = with_types(_object(metadata.pop("attributes", None)))
+    scope = _object(metadata.pop("scope", None))
     service = Service.of(_object(metadata.pop("resourceAttributes", None)))
     if scope.get("name", _SDK) != _SDK and any(map(_INPUTS.match, original)):
         attributes, emitter = original, text(scope["name"])

@@ -11,7 +11,7 @@ from evalshift_otel.model.records import Service
 from evalshift_otel_exporters.dialects.span import SpanData, SpanEvent
 from evalshift_otel_exporters.intake.decode import Reject, count, each, hex_id, text
 from evalshift_otel_exporters.intake.entries import Entry, entries_of
-from evalshift_otel_exporters.intake.shapes.mending import dropped, with_types
+from evalshift_otel_exporters.intake.importing.shapes.mending import dropped, with_types
 
 # Tags that stand for fields of the span.
 _FIELDS = ("otel.", "span.kind", "internal.span.format", "w3c.tracestate")

@@ -15,7 +15,7 @@ from starlette.routing import Route
 
 from evalshift_otel._internal.jsonio import encode
 from evalshift_otel._internal.outcomes import warn_once
-from evalshift_otel_exporters.intake.receiver import (
+from evalshift_otel_exporters.intake.serving.receiver import (
     REQUEST_BYTES,
     SIGNALS,
     UPLOAD_SECONDS,

@@ -9,7 +9,7 @@ import grpc
 
 from evalshift_otel._internal import limits
 from evalshift_otel._internal.outcomes import warn_once
-from evalshift_otel_exporters.intake.receiver import (
+from evalshift_otel_exporters.intake.serving.receiver import (
     REQUEST_BYTES,
     SIGNALS,
     UPLOAD_SECONDS,

@@ -1,53 +1,18 @@
-"""Entries as rows in SQLite, and sorted there for an import. Their content is not masked."""
+"""Puts an import's spans in order of time, on disk, and then their trees."""
 
 from __future__ import annotations
 
-import marshal
+import heapq
+import itertools
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache, partial
-from operator import attrgetter
+from functools import partial
 from typing import NamedTuple
 
-from evalshift_otel.model.records import Service
 from evalshift_otel_exporters.dialects.span import SpanData, SpanEvent
-from evalshift_otel_exporters.intake.entries import Entry, may_be_genai
-from evalshift_otel_exporters.intake.gathering import KEPT_BYTES
-
-ENTRIES = """CREATE TABLE IF NOT EXISTS entries
-    (trace TEXT, span TEXT, time INTEGER, digest BLOB, is_genai INTEGER, size INTEGER, packed BLOB);"""
-INSERT = "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)"
-
-
-Row = tuple[str, str, int, bytes, bool, int, bytes]
-"""As in the table."""
-
-_FIELDS = SpanData.__slots__
-_values = attrgetter(*_FIELDS)
-_service = lru_cache(64)(Service)  # Records that share one are quicker to pickle.
-
-
-def row_of(entry: Entry) -> Row:
-    """Fields go by name, so that a later version reads what this one left."""
-    item = entry.load()
-    if isinstance(item, SpanEvent):
-        fields = item._asdict()
-    else:
-        fields = dict(zip(_FIELDS, _values(item), strict=True))
-        fields["events"], fields["service"] = list(map(tuple, item.events)), tuple(item.service)
-    packed, is_genai = marshal.dumps(fields, 4), may_be_genai(item.attributes)
-    return hex(entry.trace_id), hex(entry.span_id), entry.time, entry.digest, is_genai, len(packed), packed
-
-
-def unpack(packed: bytes) -> SpanData | SpanEvent:
-    fields = marshal.loads(packed)
-    if "events" not in fields:
-        return SpanEvent(**fields)
-    fields["events"], fields["service"] = (
-        list(map(SpanEvent._make, fields["events"])),
-        _service(*fields["service"]),
-    )
-    return SpanData(**fields)
+from evalshift_otel_exporters.intake.entries import Entry
+from evalshift_otel_exporters.intake.gathering import KEPT_BYTES, Gathered
+from evalshift_otel_exporters.intake.rows import ENTRIES, INSERT, Row, unpack
 
 
 class Trace(NamedTuple):
@@ -102,3 +67,16 @@ class Sorter:
     def _load(self, row: int) -> SpanData | SpanEvent:
         [packed] = self._database.execute("SELECT packed FROM entries WHERE rowid = ?", (row,)).fetchone()
         return unpack(packed)
+
+
+def in_time_order(traces: Iterable[tuple[int, list[Gathered]]]) -> Iterator[Gathered]:
+    """The trees of traces that overlap. Each trace comes after its start, and they come in that order."""
+    waiting: list[tuple[tuple[int, int, int], int, Gathered]] = []
+    serial = itertools.count()
+    for start, trees in traces:
+        while waiting and waiting[0][0][0] < start:
+            yield heapq.heappop(waiting)[-1]
+        for tree in trees:
+            heapq.heappush(waiting, (tree.order, next(serial), tree))
+    while waiting:
+        yield heapq.heappop(waiting)[-1]

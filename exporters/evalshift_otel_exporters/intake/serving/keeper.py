@@ -16,7 +16,7 @@ from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly.run import Run
 from evalshift_otel_exporters.intake.buffer import LONGEST_SECONDS, Buffer
 from evalshift_otel_exporters.intake.entries import Entry, Key
-from evalshift_otel_exporters.intake.journal import REMEMBERED_SPANS, Journal
+from evalshift_otel_exporters.intake.serving.journal import REMEMBERED_SPANS, Journal
 from evalshift_otel_exporters.pipeline import Pipeline
 
 SETTLE_SECONDS = 10.0  # Twice the time for which the SDKs collect a batch.
@@ -36,8 +36,6 @@ class Keeper:
         """The traces with a run that is left to the next receiver."""
         self._identities: list[bytes] = []
         self._is_stopping = False
-        self._restored: set[int]
-        """The traces that an earlier receiver left."""
 
         pipeline.write = self._write
         for identity in journal.identities():
@@ -46,6 +44,7 @@ class Keeper:
             self._buffer.passed.put((trace_id, span_id), start)
         self._buffer.add(journal.entries(), now)
         self._restored = self._buffer.held_traces()
+        """The traces that an earlier receiver left."""
         if journal.idle_seconds >= LONGEST_SECONDS:  # Or brief receivers would hand them on for ever.
             self.advance()
 

@@ -11,7 +11,7 @@ from evalshift_otel_exporters.dialects import smolagents
 from evalshift_otel_exporters.dialects.span import SpanData, SpanEvent
 from evalshift_otel_exporters.intake.decode import Reject, hex_id, text
 from evalshift_otel_exporters.intake.entries import Entry, Log, entries_of
-from evalshift_otel_exporters.intake.shapes.mending import dropped, nanoseconds
+from evalshift_otel_exporters.intake.importing.shapes.mending import dropped, nanoseconds
 
 
 def recognises(document: Json) -> bool:
@@ -61,7 +61,7 @@ def _scope(name: str, attributes: dict[str, Json]) -> str:
             return smolagents.SCOPE
         is_gemini = name.endswith(("GenerateContent", "GenerateContentStream"))
         return f"openinference.instrumentation.{'google_genai' if is_gemini else 'unknown'}"
-    if attributes.get(names.SYSTEM) == "strands-agents" or attributes.get(names.PROVIDER) == "strands-agents":
+    if "strands-agents" in (attributes.get(names.SYSTEM), attributes.get(names.PROVIDER)):
         return "strands.unknown"
     if name == "openai.response" or "openai.api.type" in attributes:
         return "opentelemetry.instrumentation.openai"

@@ -1,17 +1,16 @@
-"""The first half of an import: documents become rows for the disk, and what is wrong with them is noted."""
+"""The first step of an import: documents become rows for the disk, and what is wrong with them is noted."""
 
 from __future__ import annotations
 
-import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
 
-from evalshift_otel_exporters.intake import files, shapes
 from evalshift_otel_exporters.intake.decode import Malformed
-from evalshift_otel_exporters.intake.disk import Row, row_of
+from evalshift_otel_exporters.intake.importing import files, shapes
+from evalshift_otel_exporters.intake.rows import Row, row_of
 
 _NAMED_PROBLEMS = 10  # For each file.
 _JSON = re.compile(rb'\[?\s*\{\s*(?:"|$)')
@@ -28,7 +27,7 @@ class _Faults:
 
 
 @dataclass
-class Findings:
+class FileReport:
     """What has been found in a file, or in some of its documents."""
 
     name: str
@@ -48,7 +47,7 @@ class Findings:
         else:
             self.faults += fault
 
-    def add(self, more: Findings) -> None:
+    def add(self, more: FileReport) -> None:
         self.shapes |= more.shapes
         self.spans += more.spans
         self.has_genai |= more.has_genai
@@ -56,7 +55,7 @@ class Findings:
         self.prose += more.prose
         self.is_damaged |= more.is_damaged
 
-    def to_report(self) -> list[str]:
+    def problems(self) -> list[str]:
         faults = self.faults if self.shapes == {"console"} else self.faults + self.prose
         if faults.count and not self.shapes:
             return [f"{self.name} is no trace file of a known shape. {faults.named[0]} {shapes.KNOWN}"]
@@ -64,16 +63,16 @@ class Findings:
         return [*faults.named, f"{self.name}: and {more:,} more problems."] if more else faults.named
 
 
-def read_all(documents: list[tuple[str, files.Document]]) -> list[tuple[list[Row], Findings]]:
+def read_all(documents: list[tuple[str, files.Document]]) -> list[tuple[list[Row], FileReport]]:
     """Each document comes after the name of its file."""
     return [
         read(name, (pair[1] for pair in pairs)) for name, pairs in groupby(documents, lambda pair: pair[0])
     ]
 
 
-def read(name: str, documents: Iterable[files.Document]) -> tuple[list[Row], Findings]:
+def read(name: str, documents: Iterable[files.Document]) -> tuple[list[Row], FileReport]:
     rows: list[Row] = []
-    found = Findings(name)
+    found = FileReport(name)
     for document in documents:
         complain = partial(found.complain, document.place())
         try:
@@ -97,16 +96,3 @@ def read(name: str, documents: Iterable[files.Document]) -> tuple[list[Row], Fin
     found.spans = sum(not digest for _, _, _, digest, *_ in rows)
     found.has_genai = any(is_genai for *_, is_genai, _, _ in rows)
     return rows, found
-
-
-def files_in(folder: str, but: str, problems: list[str]) -> Iterator[str]:
-    """At any depth, leaving out what is hidden, and the captures under the base folder `but`."""
-
-    def unreadable(error: OSError) -> None:
-        problems.append(f"{error.filename} cannot be read: {error.strerror}.")
-
-    for above, folders, names in os.walk(folder, onerror=unreadable):
-        ours = ("captures", "toolsets", "keys", "buffer") if os.path.abspath(above) == but else ()
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in ours)
-        paths = (os.path.join(above, name) for name in sorted(names) if not name.startswith("."))
-        yield from filter(os.path.isfile, paths)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel_exporters.intake.decode import MALFORMED, Malformed, Reject
 from evalshift_otel_exporters.intake.entries import Entry
-from evalshift_otel_exporters.intake.shapes import console, jaeger, langfuse, otlp
+from evalshift_otel_exporters.intake.importing.shapes import console, jaeger, langfuse, otlp
 
 KNOWN = (
     "Known are OTLP (as JSON, or as the Collector's file exporter writes it), Tempo's export, Jaeger's "

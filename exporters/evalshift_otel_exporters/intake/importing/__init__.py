@@ -1,0 +1,1 @@
+"""What `import` does: trace files become captures."""

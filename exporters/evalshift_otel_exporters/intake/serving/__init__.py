@@ -1,0 +1,1 @@
+"""What `serve` does: OTLP requests become captures."""
