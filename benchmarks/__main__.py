@@ -11,10 +11,11 @@ from dataclasses import astuple, replace
 from pathlib import Path
 
 from benchmarks import workloads
+from benchmarks.measure import CAP, FILLING, HOSTED
 
 OURS, PEER = "evalshift_otel", "evalshift"
 REPEATS = 5
-RUNS = {"small": 600, "typical": 300, "large": 40}
+RUNS = {"small": 600, "typical": 300, "large": 30}
 
 
 def python(*arguments, capture="1"):
@@ -27,10 +28,10 @@ def python(*arguments, capture="1"):
         )
 
 
-def measure(name, *variants):
+def measure(name, *variants, repeats=REPEATS):
     """For each variant's arguments, the median of each figure."""
     rounds = [
-        [python("-m", "benchmarks.measure", name, json.dumps(v)) for v in variants] for _ in range(REPEATS)
+        [python("-m", "benchmarks.measure", name, json.dumps(v)) for v in variants] for _ in range(repeats)
     ]
     return [
         {key: statistics.median(r[key] for r in results) for key in results[0]}
@@ -52,9 +53,9 @@ def versus(ours, peer, scale, digits=2):
 
 def runs():
     table("Run: ours / peer (peer over ours)", "CPU, ms", "p50, ms", "p99, ms", "Peak memory, MB")
-    for setting in (None, "no shared history", "host provider"):
-        for spec in workloads.ALL:
-            options = (astuple(spec), setting != "no shared history", RUNS[spec.name], 200, setting)
+    for setting, specs in ((None, workloads.ALL), (FILLING, [workloads.LARGE]), (HOSTED, workloads.ALL[:2])):
+        for spec in specs:
+            options = (astuple(spec), RUNS[spec.name], CAP, setting)
             ours, peer = measure("runs", (OURS, *options), (PEER, *options))
             times = [versus(ours[key], peer[key], 1e3) for key in ("cpu", "p50", "p99")]
             row(
@@ -83,30 +84,34 @@ def hooks():
     names = ("evalshift-otel", "openinference", "genai-openai")
     table("Added CPU per `openai` call, us", *names)
     plain, short, long = [
-        [r["cpu"] for r in measure("hooked", *[(name, n) for name in names])] for n in (0, 2, 502)
+        [r["cpu"] for r in measure("hooked", *[(name, n) for name in names], repeats=3)] for n in (0, 2, 202)
     ]
     row("Plain", *(f"{cpu * 1e6:.0f}" for cpu in plain))
     row(
         "Per stream chunk",
-        *(f"{(many - one) / 500 * 1e6:.1f}" for one, many in zip(short, long, strict=True)),
+        *(f"{(many - one) / 200 * 1e6:.1f}" for one, many in zip(short, long, strict=True)),
     )
-    loops = measure("hooked_loop", *[(name, 100) for name in names])
+    loops = measure("hooked_loop", *[(name, 100) for name in names], repeats=3)
     row("Per round, in a loop of 100", *(f"{r['cpu'] * 1e6:.0f}" for r in loops))
     row("Peak memory of that loop, MB", *(f"{r['memory'] / 1e6:.1f}" for r in loops))
     libraries = ("httpx2", "requests", "aiohttp", "botocore")
     table("Added CPU per request, us", *libraries)
-    row("No model call", *(f"{r['cpu'] * 1e6:.1f}" for r in measure("unhooked", *[(n,) for n in libraries])))
+    row(
+        "No model call",
+        *(f"{r['cpu'] * 1e6:.1f}" for r in measure("unhooked", *[(n,) for n in libraries], repeats=3)),
+    )
 
 
 def scaling():
     table("Ten times the", "CPU before, ms", "CPU after, ms", "Growth")
-    base = workloads.TYPICAL
+
+    def typical(count, **changes):
+        return OURS, astuple(replace(workloads.TYPICAL, **changes)), count, CAP, FILLING
+
     pairs = {
-        "messages (200, 2,000)": [(OURS, astuple(replace(base, messages=n)), True, 30) for n in (200, 2000)],
-        "spans (200, 2,000)": [(OURS, astuple(replace(base, tool_calls=n)), True, 20) for n in (200, 2000)],
-        "files in the suite (200, 2,000)": [
-            (OURS, astuple(workloads.SMALL), True, 10_000, n) for n in (200, 2000)
-        ],
+        "messages (200, 2,000)": [typical(30, messages=n) for n in (200, 2000)],
+        "spans (200, 2,000)": [typical(5, tool_calls=n) for n in (200, 2000)],
+        "files in the suite (200, 2,000)": [(OURS, astuple(workloads.SMALL), 3000, n) for n in (200, 2000)],
     }
     results = {name: measure("runs", *variants) for name, variants in pairs.items()}
     for name, unit in (("hex", "0f"), ("base64url", "aZ-_9"), ("near-misses", "a@b eyJ-sk-")):

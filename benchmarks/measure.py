@@ -8,17 +8,19 @@ import statistics
 import sys
 import time
 import timeit
+from collections import Counter
 from pathlib import Path
 
 from benchmarks import workloads
 
 CAP = 200
+FILLING, HOSTED = "while the suite fills", "host provider"
 
 
-def runs(package, workload, shared_history, count, files=CAP, setting=None):
-    """Whole runs with default settings, into a suite that is at its cap."""
+def runs(package, workload, count, files=CAP, setting=None):
+    """Whole runs with default settings, into a suite that is at its cap unless it is filling."""
     sdk = importlib.import_module(package)
-    if package == "evalshift_otel" and setting == "host provider":
+    if package == "evalshift_otel" and setting == HOSTED:
         from opentelemetry import trace
         from opentelemetry.sdk.trace import TracerProvider
 
@@ -26,12 +28,12 @@ def runs(package, workload, shared_history, count, files=CAP, setting=None):
     spec = workloads.Workload(*workload)
     if files != CAP:
         sdk.configure(max_captures=files)
-    agent, make_input = workloads.build(sdk, spec, shared_history=shared_history)
+    agent, make_input = workloads.build(sdk, spec)
     for n in range(5):
         agent(*make_input(n))
     suite = Path(".evalshift/captures", spec.name)
     sample = next(suite.iterdir()).read_bytes()
-    for n in range(files - 5):
+    for n in range(0 if setting == FILLING else files - 5):
         (suite / f"cap_{n:032x}.json").write_bytes(sample)
     if package == "evalshift_otel":  # The files above are another writer's, as far as our index knows.
         sdk.reset_config()
@@ -46,8 +48,14 @@ def runs(package, workload, shared_history, count, files=CAP, setting=None):
         cpu += time.process_time() - spent
         wall.append(time.perf_counter() - started)
     newest = max(suite.iterdir(), key=lambda path: path.stat().st_mtime_ns).read_text()
-    assert len(list(suite.iterdir())) == files, "retention did not hold"
-    assert f"order {count + 5}?" in newest and ".example today" in newest, "the last run is not there, masked"
+    assert len(list(suite.iterdir())) == (count + 6 if setting == FILLING else files), (
+        "retention did not hold"
+    )
+    assert f"order {count + 5}?" in newest, "the last run is not there"
+    assert "Reach me at" in newest and "@example.com" not in newest, "the last run is not masked"
+    events = Counter(event["type"] for event in json.loads(newest)["trace"]["events"])
+    is_whole = (events["model_call"], events["tool_call"]) == (spec.model_calls, spec.tool_calls)
+    assert is_whole and not events["error"] and '"shortened"' not in newest, "the last run is not whole"
     return {
         "cpu": cpu / count,
         "p50": statistics.median(wall),
