@@ -65,8 +65,9 @@ class Assembler:
         if not tree.records:
             return Assembled([])
         root = tree.root
-        by_hand = [r for r in tree.records if isinstance(r, ModelCall) and r.source is Source.HAND]
-        observed = observers.distinct_calls(tree)
+        calls = [record for record in tree.records if isinstance(record, ModelCall)]
+        by_hand = [call for call in calls if call.source is Source.HAND]
+        observed = observers.distinct_calls(tree) if len(by_hand) < len(calls) else []
         by_hand = observers.unmerged_hand_calls(tree, by_hand, observed) if observed else by_hand
         fresh = [call for call in observed if self._is_fresh(call)]
         if root.kept is False or (observed and not fresh and not by_hand and not is_run(root)):
@@ -138,7 +139,8 @@ class Assembler:
                 )
                 continue
             # Calls by hand stay as given, and those that cannot be read are counted once.
-            run = pools.setdefault((owner or call, hand), Run(owner=owner, by_hand=hand))
+            pool = owner or call, hand
+            run = pools[pool] = pools.get(pool) or Run(owner=owner, by_hand=hand)
             run.rounds.append(Round(call))
             run.mask_by(tree.redactors[call])
             runs[run] = None

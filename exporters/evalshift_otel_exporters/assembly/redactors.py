@@ -13,5 +13,7 @@ Redactors: TypeAlias = tuple[bool | Redactor | None, ...]
 def union(*groups: Redactors) -> Redactors:
     found: list[bool | Redactor | None] = []  # Not a set: a callable object need not be hashable.
     for group in groups:
-        found += [redactor for redactor in group if redactor not in found]
+        for redactor in group:
+            if redactor not in found:
+                found.append(redactor)
     return tuple(found)

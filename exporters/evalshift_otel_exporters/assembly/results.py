@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections import deque
+from collections import defaultdict, deque
 from itertools import islice
 
 from evalshift_otel._internal.jsonio import parse
@@ -40,15 +40,15 @@ def _own_id(tool: ToolRun) -> str:
 
 def pair_by_hand(run: Run) -> None:
     """Each tool takes the id of the first unclaimed request that has its name and fits its arguments."""
-    unclaimed: dict[str, deque[ToolRequest]] = {}
+    unclaimed: dict[str, deque[ToolRequest]] = defaultdict(deque)
     budget = 100_000  # Comparisons. Thousands of requests that fit no tool would take quadratic time.
     for record in sorted([*(r.call for r in run.rounds), *run.others], key=lambda record: record.start):
         if isinstance(record, ModelCall):
             for request in _identified(record):
-                unclaimed.setdefault(request.name, deque()).append(request)
+                unclaimed[request.name].append(request)
         elif isinstance(record, ToolRun):
             record.call_id = record.call_id or _own_id(record)
-            waiting = unclaimed.get(record.name, deque())
+            waiting = unclaimed[record.name]
             for index, request in enumerate(islice(waiting, max(budget, 4))):
                 budget -= 1
                 if fits(request, record):

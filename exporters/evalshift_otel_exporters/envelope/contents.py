@@ -10,7 +10,7 @@ def contents_of(record: Record) -> list[Json]:
     found: list[Json] = [record.failure and record.failure.message]
     if isinstance(record, ModelCall):
         found += record.input, record.output, record.config
-        found += (request.arguments for request in record.requested or ())
+        found += [request.arguments for request in record.requested or ()]
     elif isinstance(record, ToolRun):
         found += record.arguments, record.result
     elif isinstance(record, Agent):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Iterator
 from datetime import datetime, timezone
+from operator import itemgetter
 
 from evalshift_otel._internal.jsonio import Json, canonical_hash
 from evalshift_otel.format import envelope as fmt
@@ -42,7 +43,7 @@ def _by_time(run: Run) -> list[tuple[Record, bool]]:
     records = [*(round_.call for round_ in run.rounds), *run.others]
     timed = [(record.start, False, record) for record in records]
     timed += [(max(r.end, r.start), True, r) for r in run.others if isinstance(r, ToolRun)]
-    timed.sort(key=lambda entry: entry[:2])
+    timed.sort(key=itemgetter(0, 1))
     return [(record, is_result) for _, is_result, record in timed]
 
 
@@ -50,7 +51,7 @@ def _by_round(run: Run) -> Iterator[tuple[Record, bool]]:
     """Requested tools in the order requested, around whatever else happened in their round."""
     starts = [round_.call.start for round_ in run.rounds]
     between: list[list[tuple[Record, bool]]] = [[] for _ in range(len(starts) + 1)]
-    for entry in _by_time(Run(others=run.others)):
+    for entry in _by_time(Run(others=run.others)) if run.others else ():
         between[bisect_right(starts, entry[0].start)].append(entry)
     yield from between[0]
     for round_, others in zip(run.rounds, between[1:], strict=True):

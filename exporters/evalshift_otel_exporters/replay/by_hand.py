@@ -8,14 +8,8 @@ from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Message, ModelCall, ToolRun
 from evalshift_otel_exporters.assembly.run import Run
-from evalshift_otel_exporters.replay.hand_records import (
-    added_by,
-    is_messages,
-    read,
-    take_results,
-    tools_after,
-)
-from evalshift_otel_exporters.replay.prompt import is_text
+from evalshift_otel_exporters.replay.hand_records import added_by, read, take_results, tools_after
+from evalshift_otel_exporters.replay.prompt import is_messages, is_text
 from evalshift_otel_exporters.replay.rounds import Difference, Narration, repeats, setup_change
 
 
@@ -44,7 +38,7 @@ def first_difference(run: Run) -> Difference | None:
     calls = [round_.call for round_ in run.rounds]
     if len(calls) < 2:
         return None
-    narration = Narration(calls[0])
+    narration, has_messages = Narration(calls[0]), [is_messages(call.input) for call in calls]
     for number, ((before, call), tools) in enumerate(zip(pairwise(calls), tools_after(run), strict=False), 1):
         if not (tools if before.requested is None else before.requested):
             if call.input not in (None, before.input):
@@ -54,7 +48,7 @@ def first_difference(run: Run) -> Difference | None:
             return Difference(number, reason)
         if call.forced and call.requested == []:
             return Difference(number, reasons.REPLY_STOPPED)
-        if not (is_messages(before.input) and is_messages(call.input)):
+        if not (has_messages[number - 1] and has_messages[number]):
             continue
         added = added_by(before, call)
         if not is_text(added):

@@ -14,6 +14,7 @@ from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ABSENT, Message, ModelCall, ToolRequest, ToolRun
 from evalshift_otel_exporters.assembly import matching, results
 from evalshift_otel_exporters.assembly.run import Run
+from evalshift_otel_exporters.replay.prompt import is_messages
 from evalshift_otel_exporters.replay.rounds import values
 
 _LOOK_AHEAD = 64  # Tools that a result without a usable id is compared with.
@@ -35,7 +36,8 @@ def work_out_requests(run: Run) -> None:
         requests = call.requested
         if requests is None:
             done = [ToolRequest(t.name, t.arguments or {}, t.call_id) for t in after if t not in own]
-            requests = (_requests_in(added_by(call, following)) if following else []) or done
+            shows = following and is_messages(call.input) and is_messages(following.input)
+            requests = (_requests_in(added_by(call, following)) if following and shows else []) or done
             if after and not (requests or call.output) and call.tools and call.tools.tools:
                 run.mark_incomplete(reasons.TOOLS_UNKNOWN)  # It may know one of them by another name.
         differs = differs or [r[:2] for r in requests] != [(t.name, t.arguments or {}) for t in after]
@@ -87,8 +89,7 @@ def take_results(tools: list[ToolRun], added: list[Message]) -> None:
 
 
 def added_by(before: ModelCall, call: ModelCall) -> list[Message]:
-    if not (is_messages(before.input) and is_messages(call.input)):
-        return []
+    """Both prompts must be messages."""
     added = read(call.input[len(before.input) :])
     if added and added[-1]["role"] == "assistant" and added[-1]["content"] in ("", call.output):
         added.pop()  # The call was recorded after its own reply had joined the messages.
@@ -103,10 +104,6 @@ def tools_after(run: Run) -> list[list[ToolRun]]:
         if isinstance(record, ToolRun):
             tools[bisect_right(starts, record.start)].append(record)
     return tools[1:]
-
-
-def is_messages(prompt: Json) -> bool:
-    return type(prompt) is list and set(map(type, prompt)) == {dict}
 
 
 def read(items: list[Json]) -> list[Message]:

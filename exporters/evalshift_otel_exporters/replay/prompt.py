@@ -30,6 +30,10 @@ def flaw(run: Run) -> Reason | None:
     return None if is_text(prompt) else reasons.NON_TEXT
 
 
+def is_messages(prompt: Json) -> bool:
+    return type(prompt) is list and set(map(type, prompt)) == {dict}
+
+
 def is_text(messages: list[Message]) -> bool:
     return all(type(message["content"]) is str for message in messages)
 
@@ -46,14 +50,14 @@ def _follows_a_bare_hand_off(run: Run) -> bool:
 
 def with_late_instructions_kept(prompt: Json) -> Json:
     """Replay drops a system message that is not at the start, so each is quoted in a user message."""
-    if not (isinstance(prompt, list) and all(isinstance(message, dict) for message in prompt)):
+    if not is_messages(prompt):
         return prompt
     roles = [message.get("role") for message in prompt]
     start = next((n for n, role in enumerate(roles) if role not in _INSTRUCTING), len(roles))
-    late = [n for n in range(start, len(roles)) if roles[n] in _INSTRUCTING]
-    if not late or "user" not in roles:
+    if not any(map(roles[start:].__contains__, _INSTRUCTING)) or "user" not in roles:
         return prompt
 
+    late = [n for n in range(start, len(roles)) if roles[n] in _INSTRUCTING]
     question = len(roles) - 1 - roles[::-1].index("user")
     kept = list(prompt)
     try:

@@ -23,6 +23,7 @@ from evalshift_otel.model import reasons
 _ITEM_BYTES = 12  # What an item adds to a file beside its text: its key, quotes and commas.
 _LONGEST_INT_BITS = 14_000  # Python refuses to read or write integers of over 4,300 digits.
 _LARGEST_COUNT = 2**53
+_NUMBERS = (int, float)
 _MAY_BE_A_SECRET = re.compile(r"(?!\d{4}-\d\d-\d\d)(?=.*\d|.*[a-z][A-Z])(?:[A-Z][a-z]+ )?\S{6,}")
 """One word, perhaps after a scheme such as `Basic`, that has a digit or mixed case and is no date."""
 
@@ -87,13 +88,16 @@ class Copier:
         result = list(items)
         for index, item in enumerate(result):
             if type(item) is dict:
-                # Most of what is recorded is lists of messages, whose keys and values are all text.
+                # Most of what is recorded is lists of messages or rows, which hold only text and numbers.
                 result[index] = flat = item.copy()
-                size = self.size
+                size = self.size + len(flat) * _ITEM_BYTES
                 for key, value in flat.items():
-                    if type(value) is not str or type(key) is not str:
+                    if type(key) is not str:
                         break
-                    size += len(value) + _ITEM_BYTES
+                    if type(value) is str:
+                        size += len(value)
+                    elif not (type(value) in _NUMBERS and -_LARGEST_COUNT < value < _LARGEST_COUNT):
+                        break
                 else:
                     self.size = size
                     if size > limits.BYTES_PER_RUN:
@@ -108,10 +112,9 @@ class Copier:
         for key, item in source.copy().items():  # Another thread may be changing the original.
             if type(key) is not str:
                 key = self._key(key, source, result)
-            kind = type(item)
-            if kind is str:
+            if type(item) is str:
                 self.size += len(item)
-            elif not ((kind is int or kind is float) and -_LARGEST_COUNT < item < _LARGEST_COUNT):
+            elif not (type(item) in _NUMBERS and -_LARGEST_COUNT < item < _LARGEST_COUNT):
                 item = self.copy(item)
             result[key] = item
         return result

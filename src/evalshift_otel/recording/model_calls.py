@@ -61,7 +61,8 @@ class HandCall:
             with ignoring(Exception):  # An array in a message may refuse to be compared.
                 if earlier := group.call_beginning_like(given):
                     known = earlier.input[: equal_start(earlier.input, given)]
-        return hand_recorded.readable(known + self._copy(given[len(known) :]) if known else self._copy(given))
+        rest = hand_recorded.readable(self._copy(given[len(known) :] if known else given))
+        return known + rest if known else rest
 
     def _copy(self, content: Any) -> Json:
         if type(content) not in (str, list) and isinstance(content, (Iterator, AsyncIterator)):

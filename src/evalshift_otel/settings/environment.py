@@ -99,4 +99,6 @@ def read() -> tuple[dict[str, Any], dict[str, str]]:
 
 def base_folder() -> str:
     """The absolute folder that holds `captures/` and `toolsets/`, as of now."""
-    return os.path.abspath(os.path.expanduser(os.environ.get("EVALSHIFT_DIR", "").strip() or ".evalshift"))
+    if named := os.environ.get("EVALSHIFT_DIR", "").strip():
+        return os.path.abspath(os.path.expanduser(named))
+    return f"{os.getcwd().rstrip(os.sep)}{os.sep}.evalshift"

@@ -30,12 +30,7 @@ _SUBJECTS = {
 }
 
 
-def name(record: Record) -> str:
-    kind, subject = _operation(record)
-    return f"{kind} {subject}" if subject else kind
-
-
-def attributes(record: Record) -> dict[str, Any]:
+def name_and_attributes(record: Record) -> tuple[str, dict[str, Any]]:
     """All that is known of the span so far."""
     kind, subject = _operation(record)
     found: dict[str, Any] = {names.OPERATION: kind, _SUBJECTS.get(kind, names.REQUEST_MODEL): subject}
@@ -43,16 +38,18 @@ def attributes(record: Record) -> dict[str, Any]:
         found[names.PROVIDER] = record.provider
         found[names.RESPONSE_MODEL] = record.deployment and record.model
         found[names.RESPONSE_ID] = record.response_id
-        found[names.INPUT_TOKENS] = record.input_tokens or None
-        found[names.OUTPUT_TOKENS] = record.output_tokens or None
-        for key in RECORDED[:3]:
-            if type(value := record.config.get(key)) in (int, float):
-                found[f"gen_ai.request.{key}"] = value
+        found[names.INPUT_TOKENS] = record.input_tokens
+        found[names.OUTPUT_TOKENS] = record.output_tokens
     elif isinstance(record, ToolRun):
         found[names.TOOL_CALL_ID] = record.call_id
     elif isinstance(record, Agent):
         found[names.SUITE] = record.suite
     if record.failure:
         found[names.ERROR_TYPE] = record.failure.category
+    found = {key: value for key, value in found.items() if value}
+    if isinstance(record, ModelCall) and record.config:
+        for key in RECORDED[:3]:
+            if type(value := record.config.get(key)) in (int, float):
+                found[f"gen_ai.request.{key}"] = value
     found.update(runtime.current().masked_attributes(record))
-    return {key: value for key, value in found.items() if value is not None and value != ""}
+    return f"{kind} {subject}" if subject else kind, found

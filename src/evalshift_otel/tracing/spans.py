@@ -92,7 +92,7 @@ def _start_span(scope: Scope, ctx: Context) -> None:
     if parent and (host is None or current is parent.beneath or parent.record.source is Source.FRAMEWORK):
         ctx = set_span_in_context(parent.span, ctx)
     ctx = context.set_value(STARTING, scope, ctx)
-    name, found = describe.name(record), describe.attributes(record)
+    name, found = describe.name_and_attributes(record)
     kind = SpanKind.CLIENT if isinstance(record, ModelCall) else SpanKind.INTERNAL
     outlet = host or providers.private()
     record.service = outlet.service
@@ -145,8 +145,8 @@ def _complete(scope: Scope) -> None:
     late = {}
     # Attributes cost, so they are set at the start. Only a failure, or a model's reply, adds any.
     if record.failure or (isinstance(record, ModelCall) and record.end != record.start):
-        known = span.attributes
-        late = {key: value for key, value in describe.attributes(record).items() if known.get(key) != value}
+        known, (_, found) = span.attributes.copy(), describe.name_and_attributes(record)
+        late = {key: value for key, value in found.items() if known.get(key) != value}
     if current.settings().export_content and _is_exported(span) and scope.group:
         if isinstance(record, Agent) and scope.group.root is scope:
             record.spans = scope.group.own_spans

@@ -69,7 +69,7 @@ class Tracker:
         found = self._in_run(own)
         if (running := self.sessions.running()) and not (found and found.is_in(running)):
             found = self._in_run(running)
-        others = [finder() for finder in finders]
+        others = [finder() for finder in finders] if finders else []
         if self.by_span:
             current = get_current_span(ctx).get_span_context()
             others.append(self.by_span.get((current.trace_id, current.span_id)))
@@ -153,7 +153,7 @@ class Tracker:
         if scope is group.root:
             _settle(group, force=False)
         with self._lock:
-            waiting = not group.dropped and any(other.is_genai() for other in list(group.open))
+            waiting = not group.dropped and any(map(Scope.is_genai, list(group.open)))
             if waiting:
                 self._deadlines.setdefault(group, time.monotonic() + limits.STRAGGLER_SECONDS)
         if waiting:
