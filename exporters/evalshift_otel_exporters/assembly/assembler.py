@@ -68,7 +68,7 @@ class Assembler:
         calls = [record for record in tree.records if isinstance(record, ModelCall)]
         by_hand = [call for call in calls if call.source is Source.HAND]
         observed = observers.distinct_calls(tree) if len(by_hand) < len(calls) else []
-        by_hand = observers.unmerged_hand_calls(tree, by_hand, observed) if observed else by_hand
+        by_hand = observers.unmerged_hand_calls(tree, by_hand, observed) if observed and by_hand else by_hand
         fresh = [call for call in observed if self._is_fresh(call)]
         if root.kept is False or (observed and not fresh and not by_hand and not is_run(root)):
             for call in fresh:  # A run that is kept may name one of them as its history.

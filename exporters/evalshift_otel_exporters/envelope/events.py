@@ -107,7 +107,7 @@ def _event(record: Record, mask: Masker) -> fmt.Event:
         timestamp=at,
         metadata=metadata,
         model_id=record.model or "unknown",
-        input=mask.value(record.input),
+        input=mask.prompt(record.input),
         output=mask.value(record.output),
         input_tokens=record.input_tokens,
         output_tokens=record.output_tokens,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from itertools import count
+from operator import itemgetter
 
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Reason
@@ -22,8 +23,8 @@ _SERVER_ID = "srvtoolu_"  # Anthropic would be told that its own server had run 
 def flaw(run: Run) -> Reason | None:
     """What replay would leave out of a run that was observed."""
     prompt = run.first.input
-    roles = [message["role"] for message in prompt if message["role"] != "system"]
-    if any(role not in _ROLES for role in roles):
+    roles = [role for role in map(itemgetter("role"), prompt) if role != "system"]
+    if not all(map(_ROLES.__contains__, roles)):
         return reasons.UNREADABLE
     if "user" not in roles or (roles[-1] != "user" and not _follows_a_bare_hand_off(run)):
         return reasons.NO_QUESTION
@@ -35,7 +36,7 @@ def is_messages(prompt: Json) -> bool:
 
 
 def is_text(messages: list[Message]) -> bool:
-    return all(type(message["content"]) is str for message in messages)
+    return set(map(type, map(itemgetter("content"), messages))) <= {str}
 
 
 def _follows_a_bare_hand_off(run: Run) -> bool:

@@ -63,7 +63,7 @@ def count(outcome: Outcome, reason: Reason, detail: str = "", *, level: int = lo
         _counts[outcome, reason] = _counts.get((outcome, reason), 0) + 1
     if outcome == "skipped":
         log.debug("Run left out (%s).", reason.name)
-    elif outcome != "written":
+    elif outcome != "written" and reason.name not in _warned:
         message = f"{_WARNINGS[outcome]} ({reason.name}). {reason.text} {detail}"
         warn_once(message.rstrip(), key=reason.name, level=level)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import compress, count
 from operator import is_not, ne
 from typing import Any
@@ -15,6 +16,6 @@ def equal_start(one: list[Any], other: list[Any]) -> int:
     return next(compress(count(), map(ne, one, other)), length)
 
 
-def shared_start(one: list[Any], other: list[Any]) -> int:
+def shared_start(one: Sequence[Any], other: Sequence[Any]) -> int:
     """How many of their first items are the same objects."""
     return next(compress(count(), map(is_not, one, other)), min(len(one), len(other)))

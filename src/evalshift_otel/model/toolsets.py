@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import orjson
@@ -29,7 +30,7 @@ class Toolset(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        return [tool["name"] for tool in self.tools]
+        return list(map(itemgetter("name"), self.tools))
 
     def to_json(self) -> bytes:
         """The sidecar file's content."""

@@ -11,6 +11,7 @@ import inspect
 import os
 import re
 import sys
+from collections import deque
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FrameType
@@ -49,17 +50,18 @@ def call_site() -> str:
 def _application_frames() -> Iterator[tuple[FrameType, tuple[str, ...]]]:
     """From the inside out, each with the names of the last few library functions that it has called."""
     frame: FrameType | None = sys._getframe(1)
-    callees: tuple[str, ...] = ()
+    callees: deque[str] = deque(maxlen=3)  # The one that it names may be decorated.
     in_task = False
     while frame is not None:
-        flags = frame.f_code.co_flags
-        if in_task and not flags & _SUSPENDS:  # Whoever runs the event loop has no part in the call.
+        code = frame.f_code
+        if code.co_flags & inspect.CO_COROUTINE:
+            in_task = True
+        elif in_task and not code.co_flags & _SUSPENDS:  # Whoever runs the event loop has no part in it.
             return
-        in_task = in_task or bool(flags & inspect.CO_COROUTINE)
-        if _is_library(frame.f_code.co_filename, frame.f_globals.get("__name__")):
-            callees = (frame.f_code.co_name, *callees[:2])  # The one that it names may be decorated.
-        elif not frame.f_code.co_name.endswith("comp>"):  # Only before Python 3.12 has a comprehension one.
-            yield frame, callees
+        if _is_library(code.co_filename, frame.f_globals.get("__name__")):
+            callees.append(code.co_name)
+        elif not code.co_name.endswith("comp>"):  # Only before Python 3.12 has a comprehension one.
+            yield frame, tuple(callees)
         frame = frame.f_back
 
 

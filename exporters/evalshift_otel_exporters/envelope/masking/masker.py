@@ -15,6 +15,7 @@ from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.guard import pass_on_if_hosts
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel._internal.outcomes import Refused
+from evalshift_otel._internal.sequences import shared_start
 from evalshift_otel._internal.suppression import suppressed
 from evalshift_otel.format.hashes import input_hash
 from evalshift_otel.model import reasons
@@ -74,6 +75,7 @@ class Masker:
         self._changes: Changes = {}
         self._copies: dict[int, Json] = {}
         self._toolsets: dict[str, Toolset] = {}
+        self._last_prompt: tuple[list[Json], list[Json]] = [], []
 
     @property
     def _renamer(self) -> Renamer:
@@ -96,6 +98,16 @@ class Masker:
         if value and id(value) not in self._read:
             self.read([value])
         return self._masked(value)
+
+    def prompt(self, prompt: Json) -> Json:
+        """The messages that it shares with the prompt before are not gone through again."""
+        if not (self._is_default and type(prompt) is list and id(prompt) in self._read):
+            return self.value(prompt)
+        before, masked = self._last_prompt
+        shared = shared_start(prompt, before)
+        masked = masked[:shared] + self._masked(prompt[shared:])
+        self._last_prompt = prompt, masked
+        return masked
 
     def same_kind(self, value: Json) -> Any:
         """Mask a field that the format wants as text, an object or a list."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from evalshift_otel._internal.sequences import shared_start
 from evalshift_otel.model.values import Hidden, unused_key
 from evalshift_otel_exporters.envelope.masking.finders.label_names import Label, label_of
 
@@ -21,6 +22,7 @@ _HOLD_THE_VALUE = frozenset(
 _PLURALS, _OF_A_SCHEMA = ("secrets", "keys", "passwords"), ("type", "$ref")
 _SECRET = (Label.PASSWORD, Label.TOKEN)
 _SMALLEST, _LARGEST = 100, 10**40
+_LONG = 16  # A list of more items may be a prompt that begins with the one before.
 _SEQUENCES, _NUMBERS = (list, tuple), (int, float)
 
 
@@ -32,6 +34,7 @@ class Texts:
         self.labelled: list[tuple[Label, str]] = []
         self._labels: dict[Any, Label | None] = {}
         self._seen: set[int] = set()
+        self._last_long: Sequence[Any] = ()
         self._read(value, None)
 
     def only_labelled(self) -> dict[str, None]:
@@ -52,6 +55,8 @@ class Texts:
         seen = self._seen
         if len(items) == 2 and type(items[0]) is type(items[1]) is str and label_of(items[0]) in _SECRET:
             self.labelled.append((Label.TOKEN, items[1]))  # A header, if it is not just a second name.
+        if len(items) > _LONG and not label:
+            items, self._last_long = items[shared_start(items, self._last_long) :], items
         for item in items:
             if label or id(item) not in seen:
                 seen.add(id(item))

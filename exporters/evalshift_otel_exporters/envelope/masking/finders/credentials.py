@@ -55,7 +55,7 @@ _IN_URL = re.compile(
 )
 
 
-def find(text: str, outline: bytes) -> Iterator[Found]:
+def find(text: str, outline: bytearray) -> Iterator[Found]:
     yield from _keys(text, outline.translate(_RUNS))
     if "-" in text and "-----BEGIN" in text:
         yield from (Found(*key.span(), Kind.SECRET) for key in _PRIVATE_KEY.finditer(text))
@@ -65,7 +65,7 @@ def find(text: str, outline: bytes) -> Iterator[Found]:
                 yield Found(*url.span(url.lastindex or 0), Kind.SECRET)
 
 
-def _keys(text: str, runs: bytes) -> Iterator[Found]:
+def _keys(text: str, runs: bytearray) -> Iterator[Found]:
     end = 0
     while (start := runs.find(_SHORTEST_RUN, end)) >= 0:
         end = runs.find(b" ", start)

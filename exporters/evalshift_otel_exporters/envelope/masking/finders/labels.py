@@ -66,7 +66,7 @@ class _Lead(NamedTuple):
     """All that is between the name and the value."""
 
 
-def find(text: str, outline: bytes) -> Iterator[Found]:
+def find(text: str, outline: bytearray) -> Iterator[Found]:
     leads = sorted(_leads(text, outline), key=attrgetter("start"))
     done = 0
     for index, lead in enumerate(leads):
@@ -102,7 +102,7 @@ def in_value(label: Label, text: str, start: int, end: int) -> Found | None:
     return Found(start, end, Kind.SECRET) if is_secret and not is_placeholder(value) else None
 
 
-def _leads(text: str, outline: bytes) -> Iterator[_Lead]:
+def _leads(text: str, outline: bytearray) -> Iterator[_Lead]:
     for start, end in _texts_with(b":", outline):
         for backwards in _NAME_BACKWARDS.finditer(outline[start:end][::-1]):
             name_end = end - backwards.start(1)
@@ -117,7 +117,7 @@ def _leads(text: str, outline: bytes) -> Iterator[_Lead]:
         yield _Lead(digit.start(), Label.PIN)
 
 
-def _texts_with(clue: bytes, outline: bytes) -> Iterator[tuple[int, int]]:
+def _texts_with(clue: bytes, outline: bytearray) -> Iterator[tuple[int, int]]:
     """The start and end of each. One byte is searched for many times faster than any pattern."""
     end = 0
     while (place := outline.find(clue, end)) >= 0:

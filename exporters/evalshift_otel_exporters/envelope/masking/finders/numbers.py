@@ -87,7 +87,7 @@ def digits_of(text: str) -> str:
     return re.sub(r"[^0-9]", "", text)
 
 
-def find(text: str, outline: bytes) -> Iterator[Found]:
+def find(text: str, outline: bytearray) -> Iterator[Found]:
     done = 0
     for candidate in _CANDIDATE.finditer(outline):
         start = candidate.start()
