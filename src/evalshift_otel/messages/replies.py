@@ -29,7 +29,11 @@ _TELLING_FIELDS = {
 }
 
 _SPARE_TOKENS = 1000
-"""Allowed for what a provider wraps every prompt in: its chat template, and its instructions on tools."""
+"""Allowed for what a provider wraps every prompt in: its chat template, and its instructions on tools.
+
+Over 668 text exchanges in the test recordings of pydantic-ai, OpenLLMetry and OpenInference, input tokens
+exceeded bytes by at most 586. OpenAI's `pro` reasoning mode, at 1,413, is the exception, and is exempt.
+"""
 
 
 def is_blank(value: Json) -> bool:
