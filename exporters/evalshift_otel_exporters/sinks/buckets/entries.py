@@ -81,10 +81,10 @@ def objects_in(data: bytes) -> Objects | None:
         return None
 
 
-def replaced_by(data: bytes) -> str | None:
-    """For an entry that is not damaged: if it is a revision, the name of the entry before it."""
+def predecessor(path: str, data: bytes) -> str | None:
+    """For an entry that is not damaged: None unless it is a revision, and then the entry before it, or ""."""
     name = orjson.loads(data).get("replaces")
-    return None if name is None else os.path.basename(str(name))
+    return None if name is None else name and os.path.join(os.path.dirname(path), os.path.basename(str(name)))
 
 
 def is_held(path: str) -> bool:

@@ -62,8 +62,8 @@ class Sender:
             if data is None:
                 return False
             if objects := entries.objects_in(data):
-                earlier = entries.replaced_by(data)
-                if earlier and entries.is_waiting(os.path.join(os.path.dirname(path), earlier)):
+                earlier = entries.predecessor(path, data)
+                if earlier and entries.is_waiting(earlier):
                     return False
                 began = time.monotonic()
                 try:

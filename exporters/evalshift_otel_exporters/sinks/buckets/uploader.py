@@ -9,6 +9,7 @@ import time
 from _thread import RLock
 from collections import OrderedDict
 from contextvars import copy_context
+from itertools import takewhile
 
 from opentelemetry import context
 
@@ -78,11 +79,14 @@ class Uploader:
         return paths[0]
 
     def withdraw(self, path: str) -> None:
-        """Remove an entry that a revision has replaced. One on its way stays, or it could land last."""
-        with self._lock, ignoring(OSError):
+        """Remove an entry that a revision has replaced.
+
+        One stays that is on its way, or is behind one that is. Else that upload could land last.
+        """
+        with self._lock, ignoring(OSError, ValueError):
             if path not in self._sending:
                 with entries.claim(path) as data:
-                    if data is not None:
+                    if data is not None and not entries.is_waiting(entries.predecessor(path, data) or ""):
                         os.unlink(path)
 
     def resume(self) -> None:
@@ -114,8 +118,8 @@ class Uploader:
             with self._lock:
                 if self._is_hopeless() or self._failures >= attempts or time.monotonic() >= deadline:
                     return False
-                if entries.is_held(waiting[-1]):  # If it was not its turn at first, no scan brings it back.
-                    self._enqueue(waiting[-1:])
+                if not self._fresh:  # No scan brings back a held entry whose turn it was not at first.
+                    self._enqueue(list(filter(entries.is_waiting, takewhile(entries.is_held, waiting)))[::-1])
             if not self._threads and not self._wake(waiting):
                 if not lifecycle.exiting():
                     return False
