@@ -20,6 +20,7 @@ APP = """
     loaded = EvalShiftInstrumentor().is_instrumented_by_opentelemetry
     print(loaded, type(trace.get_tracer_provider()).__name__)
 """
+GRPC_EXPORTER = "opentelemetry_exporter_otlp_proto_grpc"
 SIGNALS = ("OTEL_TRACES_EXPORTER", "OTEL_METRICS_EXPORTER", "OTEL_LOGS_EXPORTER")
 
 
@@ -33,6 +34,20 @@ def doctor(monkeypatch):
         return result.exit_code, said(result)
 
     return examine
+
+
+@pytest.fixture
+def hide(tmp_path, monkeypatch):
+    """A distribution of the same name, earlier on the path and without entry points, hides the real one."""
+
+    def path_without(name):
+        shadow = tmp_path / f"shadow/{name}-0.dist-info"
+        shadow.mkdir(parents=True)
+        (shadow / "METADATA").write_text(f"Name: {name}\nVersion: 0\n")
+        monkeypatch.syspath_prepend(shadow.parent)
+        return shadow.parent
+
+    return path_without
 
 
 def test_a_sound_set_up_has_no_finding_and_is_left_untouched(doctor, captures):
@@ -155,7 +170,7 @@ def test_a_redactor_that_cannot_be_loaded_is_a_problem(doctor):
 @pytest.mark.parametrize(
     ("variables", "text"),
     [
-        # gRPC is the distro's default, and its exporter is not installed: nothing is ever sent.
+        # gRPC is the distro's default, and its exporter is hidden: nothing is ever sent.
         ({"OTEL_LOGS_EXPORTER": None}, "or set OTEL_LOGS_EXPORTER=none"),
         ({"OTEL_TRACES_EXPORTER": "evalshift, zipkin"}, "not installed (zipkin)"),
         ({"OTEL_PYTHON_DISABLED_INSTRUMENTATIONS": "flask, evalshift"}, "Take evalshift out"),
@@ -163,18 +178,20 @@ def test_a_redactor_that_cannot_be_loaded_is_a_problem(doctor):
         ({"OTEL_TRACES_EXPORTER": "evalshift"}, None),
     ],
 )
-def test_it_warns_just_when_the_instrumentor_would_not_load(doctor, variables, text):
+def test_it_warns_just_when_the_instrumentor_would_not_load(doctor, hide, variables, text):
+    path = hide(GRPC_EXPORTER)
     _, output = doctor(**variables)
     assert (text or "No known fault") in output
-    loaded, _ = instrumented_python(script(APP)).stdout.split()
+    loaded, _ = instrumented_python(script(APP), PYTHONPATH=path).stdout.split()
     assert loaded == str(text is None)
 
 
-def test_a_distro_without_its_exporter_is_no_problem_since_runs_are_still_written(doctor, captures):
+def test_a_distro_without_its_exporter_is_no_problem_since_runs_are_still_written(doctor, hide, captures):
+    path = hide(GRPC_EXPORTER)
     code, output = doctor(OTEL_LOGS_EXPORTER=None)
     assert code == 0
     assert "unless the application calls instrument() or records by hand" in output
-    instrumented_python(script(APP))
+    instrumented_python(script(APP), PYTHONPATH=path)
     assert captures.one()["suite"] == "support"
 
 
@@ -187,12 +204,8 @@ def test_otlp_over_http_is_found_installed(doctor):
     assert "No known fault" in output
 
 
-def test_without_a_distro_the_exporter_variable_is_ignored(tmp_path):
-    # A distribution of the same name, earlier on the path and without entry points, hides the real one.
-    shadow = tmp_path / "shadow/opentelemetry_distro-0.dist-info"
-    shadow.mkdir(parents=True)
-    (shadow / "METADATA").write_text("Name: opentelemetry-distro\nVersion: 0\n")
-    variables = {"PYTHONPATH": shadow.parent, "OTEL_TRACES_EXPORTER": "console"}
+def test_without_a_distro_the_exporter_variable_is_ignored(hide):
+    variables = {"PYTHONPATH": hide("opentelemetry_distro"), "OTEL_TRACES_EXPORTER": "console"}
     assert "OTEL_TRACES_EXPORTER is ignored" in run(BIN / "evalshift-otel", "doctor", **variables).stdout
     assert instrumented_python(script(APP), **variables).stdout == "True ProxyTracerProvider\n"
 

@@ -16,17 +16,17 @@ def command() -> None:
     from rich.text import Text
 
     from evalshift_otel._internal import outcomes
-    from evalshift_otel.cli import checkup, checkup_libraries, checkup_otel
+    from evalshift_otel.cli.checkup import libraries, otel, own_settings
     from evalshift_otel.cli.terminal import MARKS, console, hanging, plain
 
     outcomes.log.addHandler(logging.NullHandler())  # Its warnings are among the findings.
     out = console()
-    for name, value, source in checkup.settings_in_force():
+    for name, value, source in own_settings.settings_in_force():
         style = "dim" if source == "default" else ""
         hanging(out, plain(f"{name:26}{source:13}", style), plain(value, style))
     out.print("A call to configure() in the application beats these.\n", style="dim")
 
-    findings = [*checkup.findings(), *checkup_libraries.findings(), *checkup_otel.findings()]
+    findings = [*own_settings.findings(), *libraries.findings(), *otel.findings()]
     for level, text, fix, shell in findings:
         hanging(out, Text.assemble(MARKS[level], " "), plain(text))
         if fix:

@@ -8,7 +8,7 @@ from importlib.metadata import entry_points
 
 from opentelemetry.sdk.trace import SpanLimits
 
-from evalshift_otel.cli.checkup import Diagnosis, variable
+from evalshift_otel.cli.checkup.diagnosis import Diagnosis, variable
 from evalshift_otel.cli.terminal import counted
 from evalshift_otel.settings.configuration import settings
 

@@ -5,19 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from importlib import metadata
 
-from evalshift_otel.cli.checkup import Diagnosis
+from evalshift_otel.cli.checkup.diagnosis import Diagnosis
 
 _COVERED = (
     *("openai", "anthropic", "google-genai", "boto3", "groq", "mistralai", "cohere", "ollama"),
-    *(
-        "litellm",
-        "dspy",
-        "langchain-core",
-        "langgraph",
-        "strands-agents",
-        "openai-agents",
-        "pydantic-ai-slim",
-    ),
+    *("litellm", "dspy", "langchain-core", "langgraph"),
+    *("strands-agents", "openai-agents", "pydantic-ai-slim"),
 )
 """The tests run these."""
 

@@ -1,0 +1,1 @@
+"""What `doctor` finds out. Each subject is one module, with a `findings` function."""
