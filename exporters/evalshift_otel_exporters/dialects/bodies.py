@@ -25,7 +25,7 @@ def as_sent(arguments: Json) -> Json:
     return {name: value for name, value in fields.items() if name not in _FOR_THE_CLIENT}
 
 
-def api_of(request: Json, reply: Json, provider: str) -> Api:
+def _api_of(request: Json, reply: Json, provider: str) -> Api:
     if "contents" in request:
         return gemini
     if "messages" not in request:
@@ -36,7 +36,7 @@ def api_of(request: Json, reply: Json, provider: str) -> Api:
 
 def read(call: ModelCall, request: Json, reply: Json) -> None:
     """Raises `MALFORMED` or `Refused`. Where the reply has no token counts, those of the span stand."""
-    api = api_of(request, reply, call.provider)
+    api = _api_of(request, reply, call.provider)
     api.read_request(call, request)
     if not reply:
         return calls.no_reply(call)

@@ -1,10 +1,8 @@
-"""What reading a model call comes to in every dialect: its toolset, its reply, and the checks on both."""
+"""What reading a model call comes to in every dialect: its settings, its reply, and the checks on them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable
 
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Refused
@@ -14,16 +12,7 @@ from evalshift_otel.messages.transcript import Turn, reply
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ModelCall
-from evalshift_otel.model.toolsets import (
-    NO_TOOLS,
-    SCHEMA_KEYS,
-    NotAFunction,
-    Toolset,
-    function_in,
-    read_toolset,
-)
 from evalshift_otel.model.values import amount, text_of, whole
-from evalshift_otel_exporters.dialects import emitters
 from evalshift_otel_exporters.dialects.fields import (
     UNUSABLE,
     Attributes,
@@ -111,6 +100,11 @@ def _check(call: ModelCall) -> None:
         call.held = call.held._replace(previous_id=text_of(call.held.previous_id))
 
 
+def require_all_attributes(span: SpanData) -> None:
+    if span.dropped_attributes:
+        raise Refused(reasons.ATTRIBUTES_EVICTED)
+
+
 def configure(call: ModelCall, attributes: Attributes, **more: Json) -> None:
     """Note the `gen_ai.request.*` settings, and `more` in a provider's spelling. Note the tools first."""
     for key in _SETTINGS:
@@ -120,51 +114,6 @@ def configure(call: ModelCall, attributes: Attributes, **more: Json) -> None:
         is_format = schema.get("type") in ("text", "json_object")  # Given no schema, it records the format.
         more["output_format"] = schema if is_format else {"type": "json_schema", "schema": schema}
     generation.configure(call, more)
-
-
-def offer(call: ModelCall, span: SpanData, definitions: Any) -> None:
-    """Note the tools listed. Call it after the reply is read, which may show that a list is missing."""
-    if definitions is not None or emitters.lists_tools(span):
-        offer_listed(call, definitions)
-
-
-def offer_listed(call: ModelCall, definitions: Any) -> None:
-    """As `offer`, for an emitter that would have listed any tools."""
-    if definitions:
-        try:
-            call.tools = toolset_of(definitions)
-        except NotAFunction:
-            call.mark_incomplete(reasons.BUILT_IN_TOOL)
-    elif not call.requested:
-        call.tools = NO_TOOLS
-
-
-def toolset_of(definitions: Any) -> Toolset | None:
-    """None if they come without schemas. Raises `NotAFunction` or `Refused`."""
-    return _toolset_in(definitions) if isinstance(definitions, str) else _toolset(definitions)
-
-
-@lru_cache(maxsize=32)
-def _toolset_in(text: str) -> Toolset | None:
-    return None if is_placeholder(text) else _toolset(structure(text))
-
-
-def _toolset(definitions: Iterable[Json]) -> Toolset | None:
-    tools, bare = [], []
-    for given in definitions:
-        if isinstance(given, str) and not given.startswith("{"):  # A name alone.
-            return None
-        tool = structure(given) if isinstance(given, str) else given
-        if isinstance(tool.get("parameters"), str):
-            tool = {**tool, "parameters": structure(tool["parameters"])}
-        body = function_in(tool)
-        if "name" in body and all(body.get(key) is None for key in SCHEMA_KEYS):
-            bare.append(tool)
-        tools.append(tool)
-    toolset = read_toolset(tools)
-    # Beside others that have schemas, a function with none takes no arguments.
-    unknown = bare and (len(bare) == len(tools) or any(tool.get("type") != "function" for tool in bare))
-    return None if unknown else toolset
 
 
 def answer(call: ModelCall, turns: list[Turn], *, choices: object = None) -> None:

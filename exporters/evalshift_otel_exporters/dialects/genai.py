@@ -14,7 +14,7 @@ from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, HeldHistory, ModelCall, Record, Retrieval, Role, ToolRun
 from evalshift_otel.model.toolsets import NO_TOOLS, NotAFunction
-from evalshift_otel_exporters.dialects import calls, emitters, genai_events, pydantic_ai
+from evalshift_otel_exporters.dialects import calls, emitters, genai_events, pydantic_ai, toolsets
 from evalshift_otel_exporters.dialects.fields import (
     UNUSABLE,
     failure_of,
@@ -30,7 +30,7 @@ from evalshift_otel_exporters.dialects.steps import retrieval
 from evalshift_otel_exporters.dialects.tools import tool_run
 
 _INSTRUCTIONS = "gen_ai.system_instructions"
-_INFERENCE = (names.CHAT, "generate_content", "text_completion")
+_INFERENCE = (names.CHAT, names.GENERATE_CONTENT, "text_completion")
 # The last two are from before the conventions had messages with parts.
 _INPUT = (names.INPUT_MESSAGES, "gen_ai.prompt")
 _OUTPUT = (names.OUTPUT_MESSAGES, "gen_ai.completion")
@@ -90,7 +90,7 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
         calls.answer(call, replies, choices=fields.get("gen_ai.request.choice.count"))
     definitions = fields.get(names.TOOL_DEFINITIONS)
     if given is not None or definitions is not None:
-        calls.offer(call, span, definitions)
+        toolsets.offer(call, span, definitions)
     calls.configure(call, fields)
     pydantic_ai.refine(call, fields)
     _note_held_history(call, span)
@@ -148,10 +148,8 @@ def _tool(span: SpanData) -> ToolRun | None:
     if name == "(merged tools)":  # ADK's summary of parallel calls.
         return None
     arguments, result = genai_events.read_tool(span)
-    if (
-        given := first(fields, names.TOOL_RESULT, "tool_response", "anthropic.tool_result.content")
-    ) is not None:
-        result = given
+    given = first(fields, names.TOOL_RESULT, "tool_response", "anthropic.tool_result.content")
+    result = result if given is None else given
     return tool_run(
         span,
         name=name,
@@ -167,7 +165,7 @@ def _agent(span: SpanData, role: Role) -> Agent:
     agent = Agent(role=role, name=emitters.agent_name(name), failure=failure_of(span))
     if definitions := fields.get(names.TOOL_DEFINITIONS):
         try:
-            agent.tools = calls.toolset_of(definitions)
+            agent.tools = toolsets.toolset_of(definitions)
         except NotAFunction:
             agent.mark_incomplete(reasons.BUILT_IN_TOOL)
         except UNUSABLE as error:

@@ -6,8 +6,8 @@ from typing import Any
 
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Refused
-from evalshift_otel.messages import any_format, converse, parts
-from evalshift_otel.messages.transcript import Turn
+from evalshift_otel.messages import any_format, converse
+from evalshift_otel.messages.transcript import Result, Turn
 from evalshift_otel.model import reasons
 from evalshift_otel_exporters.dialects import emitters
 from evalshift_otel_exporters.dialects.fields import first, is_placeholder, structure
@@ -52,6 +52,7 @@ def _turn(fields: Json, is_converse: bool) -> Turn:
     if is_converse and isinstance(content, str) and content.startswith("["):
         content = structure(content)
     if is_converse and isinstance(content, list):
-        message = {"role": fields.get("role"), "parts": converse.as_parts(content)}
-        return parts.turn(message, converse.result_pieces)
+        turn = converse.turn({**fields, "content": content})
+        is_bare_result = turn.role == "tool" and not turn.results
+        return Turn("tool", results=[Result(None, list(turn.said))]) if is_bare_result else turn
     return any_format.turn(fields)

@@ -28,6 +28,6 @@ def read(call: ModelCall, messages: Json, settings: Json, generation: Json) -> N
 def _message(given: Json) -> SimpleNamespace:
     fields: Json = {"name": None, **given.get("kwargs", given)}
     if not fields.get("tool_calls"):  # Older versions of Langfuse record only the provider's own.
-        requests = chat.turn({"tool_calls": fields.get("additional_kwargs", {}).get("tool_calls")}).requests
+        requests = chat.requests_in({"tool_calls": fields.get("additional_kwargs", {}).get("tool_calls")})
         fields["tool_calls"] = [{"id": id_, "name": name, "args": args} for id_, name, args in requests]
     return SimpleNamespace(**fields)

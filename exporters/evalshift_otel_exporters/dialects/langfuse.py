@@ -10,7 +10,7 @@ from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ModelCall, Record, Role
 from evalshift_otel.model.values import amount, whole
-from evalshift_otel_exporters.dialects import bodies, calls, langchain_json, steps
+from evalshift_otel_exporters.dialects import bodies, calls, langchain_json, steps, toolsets
 from evalshift_otel_exporters.dialects.fields import (
     Attributes,
     first,
@@ -53,8 +53,7 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
     fields = prefixed(span.attributes, _PREFIX)
     metadata = {name: loose(value) for name, value in prefixed(fields, "metadata.").items()}
     _note_usage(call, fields)
-    if span.dropped_attributes:
-        raise Refused(reasons.ATTRIBUTES_EVICTED)
+    calls.require_all_attributes(span)
     given, answer = _value(fields.get("input"), span), _value(fields.get("output"), span)
     if not given:
         raise Refused(reasons.NO_CONTENT)
@@ -67,9 +66,7 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
         calls.doubt_json_answer(call)
     else:
         _read_client_call(call, given, answer, settings, {**metadata, **fields})
-    if (
-        call.requested == [] and not call.output
-    ):  # With no finish reason, the only sign of a filter or refusal.
+    if call.requested == [] and not call.output:  # With no finish reason, the only sign of a refusal.
         call.mark_incomplete(reasons.REPLY_STOPPED)
 
 
@@ -117,7 +114,7 @@ def _read_client_call(call: ModelCall, given: Json, answer: Json, settings: Json
         raise Refused(reasons.UNREADABLE)
     # By hand, tools may have been left out.
     if (listed := first(request, "tools", "functions")) is not None or is_wrapped:
-        calls.offer_listed(call, listed or [])
+        toolsets.offer_listed(call, listed or [])
     generation.configure(call, request)
     streamed = is_wrapped and "completion_start_time" in details
     calls.finish(call, details.get("finish_reason"), streamed=streamed)

@@ -59,15 +59,14 @@ def _with_tool_blocks(reply: Json) -> Json:
         return reply
     uses = [
         {"type": "tool_use", "id": call_id, "name": name, "input": arguments}
-        for call_id, name, arguments in chat.turn(reply).requests
+        for call_id, name, arguments in chat.requests_in(reply)
     ]
     return {**reply, "content": [*blocks_in(reply["content"]), *uses]}
 
 
 def _read_call(call: ModelCall, span: SpanData) -> None:
     fields = span.attributes
-    if span.dropped_attributes:
-        raise Refused(reasons.ATTRIBUTES_EVICTED)
+    calls.require_all_attributes(span)
     inputs, outputs = structure(fields.get(_INPUTS)), _only(structure(fields.get(_OUTPUTS)), "output")
     if not inputs:
         raise Refused(reasons.NO_CONTENT)

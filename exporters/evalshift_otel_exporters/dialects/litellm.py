@@ -16,7 +16,7 @@ from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ModelCall, Record
 from evalshift_otel.model.values import snapshot
-from evalshift_otel_exporters.dialects import bodies, calls
+from evalshift_otel_exporters.dialects import bodies, calls, toolsets
 from evalshift_otel_exporters.dialects.fields import indexed, label, structure
 from evalshift_otel_exporters.dialects.span import SpanData
 
@@ -38,8 +38,7 @@ def read(span: SpanData) -> Record | None:
 
 def _read_summary(call: ModelCall, span: SpanData) -> None:
     fields = span.attributes
-    if span.dropped_attributes:
-        raise Refused(reasons.ATTRIBUTES_EVICTED)
+    calls.require_all_attributes(span)
     # Inside a span of the application's, every call writes over that one's attributes.
     if span.scope != "litellm" or fields[names.TRACELOOP_REQUEST_TYPE] not in _CHATS:
         raise Refused(reasons.UNREADABLE)
@@ -55,7 +54,7 @@ def _read_summary(call: ModelCall, span: SpanData) -> None:
         if requests and len(answers) > 1:  # Those of all choices have the same keys.
             raise Refused(reasons.UNREADABLE)
         calls.answer(call, [_turn(answers[0])._replace(requests=requests)])
-    calls.offer_listed(call, indexed(fields, "llm.request.functions."))
+    toolsets.offer_listed(call, indexed(fields, "llm.request.functions."))
     calls.configure(call, fields)
     calls.finish(call, answers and answers[0].get("finish_reason"))
     if fields.get("litellm.cache_hit"):
@@ -65,13 +64,12 @@ def _read_summary(call: ModelCall, span: SpanData) -> None:
 
 
 def _turn(message: Json) -> Turn:
-    requests = chat.turn({"tool_calls": message.get("tool_calls")}).requests
+    requests = chat.requests_in({"tool_calls": message.get("tool_calls")})
     return any_format.turn(message)._replace(requests=requests)
 
 
 def _read_bodies(call: ModelCall, span: SpanData) -> None:
-    if span.dropped_attributes:
-        raise Refused(reasons.ATTRIBUTES_EVICTED)
+    calls.require_all_attributes(span)
     body = {}
     for key, value in span.attributes.items():
         if key.startswith("llm."):

@@ -15,7 +15,7 @@ from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, ModelCall, Record, Retrieval, Role, ToolRun
 from evalshift_otel.model.values import snapshot
-from evalshift_otel_exporters.dialects import bodies, calls, emitters, smolagents, steps
+from evalshift_otel_exporters.dialects import bodies, calls, emitters, smolagents, steps, toolsets
 from evalshift_otel_exporters.dialects.fields import (
     Attributes,
     failure_of,
@@ -31,7 +31,8 @@ from evalshift_otel_exporters.dialects.span import SpanData
 from evalshift_otel_exporters.dialects.tools import keywords, tool_run
 
 _INPUT, _OUTPUT = "input.value", "output.value"
-_NEEDED = ("llm.input_messages.", "llm.output_messages.")
+_PROMPT, _REPLY = "llm.input_messages.", "llm.output_messages."
+_MESSAGES = (_PROMPT, _REPLY)
 # What a response repeats of its request, each with the value that it has if the request did not set it.
 _ECHOED = {
     **dict.fromkeys(["model", "instructions", "tools", "max_output_tokens", "max_tool_calls"]),
@@ -58,15 +59,13 @@ def read(span: SpanData) -> Record | None:
         return _tool(span)
     if kind == "RETRIEVER":
         return _retrieval(span)
-    return (
-        steps.guardrail_with_output(span, loose(span.attributes.get(_OUTPUT)))
-        if kind == "GUARDRAIL"
-        else None
-    )
+    if kind == "GUARDRAIL":
+        return steps.guardrail_with_output(span, loose(span.attributes.get(_OUTPUT)))
+    return None
 
 
 def _is_of_a_call(key: str) -> bool:
-    return key.startswith((*_NEEDED, "llm.tools.", "llm.token_count."))
+    return key.startswith((*_MESSAGES, "llm.tools.", "llm.token_count."))
 
 
 def _agent(span: SpanData, kind: str) -> Agent:
@@ -87,14 +86,15 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
             return
     call.flaws, call.unknown_fields = frozenset(), ()
     call.held = call.tools = call.requested = None
-    if span.dropped_attributes:
-        raise Refused(reasons.ATTRIBUTES_EVICTED)
+    calls.require_all_attributes(span)
     limit = request_cut or reply_cut
     if limit and span.name.lower() == "response":
         # In the Responses API only the bodies have the ids that history hangs on, and all built-in tools.
         raise Refused(reasons.TRUNCATED)
     if limit or not (request and reply):  # A whole body is longer than any text in it, so none was cut.
-        texts = [value for key, value in fields.items() if key.startswith(_NEEDED) and isinstance(value, str)]
+        texts = [
+            value for key, value in fields.items() if key.startswith(_MESSAGES) and isinstance(value, str)
+        ]
         if any(len(text) == limit if limit else looks_cut(text, span) for text in texts):
             raise Refused(reasons.TRUNCATED)
     _read_flattened(call, span, request, reply)
@@ -127,7 +127,7 @@ def _read_wire(call: ModelCall, request: Json, reply: Json) -> bool:
 
 def _read_flattened(call: ModelCall, span: SpanData, request: Json, reply: Json) -> None:
     fields = span.attributes
-    turns, is_smolagents = map(_turn, indexed(fields, _NEEDED[0])), span.scope == smolagents.SCOPE
+    turns, is_smolagents = map(_turn, indexed(fields, _PROMPT)), span.scope == smolagents.SCOPE
     call.input = prompt_of(smolagents.turns(turns) if is_smolagents else turns)
     if not call.input and fields.get(_INPUT) and not is_placeholder(fields[_INPUT]):
         were_hidden = isinstance(request, dict) and first(request, "messages", "contents")
@@ -138,12 +138,12 @@ def _read_flattened(call: ModelCall, span: SpanData, request: Json, reply: Json)
     if is_smolagents and call.input:
         settings = smolagents.settings(structure(fields[_INPUT])) | settings
         finish = reply and smolagents.finish_reason(reply)
-    if answers := [_turn(item) for item in indexed(fields, _NEEDED[1])]:
+    if answers := [_turn(item) for item in indexed(fields, _REPLY)]:
         calls.answer(call, answers, choices=settings.get("n"))
     call.model = label(settings, "model", "model_name") or call.model
     listed = [tool["tool.json_schema"] for tool in indexed(fields, "llm.tools.")]
     if (definitions := settings.get("tools") or settings.get("functions") or listed) or settings:
-        calls.offer(call, span, definitions or None)
+        toolsets.offer(call, span, definitions or None)
     generation.configure(call, settings)
     calls.finish(call, finish, streamed=emitters.left_open(span))
 

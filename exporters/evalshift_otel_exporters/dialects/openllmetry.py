@@ -11,7 +11,7 @@ from evalshift_otel.messages.transcript import Turn, prompt_of
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, ModelCall, Record, Role, ToolRun
-from evalshift_otel_exporters.dialects import calls, emitters, steps
+from evalshift_otel_exporters.dialects import calls, emitters, steps, toolsets
 from evalshift_otel_exporters.dialects.fields import (
     Attributes,
     failure_of,
@@ -58,8 +58,7 @@ def _is_flattened_call(span: SpanData) -> bool:
 
 def _read_call(call: ModelCall, span: SpanData) -> None:
     fields = span.attributes
-    if span.dropped_attributes:
-        raise Refused(reasons.ATTRIBUTES_EVICTED)
+    calls.require_all_attributes(span)
     prompt, replies = indexed(fields, _PROMPT), indexed(fields, _COMPLETION)
     if any(looks_cut(value, span) for item in (*prompt, *replies) for value in item.values()):
         raise Refused(reasons.TRUNCATED)
@@ -70,7 +69,7 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
         {**tool, "parameters": structure(first(tool, "parameters", "input_schema")), "input_schema": None}
         for tool in indexed(fields, "llm.request.functions.")
     ]
-    calls.offer(call, span, tools or None)
+    toolsets.offer(call, span, tools or None)
     calls.configure(call, fields)
     calls.finish(
         call, replies and replies[0].get("finish_reason"), streamed=bool(fields.get("llm.is_streaming"))

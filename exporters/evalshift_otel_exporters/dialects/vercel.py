@@ -9,7 +9,7 @@ from evalshift_otel.messages.transcript import prompt_of
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, ModelCall, Record
-from evalshift_otel_exporters.dialects import calls
+from evalshift_otel_exporters.dialects import calls, toolsets
 from evalshift_otel_exporters.dialects.fields import failure_of, first, label, looks_cut, structure
 from evalshift_otel_exporters.dialects.span import SpanData
 from evalshift_otel_exporters.dialects.tools import tool_run
@@ -37,8 +37,7 @@ def read(span: SpanData) -> Record | None:
 
 def _read_call(call: ModelCall, span: SpanData) -> None:
     fields = span.attributes
-    if span.dropped_attributes:
-        raise Refused(reasons.ATTRIBUTES_EVICTED)
+    calls.require_all_attributes(span)
     call.input = prompt_of(map(vercel.turn, structure(fields.get("ai.prompt.messages")) or ()))
 
     text = first(fields, "ai.response.text", "ai.response.object")
@@ -48,7 +47,7 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
     if text is not None or requests:
         blocks = [{"type": "text", "text": text}, *({**asked, "type": "tool-call"} for asked in requests)]
         calls.answer(call, [vercel.turn({"role": "assistant", "content": blocks})])
-    calls.offer(call, span, fields.get("ai.prompt.tools"))
+    toolsets.offer(call, span, fields.get("ai.prompt.tools"))
     calls.configure(call, fields, tool_choice=_tool_choice(structure(fields.get("ai.prompt.toolChoice"))))
     calls.finish(call, fields.get("ai.response.finishReason"), streamed=True)
     calls.doubt_json_answer(call)

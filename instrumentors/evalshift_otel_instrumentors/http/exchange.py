@@ -84,7 +84,7 @@ class Exchange:
     @property
     def is_certain(self) -> bool:
         """Whether the request alone shows that it is to a model."""
-        return not self._protocol.mark
+        return not self._protocol.reply_mark
 
     def retry(self) -> None:
         self.attempt.let_go()
@@ -138,7 +138,7 @@ class Exchange:
         with ignoring(ValueError):
             data = self.attempt.data()
             has_begun = self.attempt.is_whole or b"\n" in data
-            return has_begun and not re.search(self._protocol.mark, data)
+            return has_begun and not re.search(self._protocol.reply_mark, data)
         return False
 
     def _withdraw(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -28,7 +29,6 @@ from evalshift_otel.model.values import text_of
 AZURE = "azure.ai.openai"
 _BEDROCK = "aws.bedrock"
 _VERTEX = "gcp.vertex_ai"
-_BOM = b"\xef\xbb\xbf"
 
 
 class Protocol(NamedTuple):
@@ -41,13 +41,13 @@ class Protocol(NamedTuple):
     operation: str = CHAT
     last_event: bytes = b""
     """The line that marks a stream's last event. Some clients stop there, and never close the response."""
-    mark: bytes = b""
+    reply_mark: bytes = b""
     """If other services take such requests too: a pattern for what a model's reply has, from its start."""
 
 
 def _decode(api: Api, data: bytes) -> Json:
     """Goes by the bytes: some servers mislabel a stream, and some ignore a request for one."""
-    start = data.removeprefix(_BOM).lstrip()
+    start = data.removeprefix(BOM_UTF8).lstrip()
     if start.startswith(b"{"):
         return parse(data)
     if start.startswith(b"["):  # Gemini's stream, unless events are asked for.
@@ -65,12 +65,12 @@ _CHAT = _with_events(chat, "openai", b"data: [DONE]\n")
 _RESPONSES = _with_events(responses, "openai", b"event: response.completed\n")
 _ANTHROPIC = _with_events(anthropic, "anthropic", b"event: message_stop\n")
 _GEMINI = _with_events(gemini, "gcp.gen_ai", operation=GENERATE_CONTENT)
-_MAYBE_ANTHROPIC = _ANTHROPIC._replace(mark=b"stop_reason|message_start")
+_MAYBE_ANTHROPIC = _ANTHROPIC._replace(reply_mark=b"stop_reason|message_start")
 _COHERE = _with_events(cohere, "cohere", b"event: message-end\n")._replace(
-    mark=b"finish_reason|message-start"
+    reply_mark=b"finish_reason|message-start"
 )
 _OLLAMA = Protocol(
-    ollama.read_request, ollama.read_reply, ollama.decode, "ollama", mark=rb'"done"\s*:|^{"error"'
+    ollama.read_request, ollama.read_reply, ollama.decode, "ollama", reply_mark=rb'"done"\s*:|^{"error"'
 )
 _CONVERSE = Protocol(converse.read_request, converse.read_reply, converse.decode, _BEDROCK)
 _INVOKE = _ANTHROPIC._replace(decode=bedrock_anthropic.decode, provider=_BEDROCK)
@@ -183,7 +183,7 @@ def _endpoints_at(url: str) -> list[tuple[Endpoint, str, str]]:
 
 
 def _object_in(data: bytes | None) -> Json:
-    if data and data[:100].removeprefix(_BOM).lstrip().startswith(b"{"):
+    if data and data[:100].removeprefix(BOM_UTF8).lstrip().startswith(b"{"):
         with ignoring(ValueError):
             return parse(data)
     return None

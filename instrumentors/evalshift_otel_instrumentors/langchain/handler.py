@@ -65,7 +65,7 @@ class _Handler(BaseCallbackHandler):
 
     @_callback
     def on_chain_start(self, serialized: Any, inputs: Any, **details: Any) -> None:
-        runs_in_progress.begin(self._claim, None, _name(serialized, details), details)
+        runs_in_progress.begin(self._claim, details, name=_name(serialized, details))
 
     @_callback
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **details: Any) -> None:
@@ -86,13 +86,13 @@ class _Handler(BaseCallbackHandler):
             model=text_of(next(filter(None, names), _name(serialized, details))),
             provider=text_of(metadata.get("ls_provider", "")),
         )
-        run = runs_in_progress.begin(self._claim, call, "", details)
+        run = runs_in_progress.begin(self._claim, details, call)
         model_call.set(details["run_id"])
         if run is not None:
             root = run.root.record if run.root else None
             tools = root.tools if isinstance(root, Agent) else None
             try:
-                if tools is None and langchain_models.reports_its_tools((serialized.get("id") or [""])[-1]):
+                if tools is None and langchain_models.reports_its_tools(_class_name(serialized)):
                     tools = NO_TOOLS
                 langchain.read_request(
                     call, messages[0], langchain_models.settings(serialized, parameters), tools
@@ -130,7 +130,7 @@ class _Handler(BaseCallbackHandler):
             name=_name(serialized, details),
             call_id=text_of(call_id) if call_id else None,
         )
-        if runs_in_progress.begin(self._claim, tool, "", details):
+        if runs_in_progress.begin(self._claim, details, tool):
             inputs = details.get("inputs")
             tool.arguments = snapshot(inputs if isinstance(inputs, dict) else {"input": input_str})
 
@@ -140,12 +140,8 @@ class _Handler(BaseCallbackHandler):
 
     @_callback
     def on_retriever_start(self, serialized: Any, query: str, **details: Any) -> None:
-        runs_in_progress.begin(
-            self._claim,
-            Retrieval(source=Source.FRAMEWORK, name=_name(serialized, details), query=text_of(query)),
-            "",
-            details,
-        )
+        retrieval = Retrieval(source=Source.FRAMEWORK, name=_name(serialized, details), query=text_of(query))
+        runs_in_progress.begin(self._claim, details, retrieval)
 
     @_callback
     def on_retriever_end(self, documents: Any, *, run_id: UUID, **details: Any) -> None:
@@ -196,7 +192,11 @@ class EvalShiftCallbackHandler(_Handler):
 
 def _name(serialized: Any, details: Mapping[str, Any]) -> str:
     serialized = serialized or {}
-    return text_of(details.get("name") or serialized.get("name") or (serialized.get("id") or [""])[-1])
+    return text_of(details.get("name") or serialized.get("name") or _class_name(serialized))
+
+
+def _class_name(serialized: Mapping[str, Any]) -> Any:
+    return (serialized.get("id") or [""])[-1]
 
 
 class _Attached:

@@ -62,8 +62,10 @@ def _innermost() -> Scope | None:
     return max(found, key=lambda scope: scope.order, default=None)
 
 
-def begin(claim: Claim, record: Record | None, name: str, details: Mapping[str, Any]) -> LangChainRun | None:
-    """Note a run's start. A chain has no `record`. Returns None if the run needs nothing more."""
+def begin(
+    claim: Claim, details: Mapping[str, Any], record: Record | None = None, name: str = ""
+) -> LangChainRun | None:
+    """Note a run's start. A chain has a `name` and no `record`. Returns None if it needs nothing more."""
     run_id, parent = details["run_id"], runs.get(details.get("parent_run_id"))
     if (known := runs.get(run_id)) is not None:
         if known.root and isinstance(root := known.root.record, Agent) and not root.suite:
@@ -98,7 +100,7 @@ def _begin_root(
     agent = Agent(
         source=Source.FRAMEWORK,
         role=Role.AGENT if name and metadata.get("lc_agent_name") == name else Role.FLOW,
-        name=name if _is_named(name) else "",
+        name=_if_chosen(name),
         conversation=_conversation(metadata),
     )
     claimed = claim(agent)
@@ -145,7 +147,7 @@ def _begin_child(
     inner: Scope | None,
     ctx: Context,
 ) -> LangChainRun:
-    if not parent.has_span and _is_named(parent.name) and _is_graph_node(details):
+    if not parent.has_span and _if_chosen(parent.name) and _is_graph_node(details):
         subgraph = Agent(source=Source.FRAMEWORK, name=parent.name)  # Only its first node shows what it is.
         parent.scope, parent.has_span = spans.begin(subgraph, parent.scope, ctx), True
     # The application may have begun a run or tool of its own between two of LangChain's.
@@ -153,13 +155,12 @@ def _begin_child(
     around = inner if inner and between else parent.scope
     metadata = details.get("metadata") or {}
     if record is None and metadata.get("thread_id") not in (None, parent.thread_id):  # A thread of its own.
-        name = name if _is_named(name) else ""
-        record = Agent(source=Source.FRAMEWORK, name=name, conversation=_conversation(metadata))
+        record = Agent(source=Source.FRAMEWORK, name=_if_chosen(name), conversation=_conversation(metadata))
     elif parent.root is parent.scope and parent.scope.record.conversation is None:
         # Only LangGraph copies the thread id into the metadata, which is all that a root run's start shows.
         parent.scope.record.conversation = _conversation(_config_here().get("configurable") or {})
     if record is None and isinstance(around.record, ToolRun):  # A sub-agent, perhaps.
-        record = Agent(source=Source.FRAMEWORK, role=Role.FLOW, name=name if _is_named(name) else "")
+        record = Agent(source=Source.FRAMEWORK, role=Role.FLOW, name=_if_chosen(name))
     scope = around if record is None else spans.begin(record, around, ctx)
     return LangChainRun(scope, has_span=record is not None, name=name, root=parent.root)
 
@@ -169,9 +170,9 @@ def _conversation(fields: Mapping[str, Any]) -> Conversation | None:
     return None if thread_id in (None, "") else Conversation.named(text_of(thread_id))
 
 
-def _is_named(name: str) -> bool:
-    """Whether the user chose this chain's name."""
-    return bool(name) and not name.startswith(("Runnable", "LangGraph", "AgentExecutor"))
+def _if_chosen(name: str) -> str:
+    """A chain's name if the user chose it, and else ""."""
+    return "" if name.startswith(("Runnable", "LangGraph", "AgentExecutor")) else name
 
 
 def _is_graph_node(details: Mapping[str, Any]) -> bool:

@@ -26,7 +26,7 @@ def _turn(message: Json, read_result: parts.ResultReader) -> Turn:
         return Turn("tool", results=[Result(call_id, read_result(given), message.get("name"))])
     if any(kind in anthropic.TOOL_BLOCKS for kind in _kinds(given)):
         found = anthropic.turn(message)  # Some emitters list its tool calls a second time, with more care.
-        return found._replace(requests=chat.turn({**message, "content": None}).requests or found.requests)
+        return found._replace(requests=chat.requests_in(message) or found.requests)
     return chat.turn(message)
 
 

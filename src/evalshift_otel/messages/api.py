@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
@@ -26,7 +27,7 @@ class Api(Protocol):
 def server_events(data: bytes) -> Iterator[Json]:
     """The JSON of each event in a `text/event-stream` body. A last event that was cut is left out."""
     lines: list[bytes] = []
-    for line in data.removeprefix(b"\xef\xbb\xbf").splitlines():
+    for line in data.removeprefix(BOM_UTF8).splitlines():
         if line.startswith(b"data:"):
             lines.append(line[5:])
         elif not line and lines:

@@ -34,10 +34,10 @@ def turn(message: Json) -> Turn:
     if role in ("tool", "function"):
         failed = bool(message.get("is_error"))  # As our own messages have it.
         return Turn("tool", (), (), [Result(message.get("tool_call_id"), said, name, failed)])
-    return Turn(role, said, _requests(message), (), name)
+    return Turn(role, said, requests_in(message), (), name)
 
 
-def _requests(message: Json) -> list[Request]:
+def requests_in(message: Json) -> list[Request]:
     calls, requests = message.get("tool_calls") or (), []
     if function_call := message.get("function_call"):
         calls = (*calls, function_call)

@@ -24,32 +24,13 @@ def result_pieces(result: Json) -> list[Piece]:
     ]
 
 
-def as_parts(blocks: Json) -> list[Json]:
-    """The blocks as the `parts` of a GenAI message."""
-    found = []
-    for item in blocks:
-        if "text" in item:
-            found.append({"type": "text", "content": item["text"]})
-        elif use := item.get("toolUse"):
-            call = {"id": use.get("toolUseId"), "name": use["name"], "arguments": use["input"]}
-            found.append({"type": "tool_call", **call})
-        elif result := item.get("toolResult"):
-            answer = {"id": result.get("toolUseId"), "response": result["content"]}
-            found.append(
-                {"type": "tool_call_response", "is_error": result.get("status") == "error", **answer}
-            )
-        elif min(item) not in _NOT_SAID:
-            found.append(block(min(item)))
-    return found
-
-
 def turn(message: Json) -> Turn:
     blocks = message["content"]
     uses = [item["toolUse"] for item in blocks if "toolUse" in item]
     return Turn(
         message.get("role") or "assistant",
         list(_said(blocks)),
-        [(use.get("toolUseId"), use["name"], use.get("input")) for use in uses],
+        [(use.get("toolUseId"), use["name"], use["input"]) for use in uses],
         [_result(item["toolResult"]) for item in blocks if "toolResult" in item],
     )
 

@@ -59,7 +59,8 @@ def pick(request: Mapping[str, Any]) -> dict[str, Any]:
         name = request_fields.SYNONYMS.get(name, name)
         if name in _KEPT and _is_set(value):
             config.setdefault(name, value)
-    tool_choice.respell(config)
+    if "tool_choice" in config:
+        config["tool_choice"] = tool_choice.respelled(config["tool_choice"])
 
     form = text.get("format") or output.get("format") or output.get("textFormat")
     form = _response_format(form or request.get("output_format")) or _ollama_format(request.get("format"))

@@ -12,13 +12,8 @@ from evalshift_otel.model.toolsets import Toolset
 _MODES = {"auto": "auto", "none": "none", "required": "required", "any": "required", "validated": "auto"}
 
 
-def respell(config: dict[str, Any]) -> None:
-    """Turn a `tool_choice` that the CLI would not understand into the one that means the same."""
-    if "tool_choice" in config:
-        config["tool_choice"] = _respelled(config["tool_choice"])
-
-
-def _respelled(choice: Any) -> Any:
+def respelled(choice: Any) -> Any:
+    """For a `tool_choice` that the CLI would not understand, the one that means the same."""
     if isinstance(choice, bool):  # LangChain takes these, and a tool's name, for most providers.
         return "required" if choice else "auto"
     if isinstance(choice, str):
