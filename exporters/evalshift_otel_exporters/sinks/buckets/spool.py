@@ -3,6 +3,9 @@
     <EVALSHIFT_DIR>/spool/v1/<store>/<nanoseconds>-<random>-<bytes>.entry
     <temporary folder>/evalshift-spool-<uid>/v1/<store>/...        where the first cannot be written
 
+`<store>` is the first 32 hex digits of the SHA-256 of five lines, with no newline after the last: scheme,
+Azure account, bucket or container, prefix, and the endpoint if it is not the provider's own.
+
 An entry is `{"objects": [{"path": ..., "text": ...}, ...]}`: a capture's toolsets, then the capture.
 A revision also has `"replaces"`: the name of the entry that must be sent before it, or "". `<nanoseconds>` is
 when the entry is due, which is later than its writing if it is held back.
