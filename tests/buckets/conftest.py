@@ -28,13 +28,14 @@ def emulator(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def own_machine(captures, tmp_path, tmp_path_factory, monkeypatch):
+def own_machine(captures, tmp_path, monkeypatch):
     """No test sees the developer's cloud settings or temporary folder, or another test's uploader."""
     for name in list(os.environ):
         if name.startswith(("AWS_ENDPOINT", "AWS_PROFILE", "AWS_SESSION", "AWS_LAMBDA", "AZURE_", "GOOGLE_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "aws-config"))
-    monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("t")))  # Short, as a socket's path must be.
+    (tmp_path / "tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
     monkeypatch.setattr(tempfile, "tempdir", None)
     yield
     uploads._uploaders.adopted.clear()

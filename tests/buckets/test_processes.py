@@ -147,7 +147,7 @@ def test_a_fork_waits_for_a_request_in_flight_but_not_for_one_that_hangs(s3, sta
 
 
 @pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
-def test_the_captures_of_multiprocessing_workers_arrive(s3, method):
+def test_the_captures_of_multiprocessing_workers_arrive(s3, method, tmp_path_factory):
     source = """
         import multiprocessing, sys
         from evalshift_otel import flush_captures
@@ -162,7 +162,8 @@ def test_the_captures_of_multiprocessing_workers_arrive(s3, method):
             with context.Pool(2) as pool:  # Leaving the block kills the workers.
                 pool.map(ask, numbered(20, "pool"))
     """
-    assert python(source, method).stderr == ""
+    short = tmp_path_factory.mktemp("t")  # The fork server's socket is in there, and its path has a limit.
+    assert python(source, method, TMPDIR=short).stderr == ""
     assert s3.questions() == numbered(20, "pool") + numbered(5, "process")
 
 

@@ -7,11 +7,20 @@ import signal
 import sys
 
 import pytest
+from opentelemetry import context
 
 from evalshift_otel import FileSink, capture, configure, flush_captures, stats
 from evalshift_otel.tracking import conversation_block
 from tests.support.captures import events, kinds
 from tests.support.recording import ask, run
+
+
+@pytest.fixture(autouse=True)
+def own_context():
+    """An interrupt may leave a spent entry of ours there, which other tests would see."""
+    token = context.attach(context.get_current())
+    yield
+    context.detach(token)
 
 
 class TimeIsUp(Exception):

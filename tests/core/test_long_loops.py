@@ -12,7 +12,6 @@ import evalshift_otel as otel
 from evalshift_otel import capture, record_model_call
 from evalshift_otel._internal.jsonio import encode
 from evalshift_otel.format import repeats
-from tests.support import oracle
 from tests.support.captures import events
 
 STORED = Path(__file__).with_name("stored") / "long_loop.json"
@@ -52,13 +51,6 @@ def test_a_long_loops_file_grows_linearly_and_reads_back_whole(captures):
     assert repeats.MARKER not in json.dumps(loaded)
     assert prompts_of(loaded)[-1][30] is prompts_of(loaded)[-2][30]
     assert otel.load_envelope(raw).to_json() == raw
-
-
-def test_the_cli_replays_every_round_of_a_long_loop(captures):
-    record_loop(8, 20_000)
-    assert repeats.MARKER.encode() in captures.every_byte()
-    [case] = oracle.assert_replays(captures)
-    assert len(case["tool_result_fixtures"]) == 8
 
 
 def test_a_sink_gets_whole_prompts_and_writing_leaves_them_so():

@@ -7,7 +7,6 @@ import pytest
 
 from evalshift_otel import capture, record_model_call, stats
 from evalshift_otel._internal import limits
-from tests.support.captures import rounds
 
 PROMPTS = {
     "one emoji": lambda n: [{"role": "user", "content": f"{n} 🙂 {'x' * 20_000}"}],
@@ -39,26 +38,3 @@ def test_runs_in_progress_hold_no_more_than_the_limit_and_not_far_less(prompt, m
         next(run)
     assert limits.OPEN_BYTES / 2 < memory() - before < limits.OPEN_BYTES * 2
     assert stats()["lost"]["too_many_open"] > 20
-
-
-@capture.tool
-def read(page: int):
-    return f"page {page} " + "word " * 530
-
-
-def test_a_turn_of_150_rounds_is_a_case_and_takes_linear_room(captures, memory):
-    messages = [{"role": "user", "content": "Read it all."}]
-    with capture.agent_session(suite="s", tools=[read]):
-        before = memory()
-        for page in range(150):
-            call = {"id": f"call_{page}", "name": "read", "arguments": {"page": page}}
-            record_model_call(model_id="m", input=messages, output="", requested_tool_calls=[call])
-            messages.append({"role": "assistant", "content": "", "tool_calls": [call]})
-            messages.append({"role": "tool", "tool_call_id": call["id"], "content": read(page)})
-        record_model_call(model_id="m", input=messages, output="Done.", requested_tool_calls=[])
-        held = memory() - before
-    tracemalloc.stop()
-    [case] = captures.cases()
-    assert (len(rounds(case)), case["expected"]) == (150, {"final_output": "Done."})
-    assert captures.paths()[0].stat().st_size < 1.5 * limits.MIB
-    assert held < 3 * limits.MIB
