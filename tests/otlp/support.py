@@ -26,6 +26,15 @@ def recorded(*names):
     return [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
 
 
+def forced_loop():
+    """The requests of a loop whose first call had to use a tool, as for structured output."""
+    requests = recorded("openinference-openai")
+    [pair] = [pair for pair in spans_in(requests)[0]["attributes"] if pair["key"] == "input.value"]
+    forced = json.loads(pair["value"]["stringValue"]) | {"tool_choice": "required"}
+    pair["value"]["stringValue"] = json.dumps(forced)
+    return requests
+
+
 def save(requests, name="spans.jsonl"):
     Path(name).write_text("".join(json.dumps(request) + "\n" for request in requests))
     return name

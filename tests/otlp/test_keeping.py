@@ -24,7 +24,7 @@ from evalshift_otel_exporters.intake.serving.journal import Journal, open_journa
 from evalshift_otel_exporters.intake.serving.keeper import SETTLE_SECONDS, Keeper
 from evalshift_otel_exporters.pipeline import Pipeline
 from evalshift_otel_exporters.sinks.file import FolderSink
-from tests.otlp.support import SECOND, Server, files_of, recorded, spans_in
+from tests.otlp.support import SECOND, Server, files_of, forced_loop, recorded, spans_in
 from tests.support.captures import events, gap
 from tests.support.processes import environment, script
 
@@ -103,10 +103,7 @@ def test_kills_restarts_and_resending_at_any_point_change_no_capture(names, tmp_
 
 
 def test_a_forced_call_that_was_stored_early_goes_on_after_a_kill():
-    requests = recorded("openinference-openai")
-    [pair] = [pair for pair in spans_in(requests)[0]["attributes"] if pair["key"] == "input.value"]
-    forced = json.loads(pair["value"]["stringValue"]) | {"tool_choice": "required"}
-    pair["value"]["stringValue"] = json.dumps(forced)
+    requests = forced_loop()
     expected = Receiving("steady").send(*requests).wait().files()
     receiving = Receiving().send(requests[0]).wait()
     assert receiving.files() != {}
@@ -118,6 +115,15 @@ def test_a_stop_writes_a_loop_as_it_stands_and_the_next_receiver_replaces_it():
     receiving = Receiving().send(first).restart()
     assert receiving.files() == Receiving("cut").send(first).wait().wait(600).files() != {}
     assert receiving.send(*rest).wait().files() == Receiving("steady").send(first, *rest).wait().files()
+
+
+def test_a_loop_that_a_stop_wrote_as_a_case_is_none_once_it_proves_damaged():
+    first, second = recorded(LOOP)[:2]
+    [reply] = [p["value"] for p in spans_in([second])[0]["attributes"] if "output.messages" in p["key"]]
+    reply["stringValue"] = reply["stringValue"][:40]
+    expected = Receiving("steady").send(first, second).wait().wait(600).files()
+    assert stats()["incomplete"] == {reasons.TRUNCATED.name: 2}  # The loop, and the call that was cut.
+    assert Receiving().send(first).restart().send(second).wait().wait(600).files() == expected
 
 
 def test_a_stop_writes_an_agents_run_that_lacks_its_last_round():
@@ -202,7 +208,6 @@ HASTY = """
 
 
 def test_a_receiver_killed_at_random_moments_under_load_writes_each_acknowledged_run_once():
-
     chance, base, app = random.Random(16), Path("served").absolute(), script(HASTY)
     kinds = recorded(LOOP)[:2], recorded("pydantic-ai")[:5]
     orders, unsent = [], []

@@ -55,9 +55,7 @@ def command(
             keeper.advance()
     finally:
         receiver.close()
-        # Cloud Storage's role for writers cannot replace an object.
-        in_cloud_storage = (settings().store or "").lower().startswith("gs:")
-        waiting = keeper.stop(time.monotonic(), sink_can_replace=not in_cloud_storage)
+        waiting = keeper.stop(time.monotonic())
         lifecycle.finish()
     for line in Summary.now().lines():
         say(line)
@@ -76,12 +74,14 @@ def _keeper(folder: str, port: int, *, drain: bool) -> Keeper:
     from evalshift_otel_exporters.intake.serving.keeper import Keeper
     from evalshift_otel_exporters.sinks.buckets import uploads, uri
 
-    runtime = Runtime(Configuration())
+    runtime, can_replace = Runtime(Configuration()), True
     try:
         runtime.pipeline.sinks.of(runtime.settings())
-        if store := runtime.settings().store:
-            uploads.uploader_for(uri.parse(store)).resume()
-        return Keeper(runtime.pipeline, open_journal(folder, str(port), take_all=drain), time.monotonic())
+        if given := runtime.settings().store:
+            uploads.uploader_for(store := uri.parse(given)).resume()
+            can_replace = store.scheme != "gs"  # Cloud Storage's role for writers cannot replace an object.
+        journal = open_journal(folder, str(port), take_all=drain)
+        return Keeper(runtime.pipeline, journal, time.monotonic(), sink_can_replace=can_replace)
     except outcomes.Refused:  # It has logged why.
         raise typer.Exit(1) from None
     except (OSError, sqlite3.Error) as error:

@@ -25,8 +25,10 @@ SETTLE_SECONDS = 10.0  # Twice the time for which the SDKs collect a batch.
 class Keeper:
     """For one thread at a time. Times are seconds, on any one clock."""
 
-    def __init__(self, pipeline: Pipeline, journal: Journal, now: float) -> None:
-        self._pipeline, self._journal = pipeline, journal
+    def __init__(
+        self, pipeline: Pipeline, journal: Journal, now: float, *, sink_can_replace: bool = True
+    ) -> None:
+        self._pipeline, self._journal, self._sink_can_replace = pipeline, journal, sink_can_replace
         self._buffer = Buffer(pipeline, SETTLE_SECONDS, REMEMBERED_SPANS, self._left)
         self._leaving: dict[int, list[Key]] = {}
         """By trace, the entries that have left the buffer and are still in the journal."""
@@ -64,12 +66,12 @@ class Keeper:
         self._pipeline.expire(now)
         self._erase()
 
-    def stop(self, now: float, *, sink_can_replace: bool = True) -> int:
+    def stop(self, now: float) -> int:
         """Store the runs that are cases as they stand. Returns how many spans are left waiting."""
         self._is_stopping = True
         self._buffer.hurry(now)
         self._erase()
-        if sink_can_replace:  # These runs may yet go on, so their spans stay.
+        if self._sink_can_replace:  # These runs may yet go on, so their spans stay.
             self._buffer.release_rooted(now)
             self._pipeline.expire()
         waiting = self._journal.spans()
@@ -87,8 +89,9 @@ class Keeper:
             self._deferred |= traces
         elif admitted := writer.admit(run, settings):
             is_hopeless = False
-            # It replaces what the last receiver wrote, unless that one knew more, such as held history.
-            if not (traces.isdisjoint(self._restored) or admitted.flaw):
+            # It replaces what the last receiver wrote, unless that one may have known the held history.
+            may_be_stored = self._sink_can_replace and not traces.isdisjoint(self._restored)
+            if may_be_stored and reasons.HISTORY_LOST not in run.flaws:
                 admitted = admitted._replace(run=replace(admitted.run, revision=run.revision or 1))
             try:
                 writer.store(admitted, settings)
