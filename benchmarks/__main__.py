@@ -14,7 +14,7 @@ from benchmarks import workloads
 from benchmarks.measure import CAP, FILLING, HOSTED
 
 OURS, PEER = "evalshift_otel", "evalshift"
-REPEATS = 5
+REPEATS = 3
 RUNS = {"small": 600, "typical": 300, "large": 30}
 
 
@@ -84,21 +84,21 @@ def hooks():
     names = ("evalshift-otel", "openinference", "genai-openai")
     table("Added CPU per `openai` call, us", *names)
     plain, short, long = [
-        [r["cpu"] for r in measure("hooked", *[(name, n) for name in names], repeats=3)] for n in (0, 2, 202)
+        [r["cpu"] for r in measure("hooked", *[(name, n) for name in names])] for n in (0, 2, 202)
     ]
     row("Plain", *(f"{cpu * 1e6:.0f}" for cpu in plain))
     row(
         "Per stream chunk",
         *(f"{(many - one) / 200 * 1e6:.1f}" for one, many in zip(short, long, strict=True)),
     )
-    loops = measure("hooked_loop", *[(name, 100) for name in names], repeats=3)
+    loops = measure("hooked_loop", *[(name, 100) for name in names], repeats=1)  # Each repeats itself.
     row("Per round, in a loop of 100", *(f"{r['cpu'] * 1e6:.0f}" for r in loops))
     row("Peak memory of that loop, MB", *(f"{r['memory'] / 1e6:.1f}" for r in loops))
     libraries = ("httpx2", "requests", "aiohttp", "botocore")
     table("Added CPU per request, us", *libraries)
     row(
         "No model call",
-        *(f"{r['cpu'] * 1e6:.1f}" for r in measure("unhooked", *[(n,) for n in libraries], repeats=3)),
+        *(f"{r['cpu'] * 1e6:.1f}" for r in measure("unhooked", *[(n,) for n in libraries])),
     )
 
 

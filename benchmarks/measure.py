@@ -73,7 +73,7 @@ def idle(package, state, kind):
     else:
         sdk.configure(sample_rate=1e-12)
     tool = sdk.capture.tool(lambda question: question)
-    calls = 20_000
+    calls = 5000
     agent = sdk.capture.agent(suite="s", redact=True, tools=[])(lambda question: question)
 
     def timed(function):
