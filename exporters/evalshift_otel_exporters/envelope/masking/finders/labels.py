@@ -26,7 +26,7 @@ _NAME_BACKWARDS = re.compile(
 _SIGN = re.compile(r"[:=>]{1,3}(?:\*\*)?[ \t]{0,8}")
 # In the outline, a clue that is quicker to find, and what leads from there to the value.
 _SENTENCES = [
-    (b"passw", re.compile(rb"passw(?:or)?d(?:(?: [a-z]{1,12}){0,4}? (?:is|to):?)? "), Label.PASSWORD),
+    (b"w", re.compile(rb"passw(?:or)?d(?:(?: [a-z]{1,12}){0,4}? (?:is|to):?)? "), Label.PASSWORD),
     (b"k", re.compile(rb"ke(?:y|n(?<=token)) is:? "), Label.TOKEN),
     (b"-", re.compile(rb"--(?:api-?key|(?:access-|auth-)?token|client-secret) "), Label.TOKEN),
     (b"-", re.compile(rb"curl(?: [^\0|;]{0,200}?)? (?:-u|--user) [\\'\"]{0,4}[\w.@-]+:"), Label.PASSWORD),
@@ -76,10 +76,9 @@ def find(text: str, outline: bytearray) -> Iterator[Found]:
             for found in _values(text, lead, limit):
                 done = found.end
                 yield found
-    if b"bearer" in outline:
-        for bearer in _BEARER.finditer(outline):
-            if _is_no_word(token := text[slice(*bearer.span(1))]) and not is_placeholder(token):
-                yield Found(*bearer.span(1), Kind.SECRET)
+    for bearer in _BEARER.finditer(outline):
+        if _is_no_word(token := text[slice(*bearer.span(1))]) and not is_placeholder(token):
+            yield Found(*bearer.span(1), Kind.SECRET)
 
 
 def in_value(label: Label, text: str, start: int, end: int) -> Found | None:
