@@ -61,6 +61,14 @@ def test_one_call_recorded_after_its_loop_expects_the_tools_before_it(captures):
     assert rounds(captures.cases()[0]) == [[ORDER[1:]]]
 
 
+@pytest.mark.parametrize("result", ["ok", "", 7, {"items": 1}])
+def test_a_result_that_is_only_part_of_a_word_of_the_question_does_not_hide_its_tool(result, captures):
+    with session():
+        capture.tool(name=ORDER.name)(lambda order_id: result)(**ORDER.args)
+        said([user("Look for A-17.")], ANSWER)
+    assert rounds(captures.cases()[0]) == [[ORDER[1:]]]
+
+
 @pytest.mark.parametrize("ids", [(None, None), ("call_a", "call_b")])
 def test_reworded_results_are_replayed_as_sent_though_the_requests_have_no_ids(ids, captures):
     told = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_right
 from collections import Counter
 from itertools import islice
@@ -18,6 +19,7 @@ from evalshift_otel_exporters.replay.prompt import is_messages
 from evalshift_otel_exporters.replay.rounds import values
 
 _LOOK_AHEAD = 64  # Tools that a result without a usable id is compared with.
+_SHORT = 20  # Characters. A longer value is not inside other words by chance.
 
 
 def work_out_requests(run: Run) -> None:
@@ -57,10 +59,17 @@ def _applications_own(tools: list[ToolRun], first: ModelCall) -> set[ToolRun]:
         question = [message["content"] for message in messages[: matching.turn_length(messages)]]
         text = "\n".join(values(question or first.input))
         for tool in early:
-            news = set(values(tool.result)) - set(values(tool.arguments))
-            if news and all(value in text for value in news):
+            news = set(values(tool.result)) - {"", *values(tool.arguments)}
+            if news and all(_is_quoted(value, text) for value in news):
                 own.add(tool)
     return own
+
+
+def _is_quoted(value: str, text: str) -> bool:
+    """A result "ok" is not quoted by "booking", nor 7 by "A-17"."""
+    if value not in text:
+        return False
+    return len(value) > _SHORT or bool(re.search(rf"(?<![a-z0-9]){re.escape(value)}(?![a-z0-9])", text))
 
 
 def _requests_in(messages: list[Message]) -> list[ToolRequest]:

@@ -83,9 +83,7 @@ class ImportSink(FolderSink):
         return super().write(envelope)
 
     def _write_capture(self, envelope: CaptureEnvelope, path: str, data: bytes) -> None:
-        self._wrote(envelope, path, atomic.write_file(path, data))
-
-    def _wrote(self, envelope: CaptureEnvelope, path: str, modified: int) -> None:
+        modified = atomic.write_file(path, data)
         # Or the next process that records into the suite would have to read every imported file.
         folder, name = _split_at_suite(envelope, path)
         Index(folder).append([entry_of(envelope, name, modified)])
