@@ -38,8 +38,7 @@ def work_out_requests(run: Run) -> None:
         requests = call.requested
         if requests is None:
             done = [ToolRequest(t.name, t.arguments or {}, t.call_id) for t in after if t not in own]
-            shows = following and is_messages(call.input) and is_messages(following.input)
-            requests = (_requests_in(added_by(call, following)) if following and shows else []) or done
+            requests = (_requests_shown(call, following) if following else []) or done
             if after and not (requests or call.output) and call.tools and call.tools.tools:
                 run.mark_incomplete(reasons.TOOLS_UNKNOWN)  # It may know one of them by another name.
         differs = differs or [r[:2] for r in requests] != [(t.name, t.arguments or {}) for t in after]
@@ -70,6 +69,11 @@ def _is_quoted(value: str, text: str) -> bool:
     if value not in text:
         return False
     return len(value) > _SHORT or bool(re.search(rf"(?<![a-z0-9]){re.escape(value)}(?![a-z0-9])", text))
+
+
+def _requests_shown(call: ModelCall, following: ModelCall) -> list[ToolRequest]:
+    has_messages = is_messages(call.input) and is_messages(following.input)
+    return _requests_in(added_by(call, following)) if has_messages else []
 
 
 def _requests_in(messages: list[Message]) -> list[ToolRequest]:
