@@ -69,6 +69,13 @@ def test_a_result_that_is_only_part_of_a_word_of_the_question_does_not_hide_its_
     assert rounds(captures.cases()[0]) == [[ORDER[1:]]]
 
 
+def test_a_one_word_result_that_the_user_may_have_said_by_chance_gives_no_case(captures):
+    with session():
+        capture.tool(name=ORDER.name)(lambda order_id: "shipped")(**ORDER.args)
+        said([user("Has A-17 shipped yet?")], ANSWER)
+    assert (captures.cases(), gap(captures.one())) == ([], "requests_unknown")
+
+
 @pytest.mark.parametrize("ids", [(None, None), ("call_a", "call_b")])
 def test_reworded_results_are_replayed_as_sent_though_the_requests_have_no_ids(ids, captures):
     told = [

@@ -28,7 +28,7 @@ def work_out_requests(run: Run) -> None:
     tools = [record for record in run.others if isinstance(record, ToolRun)]
     if not tools or all(call.requested is not None for call in calls):
         return
-    own = _applications_own(tools, run.first)
+    own = _applications_own(tools, run)
     if any(tool.start < run.first.start and tool not in own for tool in tools):  # It was recorded late.
         run.others = [record for record in run.others if record not in own]
         return
@@ -49,17 +49,22 @@ def work_out_requests(run: Run) -> None:
         results.pair_by_hand(run)
 
 
-def _applications_own(tools: list[ToolRun], first: ModelCall) -> set[ToolRun]:
+def _applications_own(tools: list[ToolRun], run: Run) -> set[ToolRun]:
     """Those that another tool called, that the model was not offered, or whose result is in the question."""
+    first = run.first
     own = {tool for tool in tools if tool.within or (first.tools and tool.name not in first.tools.names)}
     early = [tool for tool in tools if tool.start < first.start and tool.result is not ABSENT]
     messages = read(first.input) if early and is_messages(first.input) else []
     if early and not matching.carries_results(messages):
         question = [message["content"] for message in messages[: matching.turn_length(messages)]]
         text = "\n".join(values(question or first.input))
+        instructions = "\n".join(values([m["content"] for m in messages if m["role"] == "system"]))
         for tool in early:
             news = set(values(tool.result)) - {"", *values(tool.arguments)}
             if news and all(_is_quoted(value, text) for value in news):
+                told = " ".join(news)  # "Has it shipped?" may hold the result "shipped" by chance.
+                if tool not in own and told.isalnum() and len(told) <= _SHORT and told not in instructions:
+                    run.mark_incomplete(reasons.REQUESTS_UNKNOWN)
                 own.add(tool)
     return own
 

@@ -148,6 +148,11 @@ TOOLS_UNKNOWN = Reason(
 )
 
 # Shortened: the case ends before the run did. The first two may also leave a run recorded by hand no case.
+REQUESTS_UNKNOWN = Reason(
+    "requests_unknown",
+    "A tool ran before the first model call was recorded, and nothing tells whether the model asked for it. "
+    "Pass requested_tool_calls= on every call ([] for none).",
+)
 TOOLS_CHANGED = Reason(
     "tools_changed",
     "The tools changed within the run, and a case has one toolset. "
