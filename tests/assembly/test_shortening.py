@@ -6,6 +6,7 @@ from evalshift_otel import stats
 from evalshift_otel._internal import lifecycle
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly.assembler import Assembler
+from evalshift_otel_exporters.envelope import replay_check
 from fake_llm import CALLS, Canned
 from tests.support import oracle
 from tests.support.calls import asks, hooked, user
@@ -78,3 +79,9 @@ def test_an_id_that_a_framework_lengthened_joins_only_its_own_reply(given, repea
 @pytest.mark.parametrize(("later", "joined"), [("User 1\n\nFiles: a.png", True), ("User 10", False)])
 def test_without_ids_instructions_may_gain_lines(later, joined):
     assert len(two_rounds(None, "call_1", ("User 1", later)).rounds) == 1 + joined
+
+
+def test_the_replay_check_leaves_its_run_as_it_is():
+    run = two_rounds("call_0", "call_0", model="larger")
+    before = repr(run)
+    assert (len(replay_check.check(run).rounds), repr(run)) == (1, before)

@@ -14,9 +14,10 @@ from evalshift_otel_exporters.replay import by_hand, hand_records, prompt, round
 
 
 def check(run: Run) -> Run:
-    """Make a run that is over into the one to be stored, and return it."""
+    """Returns the run as it is to be stored, and leaves the one given as it is."""
     if not run.rounds or run.failure or run.flaws:
         return run
+    run = run.copy()
     if flaw := by_hand.prompt_flaw(run) if run.by_hand else prompt.flaw(run):
         run.mark_incomplete(flaw)
         return run
