@@ -1,5 +1,9 @@
 """Rounds share the messages that they have in common, and each is still recorded as it was sent."""
 
+from dataclasses import dataclass, field
+
+import pytest
+
 from evalshift_otel import capture, record_model_call
 from tests.support.captures import events
 
@@ -41,3 +45,29 @@ def test_shared_and_new_messages_are_masked_alike(captures):
     )
     assert "ada@" not in str(first)
     assert second == first * 2 and third == first
+
+
+class AnyCase(str):
+    __hash__ = None
+
+    def __eq__(self, other):
+        return self.lower() == other.lower()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "written"), [(1, True, "True"), (1, 1.0, "1.0"), ("hi", AnyCase("HI"), "'HI'")]
+)
+def test_a_value_that_only_compares_equal_to_the_last_is_recorded_as_it_is(captures, old, new, written):
+    messages = [{"role": "system", "content": "Help."}, {"role": "user", "content": [{"value": old}]}]
+    prompts = recorded_prompts(captures, messages, lambda: messages[1]["content"][0].update(value=new))
+    assert [repr(prompt[1]["content"][0]["value"]) for prompt in prompts] == [repr(old), written]
+
+
+def test_a_field_that_only_a_later_prompt_hides_is_masked(captures):
+    @dataclass
+    class Login:
+        word: str = field(repr=False)
+
+    messages = [{"role": "user", "content": {"word": "hunter22"}}]
+    prompts = recorded_prompts(captures, messages, lambda: messages[0].update(content=Login("hunter22")))
+    assert "hunter22" not in str(prompts)
