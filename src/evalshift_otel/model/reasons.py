@@ -146,13 +146,13 @@ TOOLS_UNKNOWN = Reason(
     "The tools offered to the model are not known. When recording by hand pass tools= (tools=[] for none); "
     "for third-party spans, have the emitter record tool definitions with their schemas.",
 )
-
-# Shortened: the case ends before the run did. The first two may also leave a run recorded by hand no case.
 REQUESTS_UNKNOWN = Reason(
     "requests_unknown",
     "A tool ran before the first model call was recorded, and nothing tells whether the model asked for it. "
     "Pass requested_tool_calls= on every call ([] for none).",
 )
+
+# Shortened: the case ends before the run did. The first two may also leave a run recorded by hand no case.
 TOOLS_CHANGED = Reason(
     "tools_changed",
     "The tools changed within the run, and a case has one toolset. "

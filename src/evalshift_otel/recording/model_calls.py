@@ -66,9 +66,8 @@ class HandCall:
 
     def _copy(self, content: Any) -> Json:
         if type(content) not in (str, list) and isinstance(content, (Iterator, AsyncIterator)):
-            self._record.mark_incomplete(
-                reasons.UNREADABLE
-            )  # We may not read it, and its name is no content.
+            # We may not read it, and its name is no content.
+            self._record.mark_incomplete(reasons.UNREADABLE)
         return self._copier.copy(content)
 
     def _run_with_tools(self) -> Agent | None:
