@@ -1,7 +1,10 @@
 """Every way to call each client gives the same two captures."""
 
 import asyncio
+import gzip
 import inspect
+import json
+import sys
 
 import anthropic
 import openai
@@ -201,3 +204,18 @@ def test_anthropics_tool_runner_has_its_thread_rebuilt(llm, captures):
     assert "tools" not in llm.requests[1]
     assert second["toolset_ref"] == first["toolset_ref"]
     assert [message["role"] for message in second["input"]] == ["system", "user", "assistant", "tool", "tool"]
+
+
+def test_a_compressed_stream_is_whole_though_the_client_never_reads_its_trailer(captures):
+    http = sys.modules[openai.DefaultHttpxClient.__base__.__module__.partition(".")[0]]
+    chunk = {"choices": [{"index": 0, "delta": {"content": "Hi."}, "finish_reason": "stop"}]}
+    packed = gzip.compress(f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n".encode())
+    headers = {"content-type": "text/event-stream", "content-encoding": "gzip"}
+    transport = http.MockTransport(
+        lambda request: http.Response(200, headers=headers, content=iter([packed[:-8], packed[-8:]]))
+    )
+    client = openai.OpenAI(
+        api_key="test", base_url="http://127.0.0.1/v1", http_client=http.Client(transport=transport)
+    )
+    list(client.chat.completions.create(model="m", messages=[{"role": "user", "content": "Hi"}], stream=True))
+    assert [event.get("output") for event in events(captures.one())] == ["Hi."]

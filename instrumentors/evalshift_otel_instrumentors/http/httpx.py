@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -25,11 +26,14 @@ def hook(httpx: ModuleType, patches: Patches) -> None:
         except (httpx.RequestNotRead, httpx.ResponseNotRead):
             return None
 
-    def unpack(encoding: str, data: bytes) -> Any:
-        try:
-            return httpx.Response(200, headers={"content-encoding": encoding}, content=data).content
-        except httpx.DecodingError:
-            raise ValueError("cannot be unpacked") from None
+    def unpack(encoding: str, data: bytes) -> bytes:
+        """As far as it goes: a client stops at a stream's last event, perhaps before the gzip trailer."""
+        pieces = []
+        packed = httpx.Response(200, headers={"content-encoding": encoding}, content=iter([data]))
+        with suppress(httpx.DecodingError):
+            for piece in packed.iter_bytes():
+                pieces.append(piece)
+        return b"".join(pieces)
 
     def watch(body: type[tee.Body | tee.AsyncBody], response: Any, attempt: Attempt) -> None:
         attempt.status = response.status_code
