@@ -1,6 +1,7 @@
 """What applications do with their HTTP libraries besides calling a model plainly."""
 
 import asyncio
+import contextlib
 import copy
 import json
 import pickle
@@ -9,10 +10,15 @@ from unittest import mock
 
 import aiohttp
 import httpx
+import openai
 import pytest
 import requests
+from starlette.applications import Starlette
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+from starlette.testclient import TestClient
 
-from evalshift_otel import capture, stats
+from evalshift_otel import capture, configure, stats
 from evalshift_otel._internal import lifecycle
 from fake_llm import ANSWER, Canned
 from tests.http.test_libraries import CHAT, HI, NOTHING
@@ -88,6 +94,51 @@ def test_the_model_call_of_a_service_in_this_process_is_captured(llm, captures):
 
     served_by(service).post("/api/chat", json=HI)
     assert (gap(captures.one()), events(captures.one())[0]["output"]) == (None, ANSWER)
+
+
+def proxy_to(url, answer):
+    """A client of an ASGI service in this process, which sends each request's own bytes on to `url`."""
+
+    async def forward(request):
+        async with httpx.AsyncClient() as client:
+            return answer(await client.post(url, content=await request.body()))
+
+    return TestClient(Starlette(routes=[Route("/{path:path}", forward, methods=["POST"])]))
+
+
+ANSWERS = {
+    "as it is": lambda reply: Response(reply.content, reply.status_code),
+    "in its own form": lambda reply: JSONResponse({"answer": "Hello"}),
+    "reworded": lambda reply: Response(reply.content.replace(ANSWER[:5].encode(), b"Edit:")),
+    "with an error": lambda reply: Response(status_code=500),
+}
+
+
+@pytest.mark.parametrize("marked", [False, True])
+@pytest.mark.parametrize("answer", ANSWERS)
+@pytest.mark.parametrize(
+    ("path", "model_path"), [("/api/chat", "/api/chat"), ("/v1/chat", "/api/chat"), (CHAT, CHAT)]
+)
+def test_a_request_that_a_service_in_this_process_sends_on_is_the_models_one_call(
+    path, model_path, answer, marked, llm, captures
+):
+    configure(dedup=False)
+    with capture.agent_session(suite="s") if marked else contextlib.nullcontext():
+        proxy_to(llm + model_path, ANSWERS[answer]).post(path, json={**HI, "stream": False})
+    lifecycle.finish()
+    assert stats() == {**NOTHING, "written": 1}
+    assert [call["output"] for call in events(captures.one(), "model_call")] == [ANSWER]
+
+
+def test_a_call_that_is_retried_through_a_proxy_in_this_process_is_one_call(llm, captures):
+    configure(dedup=False)
+    llm.script.append(Canned(status=429))
+    transport = proxy_to(llm + CHAT, ANSWERS["as it is"])
+    openai.OpenAI(
+        base_url="http://testserver/v1", api_key="test", http_client=transport
+    ).chat.completions.create(**HI)
+    lifecycle.finish()
+    assert (stats(), events(captures.one())[0]["output"]) == ({**NOTHING, "written": 1}, ANSWER)
 
 
 @pytest.mark.parametrize(

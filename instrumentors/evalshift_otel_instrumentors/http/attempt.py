@@ -30,6 +30,8 @@ class Attempt:
         self.error = ""
         """The class of the exception that ended it. Its text is not kept: that may quote a URL or header."""
         self.is_whole = False
+        self.was_sent_on = False
+        """A service in this process sent the same request on, and that is recorded as the model call."""
         self.unpack: Callable[[bytes], bytes] = _gunzip
         """Undoes the compression, where we see a body before its library has."""
         self.reads = 0

@@ -120,10 +120,10 @@ class Exchange:
         if not self._once.acquire(blocking=False):
             return
         try:
-            if self.attempt.has_failed:
-                self._call.failure = self.attempt.failure()
-            elif self._is_another_services():
+            if self.attempt.was_sent_on or self._is_another_services():
                 self._withdraw()
+            elif self.attempt.has_failed:
+                self._call.failure = self.attempt.failure()
             else:
                 self._read_reply(body)
             self._let_go()
@@ -133,7 +133,7 @@ class Exchange:
             spans.finish(self.scope)
 
     def _is_another_services(self) -> bool:
-        if self.is_certain:
+        if self.is_certain or self.attempt.has_failed:
             return False
         with ignoring(ValueError):
             data = self.attempt.data()

@@ -30,8 +30,15 @@ class Library(NamedTuple):
     """Whether OpenTelemetry's span for the request begins inside the method, and so belongs under ours."""
 
 
-_Flight = list[tuple[str, bytes | None]]
-_in_flight: ContextVar[_Flight | None] = ContextVar("evalshift_in_flight", default=None)
+class _Sent(NamedTuple):
+    url: str
+    """Without its query, and unquoted, since libraries differ in those."""
+    body: bytes | None
+    unnested: Attempt | None
+    """Its attempt, if the spans that begin meanwhile are not put under its own."""
+
+
+_in_flight: ContextVar[list[_Sent] | None] = ContextVar("evalshift_in_flight", default=None)
 
 
 def _bytes_of(body: object) -> bytes | None:
@@ -50,20 +57,24 @@ class _Sending:
         self._library, self._request = library, request
         self._exchange: Exchange | None = None
         self._entered: Any = None
-        self._flight: _Flight = []
+        self._flight: list[_Sent] = []
 
     def begin(self) -> None:
         with guard:
             url, body = self._request.url, _bytes_of(self._request.body())
-            sent = (unquote(url.partition("?")[0].rpartition("/")[2]), body)
-            if sent in (_in_flight.get() or ()):  # One library is another's transport.
+            plain_url = unquote(url.partition("?")[0])
+            outer = next((sent for sent in _in_flight.get() or () if sent.body == body), None)
+            if outer and outer.url == plain_url:  # One library is another's transport.
                 return
-            self._flight.append(sent)
-            _in_flight.set(self._flight)
             exchange = self._exchange = retries.begin(url, body)
             # Another service may run in this process, as under a test client, and call models itself.
             if exchange is not None and exchange.is_certain and self._library.is_outermost:
                 self._entered = exchange.scope.enter()
+            if exchange is not None and outer and outer.unnested:
+                outer.unnested.was_sent_on = True
+            unnested = exchange.attempt if exchange is not None and self._entered is None else None
+            self._flight.append(_Sent(plain_url, body, unnested))
+            _in_flight.set(self._flight)
 
     def succeed(self, response: Any) -> Any:
         self._flight.clear()
