@@ -6,8 +6,9 @@ import signal
 
 import openai
 import pytest
+import tenacity
 
-from evalshift_otel import MemorySink, capture, configure, flush_captures, stats
+from evalshift_otel import MemorySink, capture, configure, flush_captures, record_model_call, runtime, stats
 from evalshift_otel._internal import lifecycle, limits
 from fake_llm import ANSWER, CALLS, Call
 from tests.assembly.test_redactors import SECRET, hide
@@ -218,6 +219,61 @@ def test_a_structured_reply_that_is_discarded_in_silence_gives_way_to_the_next(
     lifecycle.finish()
     assert events(captures.one())[0]["requested_tool_calls"][0]["arguments"] == {"order_id": "A-17"}
     assert stats() == counts(skipped={"duplicate": 1 if conversation else 2})
+
+
+def retried(agent, *arguments):
+    """The application rejects a reply outside the run, and runs the agent again."""
+    for attempt in tenacity.Retrying(stop=tenacity.stop_after_attempt(3)):
+        with attempt:
+            assert "?" not in agent(*arguments)
+
+
+def order_in(client, text):
+    options = {"tools": agents.CHAT_TOOLS[:1], "tool_choice": NAMED}
+    reply = client.chat.completions.create(model="m", messages=[user(text)], **options)
+    return reply.choices[0].message.tool_calls[0].function.arguments
+
+
+@pytest.mark.parametrize("conversation", [None, "c1"])
+def test_a_marked_run_that_is_retried_keeps_the_last_reply(conversation, client, llm, captures):
+    llm.script.extend([INVALID, INVALID, VALID] if conversation is None else [INVALID, VALID])
+    with capture.conversation(conversation) if conversation else contextlib.nullcontext():
+        retried(capture.agent(suite="s")(lambda text: order_in(client, text)), "A-17, please")
+    for _ in ("as it returns", "after the exit"):
+        assert [rounds(case) for case in captures.cases()] == [[[("lookup_order", {"order_id": "A-17"})]]]
+        assert stats() == counts(skipped={"duplicate": 1 if conversation else 2})
+        lifecycle.finish()
+
+
+@pytest.mark.parametrize(
+    ("conversation", "question", "kept"), [(None, "Which?", [1]), ("c1", "Yes", [0, 1]), (None, None, [0, 1])]
+)
+def test_by_hand_the_last_reply_is_kept_of_runs_that_are_duplicates(conversation, question, kept, captures):
+    replies = ['{"id": "?"}', '{"id": "A-17"}']
+    for reply in replies:
+        with capture.agent_session(suite="s", conversation_id=conversation):
+            record_model_call(model_id="m", input=question and [user(question)], output=reply, tools=[])
+    assert sorted(events(written)[0]["output"] for written in captures.all()) == [replies[n] for n in kept]
+
+
+def test_the_side_call_of_a_retried_run_names_a_parent_that_exists(client, llm, captures):
+    @capture.agent(suite="s")
+    def agent():
+        order = order_in(client, "I am asking about A-17, and would be glad of an answer today.")
+        aside(client, order)
+        return order
+
+    llm.script.extend([INVALID, says("Title"), VALID, says("Title")])
+    retried(agent)
+    parents = [written["parent_capture_id"] for written in captures.all() if written["suite"] == "s_side"]
+    assert parents == [captures.one("s")["capture_id"]] * 2
+
+
+def test_a_marked_run_that_waits_for_a_retry_counts_its_input_as_memory(client, llm, captures, monkeypatch):
+    monkeypatch.setattr(limits, "WAITING_BYTES", 100_000)
+    llm.script.append(VALID)
+    capture.agent(suite="s")(lambda document: order_in(client, "A-17, please"))("word " * 40_000)
+    assert (runtime.current().pipeline.waiting, stats()) == (False, counts())
 
 
 @pytest.mark.parametrize(("text", "choice"), [("I would rather chat.", "required"), (" ", "auto")])

@@ -15,7 +15,7 @@ from evalshift_otel.model.records import ABSENT, Agent, ModelCall, Record, Sourc
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly import loops, observers, structured
 from evalshift_otel_exporters.assembly.agent_runs import assign_to_agents
-from evalshift_otel_exporters.assembly.attempts import Attempts
+from evalshift_otel_exporters.assembly.attempts import Attempts, is_attempt
 from evalshift_otel_exporters.assembly.conclusion import conclude
 from evalshift_otel_exporters.assembly.history import History
 from evalshift_otel_exporters.assembly.naming import Naming
@@ -84,13 +84,19 @@ class Assembler:
 
         ready = [_left_behind(run, old) for run, old in stored_under.items() if _has_moved(run, old)]
         skipped = reasons.NO_MODEL_CALL if not runs and isinstance(root, Agent) else None
+        new_ids: dict[str | None, str] = {}
         for run in runs:
             self._stop_waiting(run)
+            own_id = run.destination.capture_id
             if settings.dedup and (discarded := self._attempts.replace_with(run)):
+                new_ids[own_id] = run.destination.capture_id
                 self._stop_waiting(discarded)
                 self._open.close(discarded)
                 skipped = reasons.DUPLICATE
-            ready += self._wait(run, now + lasts, settings) if self._may_go_on(run) else [self._end(run)]
+            ready += self._wait_or_end(run, now + lasts, settings)
+        for run in (*runs, *ready) if new_ids else ():
+            if parent := new_ids.get(run.destination.parent_capture_id):
+                run.destination = run.destination._replace(parent_capture_id=parent)
         return Assembled(ready + self.expire(now), skipped)
 
     def expire(self, now: float) -> list[Run]:
@@ -168,6 +174,16 @@ class Assembler:
         self._history.remember(call, run.redactors, run.rounds[-2].call if len(run.rounds) > 1 else None)
         return [*ended, run]
 
+    def _wait_or_end(self, run: Run, since: float, settings: Settings) -> list[Run]:
+        if self._may_go_on(run):
+            return self._wait(
+                run, since, settings, whole=run in self._open and not loops.has_failed(run.last)
+            )
+        if settings.dedup and is_attempt(run):  # No call goes on with it, but one may take its place.
+            self._open.close(run)
+            return self._wait(run, since, settings, whole=True)
+        return [self._end(run)]
+
     def _may_go_on(self, run: Run) -> bool:
         if run.owner is None and run.first.input is None and run.first.response_id:
             sighting = Sighting.of(run.first)
@@ -184,9 +200,8 @@ class Assembler:
         )
         return run.owner.resumable and not 0 < asked <= answered
 
-    def _wait(self, run: Run, since: float, settings: Settings) -> list[Run]:
+    def _wait(self, run: Run, since: float, settings: Settings, *, whole: bool) -> list[Run]:
         """Returns a copy to store now, if the run is complete or an earlier copy is out of date."""
-        whole = run in self._open and not loops.has_failed(run.last)
         complete = whole and structured.is_structured(run.last)
         wanted = settings.store_early and run.destination.kept and not run.lost
         stored = wanted and (complete or (whole and run.revision > 0))

@@ -37,15 +37,24 @@ class Attempts:
         return earlier
 
 
+def is_attempt(run: Run) -> bool:
+    """Whether the run is one structured reply, to a request that we would know again."""
+    if len(run.rounds) != 1 or run.lost or run.failure or run.flaws:
+        return False
+    call, place = run.first, run.destination
+    if call.flaws or call.failure or run.rounds[0].rejected or not (place.kept and call.input):
+        return False
+    if run.by_hand and place.conversation and place.turn_index is None:
+        return False  # Its prompt may be given without the history, and "yes" can come twice.
+    return structured.is_structured(call) and tool_use(run) is not ToolUse.CALLED
+
+
 def _request(run: Run) -> bytes | None:
-    if run.by_hand or len(run.rounds) != 1 or run.lost or run.failure or run.flaws:
+    if not is_attempt(run):
         return None
     call, place = run.first, run.destination
-    if call.flaws or call.failure or run.rounds[0].rejected or not place.kept:
-        return None
-    if not structured.is_structured(call) or tool_use(run) is ToolUse.CALLED:
-        return None
-    where = [place.suite, place.conversation and place.conversation.id, place.turn_index, place.input]
+    turn = place.conversation and place.conversation.id, place.turn_index
+    where = [place.suite, *turn, place.input_hash or place.input]
     return fingerprint([where, call.model, call.tools and call.tools.ref, call.config, call.input])
 
 

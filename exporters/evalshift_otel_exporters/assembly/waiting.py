@@ -34,7 +34,8 @@ class Waiting:
 
     def add(self, run: Run, since: float, *, complete: bool = False, stored: bool = False) -> None:
         """`stored` says that a copy of the run as it now stands has been given out."""
-        size = sum(record.size for record in (*run.others, *(round_.call for round_ in run.rounds)))
+        held = {run.owner, run.destination.anchor, *run.others, *(round_.call for round_ in run.rounds)}
+        size = sum(record.size for record in held if record)
         if size > limits.MEMORY_PER_RUN or len(run.rounds) > limits.SPANS_PER_RUN:
             # Only its last round is kept, so that the rest of the loop is counted with it.
             run.rounds, run.others, run.lost, stored = run.rounds[-1:], [], reasons.TOO_LARGE, False

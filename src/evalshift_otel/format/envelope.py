@@ -126,7 +126,7 @@ class CaptureEnvelope:
     conversation_folder: str | None = field(default=None, compare=False)
     """`conv_<16 hex>`, or None for a standalone run."""
     provisional: bool = field(default=False, compare=False)
-    """The run is complete as it stands, but its loop may go on. A revision then follows."""
+    """The run is complete as it stands, but may go on or be retried. A revision then follows."""
     revision: int = field(default=0, compare=False)
     """Above 0, this takes the place of any capture with the same `suite` and `capture_id`."""
 
