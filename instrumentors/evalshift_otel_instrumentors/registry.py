@@ -10,7 +10,7 @@ from types import ModuleType
 import wrapt
 
 from evalshift_otel._internal import outcomes
-from evalshift_otel._internal.guard import guard
+from evalshift_otel._internal.guard import guard, pass_on_if_hosts
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel._internal.patching import Patches
 from evalshift_otel.settings import gate
@@ -58,7 +58,8 @@ def _hook(target: str, module: ModuleType) -> None:
     with guard:
         try:
             import_module(f"{__package__}.{_HOOKS[target]}").hook(module, patches)
-        except (AttributeError, KeyError):
+        except (AttributeError, KeyError) as error:
+            pass_on_if_hosts(error)
             patches.restore()
             if gate.is_open():
                 outcomes.count("lost", _unsupported(target.partition(".")[0]))

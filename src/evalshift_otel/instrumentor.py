@@ -9,7 +9,7 @@ from typing import Any
 from opentelemetry.instrumentation.instrumentor import BaseInstrumentor  # type: ignore[attr-defined]
 
 from evalshift_otel import runtime
-from evalshift_otel._internal.guard import guard
+from evalshift_otel._internal.guard import guard, pass_on_if_hosts
 from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel.controls import configure
 from evalshift_otel.tracing import threads
@@ -42,6 +42,7 @@ class EvalShiftInstrumentor(BaseInstrumentor):  # type: ignore[misc]
             try:
                 configure(**options)
             except (TypeError, ValueError) as error:
+                pass_on_if_hosts(error)
                 # Going on without a sink or a redactor that was asked for could leak.
                 warn_once(f"instrument() got a wrong option, and did nothing: {error}", level=logging.ERROR)
                 return

@@ -87,8 +87,7 @@ def test_the_layout_is_the_first_that_is_given(
     on_sink, variable, cli, flat, warned, captures, request, monkeypatch, caplog, tmp_path
 ):
     if cli:
-        (tmp_path / "evalshift-0.dist-info").mkdir()
-        (tmp_path / "evalshift-0.dist-info/METADATA").write_text(f"Name: evalshift\nVersion: {cli}\n")
+        (tmp_path / f"evalshift-{cli}.dist-info").mkdir()
         monkeypatch.syspath_prepend(tmp_path)
     if variable:
         monkeypatch.setenv("EVALSHIFT_CAPTURE_LAYOUT", variable)

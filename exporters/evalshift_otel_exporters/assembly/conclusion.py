@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-
+from evalshift_otel._internal.guard import ignoring
 from evalshift_otel.messages import tool_choice
 from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.model import reasons
@@ -49,7 +48,7 @@ def _conclude_by_hand(run: Run) -> None:
                 call.tools = None
     for call in calls:  # Only now are the tools known that a choice may narrow.
         if call.config:
-            with suppress(*MALFORMED):
+            with ignoring(*MALFORMED):
                 tool_choice.apply(call)
 
 

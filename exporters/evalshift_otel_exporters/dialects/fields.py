@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
+from evalshift_otel._internal.guard import pass_on_if_hosts
 from evalshift_otel._internal.jsonio import Json, parse
 from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel.messages.api import MALFORMED
@@ -64,6 +65,7 @@ def structure(value: Any) -> Json:
     try:
         return parse(value)
     except ValueError as error:
+        pass_on_if_hosts(error)
         if is_placeholder(value) or not value:
             raise Refused(reasons.NO_CONTENT) from None
         raise Refused(reasons.TRUNCATED if _stops_short(value, error) else reasons.UNREADABLE) from None
@@ -82,7 +84,8 @@ def loose(value: Any) -> Json:
             return value
         try:
             value = parse(value)
-        except ValueError:
+        except ValueError as error:
+            pass_on_if_hosts(error)
             return value
     return snapshot(value)
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
+from evalshift_otel._internal.guard import pass_on_if_hosts
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel.messages import chat, parts
@@ -93,7 +94,8 @@ def _masked(original: R, mask: Masker) -> R:
 def _input_messages(given: Json) -> list[Json]:
     try:
         return [parts.write_message(message) for message in chat.read_messages(given)]
-    except MALFORMED:  # Recorded by hand, and not as messages.
+    except MALFORMED as error:  # Recorded by hand, and not as messages.
+        pass_on_if_hosts(error)
         return [{"role": "user", "parts": [{"type": "text", "content": as_text(given)}]}]
 
 

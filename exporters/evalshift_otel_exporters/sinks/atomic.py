@@ -48,9 +48,18 @@ def _create(temporary: str, folder: str, mode: int) -> int:
             return os.open(temporary, _FLAGS, mode)
         except FileNotFoundError as error:
             pass_on_if_hosts(error)
-            with ignoring(FileNotFoundError, FileExistsError):
-                os.makedirs(folder)  # With `exist_ok` it would swallow an alarm's `TimeoutError`.
+            with ignoring(FileNotFoundError):
+                make_folder(folder)
     return os.open(temporary, _FLAGS, mode)
+
+
+def make_folder(folder: str, mode: int = 0o777) -> None:
+    """Make it, and those above it, if need be. `os.makedirs` would swallow an alarm's `TimeoutError`."""
+    above = os.path.dirname(folder)
+    if above not in ("", folder) and not os.access(above, os.F_OK):
+        make_folder(above)
+    with ignoring(FileExistsError):
+        os.mkdir(folder, mode)
 
 
 def sweep(entry: os.DirEntry[str]) -> None:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import re
+import sys
 from functools import cache
-from importlib import metadata
 
 from evalshift_otel._internal import limits
-from evalshift_otel._internal.guard import pass_on_if_hosts
+from evalshift_otel._internal.guard import ignoring
 from evalshift_otel._internal.outcomes import Refused, warn_once
 from evalshift_otel.format import paths
 from evalshift_otel.format.envelope import CaptureEnvelope
@@ -15,16 +16,21 @@ from evalshift_otel.model import reasons
 from evalshift_otel.settings.configuration import settings
 
 _FIRST_CLI_WITH_FOLDERS = (1, 6)
+_CLI_METADATA = re.compile(r"evalshift-([^-]+)\.dist-info")
 
 
 @cache
 def cli_version() -> str | None:
-    """The version of the `evalshift` CLI in this environment, if there is one."""
-    try:
-        return metadata.version("evalshift")
-    except (metadata.PackageNotFoundError, OSError, KeyError, ValueError) as error:
-        pass_on_if_hosts(error)
-        return None
+    """The version of the `evalshift` CLI in this environment, if there is one.
+
+    `importlib.metadata` would swallow whatever the application's signal handler raises as it searches.
+    """
+    for folder in sys.path:
+        with ignoring(OSError):
+            for name in os.listdir(folder or "."):
+                if installed := _CLI_METADATA.fullmatch(name):
+                    return installed[1]
+    return None
 
 
 def cli_is_too_old() -> bool:

@@ -19,6 +19,6 @@ def make_private_folder(folder: str) -> None:
     ignore_file = f"{folder}{os.sep}.gitignore"
     if os.access(ignore_file, os.F_OK):
         return
-    os.makedirs(folder, 0o700, exist_ok=True)
+    atomic.make_folder(folder, 0o700)
     with ignoring(OSError):  # A shared folder may let us write only below it.
         atomic.write_file(ignore_file, _IGNORE_EVERYTHING)

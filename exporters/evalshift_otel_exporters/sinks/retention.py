@@ -74,7 +74,7 @@ class SuiteFolder:
     def finish(self) -> None:
         """Writers that end together may each have missed the other's last capture."""
         with self._lock:
-            if has_limits() and os.path.isdir(self._folder):
+            if has_limits() and os.access(self._folder, os.F_OK):
                 self._catch_up()
                 self._compare_with_folder()
                 self._record(list(self._trim()))

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 from uuid import UUID
 
-from evalshift_otel._internal.guard import guard
+from evalshift_otel._internal.guard import guard, pass_on_if_hosts
 from evalshift_otel._internal.patching import Patches
 from evalshift_otel.messages import langchain, langchain_models
 from evalshift_otel.messages.api import MALFORMED
@@ -97,7 +97,8 @@ class _Handler(BaseCallbackHandler):
                 langchain.read_request(
                     call, messages[0], langchain_models.settings(serialized, parameters), tools
                 )
-            except MALFORMED:
+            except MALFORMED as error:
+                pass_on_if_hosts(error)
                 call.input = None
                 call.mark_incomplete(reasons.UNREADABLE)
 
@@ -117,7 +118,8 @@ class _Handler(BaseCallbackHandler):
                 langchain.read_reply(call, response)
                 if langchain.is_bare_cache_hit(response):
                     call.mark_incomplete(reasons.CACHED_REPLY)
-            except MALFORMED:
+            except MALFORMED as error:
+                pass_on_if_hosts(error)
                 call.mark_incomplete(reasons.UNREADABLE)
 
         runs_in_progress.end(run_id, read)

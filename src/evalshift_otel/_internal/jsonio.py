@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 
 import orjson
 
+from evalshift_otel._internal.guard import pass_on_if_hosts
+
 Json: TypeAlias = Any
 """None, a bool, a finite number, a string, or lists and string-keyed dicts of those."""
 
@@ -26,7 +28,8 @@ def encode(value: Json, *, sort: bool = False) -> bytes:
     """Write a JSON value, which may hold our dataclasses and datetimes, as UTF-8."""
     try:
         return orjson.dumps(value, option=orjson.OPT_SORT_KEYS if sort else None)
-    except orjson.JSONEncodeError:  # orjson refuses integers past 64 bits, and lone surrogates.
+    except orjson.JSONEncodeError as error:  # orjson refuses integers past 64 bits, and lone surrogates.
+        pass_on_if_hosts(error)
         text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort, default=_plain)
         return text.encode(errors="replace")
 

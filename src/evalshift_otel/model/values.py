@@ -244,7 +244,8 @@ def amount(value: Any) -> float:
     """A finite number of at least 0; anything else is 0."""
     try:
         number = float(value)
-    except (TypeError, ValueError, OverflowError):
+    except (TypeError, ValueError, OverflowError) as error:
+        pass_on_if_hosts(error)
         return 0.0
     return number if 0 < number < _LARGEST_COUNT else 0.0
 

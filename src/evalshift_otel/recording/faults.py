@@ -25,11 +25,12 @@ def guarded(function: Callable[P, T]) -> Callable[P, T | None]:
 
 
 def _drop_run(scope: Any, error: BaseException) -> None:
-    from evalshift_otel._internal.guard import report
+    from evalshift_otel._internal.guard import pass_on_if_hosts, report
 
     try:
         from evalshift_otel.tracking import tracker
-    except Exception:  # OpenTelemetry cannot be imported, so there is no run.
+    except Exception as second:  # OpenTelemetry cannot be imported, so there is no run.
+        pass_on_if_hosts(second)
         return report(error)
     scope = scope or tracker.innermost_own()
     return tracker.drop(scope.group if scope else None, error)

@@ -29,7 +29,8 @@ def given_toolset(tools: Any) -> Toolset | None:
             if isinstance(tools, Mapping) or callable(tools) or hasattr(tools, "model_dump"):
                 tools = [tools]
         return read_toolset([_definition(tool) if callable(tool) else tool for tool in tools])
-    except (NotAFunction, TypeError):
+    except (NotAFunction, TypeError) as error:
+        pass_on_if_hosts(error)
         return None
 
 

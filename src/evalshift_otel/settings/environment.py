@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from evalshift_otel._internal.guard import pass_on_if_hosts
 from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel.settings import gate
 from evalshift_otel.settings.checks import check_layout, check_suite
@@ -91,7 +92,8 @@ def read() -> tuple[dict[str, Any], dict[str, str]]:
             continue
         try:
             values[field] = parse(text.strip())
-        except ValueError:
+        except ValueError as error:
+            pass_on_if_hosts(error)
             complaints[field] = f"{name} should be {expected}, so its default is used."
             warn_once(complaints[field])
     return values, complaints

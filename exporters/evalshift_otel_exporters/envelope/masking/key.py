@@ -96,7 +96,7 @@ def _create(path: str, key: bytes) -> None:
     try:
         with ignoring(OSError):
             os.link(draft, path)
-        if not os.path.lexists(path):  # The file system has no hard links.
+        if not os.access(path, os.F_OK):  # The file system has no hard links.
             os.rename(draft, path)
     finally:
         with ignoring(FileNotFoundError):

@@ -13,6 +13,8 @@ from typing import BinaryIO
 import orjson
 
 from evalshift_otel._internal import limits
+from evalshift_otel._internal.guard import pass_on_if_hosts
+from evalshift_otel_exporters.sinks.atomic import make_folder
 
 REJECTED_FOLDER = "rejected"
 
@@ -34,7 +36,7 @@ def claim(path: str) -> Iterator[bytes | None]:
             file.close()
             yield data
         else:
-            yield file.read() if _lock(file) and os.path.exists(path) else None
+            yield file.read() if _lock(file) and is_waiting(path) else None
 
 
 def _lock(file: BinaryIO) -> bool:
@@ -42,6 +44,7 @@ def _lock(file: BinaryIO) -> bool:
     try:
         os.lockf(file.fileno(), os.F_TLOCK, 0)
     except OSError as error:
+        pass_on_if_hosts(error)
         # On a file system without locks an entry may be sent twice, which is harmless.
         return error.errno not in (errno.EACCES, errno.EAGAIN)
     return True
@@ -56,7 +59,7 @@ def strike(path: str, data: bytes) -> int:
 
 
 def set_aside(path: str) -> None:
-    os.makedirs(os.path.dirname(_aside(path)), exist_ok=True)
+    make_folder(os.path.dirname(_aside(path)))
     os.replace(path, _aside(path))
 
 
@@ -77,7 +80,8 @@ def objects_in(data: bytes) -> Objects | None:
     """An entry's objects, or None if it is damaged."""
     try:
         return [(item["path"], item["text"].encode()) for item in orjson.loads(data)["objects"]] or None
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        pass_on_if_hosts(error)
         return None
 
 
