@@ -152,7 +152,7 @@ REQUESTS_UNKNOWN = Reason(
     "Pass requested_tool_calls= on every call ([] for none).",
 )
 
-# Shortened: the case ends before the run did. The first two may also leave a run recorded by hand no case.
+# Shortened: the case ends before the run did. Some leave no case, if no round would be left.
 TOOLS_CHANGED = Reason(
     "tools_changed",
     "The tools changed within the run, and a case has one toolset. "
@@ -177,6 +177,11 @@ WORDS_DROPPED = Reason(
     "words_dropped",
     "A tool call uses a value that appears only in the model's words beside an earlier call, "
     "which replay drops. Have the model pass such values to a tool.",
+)
+ARGUMENT_MASKED = Reason(
+    "argument_masked",
+    "A tool call uses a part of a masked value, such as the name in an address, and no model could read it "
+    "from the stand-in. Have the tool take the whole value, or give that part in the prompt as well.",
 )
 UNANSWERED = Reason(
     "unanswered_request",
