@@ -95,6 +95,28 @@ def test_a_secret_is_masked_and_its_surroundings_are_not(secret, mask):
         '{"accessToken": "«abc»", "api_keys": ["«one1»", "«two2»"], "token_type": "bearer"}',
         '[{"name": "X-Api-Key", "value": "«abc123»"}]',
         r'{"password": "«a\"b\\c»", "next": "kept"}',
+        "mysql -u root -P3306 -p«S3cretPw» shop; /usr/bin/mysqldump -h mongo -p'«two words»' shop",
+        "docker exec db mariadb -uroot \n  -p«swordfish» -e 'show tables'",
+        "sshpass -p «4711» ssh -p 2222 host mkdir -p backups",
+        "redis-cli -h cache -a «S3cretPw!» ping && docker login -u ada -p «swordfish» ghcr.io",
+        "mongosh -u ada -p «hunter2»; sqlcmd -U sa -P '«S3cret Pw»'; ldapsearch -x -w «hunter3»",
+        "curl -sSu ada:«swordfish» https://a.test; curl -uada:«S3cretPw» --proxy-user=bob:«hunter2»",
+        "curl -H 'Accept: a; q=1' 'https://a.test?a&b' -u «9f8e7d6c5b4a»: -b '«sid=8f3a2b1c9d»'",
+        "deploy --password «swordfish» --db-pass «hunter2» --secret-key «abcdef123» -storepass «S3cretPw»",
+        '["mysql", "-u", "root", "-p«S3cretPw»"], ["deploy", "--password", "«swordfish»"]',
+        '{"user": "ada", "pass": "«S3cretPw»", "pw": "«hunter2»"}',
+        "REDIS_PASS=«swordfish» SSHPASS=«hunter2» openssl rsa -passin pass:«S3cretPw»",
+        "User: ada\nPass: «S3cretPw»\nrequirepass «hunter2»",
+        "machine a.test login ada password «swordfish»\ndefault\n\tlogin bob\n\tpassword\t «marlin»",
+        "Driver={ODBC Driver 18};PWD={«p@ss;w0rd»};",
+        "app:«S3cret@Pw»@tcp(db:3306)/shop jdbc:oracle:thin:scott/«hunter2»@db:1521/shop",
+        "CREATE USER ada IDENTIFIED BY '«swordfish»'; define('DB_PASSWORD', '«S3cretPw»');",
+        "mysql -u root --password «swordfish» shop -e \"create user ada identified by '«hunter2»'\"",
+        "aws configure set aws_secret_access_key «wJalrXUtnFEMI/K7MDENG»",
+        'password: str = "«swordfish»"\n{"cookies": "«sid=8f3a2b1c9d»"}',
+        '<wsse:Password Type="text">«swordfish»</wsse:Password><pass>«S3cretPw»</pass>',
+        "<password><![CDATA[«a<b&c»]]></password><apiKey>\n  «hunter2»\n</apiKey>",
+        '<name>db.password</name>\n<value>«swordfish»</value><entry key="db.password">«marlin»</entry>',
     ],
 )
 def test_a_secret_is_known_by_its_label(marked):
@@ -122,6 +144,7 @@ def test_a_number_is_found_beside_a_label_or_other_numbers(text, expected):
 
 def test_a_fields_name_gives_its_value_away():
     secret = {"password": "hunter", "apiKey": ["abc"], "pin": 4821, "token": "f3a9c1e07b", "CVV": "737"}
+    secret["pass"] = "S3cretPw"
     assert default_redactor(secret) == {**dict.fromkeys(secret, KEY), "apiKey": [KEY]}
     assert default_redactor({"Authorization": "Bearer abc", "mobile": 4155550132}) == {
         "Authorization": f"Bearer {KEY}",
@@ -138,6 +161,8 @@ def test_a_fields_name_gives_its_value_away():
         "api_key": "",
         "client_secret": "${SECRET}",
         "pin": 13,
+        "pass": "boarding",
+        "tests": {"pass": 120000, "first_pass": True},
         "phone": "unknown",
     }
     assert default_redactor(ordinary) == ordinary
@@ -207,6 +232,23 @@ def test_secrets_are_found_in_headers_urls_and_escaped_text(text, expected):
         "password = request.form['password']\napi_key=os.environ['API_KEY']\nDB_PASSWORD=${DB_PASSWORD}",
         "password: The user's password. Your password is incorrect. Reset your password today.",
         'input("Password: ") + input("Again: ") and ["password=", "next"] and --password <password> Sets it',
+        "mkdir -pv mysql; find /var/lib/mysql mysql -print -perm 600",
+        "mysql -u root -p inventory; ls -a public",
+        "docker run --name mongo -p 27017:27017 -u www-data:www-data mongo; ssh mongo -p 2222",
+        "docker login ghcr.io && mkdir -p backups\nredis-cli ping\ngrep -a pattern",
+        "cargo test login -p server2",
+        'mysql -p"$DB_PASSWORD" -p$PW; sshpass -p "${PW}" ssh; deploy --password $(cat file) --token -',
+        "Give the --password option\nor `sshpass -p` for that, as --password overrides it.",
+        "usage: deploy --password PASSWORD",
+        "psql --no-password inventory --password-file a1b2c3d4; docker build --secret id=npmrc,src=.npmrc",
+        "ansible-playbook --ask-pass site2.yml --secret my-db-secret -p, --password   Password",
+        '{"pass": true, "pass": "boarding", "pass": 120000, "pass": "2024-01-15"} pass: 3, PASS=120 FAIL=0',
+        "--- PASS: TestHTTPServer2 (0.01s)\npass: test_login_v2\nfirst pass: 1200ms, bypass=S3cretPw",
+        'STATUS_PASS = "passed"; fields = ("password", "password2"); sshpass: command not found',
+        "machine learning password cracking is identified by 'experts'",
+        '<label for="password">Kennwort</label><password type="a"/>after</b>',
+        "<key>Name</key><string>a1b2c3d4</string>",
+        'f"PWD={db_password};"',
         "-----BEGIN CERTIFICATE-----\nabc\n-----END CERTIFICATE-----",
     ],
 )
@@ -243,6 +285,14 @@ def test_ordinary_prose_and_ids_are_left_alone(text):
         "token:(",
         "cookie:a=",
         "curl -",
+        "mysql ' -p",
+        " -p",
+        " --pass",
+        "login a password ",
+        "<password a></",
+        "<password>  ",
+        ":a@tcp(",
+        ":thin:a/@",
     ],
 )
 def test_a_long_text_of_near_misses_is_masked(unit):

@@ -6,7 +6,7 @@ import re
 import string
 from collections.abc import Iterator
 
-from evalshift_otel_exporters.envelope.masking.finders.found import Found, Kind
+from evalshift_otel_exporters.envelope.masking.finders.found import Found, Kind, places_of
 
 _KEY = re.compile(
     r"""(?<![A-Za-z0-9])(?:
@@ -53,16 +53,32 @@ _IN_URL = re.compile(
     )""",
     re.VERBOSE,
 )
+_IN_DSN = re.compile(
+    r""":(?:
+        ([^\s\0:"']{1,128}) @tcp\(                  # Go's, for MySQL.
+      | thin:\w{1,128}/ ([^\s\0@"']{1,128}) @       # Oracle's.
+    )""",
+    re.VERBOSE,
+)
+_LONGEST_LOGIN = 300
 
 
 def find(text: str, outline: bytearray) -> Iterator[Found]:
     yield from _keys(text, outline.translate(_RUNS))
     if "-" in text and "-----BEGIN" in text:
         yield from (Found(*key.span(), Kind.SECRET) for key in _PRIVATE_KEY.finditer(text))
+    for url in _urls(text):
+        if not is_placeholder(url[url.lastindex or 0]):
+            yield Found(*url.span(url.lastindex or 0), Kind.SECRET)
+
+
+def _urls(text: str) -> Iterator[re.Match[str]]:
     if "/" in text and "://" in text:
-        for url in _IN_URL.finditer(text):
-            if not is_placeholder(url[url.lastindex or 0]):
-                yield Found(*url.span(url.lastindex or 0), Kind.SECRET)
+        yield from _IN_URL.finditer(text)
+    for at in places_of("@", text):
+        start = max(0, at - _LONGEST_LOGIN)
+        if text.startswith("@tcp(", at) or text.find(":thin:", start, at) >= 0:
+            yield from _IN_DSN.finditer(text, start, at + len("@tcp("))
 
 
 def _keys(text: str, runs: bytearray) -> Iterator[Found]:

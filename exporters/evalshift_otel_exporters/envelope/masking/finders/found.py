@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -23,6 +24,13 @@ class Found(NamedTuple):
     start: int
     end: int
     kind: Kind
+
+
+def places_of(character: str, text: str) -> Iterator[int]:
+    """One character is searched for many times faster than a word or a pattern."""
+    place = -1
+    while (place := text.find(character, place + 1)) >= 0:
+        yield place
 
 
 _OUTLINE = bytes.maketrans(b"123456789=>", b"000000000::").lower()

@@ -12,6 +12,8 @@ class Label(Enum):
     """Whatever it holds is a secret."""
     HIDDEN = auto()
     """The same, even if it reads like a sentence. No name says this: `repr=False` does."""
+    PASS = auto()
+    """It holds a secret unless that is a plain word or a number. A `pass` may also be a ticket, or a test."""
     TOKEN = auto()
     """It holds a secret if that looks random. A `token` may also be a word, or a coin."""
     COOKIE = auto()
@@ -30,10 +32,11 @@ _NAME = re.compile(
               _?keys?
             | (?:access|refresh|auth|api|id|bearer|session|security|bot) _?token
             | clientsecret | secret_(?:string|value|key_base) | (?:db|smtp|mail|admin|user)_pass )
+        | (?P<PASS> (?:ssh|store|key|require)?pass | pw )
         | (?P<PAGING> (?:page|next|continuation|pagination|sync|cursor|resume|idempotency)_token )
         | (?P<TOKEN> token | secrets | authorization | auth | credentials? | sig | amz_signature
                    | (?:app|client)_key )
-        | (?P<COOKIE> cookie )
+        | (?P<COOKIE> cookies? )
         | (?P<PIN> pin | cv[vc]2? | otp | security_code )
         | (?: (?P<PHONE> (?:tele|cell)?phones? | mobile | tel | fax | msisdn | whatsapp )
             | (?P<SSN> ssn | social_security )
@@ -48,7 +51,7 @@ _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 
 ENDINGS = (
     "word words pwd swd phrase code confirm mation hash secret secrets key keys token string value base pass "
-    "d0 zation auth tial tials sig ture cookie pin cvv cvc v0 c0 otp "
+    "d0 zation auth tial tials sig ture cookie cookies pw pin cvv cvc v0 c0 otp "
     "phone phones mobile tel fax msisdn sapp ssn rity card cc number numbers num no"
 )
 """In a text's outline, each name that is a label ends in one of these."""

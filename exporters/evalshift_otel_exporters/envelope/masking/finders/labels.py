@@ -8,7 +8,7 @@ from functools import cache
 from operator import attrgetter
 from typing import NamedTuple
 
-from evalshift_otel_exporters.envelope.masking.finders import numbers
+from evalshift_otel_exporters.envelope.masking.finders import markup, numbers, options
 from evalshift_otel_exporters.envelope.masking.finders.credentials import is_placeholder, is_words
 from evalshift_otel_exporters.envelope.masking.finders.found import Found, Kind
 from evalshift_otel_exporters.envelope.masking.finders.label_names import (
@@ -24,17 +24,22 @@ _NAME_BACKWARDS = re.compile(
     % ("|".join(ending[::-1] for ending in ENDINGS.split()).encode(), LONGEST_NAME)
 )
 _SIGN = re.compile(r"[:=>]{1,3}(?:\*\*)?[ \t]{0,8}")
-# In the outline, a clue that is quicker to find, and what leads from there to the value.
-_SENTENCES = [
-    (b"w", re.compile(rb"passw(?:or)?d(?:(?: [a-z]{1,12}){0,4}? (?:is|to):?)? "), Label.PASSWORD),
-    (b"k", re.compile(rb"ke(?:y|n(?<=token)) is:? "), Label.TOKEN),
-    (b"-", re.compile(rb"--(?:api-?key|(?:access-|auth-)?token|client-secret) "), Label.TOKEN),
-    (b"-", re.compile(rb"curl(?: [^\0|;]{0,200}?)? (?:-u|--user) [\\'\"]{0,4}[\w.@-]+:"), Label.PASSWORD),
-]
+_PASSWORD_WORDS = re.compile(
+    rb"""pass(?: w(?:or)?d (?: (?:(?:[ ][a-z]{1,12}){0,4}?[ ](?:is|to):?)? (?P<gap>[ \t]{1,16})
+                             | (?P<argument>\\{0,7}["'],[ ]?) (?=\\{0,7}["'][^\s"']{1,128}["'][ ]?\)) )
+               | (?<=requirepass)[ ] )""",
+    re.VERBOSE,
+)
+_NETRC = re.compile(r"(?:machine\s+\S+|default)\s+login\s+\S+\s+$")
+_LONGEST_NETRC = 200
+_KEY_WORDS = re.compile(rb"ke(?:(?:y|n(?<=token)) is:?|y(?<=_access_key)) ")
+_IDENTIFIED_BY = re.compile(rb"""identified (?:with \w{1,40} )?by (?=\\{0,7}')""")
 _SPOKEN_PIN = re.compile(rb"0(?<=[nvcps] 0)(?:(?<=\b(?:pin|cvv|cvc|otp) 0)|(?<=\b(?:pin|cvv|cvc|otp) is 0))")
 _BEARER = re.compile(rb"bearer[ \t]+([\w.~+/|:%-]*[\w~+/-]:*)")
 
-_QUOTE = re.compile(r"""(?:\[\s{0,40}|[bfr])?(\\{0,7})(["'`])""")
+_TYPE = r"(?:Optional\[)?(?:str|[sS]tring|SecretStr)(?:\]| \| None)? = "
+_QUOTE = re.compile(rf"""(?:\[\s{{0,40}}|[bfr]|{_TYPE})?(\\{{0,7}})(["'`])""")
+_IN_BRACES = re.compile(r"""\{([^\s\0{}()\[\]"']{6,128})\};""")  # As ODBC quotes.
 _NEXT_ITEM = re.compile(r"""\\{0,7}["'],\s{0,40}(?=\\{0,7}["'])""")
 _SCHEME = re.compile(r"(?:bearer|basic|token|api-?key|bot|negotiate|ntlm) +(?=\S)", re.IGNORECASE)
 _UNQUOTED = re.compile(r"""(?:[^\s\0"'`<\\,;&]|[,;&](?![\w.-]{1,40}[=:])|\\(?=[^"'\\])){1,4096}""")
@@ -50,6 +55,8 @@ _SENTENCE = re.compile(
 _DIGITS = re.compile(r"\d+(?!\w|[.-]\d)", re.ASCII)
 _PIN = re.compile(r"\d{3,8}", re.ASCII)
 _RANDOM = re.compile(r"(?!0x)[!-~]{8,}")
+_WORD_WITH_DIGITS = re.compile(r"[A-Za-z]+\d+")
+_PASSWORD_LIKE = re.compile(r"(?![\d.]+[a-z]{1,2}$)(?=.*[A-Za-z])[!-~]{6,256}")  # Not `1200ms`.
 _NUMBERS = {Label.PHONE: Kind.PHONE, Label.SSN: Kind.SSN, Label.CARD: Kind.CARD}
 EDGES = "\"'\\ \t\r\n"
 """These are no part of a secret at either end of it. Masked along with it, they would break JSON text."""
@@ -65,6 +72,11 @@ class _Lead(NamedTuple):
     sign: str = ""
     """All that is between the name and the value."""
 
+    @classmethod
+    def of_setting(cls, start: int, label: Label) -> _Lead:
+        """For a value that is as surely one as after `--name=`, even if it is a plain word."""
+        return cls(start, label, "--", "=")
+
 
 def find(text: str, outline: bytearray) -> Iterator[Found]:
     leads = sorted(_leads(text, outline), key=attrgetter("start"))
@@ -76,6 +88,9 @@ def find(text: str, outline: bytearray) -> Iterator[Found]:
             for found in _values(text, lead, limit):
                 done = found.end
                 yield found
+    for label, start, end in markup.find(text):
+        if content := in_value(label, text, start, end):
+            yield content
     for bearer in _BEARER.finditer(outline):
         if _is_no_word(token := text[slice(*bearer.span(1))]) and not is_placeholder(token):
             yield Found(*bearer.span(1), Kind.SECRET)
@@ -94,6 +109,9 @@ def in_value(label: Label, text: str, start: int, end: int) -> Found | None:
     end = start + len(value)
     if label is Label.COOKIE:
         is_secret = _COOKIES.match(value) is not None
+    elif label is Label.PASS:
+        is_plain = is_words(value) and not _WORD_WITH_DIGITS.fullmatch(value)
+        is_secret = _PASSWORD_LIKE.fullmatch(value) is not None and not is_plain
     elif label is Label.TOKEN:
         is_secret = _RANDOM.fullmatch(value) is not None and not is_words(value)
     else:
@@ -108,10 +126,25 @@ def _leads(text: str, outline: bytearray) -> Iterator[_Lead]:
             name = text[end - backwards.end(1) : name_end]
             if (label := label_of(name)) and (sign := _SIGN.match(text, end - backwards.start() - 1)):
                 yield _Lead(sign.end(), label, name, text[name_end : sign.end()])
-    for clue, pattern, label in _SENTENCES:
-        if clue in outline:
-            for words in pattern.finditer(outline):
-                yield _Lead(words.end(), label)
+    for start, label in options.find(text, outline):
+        yield _Lead.of_setting(start, label)
+    yield from _leads_without_signs(text, outline)
+
+
+def _leads_without_signs(text: str, outline: bytearray) -> Iterator[_Lead]:
+    for words in _PASSWORD_WORDS.finditer(outline) if b"p" in outline else ():
+        start, end = words.span()
+        if words["argument"]:
+            if text[start:end].isupper():  # `define("DB_PASSWORD", ...)`, and no list of fields.
+                yield _Lead(end, Label.PASSWORD)
+        elif _NETRC.search(text, max(0, start - _LONGEST_NETRC), start):
+            yield _Lead.of_setting(end, Label.PASSWORD)
+        elif words["gap"] in (None, b" "):  # A wider one is in a table.
+            yield _Lead(end, Label.PASSWORD)
+    for words in _KEY_WORDS.finditer(outline) if b"k" in outline else ():
+        yield _Lead(words.end(), Label.TOKEN)
+    for sql in _IDENTIFIED_BY.finditer(outline) if b"'" in outline and b"identified " in outline else ():
+        yield _Lead(sql.end(), Label.PASSWORD if text[sql.start() : sql.end()].isupper() else Label.PASS)
     for digit in _SPOKEN_PIN.finditer(outline):
         yield _Lead(digit.start(), Label.PIN)
 
@@ -159,6 +192,13 @@ def _unquoted(text: str, lead: _Lead, limit: int) -> Found | None:
     if label is Label.COOKIE:
         cookies = _COOKIES.match(text, start)
         return cookies and Found(*cookies.span(), Kind.SECRET)
+    if sign == "=" and (braces := _IN_BRACES.match(text, start)) and not is_words(braces[1]):
+        return in_value(label, text, *braces.span(1))
+    if label is Label.PASS and name.isupper():
+        if sign == "=" and text[start : start + 1].isalpha():  # `REDIS_PASS=swordfish`
+            label = Label.PASSWORD
+        elif name.split()[-1] == "PASS":  # `--- PASS: TestLogin2`
+            return None
     scheme = _SCHEME.match(text, start)
     if not (run := _UNQUOTED.match(text, scheme.end() if scheme else start, limit)):
         return None
