@@ -79,6 +79,9 @@ class Pipeline:
 
     def _write_unrecorded(self, runs: list[Run]) -> None:
         context.attach(suppressed())  # A sink's or redactor's own calls must not become runs.
-        for run in runs:
-            with guard:
-                self.write(run, self._configuration.settings())
+        with guard:
+            for run in runs:
+                self.writer.related.note(run)
+            for run in runs:
+                with guard:
+                    self.write(run, self._configuration.settings())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import NamedTuple
 
@@ -17,8 +18,11 @@ from evalshift_otel.model.records import Source
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly.run import Run
 from evalshift_otel_exporters.envelope import replay_check
-from evalshift_otel_exporters.envelope.build import envelope_of
+from evalshift_otel_exporters.envelope.build import envelope_of, masker_of
+from evalshift_otel_exporters.envelope.masking.known import Clues
+from evalshift_otel_exporters.envelope.related import Related
 from evalshift_otel_exporters.sinks.choice import SinkChoice
+from evalshift_otel_exporters.sinks.crowding import CLI_MAX_AGE
 from evalshift_otel_exporters.sinks.file import FolderSink
 from evalshift_otel_exporters.sinks.memory import MemorySink
 from evalshift_otel_exporters.sinks.off_loop import OffLoop
@@ -39,7 +43,8 @@ class Admitted(NamedTuple):
     run: Run
     identity: bytes | None
     flaw: Reason | None
-    replaces: _Provisional | None = None
+    replaces: _Provisional | None
+    clues: Clues
 
 
 class Writer:
@@ -47,9 +52,10 @@ class Writer:
 
     def __init__(self, sinks: SinkChoice, off_loop: OffLoop) -> None:
         self._sinks, self._off_loop = sinks, off_loop
-        self.identities: Recent[bytes, None] = Recent(limits.DUPLICATES)
-        """Of the latest runs that were stored, or are about to be."""
+        self.identities: Recent[bytes, int] = Recent(limits.DUPLICATES)
+        """Of the latest runs that were stored, or are about to be, each with the time at which it ended."""
         self._provisional: Recent[tuple[str, str], _Provisional] = Recent(limits.DUPLICATES)
+        self.related = Related()
         self._failed = False
 
     def all_stored(self) -> bool:
@@ -81,8 +87,10 @@ class Writer:
         earlier = self._provisional.pop(_key(run)) if run.revision else None
         if earlier and earlier.identity and earlier.identity != identity:
             self.identities.pop(earlier.identity)
+        if identity is not None and _has_aged_out(self.identities.get(identity), run, settings):
+            self.identities.pop(identity)
         # Claimed before the write, or equal runs that end together would all be written.
-        if identity is not None and not self.identities.add(identity, None):
+        if identity is not None and not self.identities.add(identity, run.end):
             if earlier is None:
                 if not run.revision:
                     outcomes.count("skipped", reasons.DUPLICATE)
@@ -90,13 +98,14 @@ class Writer:
             identity = identity if identity == earlier.identity else None  # It must replace that in any case.
         if run.provisional:
             self._provisional.put(_key(run), _Provisional(identity, flaw))
-        return Admitted(run, identity, flaw, earlier)
+        return Admitted(run, identity, flaw, earlier, self.related.clues_for(run))
 
     def store(self, admitted: Admitted, settings: Settings) -> None:
-        run = admitted.run
         try:
-            sink = self._sinks.of(settings)
-            envelope = envelope_of(run, settings)
+            sink, mask = self._sinks.of(settings), masker_of(admitted.run, settings, admitted.clues)
+            if (run := replay_check.check_masked(admitted.run, mask)) is not admitted.run:
+                admitted = admitted._replace(flaw=replay_check.refusal(run))
+            envelope = envelope_of(run, mask)
             envelope.provisional, envelope.revision = run.provisional, run.revision
             store = partial(self._store, envelope, sink, admitted)
             lifecycle.arm_exit()
@@ -147,6 +156,12 @@ def _naming_emitter(reason: Reason, run: Run) -> Reason:
     return reason
 
 
+def _has_aged_out(stored_at: int | None, run: Run, settings: Settings) -> bool:
+    """Whether an equal run is so much older that it has been deleted, or that the CLI leaves it out."""
+    lifetime = min(settings.capture_ttl or math.inf, CLI_MAX_AGE.total_seconds())
+    return stored_at is not None and (run.end - stored_at) / 1e9 >= lifetime
+
+
 def _key(run: Run) -> tuple[str, str]:
     return run.destination.suite, run.destination.capture_id
 
@@ -159,5 +174,5 @@ def _identity(run: Run, flaw: Reason | None) -> bytes | None:
     if not first_input and not place.input and not place.input_hash:
         return None
     turn = place.conversation and [place.conversation.id, place.turn_index]
-    asked = [place.input_hash or place.input, turn, first_input]
+    asked = [place.input_hash or place.input, turn, first_input, run.first.model if run.rounds else None]
     return fingerprint([place.suite, asked, bool(run.failure or flaw), bool(run.shortened)])

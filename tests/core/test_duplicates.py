@@ -1,6 +1,16 @@
+import time
+
 import pytest
 
-from evalshift_otel import MemorySink, capture, configure, flush_captures, reset_config, stats
+from evalshift_otel import (
+    MemorySink,
+    capture,
+    configure,
+    flush_captures,
+    record_model_call,
+    reset_config,
+    stats,
+)
 from tests.support.recording import ask, run, warnings
 
 
@@ -87,3 +97,20 @@ def test_a_sink_that_raised_is_tried_again_and_not_quoted(caplog):
     run()
     assert len(sink.captures) == 1
     assert "MARKER" not in caplog.text
+
+
+def test_the_same_prompt_to_another_model_is_no_duplicate(captures):
+    for model in ("candidate", "source", "source"):
+        with capture.agent_session(suite="s", tools=[]):
+            record_model_call(model_id=model, input="hi", output="ok")
+    assert len(captures.all()) == 2
+
+
+@pytest.mark.parametrize(("ttl", "days"), [(None, 14), (86_400, 1)])
+def test_a_run_is_stored_again_once_its_equal_is_too_old_to_be_a_case(monkeypatch, ttl, days):
+    configure(sink=(sink := MemorySink()), capture_ttl=ttl)
+    start = time.time_ns()
+    for share, stored in ((0, 1), (0.9, 1), (1.1, 2), (1.2, 2)):
+        monkeypatch.setattr(time, "time_ns", lambda now=start + int(share * days * 86_400e9): now)
+        run()
+        assert len(sink.captures) == stored

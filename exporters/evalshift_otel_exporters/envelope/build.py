@@ -8,6 +8,7 @@ from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly.run import Run
 from evalshift_otel_exporters.envelope.contents import contents_of
 from evalshift_otel_exporters.envelope.events import events_of, moment
+from evalshift_otel_exporters.envelope.masking.known import Clues
 from evalshift_otel_exporters.envelope.masking.masker import Input, Masker
 
 
@@ -20,11 +21,15 @@ def _input(run: Run) -> Input | str:
     return Input(known_by, place.conversation, place.turn_index)
 
 
-def envelope_of(run: Run, settings: Settings) -> CaptureEnvelope:
+def masker_of(run: Run, settings: Settings, clues: Clues) -> Masker:
+    mask = Masker(run.redactors, settings)
+    mask.read(_contents(run), run.toolsets(), clues)
+    return mask
+
+
+def envelope_of(run: Run, mask: Masker) -> CaptureEnvelope:
     """Raises `Refused` if the run's redactor fails."""
     place, toolsets = run.destination, run.toolsets()
-    mask = Masker(run.redactors, settings)
-    mask.read(_contents(run), toolsets)
     events = events_of(run, mask)
     conversation = place.conversation and mask.conversation(place.conversation)
     return CaptureEnvelope(

@@ -10,6 +10,8 @@ from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ABSENT, Record, ToolRun
 from evalshift_otel_exporters.assembly.run import Run
+from evalshift_otel_exporters.envelope.masked_arguments import first_round_out_of_reach
+from evalshift_otel_exporters.envelope.masking.masker import Masker
 from evalshift_otel_exporters.replay import by_hand, hand_records, prompt, rounds
 
 
@@ -38,6 +40,25 @@ def check(run: Run) -> Run:
     if not run.by_hand:
         run.first.input = prompt.with_portable_ids(run.first.input)
     run.first.input = prompt.with_late_instructions_kept(run.first.input)
+    return run
+
+
+def check_masked(run: Run, mask: Masker) -> Run:
+    """The same for what masking takes from the model, of a run that `check` has returned."""
+    if (
+        not run.rounds
+        or refusal(run)
+        or run.failure
+        or (count := first_round_out_of_reach(run, mask)) is None
+    ):
+        return run
+    run = run.copy()
+    if count == 0:
+        run.mark_incomplete(reasons.ARGUMENT_MASKED)
+    else:
+        run.shorten(count, reasons.ARGUMENT_MASKED)
+        _end_on_request(run)
+        run.final_output = ""
     return run
 
 

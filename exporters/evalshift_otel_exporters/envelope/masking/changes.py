@@ -31,9 +31,9 @@ def changes_in(
         plain = list(map(spelling.plain, texts))
         whole = "\0".join(plain)
 
-    found = finders.find(whole)
-    values = [(whole[start:end], kind) for start, end, kind in found]
-    values += _given_away(contents)
+    given_away = list(_given_away(contents))
+    found = _ended_as_in_fields(finders.find(whole), whole, given_away)
+    values = [(whole[start:end], kind) for start, end, kind in found] + given_away
     for word in {old for old, _ in values if old in EVERYDAY and old not in known.secrets}:
         unlabelled = "\0".join([*plain[: len(contents.unlabelled)], *tools])
         if is_used_as_a_word(word, unlabelled, {one.start for one in found}):
@@ -65,6 +65,22 @@ def _given_away(contents: Texts) -> Iterator[tuple[str, Kind]]:
                 yield text, Kind.SECRET
         elif part := labels.in_value(label, text, 0, len(text)):
             yield text[part.start : part.end], part.kind
+
+
+def _ended_as_in_fields(found: list[Found], whole: str, given_away: list[tuple[str, Kind]]) -> list[Found]:
+    """In a sentence, a phone number may run into the next number. A field that holds it shows its end."""
+    phones = [one for one in found if one.kind is Kind.PHONE]
+    if not phones:
+        return found
+    fields = Known((kind, value) for value, kind in given_away if kind is Kind.PHONE)
+    for start, end, kind in phones:
+        if whole[start - 1 : start] in "\0" and whole[end : end + 1] in "\0":
+            fields.add(kind, whole[start:end])
+    ended = [one for one in found if one.kind is not Kind.PHONE]
+    for one in phones:
+        inner = next(fields.find(whole[one.start : one.end]), None)
+        ended.append(one._replace(end=one.start + inner.end) if inner else one)
+    return ended
 
 
 def _without_overlaps(found: list[Found]) -> Iterable[Found]:

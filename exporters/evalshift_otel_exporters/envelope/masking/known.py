@@ -7,7 +7,7 @@ alone, it would leak, and no model could give the expected argument.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import takewhile
 
 from evalshift_otel_exporters.envelope.masking.everyday import EVERYDAY
@@ -22,18 +22,22 @@ _HEAD = 256
 _WORD = re.compile(r"[A-Za-z0-9]+|[^\W\x00-\x7f]")
 _FEW = 64
 _PART_OF_A_WORD = re.compile(r"(?<=\w)\w", re.ASCII)
-_PART_OF_A_NUMBER = re.compile(r"(?<=\d[.,:/-])|(?<=[A-Za-z]-)|\d+[.,:/-]\d")
+_PART_OF_A_NUMBER = re.compile(r"(?<=\d[.,:/-])|(?<=[A-Za-z]-)|\d+(?![.,]00?\b(?![.,]\d))[.,:/-]\d")
 _USED_AS_A_NAME = re.compile(r"""\\*["']?[:=]""")
 _DIGIT_GROUPS = re.compile(r"[0-9](?:[ ().-]{0,3}[0-9]){6,}")
 _GROUP = re.compile(r"[0-9]+")
 _LONGEST_NUMBER = 19
 _LAST_LABEL = re.compile(r"\.([^\W\d_]{2,63})(?![\w@-]|\.\w)")
-_DOMAIN_BACKWARDS = re.compile(r"[\w./-]+")
+_DOMAIN_BACKWARDS = re.compile(r"[\w.-]+")
 _LONGEST_DOMAIN = 253
 
 
+Clues = Iterable[tuple[Kind, str]]
+"""Values that were found elsewhere."""
+
+
 class Known:
-    def __init__(self) -> None:
+    def __init__(self, clues: Clues = ()) -> None:
         self.numbers: dict[str, Kind] = {}
         """By their digits. A phone number is here by its last seven, and by its last eight."""
         self.secrets: set[str] = set()
@@ -42,9 +46,12 @@ class Known:
         self._ordinary_numbers: set[str] = set()
         self._domains: set[str] = set()
         self._last_labels: set[str] = set()
+        self._bare_domains: set[str] = set()
         self._around: dict[str, set[tuple[int, int]]] = {}
         """For the longest word in each secret's head: where in the head it starts, and the head's length."""
         self._by_head: dict[str, list[str]] = {}
+        for kind, value in clues:
+            self.add(kind, value)
 
     def __contains__(self, value: str) -> bool:
         """Whether the run has this value already, so that it cannot stand in for another."""
@@ -121,13 +128,27 @@ class Known:
                     break
 
     def _find_domains(self, text: str) -> Iterator[Found]:
-        """As in "only write to @acme.com". In a URL a domain names a site, and stays."""
+        """As in "only write to acme.com". In a URL a domain stays, unless the run also has it on its own."""
+        in_urls = []
         for label in _LAST_LABEL.finditer(text):
-            if label[1].lower() in self._last_labels:
-                end = label.end()
-                backwards = _DOMAIN_BACKWARDS.match(text[max(0, end - _LONGEST_DOMAIN) : end][::-1])
-                if backwards and backwards[0][::-1].lower() in self._domains and text[end : end + 1] != "/":
-                    yield Found(end - backwards.end(), end, Kind.DOMAIN)
+            if label[1].lower() in self._last_labels and (domain := self._domain_before(text, label.end())):
+                found = Found(label.end() - len(domain), label.end(), Kind.DOMAIN)
+                before, after = text[found.start - 1 : found.start], text[found.end : found.end + 1]
+                if before in (".", "/") or after == "/":
+                    in_urls.append((domain, found))
+                else:
+                    if before != "@":
+                        self._bare_domains.add(domain)
+                    yield found
+        yield from (found for domain, found in in_urls if domain in self._bare_domains)
+
+    def _domain_before(self, text: str, end: int) -> str:
+        """The longest known domain that ends there."""
+        backwards = _DOMAIN_BACKWARDS.match(text[max(0, end - _LONGEST_DOMAIN) : end][::-1])
+        domain = backwards[0][::-1].lower() if backwards else ""
+        while domain and domain not in self._domains:
+            domain = domain.partition(".")[2]
+        return domain
 
 
 def without_escaped_quotes(secret: str) -> str:

@@ -28,7 +28,7 @@ from evalshift_otel_exporters.assembly.redactors import Redactors
 from evalshift_otel_exporters.envelope.masking import spelling
 from evalshift_otel_exporters.envelope.masking.definitions import DefinitionMasker
 from evalshift_otel_exporters.envelope.masking.key import hidden_conversation
-from evalshift_otel_exporters.envelope.masking.known import Known
+from evalshift_otel_exporters.envelope.masking.known import Clues, Known
 from evalshift_otel_exporters.envelope.masking.redactors import run_being_masked, stand_in_redactor
 from evalshift_otel_exporters.envelope.masking.renamer import Renamer
 from evalshift_otel_exporters.envelope.masking.walks import Changes, changed, changed_name
@@ -83,9 +83,11 @@ class Masker:
         self._made_renamer = self._made_renamer or Renamer(self._settings)
         return self._made_renamer
 
-    def read(self, contents: list[Json], toolsets: Iterable[Toolset] = ()) -> None:
-        """What one field gives away is then masked in all of them."""
+    def read(self, contents: list[Json], toolsets: Iterable[Toolset] = (), clues: Clues = ()) -> None:
+        """What one field gives away is then masked in all of them, as are the `clues`."""
         if self._redactors:
+            if clues:
+                self._renamer.learn(Known(clues))
             tools = []
             for usual in map(self._outside_any_run, toolsets):
                 tools.append(usual.text)
@@ -93,6 +95,10 @@ class Masker:
                     self._renamer.learn(usual.known)
             self._changes.update(self._renamer.changes_in(contents, tools))
             self._read.update(zip(map(id, contents), contents, strict=True))
+
+    def originals(self) -> list[str]:
+        """What gets a stand-in. Nothing, if a user's redactor decides that."""
+        return self._renamer.originals() if self._is_default and self._changes else []
 
     def value(self, value: Json) -> Json:
         if value and id(value) not in self._read:

@@ -33,6 +33,10 @@ class Renamer:
         with self._lock:
             return any(self.known.find(text))
 
+    def originals(self) -> list[str]:
+        with self._lock:
+            return self._stand_ins.originals()
+
     def changes_in(self, value: Any, tools: Sequence[str] = ()) -> Changes:
         with self._lock:
             changes = changes_in(value, self.known, self._stand_ins, tools)

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from evalshift_otel_exporters.envelope.masking.finders.checksums import luhn, mod_97
 from evalshift_otel_exporters.envelope.masking.finders.found import Kind
-from evalshift_otel_exporters.envelope.masking.finders.numbers import digits_of
+from evalshift_otel_exporters.envelope.masking.finders.numbers import compact, digits_of
 from evalshift_otel_exporters.envelope.masking.known import PHONE_DIGITS, Known, without_escaped_quotes
 
 _CONSONANTS, _VOWELS = "bdfghjklmnprstvz", "aeiou"
@@ -44,6 +44,10 @@ class StandIns:
             return self._secret(without_escaped_quotes(value))
         return _with_digits(value, self._number(kind, value))
 
+    def originals(self) -> list[str]:
+        """The values, or their parts, that have been given a stand-in."""
+        return [value for _, value in self._chosen]
+
     def _secret(self, value: str) -> str:
         if not (value.isascii() and value.isdigit() and len(value) <= _LONGEST_NUMERIC_SECRET):
             return self._choose(Kind.SECRET, value, lambda draw, _: f"SECRET_{draw % 2**64:016x}")
@@ -65,7 +69,7 @@ class StandIns:
             return self._choose(kind, digits, lambda draw, _: _card(digits, draw))
         if kind is Kind.SSN:
             return self._choose(kind, digits, lambda draw, _: _ssn(draw))
-        iban = value.replace(" ", "").upper()
+        iban = compact(value)
         return digits_of(self._choose(kind, iban, lambda draw, _: _iban(iban, draw)))
 
     def _choose(self, kind: Kind, value: str, make: Callable[[int, int], str]) -> str:

@@ -7,6 +7,7 @@ so it is not there twice, and one that was stored unfinished is replaced.
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -41,7 +42,7 @@ class Keeper:
 
         pipeline.write = self._write
         for identity in journal.identities():
-            pipeline.writer.identities.put(identity, None)
+            pipeline.writer.identities.put(identity, time.time_ns())
         for trace_id, span_id, start in journal.erased():
             self._buffer.passed.put((trace_id, span_id), start)
         self._buffer.add(journal.entries(), now)

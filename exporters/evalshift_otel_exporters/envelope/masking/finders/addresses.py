@@ -15,6 +15,9 @@ _AT_DOMAIN = re.compile(
 )
 _NAME_BACKWARDS = re.compile(rf"[{_LETTER}0-9._%+'-]+|\w+")
 _LONGEST_NAME = 256
+# Words run into an address: "is...ada@", "d'ada@", "_ada@acme.com_", "ada@acme.com.Thanks".
+_BEFORE_NAME = re.compile(r"(?:.*\.\.)?[_.'+-]*(?:(?:[a-z]|qu)'(?=[a-z]))?", re.IGNORECASE)
+_NEXT_SENTENCE = re.compile(r"\.(?:(?:com|org|net|edu|gov)(?=\.[a-z]{3})|[a-z]+(?=\.[A-Z][a-z]*$))(\.[^.]+)$")
 
 _USUAL_ENDINGS = frozenset({"com", "org", "net", "edu", "gov", "io", "co", "uk", "de"})
 _OTHER_ENDING = re.compile(
@@ -34,12 +37,21 @@ def find(text: str) -> Iterator[Found]:
         if not (domain := _AT_DOMAIN.match(text, at)):
             continue
         backwards = _NAME_BACKWARDS.match(text[max(done, at - _LONGEST_NAME) : at][::-1])
-        name = backwards[0].rstrip(".'+-") if backwards else ""
+        name = _BEFORE_NAME.sub("", backwards[0][::-1], count=1) if backwards else ""
         start = at - len(name)
         if not name.strip("_%") or _OTHER_USE.match(text, start):
             continue
         if text[start - 1] == ":" and _USER_IN_URL.search(text, max(0, start - _LONGEST_NAME), start):
             continue
-        if domain[1].lower() in _USUAL_ENDINGS or not _OTHER_ENDING.match(text, domain.start(1)):
-            done = domain.end()
-            yield Found(start, done, Kind.EMAIL)
+        if end := _end_of(domain):
+            done = end
+            yield Found(start, end, Kind.EMAIL)
+
+
+def _end_of(domain: re.Match[str]) -> int | None:
+    if domain[1].lower() in _USUAL_ENDINGS:
+        return domain.end()
+    if _OTHER_ENDING.match(domain.string, domain.start(1)):
+        return None
+    sentence = _NEXT_SENTENCE.search(domain.string, *domain.span())
+    return sentence.start(1) if sentence else domain.end()

@@ -11,7 +11,8 @@ from evalshift_otel_exporters.envelope.masking.finders.found import Found, Kind
 # In the outline, the first digit of what is worth a closer look. Most dates, amounts and ids are not.
 _CANDIDATE = re.compile(
     rb"""0(?<!00)(?:
-        (?<=[a-z][a-z]0) (?<![a-z0]...) (?=0[ ]?[a-z0]{4}[ ]?[a-z0]{4}) (?P<iban>)
+        (?: (?<=[a-z][a-z]0) (?<![a-z0]...) | (?<=[a-z][a-z][ ]0) (?<![a-z0]....) )
+        (?=0[ -]?[a-z0]{4}[ -]?[a-z0]{4}) (?P<iban>)
       | (?<![a-z0_]0) (?<!0\.0) (?:
             (?=0{13}) | (?<=[ +]0) (?<!0[ ]0) (?=0{8})                         # In one piece.
           | (?=00[-.]000?[-.]0000 | 000[ .-]0000(?:00)?[ .-]0000)              # In usual groups.
@@ -46,6 +47,7 @@ _PHONE_LENGTHS = {
     **dict.fromkeys(["44", "52", "90", "91"], 12),
 }
 _GROUP = re.compile(r"(?<!\()\d+|(?<=\()(?!0\))\d+")
+_LAST_GROUP = re.compile(r"\. | \(|(?<=\d{6}) ")  # Digits after this are a number of their own.
 
 _SPOKEN_OF = re.compile(
     r"\b(?:(?P<SSN>ssn|social security)|(?P<CARD>card)|(?P<PHONE>(?:tele)?phone|mobile|cell|tel|fax|whatsapp"
@@ -87,13 +89,15 @@ def digits_of(text: str) -> str:
     return re.sub(r"[^0-9]", "", text)
 
 
+def compact(iban: str) -> str:
+    return re.sub("[ -]", "", iban).upper()
+
+
 def find(text: str, outline: bytearray) -> Iterator[Found]:
     done = 0
     for candidate in _CANDIDATE.finditer(outline):
         start = candidate.start()
-        if start >= done and (
-            found := _iban(text, start - 2) if candidate.lastgroup else _number(text, start)
-        ):
+        if start >= done and (found := (_iban if candidate.lastgroup else _number)(text, start)):
             done = found.end
             yield found
 
@@ -143,10 +147,17 @@ def _international_end(text: str, start: int) -> int | None:
             return group.end()
         if 10 <= count <= 15 and number[0][0] != "1":
             end = group.end()
+            if _LAST_GROUP.match(text, end):
+                break
     return end
 
 
-def _iban(text: str, start: int) -> Found | None:
+def _iban(text: str, digit: int) -> Found | None:
+    """What looks like a country may also be a short word before some other number."""
+    is_apart = text[digit - 1] == " "
+    start = digit - 2 - is_apart
     length = _IBAN_LENGTHS.get(text[start : start + 2].upper())
-    iban = length and re.compile(rf"(?: ?[0-9A-Za-z]){{{length}}}(?![0-9A-Za-z])").match(text, start)
-    return Found(start, iban.end(), Kind.IBAN) if iban and mod_97(iban[0].replace(" ", "")) == 1 else None
+    iban = length and re.compile(rf"(?:[ -]?[0-9A-Za-z]){{{length}}}(?![0-9A-Za-z])").match(text, start)
+    if iban and mod_97(compact(iban[0])) == 1:
+        return Found(start, iban.end(), Kind.IBAN)
+    return _number(text, digit) if is_apart else None

@@ -1,0 +1,112 @@
+"""After masking, a case expects only arguments that a model can still read from its prompt."""
+
+import pytest
+
+from evalshift_otel import capture, configure, record_model_call, stand_in_redactor, stats
+from tests.support.captures import gap, rounds, shortened
+
+FIND = {"name": "find", "input_schema": {"type": "object"}}
+
+
+@pytest.mark.parametrize(
+    ("sentence", "value"),
+    [
+        ("send it to {}.Thanks", "new@corp.com"),
+        ("send it to {}.thanks", "new@corp.com"),
+        ("send it to {}.Merci", "new@corp.fr"),
+        ("send it to {}.", "new@corp.com.au"),
+        ("send it to {}.", "new@mail.de.corp.tech"),
+        ("Send to _{}_", "ada@acme.com"),
+        ("my mail is...{}", "ada@acme.com"),
+        ("l'adresse d'{}", "ada@acme.com"),
+        ("ask {}", "sean.o'brien@acme.com"),
+        ("call {} 10 minutes before", "+49 170 1234560"),
+        ("call {} 10 minutes before", "+86 138 1234 5678"),
+        ("text {}. 3 items are missing", "+353 87 123 4567"),
+        ("call {} (24 hours)", "+86 138 1234 5678"),
+        ("pay {} today", "DE89-3704-0044-0532-0130-00"),
+        ("pay {} today", "DE 89 3704 0044 0532 0130 00"),
+        ("call me at {} today", "41 5555 0132"),
+    ],
+)
+def test_a_value_has_the_same_bounds_in_a_sentence_as_in_a_field(sentence, value):
+    prompt, arguments = stand_in_redactor([sentence.format(value), {"to": value}])
+    assert arguments["to"] != value
+    assert prompt == sentence.format(arguments["to"])
+
+
+@pytest.mark.parametrize("after", [" 10 minutes before", ". 3 items are missing", " (24 hours)"])
+def test_a_number_after_a_phone_number_stays(after):
+    assert stand_in_redactor(f"+49 170 1234560{after}").endswith(after)
+
+
+def test_a_domain_is_renamed_in_urls_only_if_it_also_stands_alone():
+    prompt, url = stand_in_redactor(["I'm bob@acme.com. Is acme.com up?", "https://www.acme.com/status"])
+    assert url == f"https://www.{prompt.split()[3]}/status" and "acme" not in url
+    assert stand_in_redactor(["I'm bob@acme.com", "https://acme.com/status"])[1] == "https://acme.com/status"
+
+
+def test_an_amount_that_equals_a_pin_is_renamed_with_its_cents():
+    prompt, arguments = stand_in_redactor(["Pay $250.00, cvv 250", {"amount": 250}])
+    assert prompt.startswith(f"Pay ${arguments['amount']}.00")
+
+
+def record(question, *steps, tools=(FIND,)):
+    """Each step is the arguments of a call to `find`, and its result."""
+    messages = [{"role": "user", "content": question}]
+    with capture.agent_session(suite="s", tools=list(tools)):
+        for arguments, result in steps:
+            requested = [{"name": "find", "arguments": arguments}]
+            record_model_call(model_id="m", input=messages, output="", requested_tool_calls=requested)
+            capture.tool(name="find")(lambda result=result, **_: result)(**arguments)
+            messages = [*messages, {"role": "tool", "content": result}]
+        record_model_call(model_id="m", input=messages, output="Found.", requested_tool_calls=[])
+
+
+@pytest.mark.parametrize(
+    ("question", "argument"),
+    [
+        ("I am ada@acme.com", "Ada"),
+        ("I am ada.lovelace@acme.com", "Ada Lovelace"),
+        ("I am ada@acme.com", "Acme"),
+        ("see-ada@acme.com", "ada@acme.com"),
+        ("My SSN is 123-45-6789", "6789"),
+        ("My number is +14155551132", 1132),
+    ],
+)
+def test_a_part_of_a_masked_value_gives_no_case(captures, question, argument):
+    record(question, ({"who": argument}, "ok"))
+    assert gap(captures.one()) == "argument_masked"
+    assert stats()["incomplete"] == {"argument_masked": 1}
+
+
+@pytest.mark.parametrize(
+    ("question", "argument"),
+    [
+        ("I am Ada, ada@acme.com", "Ada"),
+        ("I am ada@acme.com", "ada@acme.com"),
+        ("I am ada@acme.com", "acme.com"),
+        ("I am ada@acme.com", "bob@acme.com"),
+        ("I am ada@acme.com. The report is ready", "Ada, the report is ready"),
+        ("My card is 4242424242424242", "4242"),
+        ("My card is 4242424242424242", "4242 4242 4242 4242"),
+        ("Call +1 415-555-0132", "+14155550132"),
+        ("Ask billing@acme.com", "billing"),
+    ],
+)
+def test_what_a_model_can_still_read_stays_a_case(captures, question, argument):
+    record(question, ({"who": argument}, "ok"), tools=[{**FIND, "description": "In sales or billing."}])
+    assert (gap(captures.one()), shortened(captures.one())) == (None, None)
+
+
+def test_a_later_round_ends_the_case(captures):
+    record("Who bought A-17?", ({"order": "A-17"}, "It was ada@acme.com"), ({"who": "ada"}, "ok"))
+    assert shortened(captures.one()) == "argument_masked"
+    assert [rounds(case) for case in captures.cases()] == [[[("find", {"order": "A-17"})]]]
+
+
+def test_nothing_is_refused_with_masking_off(captures):
+    configure(redact=False)
+    record("I am ada@acme.com", ({"who": "Ada"}, "ok"))
+    [case] = captures.cases()
+    assert rounds(case)[0] == [("find", {"who": "Ada"})]
