@@ -45,14 +45,14 @@ def test_addresses_at_one_domain_stay_at_one_domain():
     assert ada[1].endswith(".example")
 
 
-def test_a_domain_on_its_own_follows_its_addresses_but_a_url_stays():
+def test_a_domain_on_its_own_follows_its_addresses():
     address, rule, pattern, url = mask(
         ["ada@acme.com", "Only @acme.com, as Acme.com is ours.", r"^.+@acme\.com$", "https://acme.com/help"]
     )
     domain = address.partition("@")[2]
     assert rule == f"Only @{domain}, as {domain} is ours."
     assert re.search(pattern, address)
-    assert url == "https://acme.com/help"
+    assert url == f"https://{domain}/help"
 
 
 def test_a_card_keeps_its_brand_its_last_four_digits_and_its_checksum():
