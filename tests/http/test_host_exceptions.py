@@ -129,7 +129,7 @@ WIDE = re.compile(
 )
 PASSES_IT_ON = re.compile(r"\b(pass_on_if_hosts|is_hosts|report|drop)\(|\braise$", re.MULTILINE)
 SWALLOWING_FUNCTIONS = re.compile(r"os\.makedirs|os\.path\.(l?exists|isdir|isfile|islink)")
-OUTSIDE_ANY_RUN = re.compile(r"/(cli|intake)/|/(guard|sampler)\.py")
+OUTSIDE_ANY_RUN = re.compile(r"/(cli|intake)/|/guard\.py")
 
 
 def test_no_code_catches_a_wide_kind_without_asking_whose_it_is():

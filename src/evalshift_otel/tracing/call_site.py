@@ -6,7 +6,6 @@ Only code is read, never a value, so the name is the same in every process and w
 from __future__ import annotations
 
 import dis
-import glob
 import inspect
 import os
 import re
@@ -15,6 +14,8 @@ from collections import deque
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FrameType
+
+from evalshift_otel._internal.guard import ignoring
 
 _MOST_FUNCTIONS = 4
 _INSTALLED = re.compile(r"[\\/](?:site|dist)-packages[\\/]")
@@ -79,7 +80,9 @@ def _is_library(path: str, module: object) -> bool:
 @lru_cache(maxsize=256)
 def _has_metadata(folder: str, package: str) -> bool:
     """`pip install --target`, as for Lambda, puts libraries beside the application."""
-    return bool(folder and glob.glob(f"{glob.escape(os.path.join(folder, package))}*.dist-info"))
+    with ignoring(OSError):
+        return any(name.startswith(package) and name.endswith(".dist-info") for name in os.listdir(folder))
+    return False
 
 
 def _name(code: CodeType) -> str:

@@ -15,7 +15,7 @@ from opentelemetry.util.types import Attributes
 from evalshift_otel import runtime
 from evalshift_otel._internal import lifecycle, limits, outcomes
 from evalshift_otel._internal.bounded import Recent
-from evalshift_otel._internal.guard import guard
+from evalshift_otel._internal.guard import guard, pass_on_if_hosts
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.conversations import Conversation
@@ -163,6 +163,7 @@ def from_argument(argument: str | None) -> ConversationSampler:
     """The entry point for `OTEL_TRACES_SAMPLER=evalshift`. `OTEL_TRACES_SAMPLER_ARG` is the rate."""
     try:
         return ConversationSampler(float(argument) if argument and argument.strip() else None)
-    except ValueError:
+    except ValueError as error:
+        pass_on_if_hosts(error)
         outcomes.warn_once("OTEL_TRACES_SAMPLER_ARG should be a number from 0 to 1, so it is ignored.")
         return ConversationSampler()
