@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, count
 from operator import add
 from typing import Any
 
+from evalshift_otel._internal.guard import ignoring
+from evalshift_otel._internal.jsonio import parse
 from evalshift_otel_exporters.envelope.masking import finders, spelling
 from evalshift_otel_exporters.envelope.masking.everyday import EVERYDAY, is_used_as_a_word
-from evalshift_otel_exporters.envelope.masking.finders import labels
+from evalshift_otel_exporters.envelope.masking.finders import labels, tables
 from evalshift_otel_exporters.envelope.masking.finders.credentials import is_placeholder
 from evalshift_otel_exporters.envelope.masking.finders.found import Found, Kind
 from evalshift_otel_exporters.envelope.masking.finders.label_names import Label
 from evalshift_otel_exporters.envelope.masking.known import Known
 from evalshift_otel_exporters.envelope.masking.stand_ins import is_stand_in
 from evalshift_otel_exporters.envelope.masking.walks import Changes, Texts
+
+_HAS_ROWS = re.compile(r"\[\s{0,40}\[")
 
 
 def changes_in(
@@ -31,7 +36,7 @@ def changes_in(
         plain = list(map(spelling.plain, texts))
         whole = "\0".join(plain)
 
-    given_away = list(_given_away(contents))
+    given_away = list(_given_away([*contents.labelled, *_cells(texts, whole)]))
     found = _ended_as_in_fields(finders.find(whole), whole, given_away)
     values = [(whole[start:end], kind) for start, end, kind in found] + given_away
     for word in {old for old, _ in values if old in EVERYDAY and old not in known.secrets}:
@@ -56,9 +61,18 @@ def changes_in(
     return {texts[index]: spelling.rewrite(texts[index], edits[index]) for index in edits}
 
 
-def _given_away(contents: Texts) -> Iterator[tuple[str, Kind]]:
-    """The values that are known by the field that holds them."""
-    for label, text in contents.labelled:
+def _cells(texts: list[str], whole: str) -> list[tuple[Label, str]]:
+    """The labelled ones of the tables that are written as text, be it JSON."""
+    cells = tables.in_text(whole)
+    for text in filter(_HAS_ROWS.search, texts) if "[" in whole else ():
+        with ignoring(ValueError, RecursionError):
+            cells += Texts(parse(text)).labelled
+    return cells
+
+
+def _given_away(labelled: list[tuple[Label, str]]) -> Iterator[tuple[str, Kind]]:
+    """The values that are known by the field or the column that holds them."""
+    for label, text in labelled:
         text = spelling.plain(text).strip(labels.EDGES)
         if label is Label.HIDDEN:
             if not is_placeholder(text):

@@ -10,6 +10,7 @@ from typing import Any
 
 from evalshift_otel._internal.sequences import shared_start
 from evalshift_otel.model.values import Hidden, unused_key
+from evalshift_otel_exporters.envelope.masking.finders import tables
 from evalshift_otel_exporters.envelope.masking.finders.label_names import Label, label_of
 
 Changes = dict[str, str]
@@ -19,7 +20,7 @@ _HOLD_THE_VALUE = frozenset(
     {"value", "default", "const", "enum", "example", "examples", "old", "current", "new", "number"}
 )
 """Under these keys a label still applies: `"password": {"type": "string", "default": ...}`."""
-_PLURALS, _OF_A_SCHEMA = ("secrets", "keys", "passwords"), ("type", "$ref")
+_PLURALS, _OF_A_SCHEMA = ("secrets", "keys", "passwords", "cookies"), ("type", "$ref")
 _SECRET = (Label.PASSWORD, Label.TOKEN)
 _SMALLEST, _LARGEST = 100, 10**40
 _LONG = 16  # A list of more items may be a prompt that begins with the one before.
@@ -55,6 +56,8 @@ class Texts:
         seen = self._seen
         if len(items) == 2 and type(items[0]) is type(items[1]) is str and label_of(items[0]) in _SECRET:
             self.labelled.append((Label.TOKEN, items[1]))  # A header, if it is not just a second name.
+        if len(items) > 1 and type(items[0]) is list and len(items[0]) > 2:  # Pairs are no table.
+            self._read_table(items[0], items[1:])
         if len(items) > _LONG and not label:
             items, self._last_long = items[shared_start(items, self._last_long) :], items
         for item in items:
@@ -69,6 +72,8 @@ class Texts:
         texts, labels = self.unlabelled, self._labels
         if "value" in fields and isinstance(name := fields.get("name") or fields.get("key"), str):
             outer = outer or label_of(name)
+        if type(fields.get("columns")) is list:
+            self._read_table(fields["columns"], fields.get("rows") or fields.get("data"))
         for key, item in fields.items():
             if key not in labels:
                 if type(key) is str:
@@ -82,6 +87,10 @@ class Texts:
                 texts[item] = None
             elif not (isinstance(item, _NUMBERS) and item < _SMALLEST):
                 self._read(item, None)
+
+    def _read_table(self, header: list[Any], rows: Any) -> None:
+        for label, cell in tables.in_rows(header, rows if isinstance(rows, _SEQUENCES) else ()):
+            self._read(cell, label)
 
     def _read_labelled(self, key: str, item: Any, label: Label) -> None:
         self._read(item, label)

@@ -41,7 +41,7 @@ _NAME = re.compile(
         | (?: (?P<PHONE> (?:tele|cell)?phones? | mobile | tel | fax | msisdn | whatsapp )
             | (?P<SSN> ssn | social_security )
             | (?P<CARD> (?:credit)?card | cc )
-          ) (?:_?(?:numbers?|num|no))?
+          ) (?:_?(?:numbers?|num|no))? (?(PHONE) (?:_?\d|_(?:home|work|cell|e164))? )
       )
     )$""",
     re.VERBOSE,
@@ -52,7 +52,7 @@ _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 ENDINGS = (
     "word words pwd swd phrase code confirm mation hash secret secrets key keys token string value base pass "
     "d0 zation auth tial tials sig ture cookie cookies pw pin cvv cvc v0 c0 otp "
-    "phone phones mobile tel fax msisdn sapp ssn rity card cc number numbers num no"
+    "e0 home work cell e000 phone phones mobile tel fax msisdn sapp ssn rity card cc number numbers num no"
 )
 """In a text's outline, each name that is a label ends in one of these."""
 

@@ -40,6 +40,7 @@ _BEARER = re.compile(rb"bearer[ \t]+([\w.~+/|:%-]*[\w~+/-]:*)")
 _TYPE = r"(?:Optional\[)?(?:str|[sS]tring|SecretStr)(?:\]| \| None)? = "
 _QUOTE = re.compile(rf"""(?:\[\s{{0,40}}|[bfr]|{_TYPE})?(\\{{0,7}})(["'`])""")
 _IN_BRACES = re.compile(r"""\{([^\s\0{}()\[\]"']{6,128})\};""")  # As ODBC quotes.
+_ON_THE_NEXT_LINE = re.compile(r"""\r?\n[ \t]{0,40}([^\s\0:=,"'`<\\]{6,128})(?=[\r\n\0"]|$)""")
 _NEXT_ITEM = re.compile(r"""\\{0,7}["'],\s{0,40}(?=\\{0,7}["'])""")
 _SCHEME = re.compile(r"(?:bearer|basic|token|api-?key|bot|negotiate|ntlm) +(?=\S)", re.IGNORECASE)
 _UNQUOTED = re.compile(r"""(?:[^\s\0"'`<\\,;&]|[,;&](?![\w.-]{1,40}[=:])|\\(?=[^"'\\])){1,4096}""")
@@ -192,6 +193,8 @@ def _unquoted(text: str, lead: _Lead, limit: int) -> Found | None:
     if label is Label.COOKIE:
         cookies = _COOKIES.match(text, start)
         return cookies and Found(*cookies.span(), Kind.SECRET)
+    if label is Label.PASSWORD and (alone := _ON_THE_NEXT_LINE.match(text, start)):
+        return None if _CODE.match(alone[1]) else in_value(Label.PASS, text, *alone.span(1))
     if sign == "=" and (braces := _IN_BRACES.match(text, start)) and not is_words(braces[1]):
         return in_value(label, text, *braces.span(1))
     if label is Label.PASS and name.isupper():

@@ -1,0 +1,65 @@
+"""A column's heading labels its cells."""
+
+import json
+
+import pytest
+
+from evalshift_otel import stand_in_redactor
+
+HEADER = ["name", "phone", "password", "total"]
+ROWS = [["Ada Lovelace", "4155550132", "Hunter2222", "250"], ["Bob", "4155550188", "swordfish", "31"]]
+PRIVATE = ["4155550132", "Hunter2222", "4155550188", "swordfish"]
+
+
+def lines(form, delimiter, rule=()):
+    rows = [form.format(delimiter.join(row)) for row in (HEADER, *ROWS)]
+    return [rows[0], *rule, *rows[1:]]
+
+
+TABLES = [
+    "\n".join(lines("{}", ",")),
+    "Found 2:\r\n" + "\r\n".join(lines('"{}"', '";"')) + "\r\n",
+    "\n".join(lines("{}", "\t")),
+    "\n".join(lines("| {} |", " | ", ["|---|:--|---|--:|"])) + "\n\nThat is all, thanks",
+    "\n".join(lines(" {} ", "  | ", ["----+----+----+----"])) + "\n(2 rows)",
+    {"columns": HEADER, "rows": ROWS},
+    {"values": [HEADER, *ROWS]},
+]
+
+
+@pytest.mark.parametrize("as_json", [False, True])
+@pytest.mark.parametrize("table", TABLES)
+def test_the_private_columns_are_masked_and_no_others(table, as_json):
+    masked = stand_in_redactor(json.dumps({"result": table}) if as_json else table)
+    text = str(json.loads(masked) if as_json else masked)
+    assert not [value for value in PRIVATE if value in text]
+    assert all(value in text for value in (*HEADER, "Ada Lovelace", "Bob", "250", "31"))
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "name,topic,state\nAda,password,open\nBob,billing,closed",
+        "def connect(\n    user, password,\n    hostname, portnumber,\n): ...",
+        "| Setting | Meaning |\n|---|---|\n| password | Secret text |\n| timeout | Seconds allowed |",
+        "user,password\nada,\nbob,***",
+        "password:\n  type: string",
+        "if not password:\n    self.fail2()\n",
+        [["password", "Required"], ["username", "Optional"]],
+    ],
+)
+def test_what_only_looks_like_such_a_table_stays(value):
+    assert stand_in_redactor(value) == value
+
+
+@pytest.mark.parametrize(
+    ("value", "private"),
+    [
+        ("Password:\n  Hunter2222", "Hunter2222"),
+        ({"cookies": {"session": "f3A9kQ27xLmZ"}}, "f3A9kQ27xLmZ"),
+        *(({name: "4155550132"}, "5550132") for name in ("phone2", "phone_home", "phoneE164")),
+        ('{"phone_work": "4155550132"}', "5550132"),
+    ],
+)
+def test_other_places_in_which_a_label_counts(value, private):
+    assert private not in str(stand_in_redactor(value))
