@@ -104,6 +104,29 @@ def test_an_empty_request_succeeds(url, kind):
     assert post(url, b"", kind).status_code == 200
 
 
+def test_json_whose_spans_are_all_under_unknown_keys_succeeds_with_a_warning():
+    unread = [
+        ("/v1/traces", {"resource_spans": [{"scope_spans": [{"spans": [{}]}]}]}),
+        ("/v1/traces", {"resourceSpans": [{"instrumentationLibrarySpans": [{"spans": [{}]}]}]}),
+        ("/v1/traces", {"resourceLogs": [{"scopeLogs": [{"logRecords": [{}]}]}]}),
+        ("/v1/logs", {"resourceLogs": [{"scopeLogs": [{"log_records": [{}]}]}]}),
+    ]
+    harmless = [
+        {},
+        {"resourceSpans": [], "later": [{}]},
+        {"resourceSpans": [{"resource": {}, "schemaUrl": "", "scopeSpans": [{"scope": {"name": "idle"}}]}]},
+    ]
+    with serving() as server:
+        answers = [post(server.url, body, path=path) for path, body in unread]
+        assert [post(server.url, body).json() for body in harmless] == [{}] * 3
+        server.stop()
+    for answer, key in zip(
+        answers, ["resourceSpans", "scopeSpans", "resourceSpans", "logRecords"], strict=True
+    ):
+        [warning] = answer.json()["partialSuccess"].values()
+        assert (answer.status_code, key in warning, warning in server.output) == (200, True, True)
+
+
 def test_a_malformed_span_is_a_partial_success(url):
     [request, *_] = recorded("pydantic-ai")
     spans = request["resourceSpans"][0]["scopeSpans"][0]["spans"]

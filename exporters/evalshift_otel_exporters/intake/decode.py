@@ -16,6 +16,8 @@ T = TypeVar("T")
 MALFORMED = (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError)
 # Two bits of `flags`: whether it is known if the parent is remote, and whether it is.
 _LOCAL_PARENT, _REMOTE_PARENT = 0x100, 0x300
+SPAN_KEYS = "resourceSpans", "scopeSpans", "spans"
+LOG_KEYS = "resourceLogs", "scopeLogs", "logRecords"
 _OK, _ERROR = (1, "STATUS_CODE_OK"), (2, "STATUS_CODE_ERROR")
 
 
@@ -32,13 +34,21 @@ def _raise(error: Malformed) -> None:
 
 def read_spans(document: Json, reject: Reject = _raise) -> Iterator[SpanData]:
     """Raises `Malformed` if the request is malformed. A single malformed span goes to `reject`."""
-    return each(_items(document, "resourceSpans", "scopeSpans", "spans"), lambda item: _span(*item), reject)
+    return each(_items(document, *SPAN_KEYS), lambda item: _span(*item), reject)
 
 
 def read_logs(document: Json, reject: Reject = _raise) -> Iterator[Log]:
     """The log records that are named events of some span. Errors are as for `read_spans`."""
-    logs = (log for log, _, _ in _items(document, "resourceLogs", "scopeLogs", "logRecords"))
+    logs = (log for log, _, _ in _items(document, *LOG_KEYS))
     return each(logs, _log, reject)
+
+
+def missing_key(holder: Json, keys: tuple[str, ...]) -> str | None:
+    """In a request that is not malformed: the first of the nested `keys` that has others in its place."""
+    key, inner = keys[0], keys[1:]
+    if key not in holder:
+        return key if holder.keys() - {"resource", "scope", "schemaUrl"} else None
+    return next(filter(None, (missing_key(item, inner) for item in _list(holder[key]) if inner)), None)
 
 
 def each(items: Iterable[Json], read: Callable[[Json], T | None], reject: Reject) -> Iterator[T]:

@@ -22,7 +22,15 @@ from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.jsonio import Json, parse
 from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel_exporters.intake import protobuf
-from evalshift_otel_exporters.intake.decode import Malformed, Reject, read_logs, read_spans
+from evalshift_otel_exporters.intake.decode import (
+    LOG_KEYS,
+    SPAN_KEYS,
+    Malformed,
+    Reject,
+    missing_key,
+    read_logs,
+    read_spans,
+)
 from evalshift_otel_exporters.intake.entries import Entry, entries_of
 from evalshift_otel_exporters.intake.serving.keeper import Keeper
 
@@ -58,6 +66,7 @@ class Signal(NamedTuple):
     response: Any
     rejected: str
     """The field of a partial success that counts what was left out."""
+    keys: tuple[str, ...]
     read: Callable[[Json, Reject], Iterable[Entry]]
 
 
@@ -68,6 +77,7 @@ SIGNALS = (
         traces.ExportTraceServiceRequest,
         traces.ExportTraceServiceResponse,
         "rejected_spans",
+        SPAN_KEYS,
         lambda request, reject: entries_of(read_spans(request, reject)),
     ),
     Signal(
@@ -76,6 +86,7 @@ SIGNALS = (
         logs.ExportLogsServiceRequest,
         logs.ExportLogsServiceResponse,
         "rejected_log_records",
+        LOG_KEYS,
         lambda request, reject: entries_of((), read_logs(request, reject)),
     ),
 )
@@ -138,6 +149,12 @@ class Receiver:
             raise Refusal(400, f"The body is not valid {'JSON' if is_json else 'protobuf'}.") from None
         except sqlite3.Error as error:
             raise Refusal(503, f"The receiver cannot write to its buffer ({error}).") from None
+        # OTLP has a receiver ignore unknown fields, and lets it warn in a partial success that rejects none.
+        if key := missing_key(request, signal.keys):
+            response.partial_success.error_message = (
+                f"Data sent to {signal.path} was ignored, because it is not under the key {key}. "
+                "Send each signal to its own path, with OTLP's keys in lowerCamelCase."
+            )
         if message := response.partial_success.error_message:
             warn_once(f"Part of a request was malformed. {message}")
         return response
