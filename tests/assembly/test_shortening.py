@@ -14,6 +14,7 @@ from tests.support.captures import gap, rounds, shortened
 from tests.support.loops import Loop, says
 
 HALF = {"choices": [{"index": 0, "delta": {"content": "Half"}, "finish_reason": "length"}]}
+TYPO = CALLS[0]._replace(id="call_Ty29fLq0", name="lookup_ordr")
 IMAGE = [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}]
 
 
@@ -45,6 +46,28 @@ def test_a_flaw_in_a_later_round_ends_the_case_before_it(client, llm, captures):
 def test_a_flaw_in_the_first_round_leaves_no_case(client, captures):
     Loop(client).step(web_search_options={}).step()
     assert gap(captures.one()) == "built_in_tool"
+
+
+def with_a_typo(client, llm, *before):
+    llm.script.extend(says("", call) for call in (*before, TYPO, CALLS[0]))
+    loop = Loop(client, execute=lambda **call: "ok")
+    for _ in range(len(before) + 1):
+        reply = client.chat.completions.create(**loop.request).choices[0].message
+        result = {"role": "tool", "tool_call_id": reply.tool_calls[0].id, "content": "No such thing."}
+        loop.request["messages"] += [reply, result]
+    loop.step()
+    lifecycle.finish()
+
+
+def test_a_call_to_a_tool_that_was_not_offered_ends_the_case_before_it(client, llm, captures):
+    with_a_typo(client, llm, CALLS[1])
+    [case] = oracle.assert_replays(captures, llm.exchanges)
+    assert (rounds(case), shortened(captures.one())) == ([[CALLS[1][1:]]], "no_such_tool")
+
+
+def test_a_first_call_to_a_tool_that_was_not_offered_leaves_no_case(client, llm, captures):
+    with_a_typo(client, llm)
+    assert (gap(captures.one()), stats()["incomplete"]) == ("no_such_tool", {"no_such_tool": 1})
 
 
 def test_a_shortened_case_does_not_keep_out_a_whole_one(client, captures):

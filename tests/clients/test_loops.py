@@ -205,7 +205,9 @@ def test_a_hand_off_is_a_capture_of_its_own(rounds_before, client, llm, captures
     with capture.conversation("c1"):
         loop = Loop(client, execute=lambda **call: "ok")
         for _ in range(rounds_before + 1):
-            loop.step()
+            loop.step(
+                tools=[*agents.CHAT_TOOLS, {"type": "function", "function": {"name": "transfer_to_billing"}}]
+            )
         loop.step(messages=[{"role": "system", "content": "You bill."}, *loop.request["messages"][1:]])
     first, second = captures.one("default"), captures.one("billing")
     assert (second["parent_capture_id"], second["conversation_id"]) == (first["capture_id"], None)

@@ -95,7 +95,8 @@ CACHED = {
 )
 def test_chat_chunks(chunks, expected, reason, client, recorded):
     kind = openai.types.chat.ChatCompletionChunk
-    event, found = recorded(kind, chunks, lambda: client.chat.completions.create(**HI, stream=True))
+    request = {**HI, "tools": [{"type": "function", "function": {"name": name}} for name in "fg"]}
+    event, found = recorded(kind, chunks, lambda: client.chat.completions.create(**request, stream=True))
     assert ({key: event[key] for key in expected}, found) == (expected, reason)
 
 

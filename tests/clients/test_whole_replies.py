@@ -116,7 +116,8 @@ def asks(name=None, arguments=None, call_id=""):
 )
 def test_streamed_calls_that_share_an_index_are_told_apart(chunks, calls, client, outcome):
     chunks = [*chunks, {"choices": [{"delta": {}, "finish_reason": "tool_calls"}]}]
-    event, why = outcome(lambda: list(client.chat.completions.create(**HI, stream=True)), chunks)
+    tools = [{"type": "function", "function": {"name": name}} for name in ("now", "find")]
+    event, why = outcome(lambda: list(client.chat.completions.create(**HI, tools=tools, stream=True)), chunks)
     assert ([(c["name"], c["arguments"]) for c in event["requested_tool_calls"]], why) == (calls, None)
 
 

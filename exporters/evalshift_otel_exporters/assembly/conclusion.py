@@ -6,7 +6,7 @@ from evalshift_otel._internal.guard import ignoring
 from evalshift_otel.messages import tool_choice
 from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.model import reasons
-from evalshift_otel.model.records import Guardrail, ToolRun
+from evalshift_otel.model.records import Guardrail, ModelCall, ToolRun
 from evalshift_otel_exporters.assembly import call_ids, results, structured
 from evalshift_otel_exporters.assembly.run import Run
 
@@ -14,7 +14,7 @@ from evalshift_otel_exporters.assembly.run import Run
 _OF_ONE_ROUND = {
     *(reasons.CUT_SHORT, reasons.REPLY_STOPPED, reasons.REPLY_REJECTED, reasons.CACHED_REPLY),
     *(reasons.NON_TEXT, reasons.BUILT_IN_TOOL, reasons.CONTEXT_HIDDEN, reasons.HISTORY_LOST),
-    *(reasons.UNREADABLE, reasons.SCHEMA_UNKNOWN),
+    *(reasons.UNREADABLE, reasons.SCHEMA_UNKNOWN, reasons.NO_SUCH_TOOL),
 }
 
 
@@ -60,6 +60,9 @@ def _conclude_loop(run: Run) -> None:
     run.failure = run.failure or run.last.failure
     if _gave_up(run):
         run.last.mark_incomplete(reasons.REPLY_STOPPED)
+    for round_ in run.rounds:
+        if _calls_no_such_tool(round_.call):
+            round_.call.mark_incomplete(reasons.NO_SUCH_TOOL)
     structured.mark_rejected(run)
     _end_before_flaw(run)
     results.pair(run)
@@ -77,6 +80,12 @@ def _gave_up(run: Run) -> bool:
     if last.requested != [] or last.flaws or last.failure or not (last.tools and last.tools.tools):
         return False
     return last.forced or (len(run.rounds) == 1 and not last.output.strip())
+
+
+def _calls_no_such_tool(call: ModelCall) -> bool:
+    if not call.requested or call.tools is None or call.tools_inferred:
+        return False
+    return not {request.name for request in call.requested}.issubset(call.tools.names)
 
 
 def _end_before_flaw(run: Run) -> None:

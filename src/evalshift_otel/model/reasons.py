@@ -131,6 +131,11 @@ AMBIGUOUS = Reason(
     "A round fits several different tool loops. Name conversations with capture.conversation(), "
     "or mark runs with @capture.agent.",
 )
+NO_SUCH_TOOL = Reason(
+    "no_such_tool",
+    "The model called a tool that it was not offered, and replay offers only the recorded tools. "
+    "If this is common, offer that tool, or stop naming it in the prompt.",
+)
 REPLY_REJECTED = Reason(
     "reply_rejected",
     "The application rejected a structured reply and asked again, so that reply is not what to expect. "
