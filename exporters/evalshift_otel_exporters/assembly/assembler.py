@@ -21,6 +21,7 @@ from evalshift_otel_exporters.assembly.history import History
 from evalshift_otel_exporters.assembly.naming import Naming
 from evalshift_otel_exporters.assembly.observers import Sighting, Sightings
 from evalshift_otel_exporters.assembly.open_runs import OpenRuns, Surroundings
+from evalshift_otel_exporters.assembly.rejected_text import StoredTexts
 from evalshift_otel_exporters.assembly.run import Destination, Round, Run
 from evalshift_otel_exporters.assembly.tree import Tree, own_spans_missing
 from evalshift_otel_exporters.assembly.waiting import Waiting
@@ -44,6 +45,7 @@ class Assembler:
         self._open = OpenRuns()
         self._waiting = Waiting()
         self._attempts = Attempts()
+        self._texts = StoredTexts()
         self._agent_names: set[str] = set()
         self._blank: dict[object, dict[Run, Sighting]] = {}
         """Lone calls without content, by their keys, in case another emitter's span has it."""
@@ -74,7 +76,9 @@ class Assembler:
             for call in fresh:  # A run that is kept may name one of them as its history.
                 tree.mask_by(call, self._history.rebuild(call))
                 self._history.remember(call, tree.redactors[call])
-            return Assembled(self.expire(now), reasons.SAMPLED_OUT if is_run(root) else None)
+            return Assembled(
+                self._rejected(tree, fresh) + self.expire(now), reasons.SAMPLED_OUT if is_run(root) else None
+            )
         if own_spans_missing(tree.records):
             root.mark_incomplete(reasons.ROUND_MISSING)
 
@@ -83,6 +87,7 @@ class Assembler:
         runs = assign_to_agents(tree, runs, Naming(settings, self._agent_names))
 
         ready = [_left_behind(run, old) for run, old in stored_under.items() if _has_moved(run, old)]
+        ready += self._rejected(tree, fresh)
         skipped = reasons.NO_MODEL_CALL if not runs and isinstance(root, Agent) else None
         new_ids: dict[str | None, str] = {}
         for run in runs:
@@ -93,6 +98,8 @@ class Assembler:
                 self._stop_waiting(discarded)
                 self._open.close(discarded)
                 skipped = reasons.DUPLICATE
+            if run.rounds and run.last in tree.position:
+                self._texts.remember(run, tree.conversation_of(run.last))
             ready += self._wait_or_end(run, now + lasts, settings)
         for run in (*runs, *ready) if new_ids else ():
             if parent := new_ids.get(run.destination.parent_capture_id):
@@ -109,6 +116,14 @@ class Assembler:
             else:
                 over.append(self._end(run))
         return over
+
+    def _rejected(self, tree: Tree, calls: list[ModelCall]) -> list[Run]:
+        """What replaces the runs of earlier trees whose text these calls reject."""
+        return [
+            run
+            for call in calls
+            for run in self._texts.replacements(call, tree.conversation_of(call), tree.redactors[call])
+        ]
 
     def _is_fresh(self, call: ModelCall) -> bool:
         sighting = Sighting.of(call)

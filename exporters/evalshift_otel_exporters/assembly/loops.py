@@ -7,7 +7,7 @@ from itertools import islice
 
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, Message, ModelCall
-from evalshift_otel_exporters.assembly import call_ids, continuation, matching, structured
+from evalshift_otel_exporters.assembly import call_ids, continuation, matching, rejected_text, structured
 from evalshift_otel_exporters.assembly.open_runs import OpenRuns, Surroundings
 from evalshift_otel_exporters.assembly.run import Round, Run
 
@@ -29,6 +29,7 @@ def add(runs: OpenRuns, call: ModelCall, around: Surroundings) -> list[Run]:
         run.rounds.pop()
     elif not matching.carries_results(messages):
         ended = _corrected(runs, call, messages, around) or _interrupted(runs, call, messages, around)
+        ended += rejected_text.mark_in_tree(around.tree_runs, call)
         run = _asked_again(call, around) or Run(owner=around.owner)
     elif run := continuation.find(runs, call, messages, turn, around):
         run.rounds[-1].rejected = structured.is_rejected(run.rounds[-1], call)

@@ -138,7 +138,7 @@ NO_SUCH_TOOL = Reason(
 )
 REPLY_REJECTED = Reason(
     "reply_rejected",
-    "The application rejected a structured reply and asked again, so that reply is not what to expect. "
+    "The application rejected a reply and asked again, so that reply is not what to expect. "
     "If this is common, say in the prompt or the schema what the validator demands.",
 )
 NO_QUESTION = Reason(
