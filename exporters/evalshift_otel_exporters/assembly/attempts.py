@@ -54,7 +54,7 @@ def _request(run: Run) -> bytes | None:
         return None
     call, place = run.first, run.destination
     turn = place.conversation and place.conversation.id, place.turn_index
-    where = [place.suite, *turn, place.input_hash or place.input]
+    where = [place.suite, *turn, place.input_hash if place.input is None else place.input]
     return fingerprint([where, call.model, call.tools and call.tools.ref, call.config, call.input])
 
 

@@ -130,7 +130,7 @@ def take_as_sent(tool: ToolRun, message: Message) -> None:
 def _agrees(tool: ToolRun, message: Message) -> bool:
     """Whether the model was sent what the span holds. Applications trim, reword and redact results."""
     sent = message["content"]
-    if not isinstance(sent, str) or (tool.result is ABSENT and not tool.failure):
+    if not isinstance(sent, str) or tool.result_unread or (tool.result is ABSENT and not tool.failure):
         return False
     if tool.failure:
         return sent == tool.failure.message
@@ -144,6 +144,6 @@ def _agrees(tool: ToolRun, message: Message) -> bool:
 
 
 def _take_result(tool: ToolRun, message: Message) -> None:
-    content = message["content"]
+    content, tool.result_unread = message["content"], False
     failed = isinstance(content, str) and (message.get("is_error") or tool.failure)
     tool.result, tool.failure = (ABSENT, Failure("ToolError", str(content))) if failed else (content, None)

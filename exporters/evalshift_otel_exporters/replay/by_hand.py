@@ -35,6 +35,26 @@ def prompt_flaw(run: Run) -> Reason | None:
 
 
 def first_difference(run: Run) -> Difference | None:
+    found = filter(None, [_first_change(run), _first_unknown_result(run)])
+    return min(found, key=lambda difference: difference.rounds, default=None)
+
+
+def _first_unknown_result(run: Run) -> Difference | None:
+    """Replay would send a placeholder. Call it once the results have been taken from the prompts."""
+    unread = [r for r in run.others if isinstance(r, ToolRun) and r.result_unread and r.within is None]
+    if not unread:
+        return None
+    if run.first.requested is None and any(tool.start < run.first.start for tool in unread):
+        run.mark_incomplete(reasons.RESULT_UNKNOWN)
+    for number, (round_, tools) in enumerate(zip(run.rounds[:-1], tools_after(run), strict=False), 1):
+        asked = round_.call.requested
+        for tool in set(tools).intersection(unread):
+            if asked is None or any(request.name == tool.name for request in asked):
+                return Difference(number, reasons.RESULT_UNKNOWN)
+    return None
+
+
+def _first_change(run: Run) -> Difference | None:
     calls = [round_.call for round_ in run.rounds]
     if len(calls) < 2:
         return None

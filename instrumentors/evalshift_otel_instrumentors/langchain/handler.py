@@ -72,7 +72,9 @@ class _Handler(BaseCallbackHandler):
         def read(agent: Agent) -> None:
             agent.final_output = langchain.final_text(outputs)
             # A graph that ends on a tool request has paused for a human, and goes on in a later run.
-            agent.resumable = agent.resumable or (isinstance(outputs, Mapping) and "messages" in outputs)
+            agent.resumable = agent.resumable or (
+                issubclass(type(outputs), Mapping) and "messages" in outputs
+            )
 
         runs_in_progress.end(run_id, read)
 

@@ -37,6 +37,13 @@ def _role(message: Any) -> str:
     return str(getattr(message, "role", None) or _ROLES.get(kind, kind))
 
 
+def _role_if_message(output: Any) -> str:
+    """For whatever a chain or tool returns: asking an ORM's row for its `role` could run a query."""
+    kind: Any = type(output)
+    is_message = any(base.__name__ == "BaseMessage" for base in kind.__mro__)
+    return _role(output) if is_message else ""
+
+
 def _answer(message: Any) -> Iterator[Piece]:
     return pieces(without_commentary(blocks_in(message.content)), besides=TOOL_BLOCKS)
 
@@ -120,7 +127,7 @@ def _once(reason: Any) -> Any:
 
 
 def read_tool_result(tool: ToolRun, output: Any) -> None:
-    if _role(output) == "tool" and hasattr(output, "tool_call_id"):
+    if _role_if_message(output) == "tool" and hasattr(output, "tool_call_id"):
         tool.call_id = tool.call_id or text_of(output.tool_call_id)
         if output.status == "error":
             tool.failure = Failure("ToolError", text_of(output.content))
@@ -132,13 +139,14 @@ def read_tool_result(tool: ToolRun, output: Any) -> None:
 
 def final_text(outputs: Any) -> str | None:
     """A string result, or the text of this turn's last AI message."""
-    if isinstance(outputs, str):
+    if issubclass(type(outputs), str):
         return str.__str__(outputs)
-    messages: Any = outputs.get("messages") if isinstance(outputs, Mapping) else outputs
-    for message in reversed(messages if isinstance(messages, list) else [messages]):
-        if _role(message) == "ai":
+    messages: Any = outputs.get("messages") if issubclass(type(outputs), Mapping) else outputs
+    for message in reversed(messages if issubclass(type(messages), list) else [messages]):
+        role = _role_if_message(message)
+        if role == "ai":
             texts = [piece for piece in _answer(message) if isinstance(piece, str)]
             return without_thinking("".join(texts)) or None
-        if _role(message) != "tool":
+        if role != "tool":
             break
     return None

@@ -188,6 +188,11 @@ ARGUMENT_MASKED = Reason(
     "A tool call uses a part of a masked value, such as the name in an address, and no model could read it "
     "from the stand-in. Have the tool take the whole value, or give that part in the prompt as well.",
 )
+RESULT_UNKNOWN = Reason(
+    "result_unknown",
+    "A tool returned a lazy object, such as a query or an iterator, which is never read, and no prompt shows "
+    "what the model was sent. Return plain data, or record each call with all its messages.",
+)
 UNANSWERED = Reason(
     "unanswered_request",
     "The run ends on a tool request whose results were never seen. "

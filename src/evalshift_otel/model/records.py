@@ -224,6 +224,8 @@ class ToolRun(Record):
     call_id: str | None = None
     arguments: dict[str, Json] | None = None
     result: Json = ABSENT
+    result_unread: bool = False
+    """The result is or holds a placeholder, so it is not what the model was sent."""
 
     def _content(self) -> tuple[Json, ...]:
         return self.arguments, self.result

@@ -19,6 +19,7 @@ from evalshift_otel._internal.guard import pass_on_if_hosts
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel.model import reasons
+from evalshift_otel.model.laziness import holds_proxy, is_lazy, is_proxy, is_unloaded
 
 _ITEM_BYTES = 12  # What an item adds to a file beside its text: its key, quotes and commas.
 _LONGEST_INT_BITS = 14_000  # Python refuses to read or write integers of over 4,300 digits.
@@ -42,13 +43,19 @@ class _HiddenField(NamedTuple):
     value: Any
 
 
+class _NotToBeRead(Exception):
+    """Reading the value would take from the application, or make it load something."""
+
+
 class Copier:
     """Copies values, and counts their `size`. Raises `Refused` past the limits on size and depth."""
 
-    __slots__ = ("_path", "size")
+    __slots__ = ("_path", "placeholders", "size")
 
     def __init__(self) -> None:
         self.size = 0
+        self.placeholders = 0
+        """How many values were not read, and became the name of their type."""
         self._path: list[int] = []
 
     def copy(self, value: Any) -> Json:
@@ -122,10 +129,10 @@ class Copier:
     def _key(self, key: object, source: dict[Any, Any], result: dict[str, Json]) -> str:
         plain = self.copy(key)
         name = plain if isinstance(plain, str) else encode(plain).decode()
-        return name if isinstance(key, str) else unused_key(name, source, result)
+        return name if issubclass(type(key), str) else unused_key(name, source, result)
 
     def _object(self, value: Any) -> Json:
-        if isinstance(value, Hidden):
+        if issubclass(type(value), Hidden):
             self.size += len(str(value))
             return value
         if type(value) is _HiddenField:
@@ -136,7 +143,8 @@ class Copier:
             raise
         except Exception as error:
             pass_on_if_hosts(error)
-            return f"<{type(value).__name__}>"
+            self.placeholders += 1
+            return _placeholder(value)
         if type(simpler) is dict:
             return self._dict(simpler)
         return self._list(simpler) if type(simpler) is list else self.copy(simpler)
@@ -144,42 +152,63 @@ class Copier:
 
 def _simplify(value: Any, reserve: Any) -> Any:
     """Take one step from an object towards built-in values."""
-    kind = type(value)
-    if isinstance(value, Enum):
+    kind: Any = type(value)
+    if is_proxy(kind):
+        raise _NotToBeRead
+    if issubclass(kind, Enum):
         return value.value
     for base, convert in ((str, str.__str__), (int, int.__int__), (float, float.__float__)):
         if issubclass(kind, base):
             return convert(value)
-    if isinstance(value, (bytes, bytearray, memoryview)):
+    if issubclass(kind, (bytes, bytearray, memoryview)):
         try:
             return str(value, "utf-8")
         except UnicodeDecodeError:
             return f"<{len(value)} bytes>"
-    if isinstance(
-        value, (Iterator, AsyncIterator, Awaitable)
-    ):  # Reading one would take from the application.
-        return f"<{kind.__name__}>"
+    if issubclass(kind, (Iterator, AsyncIterator, Awaitable)):
+        raise _NotToBeRead
     if hasattr(kind, "model_dump"):
+        if holds_proxy(value):
+            raise _NotToBeRead
         return _with_hidden_fields(value, value.model_dump(warnings=False))
     if dataclasses.is_dataclass(kind):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
-        return fields | {name: _HiddenField(fields[name]) for name in _hidden_names(kind)}
-    if isinstance(value, Mapping):
+        return _fields_of(value, kind)
+    if issubclass(kind, Mapping):
+        if not issubclass(kind, dict) and (hasattr(kind, "close") or is_lazy(value)):
+            raise _NotToBeRead
         reserve(len(value))
         return dict(value)
-    if isinstance(value, (set, frozenset)):
-        return sorted(value, key=repr)  # Any fixed order keeps hashes the same between processes.
-    if isinstance(value, (list, tuple, deque, MappingView)):
-        return list(value)  # type: ignore[arg-type]
-    if isinstance(value, (datetime.date, datetime.time)):
+    if issubclass(kind, (set, frozenset)):  # Any fixed order keeps hashes the same between processes.
+        return sorted(value, key=_placeholder if is_lazy(value) else repr)
+    if issubclass(kind, (list, tuple, deque, MappingView)):
+        return list(value)
+    if issubclass(kind, (datetime.date, datetime.time)):
         return value.isoformat()
     if kind.__module__ == "numpy" and hasattr(value, "tolist"):
         reserve(value.size)
         plain = value.tolist()
         return str(plain) if type(plain) is kind else plain
-    if isinstance(value, (Number, os.PathLike, BaseException, datetime.timedelta)) or kind.__name__ == "UUID":
+    if issubclass(kind, (Number, os.PathLike, datetime.timedelta)) or kind.__name__ == "UUID":
         return str(value)
+    if issubclass(kind, BaseException):
+        if is_lazy(value.args):
+            raise _NotToBeRead
+        return str(value)
+    if is_lazy(value):
+        raise _NotToBeRead
     return repr(value)
+
+
+def _fields_of(value: Any, kind: Any) -> dict[str, Any]:
+    names = [field.name for field in dataclasses.fields(kind)]
+    if any(is_unloaded(value, name) for name in names):
+        raise _NotToBeRead
+    fields = {name: getattr(value, name) for name in names}
+    return fields | {name: _HiddenField(fields[name]) for name in _hidden_names(kind)}
+
+
+def _placeholder(value: object) -> str:
+    return f"<{type(value).__name__}>"
 
 
 @lru_cache(maxsize=1024)
@@ -233,10 +262,12 @@ def snapshot(value: Any) -> Json:
 def text_of(value: object) -> str:
     """A name, id or message as valid Unicode, whatever the object does when asked."""
     try:
+        if isinstance(value, BaseException) and is_lazy(value.args):
+            return _placeholder(value)
         text = str(value.value if isinstance(value, Enum) else value)
     except Exception as error:
         pass_on_if_hosts(error)
-        return f"<{type(value).__name__}>"
+        return _placeholder(value)
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from opentelemetry.context import Context
@@ -65,10 +65,11 @@ class HandCall:
         return known + rest if known else rest
 
     def _copy(self, content: Any) -> Json:
-        if type(content) not in (str, list) and isinstance(content, (Iterator, AsyncIterator)):
-            # We may not read it, and its name is no content.
+        before = self._copier.placeholders
+        plain = self._copier.copy(content)
+        if self._copier.placeholders > before:  # The name of a type is no content.
             self._record.mark_incomplete(reasons.UNREADABLE)
-        return self._copier.copy(content)
+        return plain
 
     def _run_with_tools(self) -> Agent | None:
         scope: Scope | None = self.scope

@@ -8,6 +8,7 @@ from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from evalshift_otel._internal.guard import ignoring
+from evalshift_otel.model.laziness import is_proxy
 
 GENERATORS = (GeneratorType, AsyncGeneratorType)
 
@@ -24,7 +25,8 @@ _LOOK_AT = 32
 def _body_of(result: Any) -> tuple[Any, str]:
     """If `result` is a web framework's response: that, and the attribute in which it may have a stream."""
     response = result[0] if type(result) is tuple and result else result  # Flask's (response, status).
-    for kind in type(response).__mro__:
+    own: Any = type(response)
+    for kind in () if is_proxy(own) else own.__mro__:
         if name := _BODIES.get(str(kind.__module__).partition(".")[0]):
             return response, name
     return response, ""

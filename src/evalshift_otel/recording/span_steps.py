@@ -105,7 +105,10 @@ class ToolStep(SpanStep):
 
     @guarded
     def _copy(self, value: Any) -> Any:
-        return self._copier.copy(value) if self.scope.is_wanted else None
+        before = self._copier.placeholders
+        plain = self._copier.copy(value) if self.scope.is_wanted else None
+        self._record.result_unread |= self._copier.placeholders > before
+        return plain
 
     @guarded
     def yielded(self, item: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -102,6 +103,8 @@ def _note_input(record: Agent, given: Any) -> None:
         if copier.size >= limits.MIB:
             record.input_hash = input_hash(record.input, record.conversation, record.turn_index)
             record.input = None
+        if copier.placeholders:  # Inputs that look the same may differ, so this one is like no other.
+            record.input_hash = os.urandom(32).hex()
 
 
 def _check_session(options: RunOptions) -> None:

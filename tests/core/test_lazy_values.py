@@ -1,0 +1,263 @@
+"""Recording a value never makes it load: no query runs, and no proxy wakes."""
+
+import dataclasses
+import functools
+import logging
+import sqlite3
+import threading
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+from types import SimpleNamespace
+
+import pydantic
+import pytest
+
+from evalshift_otel import EvalShiftCallbackHandler, capture, record_model_call
+from tests.support.calls import asks, user
+from tests.support.captures import events, gap, shortened
+from tests.support.processes import python
+
+
+@pytest.fixture
+def database():
+    queries, connection = [], sqlite3.connect(":memory:")
+    connection.set_trace_callback(queries.append)
+    yield connection, queries
+    connection.close()
+
+
+class Backed:
+    def __init__(self, connection):
+        self.connection = connection
+
+    def fetch(self):
+        return self.connection.execute("select 1").fetchall()
+
+
+class Rows(Backed):
+    def __iter__(self):
+        return iter(self.fetch())
+
+    def __repr__(self):
+        return f"Rows({list(self)})"
+
+
+class Proxy(Backed):
+    __class__ = property(lambda self: type(self.fetch()))
+
+
+class Account(Backed):
+    @functools.cached_property
+    def balance(self):
+        return self.fetch()
+
+    def __repr__(self):
+        return f"Account({self.balance})"
+
+
+class Table(Backed, Mapping):
+    def __getitem__(self, key):
+        return self.fetch()
+
+    def __iter__(self):
+        return iter("a")
+
+    def __len__(self):
+        return 1
+
+
+class Holder:
+    def __init__(self, shown, unshown=None):
+        self.shown, self.unshown = shown, unshown
+
+    def __repr__(self):
+        return f"{type(self).__name__}({self.shown!r})"
+
+
+class Deferred:
+    def __init__(self, load):
+        self.load = load
+
+    def __repr__(self):
+        return str(self.load())
+
+
+class Cart:
+    __slots__ = ("items",)
+
+    def __init__(self, *items):
+        self.items = items
+
+    def __iter__(self):
+        return iter(self.items)
+
+    @property
+    def total(self):
+        return sum(self)
+
+    def __repr__(self):
+        return f"Cart({', '.join(map(str, self))}; {self.total})"
+
+
+class Model(pydantic.BaseModel):
+    name: str
+
+
+@dataclasses.dataclass
+class Point:
+    x: object
+
+
+LAZY = {
+    "rows": Rows,
+    "proxy": Proxy,
+    "cached": Account,
+    "mapping": Table,
+    "held": lambda db: Holder([{"rows": Rows(db)}]),
+    "namespace": lambda db: SimpleNamespace(rows=Rows(db)),
+    "method": lambda db: Rows(db).fetch,
+    "set": lambda db: {Rows(db), Rows(db)},
+    "field": lambda db: Point(Proxy(db)),
+    "model": lambda db: pydantic.create_model("State", rows=(list, ...))(rows=[Proxy(db)]),
+    "thunk": lambda db: Deferred(lambda: db.execute("select 1").fetchall()),
+    "error": lambda db: ValueError(Rows(db)),
+}
+
+
+@pytest.mark.parametrize("make", LAZY.values(), ids=LAZY)
+def test_a_lazy_value_runs_no_query(make, database, captures):
+    connection, queries = database
+    identity = capture.tool(name="identity")(lambda value: value)
+
+    @capture.agent(suite="s", tools=[])
+    def agent(value):
+        record_model_call(model_id="m", input=identity(value), output=value)
+
+    agent(make(connection))
+    assert (queries, gap(captures.one())) == ([], "unreadable")
+
+
+def test_an_error_that_holds_a_lazy_value_runs_no_query(database, captures):
+    connection, queries = database
+    with pytest.raises(LookupError), capture.agent_session(suite="s"):
+        raise LookupError(Rows(connection))
+    assert (queries, events(captures.one(), "error")[0]["category"]) == ([], "LookupError")
+
+
+PLAIN = {
+    "nested": lambda db: Holder([Holder(1), Point(2), PurePosixPath("/a"), Model(name="Ada")]),
+    "beside a connection": lambda db: Holder("Ada", unshown=Rows(db)),
+    "handles": lambda db: Holder((db, threading.Lock(), logging.getLogger("app"))),
+    "collection": lambda db: Cart(1, 2),
+    "loaded": lambda db: (account := Account(db)).balance and account,
+    "namespace": lambda db: SimpleNamespace(name="Ada"),
+    "function": lambda db: Backed.fetch,
+    "class": lambda db: Rows,
+}
+
+
+@pytest.mark.parametrize("make", PLAIN.values(), ids=PLAIN)
+def test_a_plain_object_keeps_its_repr(make, database, captures):
+    value = make(database[0])
+    with capture.agent_session(suite="s", redact=False):
+        capture.tool(name="t")(lambda: value)()
+    assert events(captures.one())[1]["result"] == repr(value)
+
+
+def test_runs_whose_inputs_differ_only_in_a_lazy_value_are_no_duplicates(database, captures):
+    @capture.agent(suite="s", tools=[])
+    def agent(rows):
+        record_model_call(model_id="m", input="Sum up", output="Done.")
+
+    for _ in range(2):
+        agent(Rows(database[0]))
+    assert len({written["input_hash"] for written in captures.all()}) == 2
+
+
+@pytest.mark.parametrize("shown", [False, True])
+def test_a_lazy_result_ends_the_case_unless_a_prompt_shows_what_was_sent(shown, database, captures):
+    @capture.tool
+    def find():
+        return {"rows": Rows(database[0])}
+
+    question = [user("Who?")]
+    sent = [asks(("c1", "find", {})), {"role": "tool", "tool_call_id": "c1", "content": "Ada"}]
+    with capture.agent_session(suite="s", tools=[find]):
+        record_model_call(model_id="m", input=question, output="")
+        find()
+        record_model_call(model_id="m", input=question + sent if shown else None, output="Ada.")
+    results = [event["result"] for event in events(captures.one(), "tool_result")]
+    assert (results, shortened(captures.one())) == ((["Ada"], None) if shown else ([], "result_unknown"))
+
+
+def test_a_lazy_result_before_the_only_recorded_call_leaves_no_case(database, captures):
+    find = capture.tool(name="find")(lambda: Rows(database[0]))
+    with capture.agent_session(suite="s", tools=[find]):
+        find()
+        record_model_call(model_id="m", input="Who?", output="Ada.")
+    assert gap(captures.one()) == "result_unknown"
+
+
+def test_what_a_chain_returns_is_not_woken(database, captures):
+    runnables = pytest.importorskip("langchain_core.runnables")
+    connection, queries = database
+    row = type("Row", (Backed,), {"role": property(Backed.fetch)})(connection)
+    chain = runnables.RunnableLambda(lambda question: [row])
+    chain.invoke("Who?", {"callbacks": [EvalShiftCallbackHandler(suite="s")]})
+    assert queries == []
+
+
+RECORD = """
+from evalshift_otel import capture
+def record(*values):
+    for value in values:
+        capture.agent(suite="s")(capture.tool(name="t")(lambda value: value))(value)
+"""
+
+DJANGO = """
+import django
+from django.conf import settings
+apps = ["django.contrib.auth", "django.contrib.contenttypes"]
+database = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}
+settings.configure(DEBUG=True, INSTALLED_APPS=apps, DATABASES={"default": database})
+django.setup()
+from django.contrib.auth.models import Permission, User
+from django.core.management import call_command
+from django.db import connection, reset_queries
+from django.utils.functional import SimpleLazyObject
+call_command("migrate", verbosity=0)
+ada, permission = User.objects.create(username="ada"), Permission.objects.first()
+deferred = User.objects.only("id").get()
+reset_queries()
+record(User.objects.all(), User.objects, ada.groups, permission, deferred, SimpleLazyObject(User.objects.get))
+print(len(connection.queries))
+"""
+
+SQLALCHEMY = """
+import sqlalchemy
+from sqlalchemy import orm
+class Base(orm.DeclarativeBase): ...
+class User(Base):
+    __tablename__ = "users"
+    id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+    def __repr__(self):
+        return f"User({self.id})"
+class Order(orm.MappedAsDataclass, Base):
+    __tablename__ = "orders"
+    id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+engine, queries = sqlalchemy.create_engine("sqlite://"), []
+Base.metadata.create_all(engine)
+session = orm.Session(engine)
+session.add_all(expired := [User(id=1), Order(id=1)])
+session.commit()
+sqlalchemy.event.listen(engine, "before_cursor_execute", lambda *query: queries.append(query))
+record(*expired, session.query(User), session)
+print(len(queries))
+"""
+
+
+@pytest.mark.parametrize(("orm", "program"), [("django", DJANGO), ("sqlalchemy", SQLALCHEMY)], ids=range(2))
+def test_the_objects_of_an_orm_run_no_query(orm, program, captures):
+    pytest.importorskip(orm)
+    assert python(RECORD + program).stdout.strip() == "0"
+    assert len(captures.all()) >= 4
