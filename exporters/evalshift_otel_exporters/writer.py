@@ -30,7 +30,7 @@ from evalshift_otel_exporters.sinks.off_loop import OffLoop
 _NAMED_EMITTERS = 16
 
 
-class _Provisional(NamedTuple):
+class _Claim(NamedTuple):
     """What was claimed and counted for a capture that a revision may replace."""
 
     identity: bytes | None
@@ -43,7 +43,7 @@ class Admitted(NamedTuple):
     run: Run
     identity: bytes | None
     flaw: Reason | None
-    replaces: _Provisional | None
+    replaces: _Claim | None
     clues: Clues
 
 
@@ -54,7 +54,9 @@ class Writer:
         self._sinks, self._off_loop = sinks, off_loop
         self.identities: Recent[bytes, int] = Recent(limits.DUPLICATES)
         """Of the latest runs that were stored, or are about to be, each with the time at which it ended."""
-        self._provisional: Recent[tuple[str, str], _Provisional] = Recent(limits.DUPLICATES)
+        self._provisional: Recent[tuple[str, str], _Claim] = Recent(limits.DUPLICATES)
+        self._final: Recent[tuple[str, str], _Claim] = Recent(limits.TEXT_REPLIES)
+        """A text that is stored for good may still be rejected."""
         self.related = Related()
         self._failed = False
 
@@ -84,7 +86,7 @@ class Writer:
         run = replay_check.check(run)
         flaw = replay_check.refusal(run)
         identity = _identity(run, flaw) if settings.dedup else None
-        earlier = self._provisional.pop(_key(run)) if run.revision else None
+        earlier = self._take_claim(run) if run.revision else None
         if earlier and earlier.identity and earlier.identity != identity:
             self.identities.pop(earlier.identity)
         if identity is not None and _has_aged_out(self.identities.get(identity), run, settings):
@@ -96,8 +98,7 @@ class Writer:
                     outcomes.count("skipped", reasons.DUPLICATE)
                 return None
             identity = identity if identity == earlier.identity else None  # It must replace that in any case.
-        if run.provisional:
-            self._provisional.put(_key(run), _Provisional(identity, flaw))
+        (self._provisional if run.provisional else self._final).put(_key(run), _Claim(identity, flaw))
         return Admitted(run, identity, flaw, earlier, self.related.clues_for(run))
 
     def store(self, admitted: Admitted, settings: Settings) -> None:
@@ -124,7 +125,10 @@ class Writer:
         """It was not stored after all."""
         self.identities.pop(admitted.identity or b"")
         if admitted.replaces is None:
-            self._provisional.pop(_key(admitted.run))
+            self._take_claim(admitted.run)
+
+    def _take_claim(self, run: Run) -> _Claim | None:
+        return self._provisional.pop(_key(run)) or self._final.pop(_key(run))
 
     def _store(self, envelope: CaptureEnvelope, sink: Sink, admitted: Admitted) -> None:
         try:

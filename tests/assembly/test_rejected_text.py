@@ -102,3 +102,11 @@ def test_the_replacement_is_masked_as_the_first_capture_was(client, llm, capture
     chat(client, llm, SURE, user(SECRET), said(GUESS), user(FEEDBACK))
     replaced = captures.one("private")
     assert (gap(replaced), SECRET in str(replaced)) == ("reply_rejected", False)
+
+
+def test_a_rejected_text_counts_once_and_keeps_out_no_later_answer(client, llm, captures):
+    chat(client, llm, GUESS, user("Rain?"))
+    chat(client, llm, SURE, user("Rain?"), said(GUESS), user(FEEDBACK))
+    chat(client, llm, "Yes.", user("Rain?"))
+    assert outcomes(captures) == {GUESS: "reply_rejected", SURE: None, "Yes.": None}
+    assert stats()["written"] == 3

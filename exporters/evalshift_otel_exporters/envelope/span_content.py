@@ -71,10 +71,10 @@ def _masked(original: R, mask: Masker) -> R:
     if record.failure:
         record.failure = record.failure._replace(message=mask.same_kind(record.failure.message))
     if isinstance(record, Agent):
-        if record.input is not None:
-            record.input_hash = mask.input_hash(Input(record.input, original.conversation, record.turn_index))
-        elif record.input_hash:
+        if record.input_hash:
             record.input_hash = mask.input_hash(record.input_hash)
+        elif record.input is not None:
+            record.input_hash = mask.input_hash(Input(record.input, original.conversation, record.turn_index))
         record.input, record.final_output = None, mask.same_kind(record.final_output)
     elif isinstance(record, ModelCall):
         record.input, record.output = mask.value(record.input), mask.value(record.output)
