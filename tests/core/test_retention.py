@@ -435,3 +435,17 @@ def test_four_processes_lose_no_write_to_one_anothers_retention(captures):
     ]
     assert [writer.communicate(timeout=200)[0] for writer in writers] == ["200 {}\n"] * 4
     assert 10 <= len(captures.all()) <= 20
+
+
+@pytest.mark.parametrize("skew", [0, 1])
+def test_a_rare_tool_stays_among_more_paths_than_the_cap(captures, skew):
+    rng, everyday = random.Random(1), [f"tool_{n}" for n in range(12)]
+    tools = [{"name": name, "input_schema": {"type": "object"}} for name in (*everyday, "escalate")]
+    configure(max_captures=60)
+    for number in range(600):
+        used = set(rng.choices(everyday, [1 / (n + 1) ** skew for n in range(12)], k=rng.randint(1, 5)))
+        used = ["tool_0", "escalate"] if number in (10, 50, 90) else used
+        with capture.agent_session(suite="s"):
+            ask(str(number), "", tools=tools, requested_tool_calls=[{"name": name} for name in used])
+    assert {"10", "50", "90"} < set(questions(captures))
+    assert len(captures.paths()) == 60

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, OrderedDict, defaultdict
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ _MAX_AGE_NS = int(CLI_MAX_AGE.total_seconds()) * 10**9
 _KEPT_FOR_CHECK = 5
 _RECENT_TURNS = 50
 _LONG_CONVERSATION = 50
+_RARE_TOOL = 20  # At most one capture in so many calls it.
 _Queue = tuple[frozenset[str], bool]
 
 
@@ -28,7 +30,7 @@ class Entry(NamedTuple):
     written: int
     created: int
     path: str
-    """A digest of its `RunPath`, or `NO_CASE`."""
+    """A digest of its `RunPath` and then, each after a `+`, of its tools. Or else `NO_CASE`."""
     imported: bool = False
 
     @property
@@ -39,6 +41,11 @@ class Entry(NamedTuple):
     @property
     def is_turn(self) -> bool:
         return "/" in self.name
+
+
+@lru_cache(maxsize=4096)
+def _tools_on(path: str) -> list[str]:
+    return path.split("+")[1:]
 
 
 @dataclass(slots=True, eq=False)
@@ -71,6 +78,7 @@ class Crowd:
         self._units: dict[str, _Unit] = {}
         self._queues: dict[_Queue, OrderedDict[_Unit, None]] = defaultdict(OrderedDict)
         self._on_path: Counter[str] = Counter()
+        self._with_tool: Counter[str] = Counter()
         self._useless: OrderedDict[str, Entry] = OrderedDict()
         """Captures that give no case, and that no later turn needs as its history."""
 
@@ -86,6 +94,8 @@ class Crowd:
         self.entries[entry.name] = unit.turns[entry.name] = entry
         self._on_path[entry.path] += 1
         unit.on_path[entry.path] += 1
+        for tool in _tools_on(entry.path):
+            self._with_tool[tool] += 1
         paths = frozenset(unit.on_path.keys() - {NO_CASE})
         if entry.path == NO_CASE and paths:
             return
@@ -103,10 +113,10 @@ class Crowd:
         unit = self._units[entry.unit]
         del unit.turns[name]
         self._useless.pop(name, None)
-        for on_path in (self._on_path, unit.on_path):
-            on_path[entry.path] -= 1
-            if not on_path[entry.path]:
-                on_path.pop(entry.path)
+        _count_down(self._on_path, entry.path)
+        _count_down(unit.on_path, entry.path)
+        for tool in _tools_on(entry.path):
+            _count_down(self._with_tool, tool)
         if not unit.turns:
             self._dequeue(unit)
             del self._units[entry.unit]
@@ -144,10 +154,20 @@ class Crowd:
             return growing  # One that never ends would push out everything else.
 
         captures_on = self._on_path.__getitem__
+        # Many tools make so many paths that each has one capture, and a rare tool's would go like any other.
+        rare = {tool for tool, count in self._with_tool.items() if count * _RARE_TOOL <= len(self.entries)}
+        with_rare_tool = {path for path in self._on_path if rare and not rare.isdisjoint(_tools_on(path))}
 
-        def plenty(unit: _Unit) -> tuple[bool, int, int]:
+        def plenty(unit: _Unit) -> tuple[bool, bool, int, int]:
             latest = unit.latest
             spared = latest is newest or (latest.written >= recently and latest.is_turn)
-            return not spared, min(map(captures_on, unit.paths)), -latest.written
+            is_common = with_rare_tool.isdisjoint(unit.paths)
+            return not spared, is_common, min(map(captures_on, unit.paths)), -latest.written
 
         return max(units, key=plenty)
+
+
+def _count_down(counts: dict[str, int], key: str) -> None:
+    counts[key] -= 1
+    if not counts[key]:
+        counts.pop(key)

@@ -55,7 +55,7 @@ def entry_of(envelope: CaptureEnvelope, name: str, written: int) -> Entry:
 
 @lru_cache(maxsize=256)
 def _digest(path: traits.RunPath) -> str:
-    return fingerprint([*path])[:8].hex()
+    return "+".join([fingerprint([*path])[:8].hex(), *(fingerprint(tool)[:4].hex() for tool in path.tools)])
 
 
 class Index:
