@@ -253,6 +253,15 @@ def test_a_bad_frame_is_named_and_costs_no_other(frame, problem, monkeypatch):
     assert (imported("bad").problems, stats()["written"]) == ([f"bad:message 2: {problem}."], 2)
 
 
+@pytest.mark.parametrize(
+    "printed", ["[INFO] model reply:\n", "[INFO] looking up order", "working", '{"level": 1}\n', "{'a': 1}\n"]
+)
+def test_what_the_program_prints_before_a_span_does_not_hide_it(printed):
+    text = console("pydantic-ai")
+    result = imported(written(f"\n{text}".replace("\n{\n", f"\n{printed}{{\n")))
+    assert (result.problems, result.spans) == ([], text.count('"parent_id"'))
+
+
 def test_a_cut_span_among_console_output_is_named():
     text = console("pydantic-ai")
     [problem] = imported(written(text + text[text.index("{") :][:300])).problems

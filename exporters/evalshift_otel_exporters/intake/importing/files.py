@@ -25,6 +25,7 @@ from evalshift_otel_exporters.intake.decode import Malformed
 DOCUMENT_BYTES = 256 * limits.MIB
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _SIGNAL = re.compile(rb'"resource[A-Z][a-z]+"')
+_OPENS_JSON = re.compile(rb"\{|\[\s*(?:\{|$)")  # Not a log line's "[INFO]".
 _JSON_FRAME = re.compile(rb'\{\s*["}]')
 
 
@@ -126,9 +127,12 @@ def _lines(stream: io.BufferedReader) -> Iterator[Document]:
             if indented and line.rstrip() == b"}":
                 yield Document(first, bytes(block))
                 block.clear()
-        elif text.startswith((b"{", b"[")) and not text.endswith((b"}", b"]")):
+        elif _OPENS_JSON.match(text) and not text.endswith((b"}", b"]")):
             first = number
             block += line
+        elif text.endswith(b"{") and not line[:1].isspace():  # Another thread's `print` ran into a span.
+            first = number
+            block += b"{\n"
         elif text:
             yield Document(number, text)
         if text:

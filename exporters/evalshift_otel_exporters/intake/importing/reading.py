@@ -14,7 +14,7 @@ from evalshift_otel_exporters.intake.rows import Row, row_of
 
 _NAMED_PROBLEMS = 10  # For each file.
 _JSON = re.compile(rb'\[?\s*\{\s*(?:"|$)')
-_PIECE_OF_JSON = re.compile(rb'["{}\]]|\[\s*\{')
+_PIECE_OF_JSON = re.compile(rb"""["}\]]|\{(?!')|\[\s*\{(?!')""")
 
 
 @dataclass
@@ -36,7 +36,7 @@ class FileReport:
     has_genai: bool = False
     faults: _Faults = field(default_factory=_Faults)
     prose: _Faults = field(default_factory=_Faults)
-    """Lines that are no piece of JSON. Among console output they are just what else the program printed."""
+    """Lines that are no piece of a trace. Among console output they are what else the program printed."""
     is_damaged: bool = False
     """Some of it may once have been traces."""
 
@@ -86,7 +86,7 @@ def read(name: str, documents: Iterable[files.Document]) -> tuple[list[Row], Fil
             continue
         for part in value if isinstance(value, list) else [value]:  # `jq --slurp` makes a list of them.
             if (shape := shapes.shape_of(part)) is None:
-                complain("this is JSON of another shape")
+                complain("this is JSON of another shape", is_prose=True)
                 continue
             found.shapes.add(shape)
             try:
