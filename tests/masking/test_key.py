@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from evalshift_otel import MemorySink, configure, reset_config, stand_in_redactor, stats
+from evalshift_otel import FileSink, MemorySink, configure, reset_config, stand_in_redactor, stats
 from evalshift_otel.settings.configuration import settings
 from evalshift_otel_exporters.envelope.masking.key import shared_key
 from tests.support import processes
@@ -84,3 +84,9 @@ def test_where_no_key_can_be_stored_runs_are_still_written_masked(captures, capl
 def test_no_key_is_made_until_there_is_something_to_mask(captures):
     run("Where is A-17?")
     assert not (captures.base / "keys").exists()
+
+
+def test_a_file_sink_keeps_the_key_in_its_own_base(tmp_path):
+    configure(sink=FileSink(tmp_path / "shared"))
+    run(EMAIL)
+    assert [path.relative_to(tmp_path).parts[0] for path in tmp_path.rglob("mask.key")] == ["shared"]

@@ -25,11 +25,14 @@ class FolderSink:
         self._base = base
         self._layout = check_layout(layout)
 
+    def base_folder(self) -> str:
+        return environment.base_folder() if self._base is None else os.path.abspath(self._base)
+
     def write(self, envelope: CaptureEnvelope) -> Path | None:
         """Return the capture's absolute path, or None (counted, with a warning) on an `OSError`."""
         data = layout.capture_bytes(envelope)
         try:
-            base = environment.base_folder() if self._base is None else os.path.abspath(self._base)
+            base = self.base_folder()
             make_private_folder(_under(base, "captures"))
             for toolset in envelope.toolsets:
                 # Looked for each time: the CLI's `capture clean` may have removed it.

@@ -13,6 +13,7 @@ from evalshift_otel_exporters.envelope.masking.key import shared_key
 from evalshift_otel_exporters.envelope.masking.known import Known
 from evalshift_otel_exporters.envelope.masking.stand_ins import StandIns
 from evalshift_otel_exporters.envelope.masking.walks import Changes
+from evalshift_otel_exporters.sinks.file import FolderSink
 
 
 class Renamer:
@@ -48,9 +49,12 @@ class _Key:
     """Read, or made, only once there is something to mask."""
 
     def __init__(self, settings: Settings) -> None:
-        self._base = settings.base
+        self._base, self._sink = settings.base, settings.sink
         self._key = settings.mask_key.secret if settings.mask_key else b""
 
     def __call__(self) -> bytes:
-        self._key = self._key or shared_key(self._base or environment.base_folder())
+        self._key = self._key or shared_key(self._base or self._base_folder())
         return self._key
+
+    def _base_folder(self) -> str:
+        return self._sink.base_folder() if isinstance(self._sink, FolderSink) else environment.base_folder()
