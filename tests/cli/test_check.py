@@ -318,3 +318,10 @@ def test_a_suites_folder_outside_captures_is_refused_with_the_fix():
     result = ours("check", "copied")
     assert result.exit_code == 2
     assert "captures/<suite>/" in result.output
+
+
+def test_an_input_without_the_templates_variable_is_reported():
+    for given in ({"system": "Be brief.", "messages": []}, {"input": "Hi", "tone": "brief"}):
+        with capture.agent_session(suite="s", tools=[]):
+            record_model_call(model_id="m", input=given, output="ok")
+    assert len(found(assert_sync_agrees())["own_variables"]) == 1

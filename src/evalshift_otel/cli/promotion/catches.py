@@ -27,6 +27,8 @@ def catches_of(
         yield Finding(findings.RESULT_MISSING)
     if prompt.inputs in ({}, {"input": ""}):
         yield Finding(findings.EMPTY_QUESTION)
+    elif "input" not in prompt.inputs:
+        yield Finding(findings.OWN_VARIABLES)
     if not all(_is_of_the_run(message, calls, expected) for message in prompt.dropped):
         yield Finding(findings.PROMPT_CUT)
     if traits.own_field(calls[0], "toolset_inferred"):

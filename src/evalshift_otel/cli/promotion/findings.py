@@ -28,7 +28,8 @@ TOOLSET_MISSING = Reason(
 )
 RUN_FAILED = Reason(
     "run_failed",
-    "The run ended in an error, so it is no ground truth. Sync with --allow-errored to promote it anyway.",
+    "The run ended in an error, so it is no ground truth. "
+    "If it has a model call, sync with --allow-errored to promote it anyway.",
 )
 TOOLS_NOT_OFFERED = Reason(
     "tools_not_offered", "The run calls tools, but its toolset is empty. Pass the real tools as tools=."
@@ -104,6 +105,11 @@ MARKER_EXPECTED = Reason(
 )
 
 # A case, with something to know.
+OWN_VARIABLES = Reason(
+    "own_variables",
+    "The input is a dict, whose keys the CLI takes for your prompt template's variables. With the template "
+    "of `evalshift init`, compare stops for the whole suite. Record the list of messages instead.",
+)
 SETTINGS_IGNORED = Reason(
     "settings_ignored",
     "Replay does not send these settings. Its token limit is defaults.max_tokens in evalshift.yaml.",
