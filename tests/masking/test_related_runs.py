@@ -5,6 +5,7 @@ import pytest
 
 from evalshift_otel import capture, record_model_call
 from fake_llm import Call, Canned, Reply
+from tests.support.calls import user
 from tests.support.captures import events
 from tests.support.loops import aside, says
 from tests.support.recording import ask
@@ -83,3 +84,13 @@ def test_a_stranger_who_also_says_yes_keeps_a_number_that_was_a_pin(captures):
     with capture.agent_session(suite="shop", tools=[]):
         record_model_call(model_id="m", input="yes", output="That is 2500 dollars.")
     assert events(captures.one("shop"))[0]["output"] == "That is 2500 dollars."
+
+
+def test_instructions_that_all_runs_share_carry_no_value_to_a_stranger(captures):
+    rule = {"role": "system", "content": "Refund at most 500 dollars."}
+    with capture.agent_session(suite="pay", tools=[]):
+        record_model_call(model_id="m", input=[rule, user("Pay")], output="")
+        capture.tool(name="pay")(lambda cvv: "ok")("500")
+    with capture.agent_session(suite="refund", tools=[]):
+        record_model_call(model_id="m", input=[rule, user("Refund 600")], output="No.")
+    assert events(captures.one("refund"))[0]["input"][0] == rule

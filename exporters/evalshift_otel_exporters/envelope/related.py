@@ -59,10 +59,11 @@ def _family(run: Run) -> Iterator[str]:
 
 
 def _messages(run: Run) -> list[str]:
-    """What the run was asked, and what the model said."""
+    """What the run was asked, and what the model said. Strangers share the instructions."""
     prompt = run.first.input if run.rounds else None
     said = [
-        m.get("content") if type(m) is dict else m for m in (prompt if type(prompt) is list else [prompt])
+        m.get("content") if type(m) is dict and m.get("role") not in ("system", "developer") else m
+        for m in (prompt if type(prompt) is list else [prompt])
     ]
     return [text for text in (*said, *(round_.call.output for round_ in run.rounds)) if isinstance(text, str)]
 
