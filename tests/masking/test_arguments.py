@@ -2,7 +2,7 @@
 
 import pytest
 
-from evalshift_otel import capture, configure, record_model_call, stand_in_redactor, stats
+from evalshift_otel import capture, configure, default_redactor, record_model_call, stand_in_redactor, stats
 from tests.support.captures import gap, rounds, shortened
 
 FIND = {"name": "find", "input_schema": {"type": "object"}}
@@ -38,6 +38,17 @@ def test_a_value_has_the_same_bounds_in_a_sentence_as_in_a_field(sentence, value
 @pytest.mark.parametrize("after", [" 10 minutes before", ". 3 items are missing", " (24 hours)"])
 def test_a_number_after_a_phone_number_stays(after):
     assert stand_in_redactor(f"+49 170 1234560{after}").endswith(after)
+
+
+@pytest.mark.parametrize("address", ["john..doe@acme.com", "ada..@docomo.ne.jp", "ada...@acme.com"])
+def test_a_name_with_dots_in_a_row_is_masked_whole(address):
+    assert default_redactor(f"ask {address}") == "ask [REDACTED_EMAIL]"
+
+
+def test_a_phone_number_keeps_its_extension():
+    assert default_redactor("On +49 30 123456 78.") == "On [REDACTED_PHONE]."
+    prompt, number = stand_in_redactor(["call +49 30 123456 78 today", "+493012345678"])
+    assert number in prompt.replace(" ", "")
 
 
 def test_a_domain_is_renamed_in_urls_only_if_it_also_stands_alone():

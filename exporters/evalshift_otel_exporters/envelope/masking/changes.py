@@ -22,6 +22,7 @@ from evalshift_otel_exporters.envelope.masking.stand_ins import is_stand_in
 from evalshift_otel_exporters.envelope.masking.walks import Changes, Texts
 
 _HAS_ROWS = re.compile(r"\[\s{0,40}\[")
+_LONGEST_EXTENSION = 8
 
 
 def changes_in(
@@ -82,7 +83,7 @@ def _given_away(labelled: list[tuple[Label, str]]) -> Iterator[tuple[str, Kind]]
 
 
 def _ended_as_in_fields(found: list[Found], whole: str, given_away: list[tuple[str, Kind]]) -> list[Found]:
-    """In a sentence, a phone number may run into the next number. A field that holds it shows its end."""
+    """In a sentence, a phone number may or may not go on in the next digits. A field shows its end."""
     phones = [one for one in found if one.kind is Kind.PHONE]
     if not phones:
         return found
@@ -92,8 +93,9 @@ def _ended_as_in_fields(found: list[Found], whole: str, given_away: list[tuple[s
             fields.add(kind, whole[start:end])
     ended = [one for one in found if one.kind is not Kind.PHONE]
     for one in phones:
-        inner = next(fields.find(whole[one.start : one.end]), None)
-        ended.append(one._replace(end=one.start + inner.end) if inner else one)
+        inner = next(fields.find(whole[one.start : one.end + _LONGEST_EXTENSION]), None)
+        is_same = inner and one.start + inner.start < one.end
+        ended.append(one._replace(end=one.start + inner.end) if inner and is_same else one)
     return ended
 
 

@@ -16,7 +16,7 @@ _AT_DOMAIN = re.compile(
 _NAME_BACKWARDS = re.compile(rf"[{_LETTER}0-9._%+'-]+|\w+")
 _LONGEST_NAME = 256
 # Words run into an address: "is...ada@", "d'ada@", "_ada@acme.com_", "ada@acme.com.Thanks".
-_BEFORE_NAME = re.compile(r"(?:.*\.\.)?[_.'+-]*(?:(?:[dl]|qu)'(?=[a-z]))?", re.IGNORECASE)
+_BEFORE_NAME = re.compile(r"(?:.*\.{3}(?=.*[^\W_]))?[_.'+-]*(?:(?:[dl]|qu)'(?=[a-z]))?", re.IGNORECASE)
 _NEXT_SENTENCE = re.compile(r"\.(?:(?:com|org|net|edu|gov)(?=\.[a-z]{3})|[a-z]+(?=\.[A-Z][a-z]*$))(\.[^.]+)$")
 
 _USUAL_ENDINGS = frozenset({"com", "org", "net", "edu", "gov", "io", "co", "uk", "de"})
