@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+import ipaddress
 import logging
 import sqlite3
 import threading
+import weakref
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 from types import SimpleNamespace
@@ -13,6 +15,8 @@ import pydantic
 import pytest
 
 from evalshift_otel import EvalShiftCallbackHandler, capture, record_model_call
+from evalshift_otel.model import laziness
+from evalshift_otel.model.values import snapshot
 from tests.support.calls import asks, user
 from tests.support.captures import events, gap, shortened
 from tests.support.processes import python
@@ -99,6 +103,18 @@ class Cart:
         return f"Cart({', '.join(map(str, self))}; {self.total})"
 
 
+class Pages:
+    def __init__(self, *rows):
+        self.rows = rows
+
+    def __iter__(self):
+        self.place = 0
+        return iter(self.rows)
+
+    def __repr__(self):
+        return f"Pages({self.rows})"
+
+
 class Model(pydantic.BaseModel):
     name: str
 
@@ -144,11 +160,51 @@ def test_an_error_that_holds_a_lazy_value_runs_no_query(database, captures):
     assert (queries, events(captures.one(), "error")[0]["category"]) == ([], "LookupError")
 
 
+def test_an_error_that_wraps_another_keeps_its_text(database, captures):
+    cause = OSError("No such order")
+    cause.rows = Rows(database[0])
+    with pytest.raises(LookupError), capture.agent_session(suite="s"):
+        raise LookupError(cause)
+    assert "No such order" in events(captures.one(), "error")[0]["message"]
+
+
+def test_rows_that_sqlalchemy_has_fetched_are_read():
+    sqlalchemy = pytest.importorskip("sqlalchemy")
+    engine = sqlalchemy.create_engine("sqlite://")
+    with engine.connect() as connection:
+        rows = connection.execute(sqlalchemy.text("select 1 as id")).mappings().all()
+        assert snapshot(rows) == [{"id": 1}]
+    engine.dispose()
+
+
+@pytest.mark.parametrize("is_too_large", [False, True])
+def test_what_many_objects_share_is_not_gone_through_for_each(is_too_large, monkeypatch):
+    steps, step = [], laziness._step
+    monkeypatch.setattr(laziness, "_step", lambda *given: steps.append(None) or step(*given))
+    monkeypatch.setattr(laziness, "_MOST_STEPS", 100 if is_too_large else 300)
+    catalogue = [[n] for n in range(200)]
+    copies = snapshot([Holder(catalogue) for _ in range(400)])
+    assert set(copies) == {"<Holder>" if is_too_large else f"Holder({catalogue})"}
+    assert len(steps) < 2000
+
+
+def test_a_function_that_was_looked_at_is_let_go():
+    value = Deferred(lambda: 1)
+    function = weakref.ref(value.load)
+    assert snapshot(value) == "1"
+    del value
+    assert function() is None
+
+
 PLAIN = {
     "nested": lambda db: Holder([Holder(1), Point(2), PurePosixPath("/a"), Model(name="Ada")]),
     "beside a connection": lambda db: Holder("Ada", unshown=Rows(db)),
     "handles": lambda db: Holder((db, threading.Lock(), logging.getLogger("app"))),
     "collection": lambda db: Cart(1, 2),
+    "iterable": lambda db: Pages(1, 2),
+    "response": lambda db: pytest.importorskip("requests").Response(),
+    "network": lambda db: ipaddress.ip_network("10.0.0.0/8"),
+    "url": lambda db: pytest.importorskip("yarl").URL("http://localhost/a"),
     "loaded": lambda db: (account := Account(db)).balance and account,
     "namespace": lambda db: SimpleNamespace(name="Ada"),
     "function": lambda db: Backed.fetch,

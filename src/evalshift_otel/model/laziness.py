@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import dis
 import gc
+import re
 import sys
 from collections.abc import Iterator
 from functools import lru_cache
@@ -32,14 +33,17 @@ from evalshift_otel._internal.guard import ignoring
 
 Names = frozenset[str]
 
-_IMPLICIT = frozenset(
-    f"__{name}__"
-    for name in ["repr", "str", "format", "iter", "next", "len", "bool", "getitem", "getattr", "getattribute"]
-)
+_SHOWING = frozenset({"__repr__", "__str__", "__format__", "__getattr__", "__getattribute__"})
+ITERATING = frozenset({"__iter__", "__next__", "__len__", "__bool__", "__getitem__"})
+_IMPLICIT = _SHOWING | ITERATING
 """The methods that code runs without naming them."""
+_FILLS_IN_TEXT = re.compile(
+    r"RESUME|NOP|RETURN_\w+|LOAD_(?:FAST\w*|CONST|ATTR)|FORMAT_\w+|CONVERT_VALUE|BUILD_STRING"
+)
+"""The instructions of an f-string of attributes, which iterates over nothing."""
 _SCALARS = frozenset({str, bytes, int, float, bool, type(None)})
-_TABLES = frozenset({"numpy", "pandas", "polars", "pyarrow", "torch"})
-"""Their objects show only data that is in memory, with far too much code to follow."""
+_TABLES = frozenset({"ipaddress", "numpy", "pandas", "polars", "pyarrow", "torch", "yarl"})
+"""Their objects show only data that is in memory, with caches or far too much code to follow."""
 _TRUSTED = sys.stdlib_module_names | {"attr", "httpx", "pydantic"}
 """Their code may keep a cache, and loads nothing unasked. What their objects hold is still looked at."""
 _MOST_STEPS = 100_000
@@ -97,25 +101,38 @@ def is_unloaded(value: Any, name: str) -> bool:
     return _loads(_members(kind).get(name)) and name not in _state(value)
 
 
-def is_lazy(value: object) -> bool:
-    pending: list[tuple[Any, Names]] = [(value, frozenset())]
-    seen: dict[int, object] = {}  # It holds them, so that no id is used again.
-    while pending:
-        item, names = pending.pop()
-        key = hash((id(item), names))
-        if key in seen:
-            continue
-        seen[key] = item
-        step = _step(item, names)
-        if step is None or len(seen) > _MOST_STEPS:
-            return True
-        pending += ((part, step[1]) for part in step[0] if type(part) not in _SCALARS)
-    return False
+class Inspector:
+    """For the parts of one value, which may share much. It holds on to all that it has seen."""
+
+    def __init__(self) -> None:
+        self._plain: dict[int, object] = {}
+        self._steps_left = _MOST_STEPS
+        """Spent only by what proves lazy, since that is not remembered."""
+
+    def is_lazy(self, value: object, names: Names = frozenset()) -> bool:
+        """`names` are the methods that we would call, besides those that show it."""
+        pending: list[tuple[Any, Names]] = [(value, names)]
+        seen: dict[int, object] = {}  # It holds them, so that no id is used again.
+        while pending:
+            item, names = pending.pop()
+            key = hash((id(item), names))
+            if key in seen or key in self._plain:
+                continue
+            seen[key] = item
+            step = _step(item, names)
+            if step is None or len(seen) > self._steps_left:
+                self._steps_left -= len(seen)
+                return True
+            pending += [(part, step[1]) for part in step[0] if type(part) not in _SCALARS]
+        self._plain |= seen
+        return False
 
 
 def _step(item: Any, names: Names) -> tuple[list[Any], Names] | None:
     """What is reached from `item` by code that uses `names`, and the names used on it. None if it is lazy."""
     kind: Any = type(item)
+    if kind is dict or kind is list or kind is tuple:
+        return gc.get_referents(item), names
     if kind is FunctionType:  # Only code can call it.
         reach = _reach(item) if names else _Reach()
         return None if reach.assigns else (_outside(reach.outside), reach.names)
@@ -128,7 +145,7 @@ def _step(item: Any, names: Names) -> tuple[list[Any], Names] | None:
         if not names or _package(item) in _TRUSTED | _TABLES:
             return [], names
         members = _members(item)
-        used = [members[name] for name in names if name in members]
+        used = [members[name] for name in names - ITERATING if name in members]
         return None if any(map(_loads, used)) else ([f for member in used for f in _functions(member)], names)
     if _package(kind) in _TABLES:
         return [], names
@@ -137,7 +154,9 @@ def _step(item: Any, names: Names) -> tuple[list[Any], Names] | None:
     if reading.is_lazy or not reading.fields.issubset(state):
         return None
     parts = _outside(reading.outside)
-    if reading.shows_all:
+    if issubclass(kind, BaseException) and not reading.outside:  # Not its traceback, nor a response.
+        parts.append(item.args)
+    elif reading.shows_all:
         parts += (part for part in gc.get_referents(item) if part is not kind)
     members = _members(kind)
     for name in reading.names:
@@ -153,7 +172,10 @@ def _step(item: Any, names: Names) -> tuple[list[Any], Names] | None:
 def _reading(kind: Any, asked: Names) -> _Reading:
     members, names = _members(kind), set(asked)
     outside: set[FunctionType] = set()
-    lazy, unvisited = is_proxy(kind), [*asked, *_IMPLICIT]
+    is_built_in = (
+        type(members["__repr__"]) is WrapperDescriptorType and members["__repr__"] is not object.__repr__
+    )
+    lazy, unvisited = is_proxy(kind), [*asked, *(_IMPLICIT if is_built_in else _SHOWING)]
     own_names: set[str] = set()
     while unvisited:
         for function in _functions(members.get(unvisited.pop())):
@@ -164,13 +186,10 @@ def _reading(kind: Any, asked: Names) -> _Reading:
             unvisited += reach.names - names
             names |= reach.names
 
-    used = {name: members[name] for name in names | _IMPLICIT if name in members}
+    used = {name: members[name] for name in names | _SHOWING if name in members}
     is_handle = type(members.get("close")) is MethodDescriptorType
     lazy |= is_handle and any(type(members.get(name)) is MethodDescriptorType for name in names - _IMPLICIT)
     any_field = any("getattr" in _reach(function).names for function in outside)
-    is_built_in = (
-        type(members["__repr__"]) is WrapperDescriptorType and members["__repr__"] is not object.__repr__
-    )
     return _Reading(
         is_lazy=lazy,
         names=frozenset(names),
@@ -182,15 +201,23 @@ def _reading(kind: Any, asked: Names) -> _Reading:
     )
 
 
-@lru_cache(maxsize=1024)
 def _reach(function: FunctionType) -> _Reach:
-    codes = list(_codes(function.__code__))
-    names = frozenset(name for code in codes for name in code.co_names)
+    names, assigns = _scan(function.__code__)
     package = str(function.__globals__.get("__name__")).partition(".")[0]
     if package in _TRUSTED or function.__code__.co_filename.startswith("<attrs"):
         return _Reach(names)
+    return _Reach(names, assigns, (function,))
+
+
+@lru_cache(maxsize=1024)  # By code: a function would keep the application's objects alive in its closure.
+def _scan(outer: CodeType) -> tuple[Names, bool]:
+    """The names that it uses, and whether it assigns."""
+    codes = list(_codes(outer))
+    names = frozenset(name for code in codes for name in code.co_names)
     steps = {step.opname for code in codes for step in dis.get_instructions(code)}
-    return _Reach(names, not steps.isdisjoint(("STORE_ATTR", "STORE_GLOBAL")), (function,))
+    if not all(map(_FILLS_IN_TEXT.fullmatch, steps)):
+        names |= ITERATING
+    return names, not steps.isdisjoint(("STORE_ATTR", "STORE_GLOBAL"))
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:
@@ -203,7 +230,7 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
 def _outside(functions: tuple[FunctionType, ...]) -> list[Any]:
     found: list[Any] = []
     for function in functions:
-        found += map(function.__globals__.get, _reach(function).names)
+        found += map(function.__globals__.get, _scan(function.__code__)[0])
         for cell in function.__closure__ or ():
             with ignoring(ValueError):  # It is empty.
                 found.append(cell.cell_contents)

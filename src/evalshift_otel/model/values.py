@@ -19,7 +19,7 @@ from evalshift_otel._internal.guard import pass_on_if_hosts
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel.model import reasons
-from evalshift_otel.model.laziness import holds_proxy, is_lazy, is_proxy, is_unloaded
+from evalshift_otel.model.laziness import ITERATING, Inspector, holds_proxy, is_proxy, is_unloaded
 
 _ITEM_BYTES = 12  # What an item adds to a file beside its text: its key, quotes and commas.
 _LONGEST_INT_BITS = 14_000  # Python refuses to read or write integers of over 4,300 digits.
@@ -50,13 +50,14 @@ class _NotToBeRead(Exception):
 class Copier:
     """Copies values, and counts their `size`. Raises `Refused` past the limits on size and depth."""
 
-    __slots__ = ("_path", "placeholders", "size")
+    __slots__ = ("_inspector", "_path", "placeholders", "size")
 
     def __init__(self) -> None:
         self.size = 0
         self.placeholders = 0
         """How many values were not read, and became the name of their type."""
         self._path: list[int] = []
+        self._inspector: Inspector | None = None
 
     def copy(self, value: Any) -> Json:
         kind = type(value)
@@ -84,6 +85,8 @@ class Copier:
             return self._object(value)
         finally:
             path.pop()
+            if not path:  # The application runs before the next value, and may unload anything.
+                self._inspector = None
 
     def _reserve(self, items: int) -> None:
         self.size += (items + 4) * _ITEM_BYTES  # The 4 bounds the time spent on countless tiny containers.
@@ -137,8 +140,9 @@ class Copier:
             return value
         if type(value) is _HiddenField:
             return _hidden(self.copy(value.value))
+        self._inspector = self._inspector or Inspector()
         try:
-            simpler = _simplify(value, self._reserve)
+            simpler = _simplify(value, self._reserve, self._inspector)
         except Refused:
             raise
         except Exception as error:
@@ -150,7 +154,7 @@ class Copier:
         return self._list(simpler) if type(simpler) is list else self.copy(simpler)
 
 
-def _simplify(value: Any, reserve: Any) -> Any:
+def _simplify(value: Any, reserve: Any, inspector: Inspector) -> Any:
     """Take one step from an object towards built-in values."""
     kind: Any = type(value)
     if is_proxy(kind):
@@ -174,12 +178,13 @@ def _simplify(value: Any, reserve: Any) -> Any:
     if dataclasses.is_dataclass(kind):
         return _fields_of(value, kind)
     if issubclass(kind, Mapping):
-        if not issubclass(kind, dict) and (hasattr(kind, "close") or is_lazy(value)):
+        is_in_memory = issubclass(kind, dict) or kind.__module__ == "sqlalchemy.engine.row"
+        if not is_in_memory and (hasattr(kind, "close") or inspector.is_lazy(value, ITERATING)):
             raise _NotToBeRead
         reserve(len(value))
         return dict(value)
     if issubclass(kind, (set, frozenset)):  # Any fixed order keeps hashes the same between processes.
-        return sorted(value, key=_placeholder if is_lazy(value) else repr)
+        return sorted(value, key=_placeholder if inspector.is_lazy(value) else repr)
     if issubclass(kind, (list, tuple, deque, MappingView)):
         return list(value)
     if issubclass(kind, (datetime.date, datetime.time)):
@@ -191,10 +196,10 @@ def _simplify(value: Any, reserve: Any) -> Any:
     if issubclass(kind, (Number, os.PathLike, datetime.timedelta)) or kind.__name__ == "UUID":
         return str(value)
     if issubclass(kind, BaseException):
-        if is_lazy(value.args):
+        if inspector.is_lazy(value.args):
             raise _NotToBeRead
         return str(value)
-    if is_lazy(value):
+    if inspector.is_lazy(value):
         raise _NotToBeRead
     return repr(value)
 
@@ -262,7 +267,7 @@ def snapshot(value: Any) -> Json:
 def text_of(value: object) -> str:
     """A name, id or message as valid Unicode, whatever the object does when asked."""
     try:
-        if isinstance(value, BaseException) and is_lazy(value.args):
+        if isinstance(value, BaseException) and Inspector().is_lazy(value.args):
             return _placeholder(value)
         text = str(value.value if isinstance(value, Enum) else value)
     except Exception as error:
