@@ -16,7 +16,7 @@ from evalshift_otel._internal import outcomes
 from evalshift_otel_exporters.intake import gathering
 from evalshift_otel_exporters.intake.importing import files, sorter, workers
 from tests.otlp.support import RECORDINGS, SECOND, files_of, import_, imported, recorded, save, spans_in
-from tests.support.captures import Captures, assert_support_cases
+from tests.support.captures import Captures, assert_support_cases, gap
 from tests.support.processes import BIN, environment
 
 AGENT = RECORDINGS / "pydantic-ai.jsonl"
@@ -60,6 +60,27 @@ def test_a_duplicate_is_not_written_by_a_second_import_either():
     imported("spans.jsonl")
     assert (stats()["written"], stats()["skipped"]) == (2, {"duplicate": 2})
     assert not imported("spans.jsonl").stored.added
+
+
+def test_a_rejected_text_counts_once_and_a_second_import_adds_nothing(captures):
+    question = [{"role": "user", "content": "Rain?"}]
+    feedback = {"role": "user", "content": "Validation feedback:\nNo.\n\nFix the errors and try again."}
+    retry = [*question, {"role": "assistant", "content": "Maybe."}, feedback]
+    requests = recorded("openinference-openai")[:1]
+    first, spans = spans_in(requests)[0], []
+    for number, (messages, text) in enumerate([(question, "Maybe."), (retry, "Yes.")], 1):
+        reply = {"choices": [{"finish_reason": "stop", "message": {"role": "assistant", "content": text}}]}
+        values = {"input.value": {"model": "m", "messages": messages}, "output.value": reply}
+        attributes = [{"key": key, "value": {"stringValue": json.dumps(v)}} for key, v in values.items()]
+        attributes += [a for a in first["attributes"] if a["key"].endswith(("span.kind", "mime_type"))]
+        start = time.time_ns() + number * SECOND
+        times = {"startTimeUnixNano": str(start), "endTimeUnixNano": str(start + 1)}
+        spans.append({**first, **times, "traceId": f"{number:032}", "attributes": attributes})
+    requests[0]["resourceSpans"][0]["scopeSpans"][0]["spans"] = spans
+    save(requests)
+    reports = [json.loads(import_("spans.jsonl", "--json").stdout) for _ in range(2)]
+    assert sorted(str(gap(written)) for written in captures.all()) == ["None", "reply_rejected"]
+    assert [(r["written"], sum(r["suites"].values())) for r in reports] == [(2, 2), (0, 0)]
 
 
 def test_the_json_report_has_each_reason_with_its_fix():

@@ -48,13 +48,15 @@ class _CountingSink(ImportSink):
     def write(self, envelope: CaptureEnvelope) -> Path | None:
         added = self.stored.added[envelope.suite]
         path = super().write(envelope)
-        self.stored.present += path is not None and self.stored.added[envelope.suite] == added
+        if path is not None and not envelope.revision:
+            self.stored.present += self.stored.added[envelope.suite] == added
         return path
 
     def _write_capture(self, envelope: CaptureEnvelope, path: str, data: bytes) -> None:
         super()._write_capture(envelope, path, data)
-        self.stored.added[envelope.suite] += 1
-        self.stored.too_old[envelope.suite] += envelope.created_at < self._oldest
+        if not envelope.revision:  # That takes the place of one that is counted.
+            self.stored.added[envelope.suite] += 1
+            self.stored.too_old[envelope.suite] += envelope.created_at < self._oldest
 
 
 class _DeferredWrites(OffLoop):
