@@ -19,7 +19,7 @@ from evalshift_otel._internal.guard import pass_on_if_hosts
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel.model import reasons
-from evalshift_otel.model.laziness import ITERATING, Inspector, holds_proxy, is_proxy, is_unloaded
+from evalshift_otel.model.laziness import holds, is_lazy, is_proxy
 
 _ITEM_BYTES = 12  # What an item adds to a file beside its text: its key, quotes and commas.
 _LONGEST_INT_BITS = 14_000  # Python refuses to read or write integers of over 4,300 digits.
@@ -50,14 +50,13 @@ class _NotToBeRead(Exception):
 class Copier:
     """Copies values, and counts their `size`. Raises `Refused` past the limits on size and depth."""
 
-    __slots__ = ("_inspector", "_path", "placeholders", "size")
+    __slots__ = ("_path", "placeholders", "size")
 
     def __init__(self) -> None:
         self.size = 0
         self.placeholders = 0
         """How many values were not read, and became the name of their type."""
         self._path: list[int] = []
-        self._inspector: Inspector | None = None
 
     def copy(self, value: Any) -> Json:
         kind = type(value)
@@ -85,8 +84,6 @@ class Copier:
             return self._object(value)
         finally:
             path.pop()
-            if not path:  # The application runs before the next value, and may unload anything.
-                self._inspector = None
 
     def _reserve(self, items: int) -> None:
         self.size += (items + 4) * _ITEM_BYTES  # The 4 bounds the time spent on countless tiny containers.
@@ -140,9 +137,8 @@ class Copier:
             return value
         if type(value) is _HiddenField:
             return _hidden(self.copy(value.value))
-        self._inspector = self._inspector or Inspector()
         try:
-            simpler = _simplify(value, self._reserve, self._inspector)
+            simpler = _simplify(value, self._reserve)
         except Refused:
             raise
         except Exception as error:
@@ -154,7 +150,7 @@ class Copier:
         return self._list(simpler) if type(simpler) is list else self.copy(simpler)
 
 
-def _simplify(value: Any, reserve: Any, inspector: Inspector) -> Any:
+def _simplify(value: Any, reserve: Any) -> Any:
     """Take one step from an object towards built-in values."""
     kind: Any = type(value)
     if is_proxy(kind):
@@ -172,19 +168,18 @@ def _simplify(value: Any, reserve: Any, inspector: Inspector) -> Any:
     if issubclass(kind, (Iterator, AsyncIterator, Awaitable)):
         raise _NotToBeRead
     if hasattr(kind, "model_dump"):
-        if holds_proxy(value):
+        if holds(value, is_proxy):  # Dumping it asks each value for its class.
             raise _NotToBeRead
         return _with_hidden_fields(value, value.model_dump(warnings=False))
     if dataclasses.is_dataclass(kind):
         return _fields_of(value, kind)
     if issubclass(kind, Mapping):
-        is_in_memory = issubclass(kind, dict) or kind.__module__ == "sqlalchemy.engine.row"
-        if not is_in_memory and (hasattr(kind, "close") or inspector.is_lazy(value, ITERATING)):
+        if hasattr(kind, "close") and not issubclass(kind, dict):  # A shelf, say.
             raise _NotToBeRead
         reserve(len(value))
         return dict(value)
     if issubclass(kind, (set, frozenset)):  # Any fixed order keeps hashes the same between processes.
-        return sorted(value, key=_placeholder if inspector.is_lazy(value) else repr)
+        return sorted(value, key=_placeholder if holds(value, is_lazy) else repr)
     if issubclass(kind, (list, tuple, deque, MappingView)):
         return list(value)
     if issubclass(kind, (datetime.date, datetime.time)):
@@ -195,18 +190,14 @@ def _simplify(value: Any, reserve: Any, inspector: Inspector) -> Any:
         return str(plain) if type(plain) is kind else plain
     if issubclass(kind, (Number, os.PathLike, datetime.timedelta)) or kind.__name__ == "UUID":
         return str(value)
-    if issubclass(kind, BaseException):
-        if inspector.is_lazy(value.args):
-            raise _NotToBeRead
-        return str(value)
-    if inspector.is_lazy(value):
+    if holds(value, is_lazy):
         raise _NotToBeRead
-    return repr(value)
+    return str(value) if issubclass(kind, BaseException) else repr(value)
 
 
 def _fields_of(value: Any, kind: Any) -> dict[str, Any]:
     names = [field.name for field in dataclasses.fields(kind)]
-    if any(is_unloaded(value, name) for name in names):
+    if is_lazy(kind) and not vars(value).keys() >= set(names):  # An ORM has yet to load some.
         raise _NotToBeRead
     fields = {name: getattr(value, name) for name in names}
     return fields | {name: _HiddenField(fields[name]) for name in _hidden_names(kind)}
@@ -267,7 +258,7 @@ def snapshot(value: Any) -> Json:
 def text_of(value: object) -> str:
     """A name, id or message as valid Unicode, whatever the object does when asked."""
     try:
-        if isinstance(value, BaseException) and Inspector().is_lazy(value.args):
+        if isinstance(value, BaseException) and holds(value, is_lazy):
             return _placeholder(value)
         text = str(value.value if isinstance(value, Enum) else value)
     except Exception as error:

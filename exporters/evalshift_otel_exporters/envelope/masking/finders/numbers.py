@@ -47,9 +47,8 @@ _PHONE_LENGTHS = {
     **dict.fromkeys(["44", "52", "90", "91"], 12),
 }
 _GROUP = re.compile(r"(?<!\()\d+|(?<=\()(?!0\))\d+")
-_LAST_GROUP = re.compile(
-    r"\. | \(|(?<=\d{6}) (?=\d+ [^\W\d])"
-)  # Digits after this are a number of their own.
+# Digits after this are a number of their own.
+_LAST_GROUP = re.compile(r"\. | \(|(?<=\d{6}) (?=\d+ [^\W\d])")
 
 _SPOKEN_OF = re.compile(
     r"\b(?:(?P<SSN>ssn|social security)|(?P<CARD>card)|(?P<PHONE>(?:tele)?phone|mobile|cell|tel|fax|whatsapp"
