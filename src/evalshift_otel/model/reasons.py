@@ -133,7 +133,7 @@ AMBIGUOUS = Reason(
 )
 NO_SUCH_TOOL = Reason(
     "no_such_tool",
-    "The model called a tool that it was not offered, and replay offers only the recorded tools. "
+    "The model called a tool that was not offered, or only after a tool search, so replay cannot offer it. "
     "If this is common, offer that tool, or stop naming it in the prompt.",
 )
 REPLY_REJECTED = Reason(
