@@ -5,6 +5,7 @@ import contextlib
 import signal
 
 import openai
+import pydantic
 import pytest
 import tenacity
 
@@ -315,3 +316,37 @@ def test_an_answer_that_langchain_rejects_in_the_applications_own_words_gives_no
     answer = ToolStrategy(create_model("Rain", days=int), handle_errors="Give a number.")
     create_agent(model, [agents.get_weather], response_format=answer).invoke({"messages": [user("Rain?")]})
     assert gap(captures.one()) == "reply_rejected"
+
+
+def count_items(shelf: int) -> str:
+    """Count the items on a shelf."""
+    return str(pydantic.create_model("Row", count=int)(count="unreadable"))
+
+
+def with_langchain(url):
+    from langchain.agents import create_agent
+    from langchain_openai import ChatOpenAI
+
+    model = ChatOpenAI(model="m", base_url=url, api_key="test")
+    create_agent(model, [count_items]).invoke({"messages": [user("How many?")]})
+
+
+def with_pydantic_ai(url):
+    from pydantic_ai import Agent
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    model = OpenAIChatModel("m", provider=OpenAIProvider(base_url=url, api_key="test"))
+    asyncio.run(Agent(model, tools=[count_items]).run("How many?"))
+
+
+@pytest.mark.parametrize("ask", [with_langchain, with_pydantic_ai])
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [({"shelf": "top"}, "reply_rejected"), ({}, "reply_rejected"), ({"shelf": 13}, None)],
+    ids=["wrong type", "missing", "the tool's own data is invalid"],
+)
+def test_only_arguments_that_a_framework_refuses_give_no_case(arguments, reason, ask, llm, captures):
+    llm.script.extend([says("", Call("a", "count_items", arguments)), says("I cannot tell.")])
+    ask(f"{llm}/v1")
+    assert gap(captures.one()) == reason

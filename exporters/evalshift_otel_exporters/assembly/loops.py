@@ -21,6 +21,7 @@ def has_failed(call: ModelCall) -> bool:
 
 def add(runs: OpenRuns, call: ModelCall, around: Surroundings) -> list[Run]:
     """Put `call` into its run. Returns that run, after any earlier ones that the call has ended."""
+    structured.note_answer(call)
     messages = matching.dialogue(call)
     may_go_on = call.requested or has_failed(call) or structured.is_structured(call)
     turn = matching.turn_key(messages) if may_go_on or runs else b""

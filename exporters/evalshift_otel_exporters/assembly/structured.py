@@ -6,6 +6,7 @@ import re
 
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Message, ModelCall, Source, ToolRun
+from evalshift_otel_exporters.assembly import framework_wording
 from evalshift_otel_exporters.assembly.run import Round, Run
 
 _FORMAT_SETTINGS = ("response_format", "response_schema", "response_mime_type")
@@ -26,6 +27,13 @@ _OUTPUT_TOOL = "final_result"  # Its names for the tools that take an agent's an
 _JSON = re.compile(r'\s*(?:```json|\{\s*"|\[\s*[{"])')
 
 
+def note_answer(call: ModelCall) -> None:
+    """A call to the tool that a framework insists on is as good as forced, whatever the tool choice."""
+    if call.requested and not call.forced:
+        answering = framework_wording.answer_tools(call)
+        call.forced = any(request.name in answering for request in call.requested)
+
+
 def is_structured(call: ModelCall) -> bool:
     """Whether the reply is a tool call that the model had to make, or JSON, or should have been."""
     if call.requested:
@@ -40,16 +48,21 @@ def is_correction(message: Message) -> bool:
 
 
 def is_rejected(round_: Round, following: ModelCall) -> bool:
-    """Whether a result that `following` sends asks for a structured reply to be given again."""
+    """Whether a result that `following` sends asks for a structured reply or a call to be given again."""
     call, choice = round_.call, round_.call.config.get("tool_choice")
     names_tool = isinstance(choice, dict) and ("function" in choice or "name" in choice)
     forced_again = names_tool and following.config.get("tool_choice") == choice
-    return any(
+    return _is_invalid_call(round_) or any(
         (tool.startswith(_OUTPUT_TOOL) and _is_error(result))
         or (call.forced and _is_error(result) and _INVALID.search(str(result["content"])))
         or (forced_again and (_is_error(result) or _COMPLAINT.search(str(result["content"]))))
         for tool, result in _results(round_)
     )
+
+
+def _is_invalid_call(round_: Round) -> bool:
+    call, requests = round_.call, round_.call.requested or []
+    return any(framework_wording.refuses_arguments(r, call, requests[n]) for n, r in round_.echoed.items())
 
 
 def mark_rejected(run: Run) -> None:
@@ -65,6 +78,15 @@ def mark_rejected(run: Run) -> None:
         results = _results(round_) if round_.call.forced else ()
         if round_.rejected or any(t in never_run or (t in answering and _is_error(r)) for t, r in results):
             round_.call.mark_incomplete(reasons.REPLY_REJECTED)
+    if _is_unusable_text(run.last):
+        run.last.mark_incomplete(reasons.REPLY_REJECTED)
+
+
+def _is_unusable_text(call: ModelCall) -> bool:
+    """Whether the request alone shows that the framework will not take these words for an answer."""
+    if call.requested != [] or call.flaws or call.failure:
+        return False
+    return bool(framework_wording.answer_tools(call))
 
 
 def _answering_tools(run: Run) -> set[str]:
