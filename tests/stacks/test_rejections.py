@@ -97,3 +97,25 @@ def test_only_what_dspys_react_rejects_gives_no_case(reply, outcome, lm, llm, ca
     assert dspy.ReAct("question -> count: int", tools=[count_items])(question="How many?").count == 3
     assert len(captures.all()) == 2
     assert outcomes(captures) == [outcome, None]
+
+
+XML, MARKERS = dspy.XMLAdapter(), dspy.ChatAdapter()
+
+
+@pytest.mark.parametrize(
+    ("adapter", "text", "is_parsed"),
+    [
+        (XML, "I think it is three.", False),
+        (XML, "<why>\nI counted.\n</why>", False),
+        (XML, "Well: <why>I counted.</why>\n<count>3</count>", True),
+        (MARKERS, "I think it is three.", False),
+        (MARKERS, "[[ ## why ## ]]\nI counted. [[ ## count ## ]]\n3", False),
+        (MARKERS, "[[ ## why ## ]]\nI counted.\n[[ ## count ## ]] 3", True),
+        (dspy.JSONAdapter(), '{"why": "I counted.", "count": 3}', True),
+    ],
+)
+def test_a_reply_that_lacks_a_field_of_dspys_gives_no_case(adapter, text, is_parsed, lm, llm, captures):
+    script(llm, text, '{"why": "I counted.", "count": 3, "note": null}')
+    with dspy.context(adapter=adapter):
+        assert dspy.Predict("question -> why, count: int, note: str | None")(question="How many?").count == 3
+    assert outcomes(captures) == ([None] if is_parsed else [REJECTED, None])

@@ -86,7 +86,7 @@ def _is_unusable_text(call: ModelCall) -> bool:
     """Whether the request alone shows that the framework will not take these words for an answer."""
     if call.requested != [] or call.flaws or call.failure:
         return False
-    return bool(framework_wording.answer_tools(call))
+    return bool(framework_wording.answer_tools(call)) or framework_wording.lacks_field(call)
 
 
 def _answering_tools(run: Run) -> set[str]:
