@@ -169,7 +169,7 @@ def _same_reply(by_hand: ModelCall, observed: ModelCall) -> bool:
     same_requests = _requests(by_hand) == _requests(observed)
     if not (same_requests or by_hand.requested is None or observed.requested is None):
         return False
-    text = without_thinking(by_hand.output).strip() if isinstance(by_hand.output, str) else None
+    text = without_thinking(said, observed.input).strip() if isinstance(said := by_hand.output, str) else None
     if text is not None and not by_hand.failure and text != str(observed.output).strip():
         return False
     # With no words to go by, as for a failure or the client's response object, something else must agree.

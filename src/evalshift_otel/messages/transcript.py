@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -20,6 +21,9 @@ Request = tuple[Json, Json, Json]
 """A tool call's id, name and arguments, as they were given."""
 
 _ROLES = {"developer": "system", "model": "assistant", "ai": "assistant", "human": "user"}
+
+_THINKING = re.compile(r"\A(?:\s*<thinking>.*?</thinking>)+", re.DOTALL)
+_NAMES_THINKING = re.compile(r"<thinking\b|\bthinking\W+(?:xml\W+)?tag", re.IGNORECASE)
 
 
 class Result(NamedTuple):
@@ -69,8 +73,19 @@ def _kept_arguments(given: Json) -> dict[str, Json]:
     return {"input": snapshot(given)} if arguments is None else arguments
 
 
-def without_thinking(text: str) -> str:
+def _thinks_unasked(text: str, prompt: list[Message] | None) -> bool:
+    """Amazon Nova begins with `<thinking>` of its own accord. Any model does so if the prompt says to."""
+    if not (prompt and text.lstrip().startswith("<thinking>")):
+        return False
+    return not any(
+        m["role"] in ("system", "user") and _NAMES_THINKING.search(str(m["content"])) for m in prompt
+    )
+
+
+def without_thinking(text: str, prompt: list[Message] | None = None) -> str:
     """Open models think aloud between `<think>` tags. The first tag may be in their prompt template."""
+    if _thinks_unasked(text, prompt):
+        return _THINKING.sub("", text).lstrip()
     thought, end, answer = text.partition("</think>")
     if not end:
         return text
@@ -89,7 +104,7 @@ class Transcript:
     def say(self, role: str, pieces: Iterable[Piece]) -> None:
         role, content = _ROLES.get(role, role), _content(list(pieces))
         if role == "assistant" and content and isinstance(content, str):
-            content = without_thinking(content)
+            content = without_thinking(content, self.messages)
         self.messages.append({"role": role, "content": content})
 
     def request(self, call_id: str | None, name: str, arguments: Json) -> None:
@@ -174,9 +189,9 @@ def reply(call: ModelCall, pieces: Iterable[Piece], requests: Iterable[Request])
             texts.append(piece)
         else:
             call.mark_incomplete(reasons.NON_TEXT)
-    call.output = without_thinking("".join(texts))
-    if call.output.lstrip().startswith("<think>"):  # It never got to its answer.
-        call.mark_incomplete(reasons.REPLY_STOPPED)
+    call.output = without_thinking("".join(texts), call.input)
+    if call.output.lstrip().startswith("<think>") or _thinks_unasked(call.output, call.input):
+        call.mark_incomplete(reasons.REPLY_STOPPED)  # It never got to its answer.
     for call_id, name, given in requests:
         arguments = arguments_of(given)
         if arguments is None or not name:
