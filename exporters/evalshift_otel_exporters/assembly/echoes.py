@@ -23,7 +23,9 @@ class Echo(NamedTuple):
 def after_prompt(earlier: ModelCall, messages: list[Message]) -> Echo | None:
     """For a dialogue that begins with all of the earlier one."""
     before = matching.dialogue(earlier)
-    return _read(earlier, messages, len(before)) if messages[: len(before)] == before else None
+    return (
+        _read(earlier, messages, len(before)) if matching.is_same(messages[: len(before)], before) else None
+    )
 
 
 def at_end(earlier: ModelCall, messages: list[Message]) -> Echo | None:

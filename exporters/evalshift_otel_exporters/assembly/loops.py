@@ -7,7 +7,14 @@ from itertools import islice
 
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, Message, ModelCall
-from evalshift_otel_exporters.assembly import call_ids, continuation, matching, rejected_text, structured
+from evalshift_otel_exporters.assembly import (
+    call_ids,
+    continuation,
+    echoes,
+    matching,
+    rejected_text,
+    structured,
+)
 from evalshift_otel_exporters.assembly.open_runs import OpenRuns, Surroundings
 from evalshift_otel_exporters.assembly.run import Round, Run
 
@@ -26,8 +33,10 @@ def add(runs: OpenRuns, call: ModelCall, around: Surroundings) -> list[Run]:
     may_go_on = call.requested or has_failed(call) or structured.is_structured(call)
     turn = matching.turn_key(messages) if may_go_on or runs else b""
     ended: list[Run] = []
-    if run := _retried(runs, call, turn, around):
-        run.rounds.pop()
+    if run := _retried(runs, call, messages, turn, around):
+        failed = run.rounds.pop().call
+        if run.rounds and failed.input != call.input and (echo := echoes.after_prompt(run.last, messages)):
+            run.rounds[-1].echoed = echo.results
     elif not matching.carries_results(messages):
         ended = _corrected(runs, call, messages, around) or _interrupted(runs, call, messages, around)
         ended += rejected_text.mark_in_tree(around.tree_runs, call)
@@ -64,10 +73,25 @@ def _keys(call: ModelCall, turn: bytes, owner: Agent | None) -> Iterator[Hashabl
         yield from (call_id for name, _, call_id in call.requested if call_ids.is_distinctive(call_id, name))
 
 
-def _retried(runs: OpenRuns, call: ModelCall, turn: bytes, around: Surroundings) -> Run | None:
-    """The run whose last call failed, with this very prompt."""
-    failed = [run for run in runs.near((_FAILED, turn), call, around) if run.last.input == call.input]
-    return max(failed, key=lambda run: run.last.trace_id == call.trace_id, default=None)
+def _retried(
+    runs: OpenRuns, call: ModelCall, messages: list[Message], turn: bytes, around: Surroundings
+) -> Run | None:
+    """The run whose last call failed with this prompt, perhaps in another provider's format."""
+    failed = [
+        r for r in runs.near((_FAILED, turn), call, around) if matching.is_same(r.last.input, call.input)
+    ]
+    run = max(
+        failed, key=lambda r: (r.last.trace_id == call.trace_id, r.last.input == call.input), default=None
+    )
+    if run is None or run.last.input == call.input:
+        return run
+    # With the ids gone, it may as well be the next round of another user who asked the same.
+    is_related = runs.is_related(run, call, around)
+    for other in runs.near(turn, call, around):
+        echo = echoes.after_prompt(other.last, messages)
+        if echo and (echo.proven or (runs.is_related(other, call, around) and not is_related)):
+            return None
+    return run
 
 
 def _asked_again(call: ModelCall, around: Surroundings) -> Run | None:
@@ -91,6 +115,9 @@ def _corrected(runs: OpenRuns, call: ModelCall, messages: list[Message], around:
     for end in range(len(messages) - 1, max(len(messages) - _LOOK_BACK, 0), -1):
         if messages[end - 1]["role"] == "user":
             found = runs.near((_STRUCTURED, matching.turn_key(messages[:end])), call, around)
+            found = [
+                run for run in found if matching.is_same(matching.dialogue(run.last)[:end], messages[:end])
+            ]
             found = [run for run in found if continuation.keeps_instructions(call, run.last)]
             # Of equal prompts with nothing to tell them apart, any may be the one.
             for run in (found := [run for run in found if runs.is_related(run, call, around)] or found):

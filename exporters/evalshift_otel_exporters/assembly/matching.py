@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from evalshift_otel._internal.jsonio import fingerprint
+from evalshift_otel._internal.guard import ignoring
+from evalshift_otel._internal.jsonio import Json, fingerprint, parse
 from evalshift_otel.model.records import Message, ModelCall
 
 
@@ -21,8 +22,38 @@ def turn_length(messages: list[Message]) -> int:
 
 
 def turn_key(messages: list[Message]) -> bytes:
-    """What the rounds of one tool loop have in common."""
-    return fingerprint(messages[: turn_length(messages)])
+    """What the rounds of one tool loop have in common, in any provider's format."""
+    return fingerprint([m["content"] for m in messages[: turn_length(messages)] if m["role"] != "tool"])
+
+
+def is_same(messages: list[Message], others: list[Message]) -> bool:
+    """Whether they are equal, or are what a gateway makes of one prompt in two providers' formats."""
+    if messages == others:
+        return True
+    if len(messages) != len(others) or not all(map(_says_the_same, messages, others)):
+        return False
+    # A format without ids has numbered ones, which tell nothing.
+    pairs = enumerate(zip(_call_ids(messages), _call_ids(others), strict=True), 1)
+    return all(one == other or f"call_{number}" in (one, other) for number, (one, other) in pairs)
+
+
+def _says_the_same(one: Message, other: Message) -> bool:
+    if one["role"] == other["role"] == "tool":
+        return one["content"] == other["content"] or _result(one["content"]) == _result(other["content"])
+    calls = [[(call["name"], call["arguments"]) for call in m.get("tool_calls", ())] for m in (one, other)]
+    return (one["role"], one["content"], calls[0]) == (other["role"], other["content"], calls[1])
+
+
+def _result(content: Json) -> Json:
+    """Gemini takes only an object, so JSON is written anew, and LiteLLM puts all else under `content`."""
+    with ignoring(ValueError):
+        if isinstance(content, str) and isinstance(value := parse(content), dict):
+            return value["content"] if list(value) == ["content"] else value
+    return content
+
+
+def _call_ids(messages: list[Message]) -> list[str]:
+    return [call["id"] for message in messages for call in message.get("tool_calls", ())]
 
 
 def carries_results(messages: list[Message]) -> bool:
