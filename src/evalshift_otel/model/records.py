@@ -195,7 +195,7 @@ class ModelCall(Record):
     unknown_fields: tuple[str, ...] = ()
     """The names of the request's fields that we cannot class as harmless, replayed or ignored by replay."""
     forced: bool = False
-    """The model had to call a tool, as for structured output."""
+    """The model had to call a tool, as for structured output, or called the one that takes its answer."""
     input_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float = 0.0
