@@ -42,20 +42,36 @@ def test_an_unmodified_application_replays_as_it_happened(app, llm, captures, in
     assert_support_cases(oracle.assert_replays(captures, llm.exchanges))
 
 
+def stream_langgraph(provider, llm, first_call):
+    from langchain.agents import create_agent
+    from langchain.chat_models import init_chat_model
+    from langchain_core.tools import StructuredTool, ToolException
+
+    def track_parcel(order_id: str) -> str:
+        """Ask the carrier where a parcel is."""
+        raise ToolException("The carrier does not answer.")
+
+    llm.script.extend(Canned(Reply("Let me check.", calls, 120, 9)) for calls in ((first_call,), CALLS))
+    model = init_chat_model(f"{provider}:model", base_url=f"{llm}/v1" if provider == "openai" else llm)
+    failing = StructuredTool.from_function(track_parcel, handle_tool_error=True)
+    agent = create_agent(model, [*FUNCTIONS, failing], system_prompt=SYSTEM)
+    list(agent.stream({"messages": [("user", QUESTION)]}, stream_mode="messages"))
+
+
 @pytest.mark.parametrize("provider", ["openai", "anthropic"])
 def test_a_streamed_langgraph_agent_that_narrates_and_has_a_failing_tool_replays_whole(
     provider, llm, captures, instrumented
 ):
-    from langchain.agents import create_agent
-    from langchain.chat_models import init_chat_model
-
-    wrong = Call("call_Vb82Lq", "lookup_order", {"order": "A-17"})
-    llm.script.extend(Canned(Reply("Let me check.", calls, 120, 9)) for calls in ((wrong,), CALLS))
-    model = init_chat_model(f"{provider}:model", base_url=f"{llm}/v1" if provider == "openai" else llm)
-    agent = create_agent(model, FUNCTIONS, system_prompt=SYSTEM)
-    list(agent.stream({"messages": [("user", QUESTION)]}, stream_mode="messages"))
+    fails = Call("call_Vb82Lq", "track_parcel", {"order_id": "A-17"})
+    stream_langgraph(provider, llm, fails)
     [case] = oracle.assert_replays(captures, llm.exchanges)
-    assert (rounds(case), len(case["tool_result_fixtures"])) == ([[wrong[1:]], BOTH_CALLS], 2)
+    assert (rounds(case), len(case["tool_result_fixtures"])) == ([[fails[1:]], BOTH_CALLS], 2)
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+def test_arguments_that_langgraph_refuses_are_never_expected(provider, llm, captures, instrumented):
+    stream_langgraph(provider, llm, Call("call_Vb82Lq", "lookup_order", {"order": "A-17"}))
+    assert (gap(captures.one()), captures.cases()) == ("reply_rejected", [])
 
 
 def run_openai_agents(url, build):
