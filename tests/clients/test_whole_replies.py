@@ -1,7 +1,6 @@
 """Only a whole answer to the recorded prompt becomes a case, however a compatible server words the rest."""
 
 import anthropic
-import boto3
 import pytest
 from google import genai
 
@@ -172,32 +171,3 @@ def test_no_part_of_a_reply_that_gemini_continued_is_a_case(llm, captures):
     client = genai.Client(api_key="test", http_options={"base_url": llm})
     client.models.generate_content(model="g", contents="?")
     assert {gap(written) for written in captures.all()} == {"reply_stopped"}
-
-
-THOUGHT = "<thinking> The user greets me. </thinking>\n"
-
-
-@pytest.mark.parametrize(
-    ("instructions", "text", "kept", "reason"),
-    [
-        ("Help.", f"{THOUGHT}Hello.", "Hello.", None),
-        ("Help.", f"{THOUGHT * 2}Hello.", "Hello.", None),
-        ("Help.", f"Write {THOUGHT}", f"Write {THOUGHT}", None),
-        ("Help.", "<thinking> The user", "<thinking> The user", "reply_stopped"),
-        ("Reason in <thinking></thinking> first.", f"{THOUGHT}Hello.", f"{THOUGHT}Hello.", None),
-        ("Reason in `thinking` XML tags.", f"{THOUGHT}Hello.", f"{THOUGHT}Hello.", None),
-    ],
-)
-def test_novas_thinking_is_left_out_unless_the_prompt_asks_for_it(
-    instructions, text, kept, reason, llm, outcome, instrumented
-):
-    question, reply = (
-        {"role": role, "content": [{"text": t}]} for role, t in (("user", "Hi"), ("assistant", text))
-    )
-    bedrock = boto3.client("bedrock-runtime", endpoint_url=llm)
-    request = {"modelId": "amazon.nova-lite-v1:0", "system": [{"text": instructions}]}
-    event, why = outcome(
-        lambda: bedrock.converse(**request, messages=[question, reply, question]),
-        {"output": {"message": reply}, "stopReason": "end_turn"},
-    )
-    assert (event["output"], event["input"][2]["content"], why) == (kept, kept, reason)

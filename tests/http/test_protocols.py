@@ -270,3 +270,34 @@ AS_JSON = {"response_format": {"type": "json_schema", "json_schema": {"name": "r
 def test_settings_get_the_spelling_that_is_replayed(path, body, reply, config, instrumented, captures):
     post(f"https://a.test{path}", body, reply)
     assert events(captures.one())[0]["metadata"]["generation_config"] == config
+
+
+THOUGHT = "<thinking> The user greets me. </thinking>\n"
+
+
+@pytest.mark.parametrize(
+    ("instructions", "text", "kept", "reason"),
+    [
+        ("Help.", f"{THOUGHT}Hello.", "Hello.", None),
+        ("Help.", f"{THOUGHT * 2}Hello.", "Hello.", None),
+        ("Help.", f"Write {THOUGHT}", f"Write {THOUGHT}", None),
+        ("Help.", "<thinking> The user", "<thinking> The user", "reply_stopped"),
+        ("Reason in <thinking></thinking> first.", f"{THOUGHT}Hello.", f"{THOUGHT}Hello.", None),
+        ("Reason in `thinking` XML tags.", f"{THOUGHT}Hello.", f"{THOUGHT}Hello.", None),
+    ],
+)
+def test_novas_thinking_is_left_out_unless_the_prompt_asks_for_it(
+    instructions, text, kept, reason, llm, bedrock, captures
+):
+    question, reply = (
+        {"role": role, "content": [{"text": t}]} for role, t in (("user", "Hi"), ("assistant", text))
+    )
+    llm.script.append(Canned(body={"output": {"message": reply}, "stopReason": "end_turn"}))
+    with capture.agent_session(suite="s"):
+        bedrock.converse(
+            modelId="amazon.nova-lite-v1:0",
+            system=[{"text": instructions}],
+            messages=[question, reply, question],
+        )
+    [event] = events(captures.one(), "model_call")
+    assert (event["output"], event["input"][2]["content"], gap(captures.one())) == (kept, kept, reason)
