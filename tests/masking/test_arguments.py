@@ -35,9 +35,27 @@ def test_a_value_has_the_same_bounds_in_a_sentence_as_in_a_field(sentence, value
     assert prompt == sentence.format(arguments["to"])
 
 
-@pytest.mark.parametrize("after", [" 10 minutes before", ". 3 items are missing", " (24 hours)"])
+@pytest.mark.parametrize(
+    "after", [" 10 minutes before", ". 3 items are missing", " (24 hours)", " 2.", " 10115, Berlin"]
+)
 def test_a_number_after_a_phone_number_stays(after):
     assert stand_in_redactor(f"+49 170 1234560{after}").endswith(after)
+
+
+@pytest.mark.parametrize(
+    "after", [" 10:30 tomorrow", " 24/7", " 9-5", " 9-17.", " 2027-01-05", " 12/01/2027"]
+)
+@pytest.mark.parametrize(
+    "number",
+    ["+49 151 12345678", "+86 138 1234 5678", "030 1234567", "07911 123456", "415 555 2671", "912345678"],
+)
+def test_a_time_or_a_date_after_a_phone_number_stays(number, after):
+    assert default_redactor(f"Call me on {number}{after}") == f"Call me on [REDACTED_PHONE]{after}"
+
+
+@pytest.mark.parametrize("number", ["+380 671 234 10-12", "+49 151 23456 67-89", "+7 495 123 10-12"])
+def test_a_phone_numbers_own_last_groups_are_not_taken_for_hours(number):
+    assert default_redactor(f"On {number}.") == "On [REDACTED_PHONE]."
 
 
 @pytest.mark.parametrize("address", ["john..doe@acme.com", "ada..@docomo.ne.jp", "ada...@acme.com"])
@@ -45,8 +63,7 @@ def test_a_name_with_dots_in_a_row_is_masked_whole(address):
     assert default_redactor(f"ask {address}") == "ask [REDACTED_EMAIL]"
 
 
-def test_a_phone_number_keeps_its_extension():
-    assert default_redactor("On +49 30 123456 78.") == "On [REDACTED_PHONE]."
+def test_a_phone_number_keeps_the_extension_that_a_field_shows():
     prompt, number = stand_in_redactor(["call +49 30 123456 78 today", "+493012345678"])
     assert number in prompt.replace(" ", "")
 

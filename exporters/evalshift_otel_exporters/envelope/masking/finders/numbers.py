@@ -47,8 +47,13 @@ _PHONE_LENGTHS = {
     **dict.fromkeys(["44", "52", "90", "91"], 12),
 }
 _GROUP = re.compile(r"(?<!\()\d+|(?<=\()(?!0\))\d+")
-# Digits after this are a number of their own.
-_LAST_GROUP = re.compile(r"\. | \(|(?<=\d{6}) (?=\d+ [^\W\d])")
+_LAST_GROUP = re.compile(r"\. | \(|(?<=\d{6}) ")  # Digits after this are a number of their own.
+_UP_TO_A_TIME = re.compile(
+    r"""(?: \+?(?<=\+)\d | (?<!\+)(?!\+) ) (?:[ ().-]{0,2}\d){9,14}?  # Nine digits at least; ten with a plus.
+    (?=[ ](?: \d\d?[:/]\d | [01]?\d-[012]?\d(?![\d-]) | \d{4}[-/]\d\d[-/] ))  # 10:30, 24/7, 9-5, 2027-01-05.
+    """,
+    re.VERBOSE,
+)
 
 _SPOKEN_OF = re.compile(
     r"\b(?:(?P<SSN>ssn|social security)|(?P<CARD>card)|(?P<PHONE>(?:tele)?phone|mobile|cell|tel|fax|whatsapp"
@@ -105,7 +110,7 @@ def find(text: str, outline: bytearray) -> Iterator[Found]:
 
 def labelled(kind: Kind, text: str, start: int) -> Found | None:
     """The number at `start`, which is said to be of this kind, and so needs only the right length."""
-    number = _ANY_NUMBER.match(text, start)
+    number = _ANY_NUMBER.match(text, start, _limit(text, start))
     if number is None or _DATE.match(text, start):
         return None
     first = number.end() - len(number[0].lstrip("+("))
@@ -131,13 +136,19 @@ def _by_form(text: str, start: int) -> Found | None:
             return Found(start, card.end(), Kind.CARD)
     if ssn := _SSN.match(text, start):
         return Found(start, ssn.end(), Kind.SSN)
-    if phone := _NATIONAL_PHONE.match(text, start):
+    if phone := _NATIONAL_PHONE.match(text, start, _limit(text, start)):
         return Found(start - (before == "(" and ")" in phone[0]), phone.end(), Kind.PHONE)
     return None
 
 
+def _limit(text: str, start: int) -> int:
+    """The number at `start` ends before any time or date that follows it."""
+    number = _UP_TO_A_TIME.match(text, start)
+    return number.end() if number else len(text)
+
+
 def _international_end(text: str, start: int) -> int | None:
-    number = _INTERNATIONAL_PHONE.match(text, start)
+    number = _INTERNATIONAL_PHONE.match(text, start, _limit(text, start))
     if number is None:
         return None
     length = _PHONE_LENGTHS.get(number[0][:1]) or _PHONE_LENGTHS.get(number[0][:2])
