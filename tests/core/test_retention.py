@@ -449,3 +449,15 @@ def test_a_rare_tool_stays_among_more_paths_than_the_cap(captures, skew):
             ask(str(number), "", tools=tools, requested_tool_calls=[{"name": name} for name in used])
     assert {"10", "50", "90"} < set(questions(captures))
     assert len(captures.paths()) == 60
+
+
+@pytest.mark.parametrize("always", [[], ["lookup"]], ids=["no tool", "only the common tool"])
+def test_a_plain_path_keeps_its_share_among_many_rare_tools(always, captures):
+    rng, others = random.Random(1), [f"tool_{n}" for n in range(25)]
+    tools = [{"name": name, "input_schema": {"type": "object"}} for name in (*others, "lookup")]
+    configure(max_captures=104)
+    for number in range(700):
+        kind, used = ("plain", always) if rng.random() < 0.3 else ("other", [*always, rng.choice(others)])
+        with capture.agent_session(suite="s"):
+            ask(f"{kind} {number}", "Yes.", tools=tools, requested_tool_calls=[{"name": n} for n in used])
+    assert sum(question.startswith("plain") for question in questions(captures)) in (3, 4, 5)

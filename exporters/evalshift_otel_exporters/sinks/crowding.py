@@ -6,7 +6,7 @@ from collections import Counter, OrderedDict, defaultdict
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import lru_cache
-from itertools import islice
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 CLI_MAX_AGE = timedelta(days=14)
@@ -19,6 +19,7 @@ _KEPT_FOR_CHECK = 5
 _RECENT_TURNS = 50
 _LONG_CONVERSATION = 50
 _RARE_TOOL = 20  # At most one capture in so many calls it.
+_RARE_SHARE = 4  # And the rare tools together have at most one in so many.
 _Queue = tuple[frozenset[str], bool]
 
 
@@ -45,7 +46,8 @@ class Entry(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def _tools_on(path: str) -> list[str]:
-    return path.split("+")[1:]
+    """To call no tool is a choice like any tool."""
+    return path.split("+")[1:] or ([] if path == NO_CASE else [""])
 
 
 @dataclass(slots=True, eq=False)
@@ -154,8 +156,7 @@ class Crowd:
             return growing  # One that never ends would push out everything else.
 
         captures_on = self._on_path.__getitem__
-        # Many tools make so many paths that each has one capture, and a rare tool's would go like any other.
-        rare = {tool for tool, count in self._with_tool.items() if count * _RARE_TOOL <= len(self.entries)}
+        rare = self._rare_tools()
         with_rare_tool = {path for path in self._on_path if rare and not rare.isdisjoint(_tools_on(path))}
 
         def plenty(unit: _Unit) -> tuple[bool, bool, int, int]:
@@ -165,6 +166,16 @@ class Crowd:
             return not spared, is_common, min(map(captures_on, unit.paths)), -latest.written
 
         return max(units, key=plenty)
+
+    def _rare_tools(self) -> set[str]:
+        """Many tools make so many paths that each has one capture, and a rare tool's would go like any other.
+
+        Only the rarest count: if all tools did, the paths without one would lose every capture.
+        """
+        size = len(self.entries)
+        few = sorted((count, tool) for tool, count in self._with_tool.items() if count * _RARE_TOOL <= size)
+        totals = accumulate(count for count, _ in few)
+        return {tool for (_, tool), total in zip(few, totals, strict=True) if total * _RARE_SHARE <= size}
 
 
 def _count_down(counts: dict[str, int], key: str) -> None:
