@@ -62,6 +62,28 @@ class Table(Backed, Mapping):
     def close(self): ...
 
 
+class View(Mapping):
+    def __init__(self, rows):
+        self.rows = rows
+
+    def __getitem__(self, key):
+        return key
+
+    def __iter__(self):
+        return iter(self.rows)
+
+    def __len__(self):
+        return 1
+
+
+class Described:
+    def __init__(self, shown):
+        self.shown = shown
+
+    def __str__(self):
+        return str(self.shown)
+
+
 class Holder:
     def __init__(self, shown):
         self.shown = shown
@@ -107,6 +129,9 @@ LAZY = {
     "field": lambda db: Point(Proxy(db)),
     "model": lambda db: pydantic.create_model("State", rows=(list, ...))(rows=[Proxy(db)]),
     "error": lambda db: ValueError(Rows(db)),
+    "error's text": lambda db: ValueError(Described(Rows(db))),
+    "view": lambda db: View(Rows(db)),
+    "after a history": lambda db: SimpleNamespace(said=[{"parts": [n]} for n in range(500)], at=[[Rows(db)]]),
 }
 
 

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 
 _ORMS = ("django.db.models.", "sqlalchemy.orm.", "peewee.", "mongoengine.", "pony.orm.", "tortoise.")
-_LOOK_AT = 100  # Parts of one value, the outermost first.
+_LOOK_AT = 10_000  # Parts of one value, the outermost first.
 
 
 @lru_cache(maxsize=1024)
@@ -28,12 +28,23 @@ def is_lazy(kind: Any) -> bool:
 
 def holds(value: object, wanted: Callable[[Any], bool]) -> bool:
     """Whether `value`, or something that its `repr` may show, is of a class that is `wanted`."""
-    parts = [value]
-    for part in islice(parts, _LOOK_AT):  # It grows as nested parts are met.
+    parts, seen, left = [value], set(), _LOOK_AT
+    for part in parts:  # It grows as nested parts are met.
         if wanted(type(part)):
             return True
-        parts += filter(gc.is_tracked, _parts_of(part)[:_LOOK_AT])  # Texts and numbers are not.
+        if left and id(part) not in seen:
+            seen.add(id(part))
+            inner = _parts_of(part)[:left]
+            left -= len(inner)
+            parts += filter(gc.is_tracked, inner)  # Texts and numbers are not.
     return False
+
+
+def is_backed(mapping: object) -> bool:
+    """Whether a mapping that is no dict fetches its items: a shelf, say, or a view of an ORM's query."""
+    kind: Any = type(mapping)
+    attributes: list[Any] = [type(value) for value in getattr(mapping, "__dict__", {}).values()]
+    return hasattr(kind, "close") or any(map(is_lazy, attributes))
 
 
 def _parts_of(value: Any) -> list[object]:
@@ -48,4 +59,4 @@ def _parts_of(value: Any) -> list[object]:
 @lru_cache(maxsize=1024)
 def _shows_its_parts(kind: Any) -> bool:
     is_code = issubclass(kind, type) or kind.__name__ in ("function", "module", "generator", "frame")
-    return kind.__repr__ is not object.__repr__ and not is_code
+    return (kind.__repr__, kind.__str__) != (object.__repr__, object.__str__) and not is_code

@@ -19,7 +19,7 @@ from evalshift_otel._internal.guard import pass_on_if_hosts
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel.model import reasons
-from evalshift_otel.model.laziness import holds, is_lazy, is_proxy
+from evalshift_otel.model.laziness import holds, is_backed, is_lazy, is_proxy
 
 _ITEM_BYTES = 12  # What an item adds to a file beside its text: its key, quotes and commas.
 _LONGEST_INT_BITS = 14_000  # Python refuses to read or write integers of over 4,300 digits.
@@ -174,7 +174,7 @@ def _simplify(value: Any, reserve: Any) -> Any:
     if dataclasses.is_dataclass(kind):
         return _fields_of(value, kind)
     if issubclass(kind, Mapping):
-        if hasattr(kind, "close") and not issubclass(kind, dict):  # A shelf, say.
+        if not issubclass(kind, dict) and is_backed(value):
             raise _NotToBeRead
         reserve(len(value))
         return dict(value)
