@@ -22,6 +22,7 @@ Request = tuple[Json, Json, Json]
 
 _ROLES = {"developer": "system", "model": "assistant", "ai": "assistant", "human": "user"}
 
+_OPENS_THINKING = re.compile(r"\s*<thinking>")
 _THINKING = re.compile(r"\A(?:\s*<thinking>.*?</thinking>)+", re.DOTALL)
 _NAMES_THINKING = re.compile(r"<thinking\b|\bthinking\W+(?:xml\W+)?tag", re.IGNORECASE)
 
@@ -75,11 +76,11 @@ def _kept_arguments(given: Json) -> dict[str, Json]:
 
 def _thinks_unasked(text: str, prompt: list[Message] | None) -> bool:
     """Amazon Nova begins with `<thinking>` of its own accord. Any model does so if the prompt says to."""
-    if not (prompt and text.lstrip().startswith("<thinking>")):
-        return False
-    return not any(
-        m["role"] in ("system", "user") and _NAMES_THINKING.search(str(m["content"])) for m in prompt
-    )
+    return bool(prompt and _OPENS_THINKING.match(text) and not _asks_for_thinking(prompt))
+
+
+def _asks_for_thinking(prompt: list[Message]) -> bool:
+    return any(m["role"] in ("system", "user") and _NAMES_THINKING.search(str(m["content"])) for m in prompt)
 
 
 def without_thinking(text: str, prompt: list[Message] | None = None) -> str:
@@ -99,13 +100,23 @@ class Transcript:
     def __init__(self) -> None:
         self.messages: list[Message] = []
         self._calls = 0
+        self._searched, self._is_thinking_asked = 0, False
         self._unanswered: dict[str | None, deque[str]] = defaultdict(deque)
 
     def say(self, role: str, pieces: Iterable[Piece]) -> None:
         role, content = _ROLES.get(role, role), _content(list(pieces))
         if role == "assistant" and content and isinstance(content, str):
-            content = without_thinking(content, self.messages)
+            content = self._answer_in(content)
         self.messages.append({"role": role, "content": content})
+
+    def _answer_in(self, text: str) -> str:
+        """As `without_thinking`, but each message is searched once, however many replies follow it."""
+        if _OPENS_THINKING.match(text):
+            self._is_thinking_asked |= _asks_for_thinking(self.messages[self._searched :])
+            self._searched = len(self.messages)
+            if self.messages and not self._is_thinking_asked:
+                return _THINKING.sub("", text).lstrip()
+        return without_thinking(text)
 
     def request(self, call_id: str | None, name: str, arguments: Json) -> None:
         """Add a tool call to the assistant's current turn."""
