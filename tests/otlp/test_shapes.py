@@ -254,7 +254,17 @@ def test_a_bad_frame_is_named_and_costs_no_other(frame, problem, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "printed", ["[INFO] model reply:\n", "[INFO] looking up order", "working", '{"level": 1}\n', "{'a': 1}\n"]
+    "printed",
+    [
+        "[INFO] model reply:\n",
+        "[INFO] looking up order",
+        "working",
+        '{"level": 1}\n',
+        "{'a': 1}\n",
+        "{'a': 1}",
+        "{'a': 1} is the reply:\n",
+        "[{'a': 1}] tools:\n",
+    ],
 )
 def test_what_the_program_prints_before_a_span_does_not_hide_it(printed):
     text = console("pydantic-ai")

@@ -25,7 +25,7 @@ from evalshift_otel_exporters.intake.decode import Malformed
 DOCUMENT_BYTES = 256 * limits.MIB
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _SIGNAL = re.compile(rb'"resource[A-Z][a-z]+"')
-_OPENS_JSON = re.compile(rb"\{|\[\s*(?:\{|$)")  # Not a log line's "[INFO]".
+_OPENS_JSON = re.compile(rb"\{(?!')|\[\s*(?:\{(?!')|$)")  # Not a log's "[INFO]", nor a printed dict.
 _JSON_FRAME = re.compile(rb'\{\s*["}]')
 
 
