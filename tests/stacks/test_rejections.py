@@ -119,3 +119,19 @@ def test_a_reply_that_lacks_a_field_of_dspys_gives_no_case(adapter, text, is_par
     with dspy.context(adapter=adapter):
         assert dspy.Predict("question -> why, count: int, note: str | None")(question="How many?").count == 3
     assert outcomes(captures) == ([None] if is_parsed else [REJECTED, None])
+
+
+@pytest.mark.parametrize(
+    ("adapter", "text"), [(XML, "<offer>swap</offer>"), (MARKERS, "[[ ## offer ## ]]\nswap")]
+)
+def test_a_list_in_a_description_is_not_taken_for_more_fields(adapter, text, lm, llm, captures):
+    class Choose(dspy.Signature):
+        question: str = dspy.InputField()
+        offer: str = dspy.OutputField(
+            desc="One of:\n1. `refund` (money): all of it\n2. `swap` (another item)"
+        )
+
+    script(llm, text)
+    with dspy.context(adapter=adapter):
+        assert dspy.Predict(Choose)(question="?").offer == "swap"
+    assert outcomes(captures) == [None]

@@ -54,7 +54,9 @@ def lacks_field(call: ModelCall) -> bool:
         return False
     needed = [name for name, kind in _DSPY_FIELD.findall(outputs[1]) if "NoneType" not in kind]
     forms = [form for words, form in _DSPY_FORMS.items() if words in str(call.input[-1]["content"])]
-    return len(forms) == 1 and not all(re.search(forms[0].format(name), call.output) for name in needed)
+    # A field's description may have a numbered list of its own. Only real fields are in the prompt's outline.
+    starts = [re.compile(form.format(name)) for form in forms for name in needed]
+    return len(forms) == 1 and any(start.search(system) and not start.search(call.output) for start in starts)
 
 
 def refuses_arguments(result: Message, call: ModelCall, request: ToolRequest) -> bool:
