@@ -81,7 +81,12 @@ def test_each_turn_is_a_case_when_the_primary_is_down(from_the_start, models, re
 
 @pytest.mark.parametrize(
     ("failing", "working", "result"),
-    [(OPENAI, OPENAI, "shipped"), (GEMINI, OPENAI, "shipped"), (OPENAI, GEMINI, "lost")],
+    [
+        (OPENAI, OPENAI, "shipped"),
+        (GEMINI, OPENAI, "shipped"),
+        (OPENAI, GEMINI, "lost"),
+        (OPENAI, GEMINI, "shipped"),
+    ],
 )
 def test_another_users_round_is_not_taken_for_the_fallback(
     failing, working, result, llm, captures, monkeypatch

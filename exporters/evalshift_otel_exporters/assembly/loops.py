@@ -89,7 +89,8 @@ def _retried(
     is_related = runs.is_related(run, call, around)
     for other in runs.near(turn, call, around):
         echo = echoes.after_prompt(other.last, messages)
-        if echo and (echo.proven or (runs.is_related(other, call, around) and not is_related)):
+        fits_better = runs.is_related(other, call, around) or other.last.model == call.model != run.last.model
+        if echo and (echo.proven or (fits_better and not is_related)):
             return None
     return run
 
