@@ -54,9 +54,11 @@ def lacks_field(call: ModelCall) -> bool:
         return False
     needed = [name for name, kind in _DSPY_FIELD.findall(outputs[1]) if "NoneType" not in kind]
     forms = [form for words, form in _DSPY_FORMS.items() if words in str(call.input[-1]["content"])]
+    if len(forms) != 1:
+        return False
     # A field's description may have a numbered list of its own. Only real fields are in the prompt's outline.
-    starts = [re.compile(form.format(name)) for form in forms for name in needed]
-    return len(forms) == 1 and any(start.search(system) and not start.search(call.output) for start in starts)
+    starts = (re.compile(forms[0].format(name)) for name in needed)
+    return any(start.search(system) and not start.search(call.output) for start in starts)
 
 
 def refuses_arguments(result: Message, call: ModelCall, request: ToolRequest) -> bool:

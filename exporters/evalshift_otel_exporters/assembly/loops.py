@@ -88,9 +88,10 @@ def _retried(
     # With the ids gone, it may as well be the next round of another user who asked the same.
     is_related = runs.is_related(run, call, around)
     for other in runs.near(turn, call, around):
-        echo = echoes.after_prompt(other.last, messages)
+        if not (echo := echoes.after_prompt(other.last, messages)):
+            continue
         fits_better = runs.is_related(other, call, around) or other.last.model == call.model != run.last.model
-        if echo and (echo.proven or (fits_better and not is_related)):
+        if echo.proven or (fits_better and not is_related):
             return None
     return run
 
