@@ -1,5 +1,6 @@
 """What a bucket may not do to the application: load network code early, or keep its exceptions."""
 
+import gc
 import inspect
 import random
 import signal
@@ -87,6 +88,7 @@ def test_a_signal_at_any_point_reaches_the_application_and_later_captures_arrive
                 if left == 0:
                     raise kind("the application's")
 
+        gc.disable()  # Python discards what a collection's callbacks and finalizers raise.
         sys.setprofile(partial(handler, signal.SIGALRM))
         try:
             sink.write(memory.captures[0])
@@ -95,6 +97,8 @@ def test_a_signal_at_any_point_reaches_the_application_and_later_captures_arrive
         except kind as error:
             assert str(error) == "the application's"
             return True
+        finally:
+            gc.enable()
         assert left > 0, f"swallowed at step {step}"
         return False
 
