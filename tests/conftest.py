@@ -18,9 +18,9 @@ pytest.register_assert_rewrite("tests.support")
 import fake_llm  # noqa: E402
 from evalshift_otel import EvalShiftInstrumentor, reset_config, stats  # noqa: E402
 from evalshift_otel._internal import lifecycle, limits, outcomes  # noqa: E402
-from evalshift_otel.recording import declared  # noqa: E402
-from evalshift_otel.runtime import Runtime  # noqa: E402
 from evalshift_otel.settings.configuration import Configuration  # noqa: E402
+from evalshift_otel_exporters.runtime import Runtime  # noqa: E402
+from evalshift_otel_instrumentors.recording import declared  # noqa: E402
 from tests.support.captures import Captures  # noqa: E402
 
 settings.register_profile(

@@ -8,10 +8,10 @@ from functools import partial
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from evalshift_otel import runtime
 from evalshift_otel._internal import lifecycle
 from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.serial import serially
+from evalshift_otel_exporters import runtime
 
 
 class EvalShiftSpanExporter(SpanExporter):

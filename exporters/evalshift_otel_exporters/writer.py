@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from evalshift_otel._internal import lifecycle, limits, outcomes
 from evalshift_otel._internal.bounded import Recent
-from evalshift_otel._internal.guard import is_hosts
+from evalshift_otel._internal.guard import raised_by_application
 from evalshift_otel._internal.jsonio import fingerprint
 from evalshift_otel._internal.outcomes import Reason, Refused
 from evalshift_otel.format.envelope import CaptureEnvelope
@@ -17,10 +17,10 @@ from evalshift_otel.model.protocols import Sink
 from evalshift_otel.model.records import Source
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly.run import Run
-from evalshift_otel_exporters.envelope import replay_check
 from evalshift_otel_exporters.envelope.build import envelope_of, masker_of
-from evalshift_otel_exporters.envelope.masking.known import Clues
-from evalshift_otel_exporters.envelope.related import Related
+from evalshift_otel_exporters.masking.known import Clues
+from evalshift_otel_exporters.masking.related import Related
+from evalshift_otel_exporters.replay import replay_check
 from evalshift_otel_exporters.sinks.choice import SinkChoice
 from evalshift_otel_exporters.sinks.crowding import CLI_MAX_AGE
 from evalshift_otel_exporters.sinks.file import FolderSink
@@ -137,7 +137,7 @@ class Writer:
         except Exception as error:
             self._release(admitted)
             self._failed = True
-            if isinstance(error, (Refused, outcomes.Counted)) or is_hosts(error):
+            if isinstance(error, (Refused, outcomes.Counted)) or raised_by_application(error):
                 raise
             return outcomes.count("lost", reasons.SINK_FAILED, f"({type(error).__name__})")
         flaw, earlier = admitted.flaw, admitted.replaces

@@ -10,10 +10,10 @@ from types import ModuleType
 import wrapt
 
 from evalshift_otel._internal import outcomes
-from evalshift_otel._internal.guard import guard, pass_on_if_hosts
+from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel._internal.patching import Patches
-from evalshift_otel.settings import gate
+from evalshift_otel.settings import switch
 from evalshift_otel_instrumentors.http import retries
 
 _HOOKS = {
@@ -58,10 +58,9 @@ def _hook(target: str, module: ModuleType) -> None:
     with guard:
         try:
             import_module(f"{__package__}.{_HOOKS[target]}").hook(module, patches)
-        except (AttributeError, KeyError) as error:
-            pass_on_if_hosts(error)
+        except (AttributeError, KeyError):
             patches.restore()
-            if gate.is_open():
+            if switch.is_on():
                 outcomes.count("lost", _unsupported(target.partition(".")[0]))
 
 

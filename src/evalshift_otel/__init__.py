@@ -17,13 +17,15 @@ if TYPE_CHECKING:
     from evalshift_otel.controls import reset_config as reset_config
     from evalshift_otel.format.envelope import SCHEMA_VERSION as SCHEMA_VERSION
     from evalshift_otel.format.envelope import CaptureEnvelope as CaptureEnvelope
-    from evalshift_otel.format.errors import InvalidSchemaVersionError as InvalidSchemaVersionError
-    from evalshift_otel.format.errors import MigrationError as MigrationError
-    from evalshift_otel.format.errors import MissingSchemaVersionError as MissingSchemaVersionError
-    from evalshift_otel.format.errors import NoMigrationPathError as NoMigrationPathError
-    from evalshift_otel.format.errors import UnknownEventTypeError as UnknownEventTypeError
-    from evalshift_otel.format.errors import UnreadableCaptureError as UnreadableCaptureError
-    from evalshift_otel.format.errors import UnsupportedSchemaVersionError as UnsupportedSchemaVersionError
+    from evalshift_otel.format.migrations import InvalidSchemaVersionError as InvalidSchemaVersionError
+    from evalshift_otel.format.migrations import MigrationError as MigrationError
+    from evalshift_otel.format.migrations import MissingSchemaVersionError as MissingSchemaVersionError
+    from evalshift_otel.format.migrations import NoMigrationPathError as NoMigrationPathError
+    from evalshift_otel.format.migrations import UnknownEventTypeError as UnknownEventTypeError
+    from evalshift_otel.format.migrations import UnreadableCaptureError as UnreadableCaptureError
+    from evalshift_otel.format.migrations import (
+        UnsupportedSchemaVersionError as UnsupportedSchemaVersionError,
+    )
     from evalshift_otel.format.migrations import register_migration as register_migration
     from evalshift_otel.format.reading import load_capture as load_capture
     from evalshift_otel.format.reading import load_envelope as load_envelope
@@ -31,17 +33,19 @@ if TYPE_CHECKING:
     from evalshift_otel.model.protocols import Redactor as Redactor
     from evalshift_otel.model.protocols import Sink as Sink
     from evalshift_otel.settings.configuration import SinkConfigurationError as SinkConfigurationError
-    from evalshift_otel.tracing.processor import EvalShiftSpanProcessor as EvalShiftSpanProcessor
-    from evalshift_otel.tracing.sampler import ConversationSampler as ConversationSampler
-    from evalshift_otel_exporters.envelope.masking import default_redactor as default_redactor
-    from evalshift_otel_exporters.envelope.masking import stand_in_redactor as stand_in_redactor
     from evalshift_otel_exporters.exporter import EvalShiftSpanExporter as EvalShiftSpanExporter
+    from evalshift_otel_exporters.masking import default_redactor as default_redactor
+    from evalshift_otel_exporters.masking import stand_in_redactor as stand_in_redactor
     from evalshift_otel_exporters.sinks.file import FileSink as FileSink
     from evalshift_otel_exporters.sinks.memory import MemorySink as MemorySink
     from evalshift_otel_exporters.sinks.object_store import ObjectStoreSink as ObjectStoreSink
     from evalshift_otel_instrumentors.langchain.handler import (
         EvalShiftCallbackHandler as EvalShiftCallbackHandler,
     )
+    from evalshift_otel_instrumentors.tracing.processor import (
+        EvalShiftSpanProcessor as EvalShiftSpanProcessor,
+    )
+    from evalshift_otel_instrumentors.tracing.sampler import ConversationSampler as ConversationSampler
 
 __version__ = "0.1.0"
 
@@ -49,20 +53,19 @@ _EXPORTS = {
     "evalshift_otel.capture": "record_model_call",
     "evalshift_otel.settings.configuration": "SinkConfigurationError",
     "evalshift_otel.format.envelope": "SCHEMA_VERSION CaptureEnvelope",
-    "evalshift_otel.format.errors": (
+    "evalshift_otel.format.migrations": (
         "InvalidSchemaVersionError MigrationError MissingSchemaVersionError NoMigrationPathError "
-        "UnknownEventTypeError UnreadableCaptureError UnsupportedSchemaVersionError"
+        "UnknownEventTypeError UnreadableCaptureError UnsupportedSchemaVersionError register_migration"
     ),
-    "evalshift_otel.format.migrations": "register_migration",
     "evalshift_otel.format.reading": "load_capture load_envelope",
     "evalshift_otel.instrumentor": "EvalShiftInstrumentor",
     "evalshift_otel.controls": "configure flush_captures reset_config",
     "evalshift_otel._internal.outcomes": "stats",
     "evalshift_otel.model.protocols": "Redactor Sink",
-    "evalshift_otel.tracing.processor": "EvalShiftSpanProcessor",
-    "evalshift_otel.tracing.sampler": "ConversationSampler",
+    "evalshift_otel_instrumentors.tracing.processor": "EvalShiftSpanProcessor",
+    "evalshift_otel_instrumentors.tracing.sampler": "ConversationSampler",
     "evalshift_otel_exporters.exporter": "EvalShiftSpanExporter",
-    "evalshift_otel_exporters.envelope.masking": "default_redactor stand_in_redactor",
+    "evalshift_otel_exporters.masking": "default_redactor stand_in_redactor",
     "evalshift_otel_exporters.sinks.file": "FileSink",
     "evalshift_otel_exporters.sinks.memory": "MemorySink",
     "evalshift_otel_exporters.sinks.object_store": "ObjectStoreSink",

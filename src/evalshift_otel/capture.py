@@ -8,11 +8,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
-from evalshift_otel.recording import declared, loader
-from evalshift_otel.recording.blocks import ConversationBlock, ModelCallRecorder, Session
-from evalshift_otel.recording.options import RunOptions
-from evalshift_otel.recording.wrappers import wrap
 from evalshift_otel.settings.checks import check_redact, check_suite
+from evalshift_otel_instrumentors.recording import declared, loader
+from evalshift_otel_instrumentors.recording.blocks import ConversationBlock, ModelCallRecorder, Session
+from evalshift_otel_instrumentors.recording.options import RunOptions
+from evalshift_otel_instrumentors.recording.wrappers import wrap
 
 F = TypeVar("F", bound=Callable[..., Any])
 

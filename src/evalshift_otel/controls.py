@@ -1,4 +1,4 @@
-"""`configure()`, `reset_config()` and `flush_captures()`. With the gate off they load no OpenTelemetry."""
+"""`configure()`, `reset_config()` and `flush_captures()`. With capture off they load no OpenTelemetry."""
 
 from __future__ import annotations
 

@@ -6,20 +6,20 @@ import logging
 from collections.abc import Collection
 from typing import Any
 
-from opentelemetry.instrumentation.instrumentor import BaseInstrumentor  # type: ignore[attr-defined]
+from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 
-from evalshift_otel import runtime
-from evalshift_otel._internal.guard import guard, pass_on_if_hosts
+from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel.controls import configure
-from evalshift_otel.tracing import threads
-from evalshift_otel.tracing.providers import providers
+from evalshift_otel_exporters import runtime
 from evalshift_otel_instrumentors import registry
+from evalshift_otel_instrumentors.tracing import threads
+from evalshift_otel_instrumentors.tracing.providers import providers
 
 _NOT_OURS = ("meter_provider", "logger_provider", "event_logger_provider")
 
 
-class EvalShiftInstrumentor(BaseInstrumentor):  # type: ignore[misc]
+class EvalShiftInstrumentor(BaseInstrumentor):
     """Captures model clients, LangChain and third-party spans, while `EVALSHIFT_CAPTURE` is on.
 
     `instrument()` takes `tracer_provider=`, to join that provider alone, and the options of `configure()`.
@@ -42,7 +42,6 @@ class EvalShiftInstrumentor(BaseInstrumentor):  # type: ignore[misc]
             try:
                 configure(**options)
             except (TypeError, ValueError) as error:
-                pass_on_if_hosts(error)
                 # Going on without a sink or a redactor that was asked for could leak.
                 warn_once(f"instrument() got a wrong option, and did nothing: {error}", level=logging.ERROR)
                 return

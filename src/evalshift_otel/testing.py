@@ -21,10 +21,10 @@ def evalshift_captures(monkeypatch: pytest.MonkeyPatch) -> Iterator[MemorySink]:
     """
     from evalshift_otel import MemorySink
     from evalshift_otel._internal.serial import serially
-    from evalshift_otel.runtime import Runtime
-    from evalshift_otel.settings import environment, gate
+    from evalshift_otel.settings import environment, switch
     from evalshift_otel.settings.configuration import Configuration
-    from evalshift_otel.settings.masking import MaskKey
+    from evalshift_otel.settings.environment import MaskKey
+    from evalshift_otel_exporters.runtime import Runtime
 
     class Captures(MemorySink):
         def flush(self) -> list[CaptureEnvelope]:
@@ -33,7 +33,7 @@ def evalshift_captures(monkeypatch: pytest.MonkeyPatch) -> Iterator[MemorySink]:
 
     for variable in environment.VARIABLES.values():
         monkeypatch.delenv(variable.name, raising=False)
-    monkeypatch.setenv(gate.VARIABLE, "1")
+    monkeypatch.setenv(switch.VARIABLE, "1")
     sink = Captures()
     with Runtime(Configuration(sink=sink, mask_key=MaskKey("pytest"))).in_use() as runtime:
         yield sink

@@ -11,7 +11,7 @@ from evalshift_otel import capture, configure, record_model_call, stats
 from evalshift_otel._internal import lifecycle
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly.assembler import Assembler
-from evalshift_otel_exporters.envelope import replay_check
+from evalshift_otel_exporters.replay import replay_check
 from fake_llm import ANSWER, CALLS, Call
 from tests.support import agents, oracle
 from tests.support.calls import asks, hooked, user

@@ -8,7 +8,8 @@ from pydantic_ai import Agent, ModelRetry
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from evalshift_otel import capture, runtime, stats
+from evalshift_otel import capture, stats
+from evalshift_otel_exporters import runtime
 from fake_llm import CALLS
 from tests.assembly.test_redactors import SECRET, hide
 from tests.support import agents

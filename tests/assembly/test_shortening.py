@@ -6,7 +6,7 @@ from evalshift_otel import stats
 from evalshift_otel._internal import lifecycle
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly.assembler import Assembler
-from evalshift_otel_exporters.envelope import replay_check
+from evalshift_otel_exporters.replay import replay_check
 from fake_llm import CALLS, Canned
 from tests.support import oracle
 from tests.support.calls import asks, hooked, user

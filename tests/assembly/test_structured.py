@@ -9,8 +9,9 @@ import pydantic
 import pytest
 import tenacity
 
-from evalshift_otel import MemorySink, capture, configure, flush_captures, record_model_call, runtime, stats
+from evalshift_otel import MemorySink, capture, configure, flush_captures, record_model_call, stats
 from evalshift_otel._internal import lifecycle, limits
+from evalshift_otel_exporters import runtime
 from fake_llm import ANSWER, CALLS, Call
 from tests.assembly.test_redactors import SECRET, hide
 from tests.support import agents, oracle

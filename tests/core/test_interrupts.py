@@ -10,7 +10,7 @@ import pytest
 from opentelemetry import context
 
 from evalshift_otel import FileSink, capture, configure, flush_captures, stats
-from evalshift_otel.tracking import conversation_block
+from evalshift_otel_instrumentors.tracing import conversation_block
 from tests.support.captures import events, kinds
 from tests.support.recording import ask, run
 

@@ -20,8 +20,8 @@ from evalshift_otel import (
     stats,
 )
 from evalshift_otel._internal import lifecycle
-from evalshift_otel.runtime import Runtime
 from evalshift_otel.settings.configuration import Configuration
+from evalshift_otel_exporters.runtime import Runtime
 from tests.support.captures import events, gap
 from tests.support.hosts import Host
 from tests.support.processes import python

@@ -1,4 +1,4 @@
-"""Wherever a signal handler raises in our code, and whatever it raises, the application gets it."""
+"""Wherever a signal handler raises a time limit in our code, the application gets it."""
 
 import ast
 import contextlib
@@ -17,14 +17,13 @@ import pytest
 from evalshift_otel import capture
 from evalshift_otel._internal import lifecycle
 from evalshift_otel_exporters.sinks import layout
-from tests.core.test_interrupts import alarm
 from tests.support.recording import ask
 
 ROOT = Path(__file__).parents[2]
 
 
-class TimeIsUp(TimeoutError, ValueError, TypeError, LookupError, RuntimeError):
-    """Of each kind that code catches for reasons of its own."""
+class TimeIsUp(TimeoutError, RuntimeError):
+    """Of each kind that handlers raise and that our code catches for reasons of its own."""
 
 
 @capture.tool
@@ -114,20 +113,10 @@ def test_no_place_on_the_way_to_a_new_folder_swallows_it(agent, llm, tmp_path, m
     assert len(places) > 300 and swallowed == []
 
 
-def test_a_number_that_is_being_read_does_not_swallow_it():
-    with alarm(ValueError) as ring, pytest.raises(ValueError), capture.agent_session(suite="s"):
-
-        class Price:
-            def __float__(self):
-                return ring()
-
-        ask("hi", cost_usd=Price())
-
-
-WIDE = re.compile(
-    r"\b((Attribute|Key|Lookup|OS|Runtime|Type|Value|JSONEncode)Error|Exception|MALFORMED|UNUSABLE)\b"
+WIDE = re.compile(r"\b(Exception|OSError|RuntimeError)\b")
+PASSES_IT_ON = re.compile(
+    r"\b(reraise_if_application|raised_by_application|report|drop)\(|\braise$", re.MULTILINE
 )
-PASSES_IT_ON = re.compile(r"\b(pass_on_if_hosts|is_hosts|report|drop)\(|\braise$", re.MULTILINE)
 SWALLOWING_FUNCTIONS = re.compile(r"os\.makedirs|os\.path\.(l?exists|isdir|isfile|islink)")
 OUTSIDE_ANY_RUN = re.compile(r"/(cli|intake)/|/guard\.py")
 

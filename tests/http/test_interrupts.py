@@ -11,7 +11,7 @@ from opentelemetry import context
 
 from evalshift_otel import configure, stats
 from evalshift_otel._internal import lifecycle
-from evalshift_otel.tracking.scope import KEY
+from evalshift_otel_instrumentors.tracing.scope import KEY
 from fake_llm import Canned
 from tests.support.hosts import Host
 
@@ -24,7 +24,7 @@ def interrupted(send, step):
     steps = itertools.count()
 
     def trace(frame, event, argument):
-        is_hook = frame.f_globals.get("__name__", "").startswith("evalshift_otel_instrumentors")
+        is_hook = frame.f_globals.get("__name__", "").startswith("evalshift_otel_instrumentors.http")
         if is_hook and frame.f_code.co_name != "<genexpr>" and next(steps) == step:
             raise KeyboardInterrupt
 

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from evalshift_otel_exporters.sinks.private import make_private_folder
+from evalshift_otel_exporters.sinks.atomic import make_private_folder
 from tests.support.recording import run
 
 pytestmark = pytest.mark.usefixtures("usual_umask")

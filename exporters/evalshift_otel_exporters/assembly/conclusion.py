@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from evalshift_otel._internal.guard import ignoring
+from contextlib import suppress
+
 from evalshift_otel.messages import tool_choice
 from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.model import reasons
@@ -48,7 +49,7 @@ def _conclude_by_hand(run: Run) -> None:
                 call.tools = None
     for call in calls:  # Only now are the tools known that a choice may narrow.
         if call.config:
-            with ignoring(*MALFORMED):
+            with suppress(*MALFORMED):
                 tool_choice.apply(call)
 
 

@@ -6,9 +6,8 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from evalshift_otel.format.paths import capture_id
-from evalshift_otel.model.conversations import Conversation
+from evalshift_otel.model.conversations import Conversation, Draw
 from evalshift_otel.model.records import Agent, Record, Role
-from evalshift_otel.model.sampling import Draw
 from evalshift_otel_exporters.assembly.main_loop import tool_use
 from evalshift_otel_exporters.assembly.naming import Naming
 from evalshift_otel_exporters.assembly.run import Destination, Run

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from evalshift_otel._internal import limits
 from evalshift_otel._internal.bounded import Recent
-from evalshift_otel._internal.memory import footprint
+from evalshift_otel._internal.jsonio import footprint
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.messages.transcript import Transcript
 from evalshift_otel.model import reasons
+from evalshift_otel.model.protocols import Redactors
 from evalshift_otel.model.records import Message, ModelCall
 from evalshift_otel.model.toolsets import Toolset
-from evalshift_otel_exporters.assembly.redactors import Redactors
 
 
 class _Held(NamedTuple):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from evalshift_otel._internal.guard import ignoring
+from contextlib import suppress
+
 from evalshift_otel._internal.jsonio import Json, fingerprint, parse
 from evalshift_otel.model.records import Message, ModelCall
 
@@ -46,7 +47,7 @@ def _says_the_same(one: Message, other: Message) -> bool:
 
 def _result(content: Json) -> Json:
     """Gemini takes only an object, so JSON is written anew, and LiteLLM puts all else under `content`."""
-    with ignoring(ValueError):
+    with suppress(ValueError):
         if isinstance(content, str) and isinstance(value := parse(content), dict):
             return value["content"] if list(value) == ["content"] else value
     return content

@@ -15,9 +15,9 @@ from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.jsonio import canonical_hash, fingerprint
 from evalshift_otel.model import reasons
 from evalshift_otel.model.conversations import Conversation
+from evalshift_otel.model.protocols import Redactors, union
 from evalshift_otel.model.records import Message, ModelCall, Record
 from evalshift_otel_exporters.assembly import structured
-from evalshift_otel_exporters.assembly.redactors import Redactors, union
 from evalshift_otel_exporters.assembly.run import Destination, Round, Run
 
 # Its exact forms, since a person may well say "fix the errors" too. Notes of its own may surround the first.

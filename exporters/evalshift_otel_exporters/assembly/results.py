@@ -6,7 +6,6 @@ from bisect import bisect_left
 from collections import defaultdict, deque
 from itertools import islice
 
-from evalshift_otel._internal.guard import pass_on_if_hosts
 from evalshift_otel._internal.jsonio import parse
 from evalshift_otel.model.records import ABSENT, Failure, Message, ModelCall, ToolRequest, ToolRun
 from evalshift_otel_exporters.assembly.run import Round, Run
@@ -138,8 +137,7 @@ def _agrees(tool: ToolRun, message: Message) -> bool:
         return True
     try:
         return parse(sent) in (tool.result, {"result": tool.result})  # Gemini's client wraps results so.
-    except ValueError as error:
-        pass_on_if_hosts(error)
+    except ValueError:
         return sent == str(tool.result)
 
 

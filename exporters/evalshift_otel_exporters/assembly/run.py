@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.model.conversations import Conversation
+from evalshift_otel.model.protocols import Redactors, union
 from evalshift_otel.model.records import Agent, Failure, MayBeIncomplete, Message, ModelCall, Record, ToolRun
 from evalshift_otel.model.toolsets import Toolset
-from evalshift_otel_exporters.assembly.redactors import Redactors, union
 
 
 class Destination(NamedTuple):

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from evalshift_otel.model.attributes import SCOPE
 from evalshift_otel.model.conversations import Conversation
+from evalshift_otel.model.protocols import Redactors, union
 from evalshift_otel.model.records import Agent, Record, Role, ToolRun, is_run
-from evalshift_otel_exporters.assembly.redactors import Redactors, union
 
 
 class Position(NamedTuple):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from evalshift_otel._internal.guard import ignoring
+from contextlib import suppress
+
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model.conversations import Conversation
 from evalshift_otel.model.records import Record, Source
@@ -48,7 +49,7 @@ def translate(span: SpanData) -> Record:
 def _third_party(span: SpanData) -> Record:
     record = None
     # A model call that cannot be read says so itself. Any other such span is only a step left out.
-    with ignoring(*UNUSABLE):
+    with suppress(*UNUSABLE):
         for read in _DIALECTS:
             if record := read(span):
                 break

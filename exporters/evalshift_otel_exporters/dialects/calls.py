@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from evalshift_otel._internal.guard import pass_on_if_hosts
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel.messages import generation, replies
@@ -49,7 +48,6 @@ def model_call(span: SpanData, read_content: Callable[[ModelCall, SpanData], Non
         read_content(call, span)
         _check(call)
     except UNUSABLE as error:
-        pass_on_if_hosts(error)
         call = _outline(span)
         flaw = reasons.NO_CONTENT if isinstance(error, Skeleton) else reasons.UNREADABLE
         if isinstance(error, Refused):

@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from evalshift_otel._internal.guard import pass_on_if_hosts
 from evalshift_otel._internal.jsonio import Json, parse
 from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel.messages.api import MALFORMED
@@ -65,7 +64,6 @@ def structure(value: Any) -> Json:
     try:
         return parse(value)
     except ValueError as error:
-        pass_on_if_hosts(error)
         if is_placeholder(value) or not value:
             raise Refused(reasons.NO_CONTENT) from None
         raise Refused(reasons.TRUNCATED if _stops_short(value, error) else reasons.UNREADABLE) from None
@@ -84,8 +82,7 @@ def loose(value: Any) -> Json:
             return value
         try:
             value = parse(value)
-        except ValueError as error:
-            pass_on_if_hosts(error)
+        except ValueError:
             return value
     return snapshot(value)
 

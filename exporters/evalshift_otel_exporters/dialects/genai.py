@@ -6,7 +6,6 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from evalshift_otel._internal.guard import pass_on_if_hosts
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel.messages import any_format, content, converse, parts
@@ -170,7 +169,6 @@ def _agent(span: SpanData, role: Role) -> Agent:
         except NotAFunction:
             agent.mark_incomplete(reasons.BUILT_IN_TOOL)
         except UNUSABLE as error:
-            pass_on_if_hosts(error)
             if isinstance(error, Refused):
                 agent.mark_incomplete(error.reason)
     elif span.scope.startswith("strands.") and not (

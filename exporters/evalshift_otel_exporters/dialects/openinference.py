@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from typing import Any
 
-from evalshift_otel._internal.guard import ignoring
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel.messages import any_format, generation
@@ -81,7 +81,7 @@ def _agent(span: SpanData, kind: str) -> Agent:
 def _read_call(call: ModelCall, span: SpanData) -> None:
     fields = span.attributes
     (request, request_cut), (reply, reply_cut) = _body(fields, "input"), _body(fields, "output")
-    with ignoring(*MALFORMED):
+    with suppress(*MALFORMED):
         if (reply or call.failure or _OUTPUT not in fields) and _read_wire(call, request, reply):
             return
     call.flaws, call.unknown_fields = frozenset(), ()

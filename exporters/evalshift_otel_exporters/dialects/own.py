@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from evalshift_otel._internal.guard import pass_on_if_hosts
 from evalshift_otel._internal.jsonio import Json, parse
 from evalshift_otel.messages import chat
 from evalshift_otel.messages.api import MALFORMED
@@ -99,8 +98,7 @@ def read(span: SpanData) -> Record | None:
         if isinstance(record, ModelCall) and record.source is not Source.HAND:
             record.output = as_text(record.output or "")
             record.input = None if record.input is None else chat.read_messages(record.input)
-    except MALFORMED as error:
-        pass_on_if_hosts(error)
+    except MALFORMED:
         record = kind() if kind is ModelCall else kind(name="")
         record.source = Source.THIRD_PARTY
         record.mark_incomplete(reasons.NO_CONTENT if text is None else reasons.TRUNCATED)

@@ -5,9 +5,9 @@ Arguments or a result in doubt are left out, and assembly then takes them from t
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
-from evalshift_otel._internal.guard import ignoring
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel.messages import content, converse
 from evalshift_otel.model.records import Failure, ToolRun
@@ -26,11 +26,11 @@ from evalshift_otel_exporters.dialects.span import SpanData
 def tool_run(span: SpanData, *, name: str, call_id: str, arguments: Any, result: Any) -> ToolRun:
     """`arguments` and `result` are as on the span, and None if they are not there."""
     tool = ToolRun(name=name or span.name, call_id=call_id or None, failure=failure_of(span))
-    with ignoring(*UNUSABLE):
+    with suppress(*UNUSABLE):
         given = loose(arguments)
         tool.arguments = given if isinstance(given, dict) and not holds_placeholder(given) else None
     if result is not None and not looks_cut(result, span):
-        with ignoring(*UNUSABLE):
+        with suppress(*UNUSABLE):
             _take_result(tool, loose(result), span)
     return tool
 

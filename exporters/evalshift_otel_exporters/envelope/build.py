@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel.format.envelope import AgentTrace, CaptureEnvelope
+from evalshift_otel.model.records import contents_of
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly.run import Run
-from evalshift_otel_exporters.envelope.contents import contents_of
 from evalshift_otel_exporters.envelope.events import events_of, moment
-from evalshift_otel_exporters.envelope.masking.known import Clues
-from evalshift_otel_exporters.envelope.masking.masker import Input, Masker
+from evalshift_otel_exporters.masking.known import Clues
+from evalshift_otel_exporters.masking.masker import Input, Masker
 
 
 def _input(run: Run) -> Input | str:

@@ -11,7 +11,7 @@ from evalshift_otel._internal.jsonio import Json, canonical_hash
 from evalshift_otel.format import envelope as fmt
 from evalshift_otel.model.records import ABSENT, Guardrail, ModelCall, Record, Retrieval, ToolRun
 from evalshift_otel_exporters.assembly.run import Run
-from evalshift_otel_exporters.envelope.masking.masker import Masker
+from evalshift_otel_exporters.masking.masker import Masker
 
 
 def moment(nanoseconds: int) -> datetime:

@@ -6,19 +6,17 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
-from evalshift_otel._internal.guard import pass_on_if_hosts
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel.messages import chat, parts
 from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.messages.transcript import Transcript, as_text
 from evalshift_otel.model import attributes as names
-from evalshift_otel.model.records import ABSENT, Agent, ModelCall, Record, Retrieval, ToolRun
+from evalshift_otel.model.records import ABSENT, Agent, ModelCall, Record, Retrieval, ToolRun, contents_of
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.dialects import own
-from evalshift_otel_exporters.envelope.contents import contents_of
-from evalshift_otel_exporters.envelope.masking.masker import Input, Masker
-from evalshift_otel_exporters.envelope.masking.renamer import Renamer
+from evalshift_otel_exporters.masking.masker import Input, Masker
+from evalshift_otel_exporters.masking.renamer import Renamer
 
 R = TypeVar("R", bound=Record)
 
@@ -94,8 +92,7 @@ def _masked(original: R, mask: Masker) -> R:
 def _input_messages(given: Json) -> list[Json]:
     try:
         return [parts.write_message(message) for message in chat.read_messages(given)]
-    except MALFORMED as error:  # Recorded by hand, and not as messages.
-        pass_on_if_hosts(error)
+    except MALFORMED:  # Recorded by hand, and not as messages.
         return [{"role": "user", "parts": [{"type": "text", "content": as_text(given)}]}]
 
 

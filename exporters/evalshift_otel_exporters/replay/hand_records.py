@@ -7,7 +7,6 @@ from bisect import bisect_right
 from collections import Counter
 from itertools import islice
 
-from evalshift_otel._internal.guard import pass_on_if_hosts
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel.messages import any_format, responses
 from evalshift_otel.messages.api import MALFORMED
@@ -131,7 +130,6 @@ def read(items: list[Json]) -> list[Message]:
         if all("role" in item for item in items):
             return prompt_of(map(any_format.turn, items))
         responses.read_request(call := ModelCall(), {"input": items})
-    except MALFORMED as error:
-        pass_on_if_hosts(error)
+    except MALFORMED:
         return []
     return call.input or []

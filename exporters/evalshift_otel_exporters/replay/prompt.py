@@ -6,7 +6,6 @@ from collections import deque
 from itertools import count
 from operator import itemgetter
 
-from evalshift_otel._internal.guard import pass_on_if_hosts
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.messages.api import MALFORMED
@@ -70,8 +69,7 @@ def with_late_instructions_kept(prompt: Json) -> Json:
             else:  # Replay takes the last user message for the question, and drops what follows it.
                 kept[question] = {"role": "user", "content": f"{_text(kept[question])}\n\n{quoted}"}
                 kept[n] = None
-    except MALFORMED as error:  # It holds more than text, and the CLI refuses it as it is.
-        pass_on_if_hosts(error)
+    except MALFORMED:  # It holds more than text, and the CLI refuses it as it is.
         return prompt
     return [message for message in kept if message is not None]
 

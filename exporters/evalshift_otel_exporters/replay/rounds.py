@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel._internal.outcomes import Reason
-from evalshift_otel.messages.request_fields import REPLAYED
+from evalshift_otel.messages.generation import REPLAYED
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Message, ModelCall
 from evalshift_otel_exporters.assembly.run import Round, Run

@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Files that appear whole or not at all, and folders that only their owner can open."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ import itertools
 import os
 import re
 import time
+from contextlib import suppress
 
-from evalshift_otel._internal.guard import ignoring, pass_on_if_hosts
+from evalshift_otel._internal.guard import ignoring
 
 _LEFTOVER = re.compile(r"\.evalshift-[0-9a-f]+-\d+-\d+\.tmp")
 _LEFTOVER_SECONDS = 600
@@ -46,9 +47,8 @@ def _create(temporary: str, folder: str, mode: int) -> int:
     for _ in range(_ATTEMPTS):
         try:
             return os.open(temporary, _FLAGS, mode)
-        except FileNotFoundError as error:
-            pass_on_if_hosts(error)
-            with ignoring(FileNotFoundError):
+        except FileNotFoundError:
+            with suppress(FileNotFoundError):
                 make_folder(folder)
     return os.open(temporary, _FLAGS, mode)
 
@@ -58,7 +58,7 @@ def make_folder(folder: str, mode: int = 0o777) -> None:
     above = os.path.dirname(folder)
     if above not in ("", folder) and not os.access(above, os.F_OK):
         make_folder(above)
-    with ignoring(FileExistsError):
+    with suppress(FileExistsError):
         os.mkdir(folder, mode)
 
 
@@ -68,3 +68,20 @@ def sweep(entry: os.DirEntry[str]) -> None:
         with ignoring(OSError):
             if entry.stat().st_mtime < time.time() - _LEFTOVER_SECONDS:
                 os.unlink(entry.path)
+
+
+_IGNORE_EVERYTHING = b"# Written by evalshift-otel: this folder is private, and stays out of git.\n*\n"
+
+
+def make_private_folder(folder: str) -> None:
+    """Make `folder`, for its owner alone, with a `.gitignore` that hides all of it. May raise `OSError`.
+
+    One that exists keeps its mode, and its own `.gitignore`. That costs one system call, so call this before
+    each write: the folder may have been deleted since the last.
+    """
+    ignore_file = f"{folder}{os.sep}.gitignore"
+    if os.access(ignore_file, os.F_OK):
+        return
+    make_folder(folder, 0o700)
+    with ignoring(OSError):  # A shared folder may let us write only below it.
+        write_file(ignore_file, _IGNORE_EVERYTHING)

@@ -7,15 +7,15 @@ import os
 from pathlib import Path
 
 from evalshift_otel._internal import outcomes
-from evalshift_otel._internal.guard import guard, pass_on_if_hosts
+from evalshift_otel._internal.guard import guard, reraise_if_application
 from evalshift_otel.format import paths
 from evalshift_otel.format.envelope import CaptureEnvelope
 from evalshift_otel.model import reasons
 from evalshift_otel.settings import environment
 from evalshift_otel.settings.checks import check_layout
 from evalshift_otel_exporters.sinks import atomic, layout, retention
+from evalshift_otel_exporters.sinks.atomic import make_private_folder
 from evalshift_otel_exporters.sinks.index import Index, entry_of
-from evalshift_otel_exporters.sinks.private import make_private_folder
 
 
 class FolderSink:
@@ -43,7 +43,7 @@ class FolderSink:
             if envelope.revision or not os.access(path, os.F_OK):
                 self._write_capture(envelope, path, data)
         except OSError as error:
-            pass_on_if_hosts(error)
+            reraise_if_application(error)
             outcomes.count("lost", reasons.SINK_FAILED, f"({error.strerror})")
             return None
         return Path(path)

@@ -9,7 +9,7 @@ from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel.format import paths
 from evalshift_otel.format.envelope import CaptureEnvelope
-from evalshift_otel.settings import gate
+from evalshift_otel.settings import switch
 from evalshift_otel.settings.checks import check_layout
 from evalshift_otel_exporters.sinks.buckets import clients, entries, uploads
 from evalshift_otel_exporters.sinks.buckets.uploader import FEW_ATTEMPTS, Uploader
@@ -39,7 +39,7 @@ class ObjectStoreSink:
 
     def resume(self) -> None:
         """While capture is on, take on what earlier processes left in the spool."""
-        if gate.is_open():
+        if switch.is_on():
             uploads.adopt(self._store)
 
     def write(self, envelope: CaptureEnvelope) -> None:

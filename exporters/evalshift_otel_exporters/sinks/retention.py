@@ -12,7 +12,7 @@ from pathlib import Path
 
 from evalshift_otel._internal import lifecycle, outcomes
 from evalshift_otel._internal.bounded import Recent
-from evalshift_otel._internal.guard import ignoring, pass_on_if_hosts
+from evalshift_otel._internal.guard import ignoring, reraise_if_application
 from evalshift_otel._internal.serial import serially
 from evalshift_otel.format.reading import load_envelope
 from evalshift_otel.model import reasons
@@ -139,7 +139,7 @@ class SuiteFolder:
         try:
             return entry_of(load_envelope(Path(self._folder, name).read_bytes()), name, written)
         except Exception as error:  # The file may hold anything.
-            pass_on_if_hosts(error)
+            reraise_if_application(error)
             return None if isinstance(error, OSError) else Entry(name, written, written, NO_CASE)
 
     def _trim(self) -> Iterator[Change]:
@@ -166,7 +166,7 @@ class SuiteFolder:
         try:
             os.unlink(f"{self._folder}/{entry.name}")
         except OSError as error:
-            pass_on_if_hosts(error)
+            reraise_if_application(error)
             self._needs_listing = True
             return False
         if entry.is_turn:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from types import ModuleType
 from typing import Any
 
-from evalshift_otel._internal.guard import ignoring
 from evalshift_otel._internal.patching import Patches
 from evalshift_otel_instrumentors.http import sending, tee
 from evalshift_otel_instrumentors.http.attempt import Attempt
@@ -18,7 +18,7 @@ from evalshift_otel_instrumentors.http.sending import Library, Request
 
 def _look(session: Any, method: str, str_or_url: object, **options: Any) -> Request | None:
     if may_be_call(method, f"/{str_or_url}"):  # It may be relative to the session's.
-        with ignoring(ValueError):
+        with suppress(ValueError):
             return Request(str(session._build_url(str_or_url)), partial(_body, session, options))
     return None
 
@@ -27,7 +27,7 @@ def _body(session: Any, options: dict[str, Any]) -> object:
     if options.get("json") is None:
         return options.get("data")
     serialize = getattr(session, "_json_serialize_bytes", None) or session.json_serialize
-    with ignoring(TypeError, ValueError):
+    with suppress(TypeError, ValueError):
         if serialize is not json.dumps:
             json.dumps(options["json"], skipkeys=True, default=_refuse_iterator)
         return serialize(options["json"])

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from http import HTTPStatus
 
 from evalshift_otel._internal import limits
-from evalshift_otel._internal.guard import guard, ignoring
+from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.jsonio import parse
 from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel.messages.api import MALFORMED
@@ -75,7 +76,7 @@ class Attempt:
         if self.status >= HTTPStatus.MULTIPLE_CHOICES:
             message = f"HTTP {self.status}"
             if self.status not in _REFUSED_CREDENTIALS:  # Their replies quote keys and signed headers.
-                with ignoring(*MALFORMED):
+                with suppress(*MALFORMED):
                     message = f"{message} {_explanation(self.data())}"
         return Failure(self.error or _ERRORS.get(self.status, "HTTPError"), message or self.error)
 

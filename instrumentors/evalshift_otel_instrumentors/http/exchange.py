@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 
 from opentelemetry import context
 
 from evalshift_otel._internal import outcomes
-from evalshift_otel._internal.guard import guard, ignoring, pass_on_if_hosts
+from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.suppression import is_suppressed
 from evalshift_otel.messages import replies
@@ -18,11 +19,11 @@ from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ModelCall, Source
 from evalshift_otel.model.values import text_of
-from evalshift_otel.tracing import spans
-from evalshift_otel.tracking.scope import Scope
 from evalshift_otel_instrumentors.http import protocols
 from evalshift_otel_instrumentors.http.attempt import Attempt
 from evalshift_otel_instrumentors.http.protocols import Protocol
+from evalshift_otel_instrumentors.tracing import spans
+from evalshift_otel_instrumentors.tracing.scope import Scope
 
 _latest: ContextVar[list[Exchange] | None] = ContextVar("evalshift_latest_exchange", default=None)
 
@@ -71,8 +72,7 @@ class Exchange:
         call = self._call
         try:
             self._protocol.read_request(call, body)
-        except MALFORMED as error:
-            pass_on_if_hosts(error)
+        except MALFORMED:
             call.input = None
             call.mark_incomplete(reasons.UNREADABLE)
         call.model = text_of(call.model)
@@ -111,8 +111,7 @@ class Exchange:
     def _whole_reply(self) -> Json:
         try:
             return self._protocol.decode(self.attempt.data())
-        except (*MALFORMED, outcomes.Refused) as error:
-            pass_on_if_hosts(error)
+        except (*MALFORMED, outcomes.Refused):
             return None
 
     def finish(self, body: Json = None) -> None:
@@ -135,7 +134,7 @@ class Exchange:
     def _is_another_services(self) -> bool:
         if self.is_certain or self.attempt.has_failed:
             return False
-        with ignoring(ValueError):
+        with suppress(ValueError):
             data = self.attempt.data()
             has_begun = self.attempt.is_whole or b"\n" in data
             return has_begun and not re.search(self._protocol.reply_mark, data)
@@ -170,8 +169,7 @@ class Exchange:
                 return
             self._protocol.read_reply(call, body)
             replies.check_request_size(call, len(self.request))
-        except MALFORMED as error:
-            pass_on_if_hosts(error)
+        except MALFORMED:
             call.output, call.requested = "", None
             call.mark_incomplete(reasons.UNREADABLE if self.attempt.is_whole else reasons.CUT_SHORT)
             return

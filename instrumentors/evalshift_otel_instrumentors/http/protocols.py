@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from evalshift_otel._internal.guard import ignoring
 from evalshift_otel._internal.jsonio import Json, parse
 from evalshift_otel.messages import (
     anthropic,
@@ -184,7 +184,7 @@ def _endpoints_at(url: str) -> list[tuple[Endpoint, str, str]]:
 
 def _object_in(data: bytes | None) -> Json:
     if data and data[:100].removeprefix(BOM_UTF8).lstrip().startswith(b"{"):
-        with ignoring(ValueError):
+        with suppress(ValueError):
             return parse(data)
     return None
 

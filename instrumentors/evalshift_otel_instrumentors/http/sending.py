@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.patching import Wrapper
-from evalshift_otel.settings import gate
+from evalshift_otel.settings import switch
 from evalshift_otel_instrumentors.http import retries
 from evalshift_otel_instrumentors.http.attempt import Attempt
 from evalshift_otel_instrumentors.http.exchange import Exchange
@@ -103,7 +103,7 @@ class _Sending:
 
 def _sending(library: Library, client: object, args: Any, kwargs: Any) -> _Sending | None:
     with guard:
-        if (request := library.look(client, *args, **kwargs)) and (gate.opened or gate.is_open()):
+        if (request := library.look(client, *args, **kwargs)) and (switch.was_on or switch.is_on()):
             return _Sending(library, request)
     return None
 

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 from uuid import UUID
 
-from evalshift_otel._internal.guard import guard, pass_on_if_hosts
+from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.patching import Patches
 from evalshift_otel.messages import langchain, langchain_models
 from evalshift_otel.messages.api import MALFORMED
@@ -18,13 +18,13 @@ from evalshift_otel.model.protocols import Redactor
 from evalshift_otel.model.records import Agent, ModelCall, Retrieval, Source, ToolRun
 from evalshift_otel.model.toolsets import NO_TOOLS
 from evalshift_otel.model.values import Copier, snapshot, text_of
-from evalshift_otel.recording import declared
-from evalshift_otel.recording.function_schemas import given_toolset
-from evalshift_otel.settings import gate
+from evalshift_otel.settings import switch
 from evalshift_otel.settings.checks import check_redact, check_suite
-from evalshift_otel.tracking import tracker
 from evalshift_otel_instrumentors.langchain import runs_in_progress
 from evalshift_otel_instrumentors.langchain.runs_in_progress import LangChainRun, model_call, runs
+from evalshift_otel_instrumentors.recording import declared
+from evalshift_otel_instrumentors.recording.function_schemas import given_toolset
+from evalshift_otel_instrumentors.tracing import tracker
 
 if TYPE_CHECKING or find_spec("langchain_core"):
     from langchain_core.callbacks import BaseCallbackHandler
@@ -99,8 +99,7 @@ class _Handler(BaseCallbackHandler):
                 langchain.read_request(
                     call, messages[0], langchain_models.settings(serialized, parameters), tools
                 )
-            except MALFORMED as error:
-                pass_on_if_hosts(error)
+            except MALFORMED:
                 call.input = None
                 call.mark_incomplete(reasons.UNREADABLE)
 
@@ -120,8 +119,7 @@ class _Handler(BaseCallbackHandler):
                 langchain.read_reply(call, response)
                 if langchain.is_bare_cache_hit(response):
                     call.mark_incomplete(reasons.CACHED_REPLY)
-            except MALFORMED as error:
-                pass_on_if_hosts(error)
+            except MALFORMED:
                 call.mark_incomplete(reasons.UNREADABLE)
 
         runs_in_progress.end(run_id, read)
@@ -210,7 +208,7 @@ class _Attached:
 
     def get(self) -> _Handler | None:
         with guard:
-            return self.handler if gate.is_open() else None
+            return self.handler if switch.is_on() else None
         return None
 
 

@@ -19,9 +19,8 @@ from evalshift_otel.model import reasons
 from evalshift_otel.model.conversations import Conversation
 from evalshift_otel.model.records import Agent, ModelCall, Record, Role, Source, ToolRun
 from evalshift_otel.model.values import text_of
-from evalshift_otel.tracing import spans
-from evalshift_otel.tracking import tracker
-from evalshift_otel.tracking.scope import Scope
+from evalshift_otel_instrumentors.tracing import spans, tracker
+from evalshift_otel_instrumentors.tracing.scope import Scope
 
 Claim = Callable[[Agent], bool]
 """Puts a handler's options on a root run's record, and says whether it had any."""

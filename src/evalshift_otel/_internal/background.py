@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from evalshift_otel._internal import lifecycle
-from evalshift_otel._internal.guard import pass_on_if_hosts
+from evalshift_otel._internal.guard import guard, reraise_if_application
 
 _DISMISSAL_SECONDS = 10.0
 
@@ -39,7 +39,7 @@ def start(name: str, work: Callable[[], object]) -> bool:
     try:
         thread.start()
     except RuntimeError as error:
-        pass_on_if_hosts(error)
+        reraise_if_application(error)
         if "release" in str(error) and error.__context__:
             # What the application's signal handler raised amid `Event.wait`, which then trips over its lock.
             raise error.__context__ from None
@@ -79,3 +79,37 @@ def _forked() -> None:
 
 
 lifecycle.after_fork(_forked)
+
+
+_TICK_SECONDS = 1.0
+
+
+class Ticker:
+    """Once woken, calls `tick` about once a second, for as long as that returns true."""
+
+    def __init__(self, tick: Callable[[], bool]) -> None:
+        self._tick = tick
+        self._lock = threading.RLock()
+        self._running = self._wanted = self._stopped = False
+
+    def wake(self) -> None:
+        lifecycle.arm_exit()
+        with self._lock:
+            self._wanted = True
+            # If none can be started, the interpreter is exiting, and `finish` takes over.
+            self._running = self._running or start("deadlines", self._run)
+
+    def stop(self) -> None:
+        self._stopped = True
+
+    def _run(self) -> None:
+        while True:
+            time.sleep(_TICK_SECONDS)
+            with self._lock:
+                if self._stopped or not self._wanted or dismissed():
+                    self._running = False
+                    return
+                self._wanted = False
+            with guard:
+                if self._tick():
+                    self._wanted = True

@@ -10,7 +10,7 @@ from types import FrameType, TracebackType
 from evalshift_otel._internal.outcomes import FAULT, INTERRUPTED, Counted, Refused, count
 
 
-def is_hosts(error: BaseException) -> bool:
+def raised_by_application(error: BaseException) -> bool:
     """Whether the application raised it inside our code: by a signal handler, or as a `KeyboardInterrupt`."""
     if not isinstance(error, Exception):
         return True
@@ -26,22 +26,22 @@ def _handles_signal(frame: FrameType, interrupted: FrameType) -> bool:
     return any(place is interrupted and isinstance(number, int) for number, place in pairwise(values))
 
 
-def pass_on_if_hosts(error: BaseException) -> None:
+def reraise_if_application(error: BaseException) -> None:
     """For an `except` clause that handles a wide kind of error by itself, such as `OSError`."""
-    if is_hosts(error):
+    if raised_by_application(error):
         raise error
 
 
 def report(error: BaseException) -> None:
     """Count a run as lost to `error`, and raise it again if it is the application's."""
     try:
-        if not is_hosts(error):
+        if not raised_by_application(error):
             return _count_fault(error)
         if not any(frame.f_code is report.__code__ for frame, _ in walk_tb(error.__traceback__)):
             count("lost", INTERRUPTED)  # Once, however many guards it passes.
     except Exception as second:  # Near the recursion limit even this fails.
         if isinstance(error, Exception):
-            return None if isinstance(second, RecursionError) else pass_on_if_hosts(second)
+            return None if isinstance(second, RecursionError) else reraise_if_application(second)
     raise error
 
 
@@ -81,4 +81,4 @@ class ignoring:
         return None
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
-        return isinstance(error, self._kinds) and not is_hosts(error)
+        return isinstance(error, self._kinds) and not raised_by_application(error)

@@ -1,15 +1,16 @@
-"""JSON as captures need it: quick to write, exact to read, and hashed as the CLI hashes it."""
+"""JSON values: quick to write, exact to read, hashed as the CLI hashes them, weighed and compared."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 from codecs import BOM_UTF8
+from collections.abc import Sequence
+from itertools import compress, count
+from operator import is_not
 from typing import Any, TypeAlias
 
 import orjson
-
-from evalshift_otel._internal.guard import pass_on_if_hosts
 
 Json: TypeAlias = Any
 """None, a bool, a finite number, a string, or lists and string-keyed dicts of those."""
@@ -28,8 +29,7 @@ def encode(value: Json, *, sort: bool = False) -> bytes:
     """Write a JSON value, which may hold our dataclasses and datetimes, as UTF-8."""
     try:
         return orjson.dumps(value, option=orjson.OPT_SORT_KEYS if sort else None)
-    except orjson.JSONEncodeError as error:  # orjson refuses integers past 64 bits, and lone surrogates.
-        pass_on_if_hosts(error)
+    except orjson.JSONEncodeError:  # orjson refuses integers past 64 bits, and lone surrogates.
         text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort, default=_plain)
         return text.encode(errors="replace")
 
@@ -50,3 +50,54 @@ def canonical_hash(value: Json) -> str:
 def fingerprint(value: Json) -> bytes:
     """A quick digest, for comparing values within one process."""
     return hashlib.sha256(encode(value, sort=True)).digest()[:16]
+
+
+_CONTAINER_BYTES = 16  # The garbage collector's, which `getsizeof` adds at several times the cost.
+_FIELDS = 8  # The keys of a dict this small are the names of its fields, which all of its kind share.
+
+
+def footprint(value: Any) -> int:
+    """The bytes held by a JSON value, which may have tuples for lists."""
+    size, values = 0, [value]
+    for item in values:  # It grows as nested values are met.
+        size += item.__sizeof__()
+        if type(item) is str:
+            continue
+        if type(item) is dict:
+            size += _CONTAINER_BYTES
+            values += item.values()
+            if len(item) > _FIELDS:
+                values += item
+        elif isinstance(item, (list, tuple)):
+            size += _CONTAINER_BYTES
+            values += item
+    return size
+
+
+def equal_start(one: list[Any], other: list[Any]) -> int:
+    """How many of their first items are equal, and of the same types throughout."""
+    length = min(len(one), len(other))
+    for index in range(shared_start(one, other), length):
+        if not _is_same(one[index], other[index]):
+            return index
+    return length
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    """To `==`, 1 is True, a text that is marked as hidden is a plain one, and an object is what it says."""
+    kind = type(one)
+    if kind is not type(other):
+        return False
+    if kind is dict:
+        for key, item in one.items():
+            if key not in other or (item is not other[key] and not _is_same(item, other[key])):
+                return False
+        return len(one) == len(other)
+    if kind is list:
+        return len(one) == len(other) and all(map(_is_same, one, other))
+    return bool(one == other)
+
+
+def shared_start(one: Sequence[Any], other: Sequence[Any]) -> int:
+    """How many of their first items are the same objects."""
+    return next(compress(count(), map(is_not, one, other)), min(len(one), len(other)))

@@ -96,8 +96,8 @@ def _adds_to_the_summary(record: logging.LogRecord) -> bool:
 
 
 def pipeline_for(base: str, suite: str | None, sink: Sink) -> tuple[Pipeline, Settings]:
-    from evalshift_otel.runtime import Runtime
     from evalshift_otel.settings.configuration import Configuration
+    from evalshift_otel_exporters.runtime import Runtime
 
     runtime = Runtime(Configuration(sink=sink, base=base, forced_suite=suite, store_early=False))
     return runtime.pipeline, runtime.settings()

@@ -69,9 +69,9 @@ def command(
 def _keeper(folder: str, port: int, *, drain: bool) -> Keeper:
     import sqlite3
 
-    from evalshift_otel.runtime import Runtime
     from evalshift_otel_exporters.intake.serving.journal import open_journal
     from evalshift_otel_exporters.intake.serving.keeper import Keeper
+    from evalshift_otel_exporters.runtime import Runtime
     from evalshift_otel_exporters.sinks.buckets import uploads, uri
 
     runtime, can_replace = Runtime(Configuration()), True

@@ -1,4 +1,4 @@
-"""Upgrades of older captures, one schema version at a time."""
+"""Upgrades of older captures, one schema version at a time, and the errors that reading can raise."""
 
 from __future__ import annotations
 
@@ -7,7 +7,35 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from evalshift_otel._internal.jsonio import Json
-from evalshift_otel.format.errors import InvalidSchemaVersionError, NoMigrationPathError
+
+
+class MigrationError(Exception):
+    """A capture cannot be read at the schema version asked for."""
+
+
+class UnreadableCaptureError(MigrationError):
+    """It is not UTF-8, not JSON, or not shaped like a capture."""
+
+
+class MissingSchemaVersionError(MigrationError):
+    """It has no `schema_version`, and no `default_version` was given."""
+
+
+class InvalidSchemaVersionError(MigrationError):
+    """A version is not of the form MAJOR.MINOR.PATCH."""
+
+
+class UnsupportedSchemaVersionError(MigrationError):
+    """It has a newer major version."""
+
+
+class NoMigrationPathError(MigrationError):
+    """No chain of registered steps leads from its version to the target."""
+
+
+class UnknownEventTypeError(MigrationError):
+    """It holds an event of a type that this version does not know."""
+
 
 Capture = dict[str, Json]
 

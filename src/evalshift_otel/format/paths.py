@@ -1,10 +1,12 @@
-"""Where files go, relative to the base folder or a bucket's prefix, and what they are called."""
+"""A capture's names: its id, its input hash, and its path below the base folder or a bucket's prefix."""
 
 from __future__ import annotations
 
 import hashlib
 import re
 
+from evalshift_otel._internal.jsonio import Json, canonical_hash
+from evalshift_otel.model.conversations import Conversation
 from evalshift_otel.model.records import Record
 from evalshift_otel.settings.checks import RESERVED_SUITE
 
@@ -41,3 +43,11 @@ def capture_id(first_span: Record, suite_setting: str | None) -> str:
     """
     key = f"{suite_setting or ''}/{first_span.trace_id:x}/{first_span.span_id:x}/{first_span.start}"
     return f"cap_{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+
+
+def input_hash(agent_input: Json, conversation: Conversation | None, turn_index: int | None) -> str:
+    if conversation is None:
+        return canonical_hash(agent_input)
+    return canonical_hash(
+        {"agent_input": agent_input, "conversation_id": conversation.id, "turn_index": turn_index}
+    )

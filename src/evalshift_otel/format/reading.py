@@ -5,17 +5,18 @@ from __future__ import annotations
 from datetime import datetime, timezone
 from typing import Any, TypeVar, get_args
 
-from evalshift_otel._internal.guard import pass_on_if_hosts
 from evalshift_otel._internal.jsonio import Json, parse
 from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel.format.envelope import SCHEMA_VERSION, AgentTrace, CaptureEnvelope, Event
-from evalshift_otel.format.errors import (
+from evalshift_otel.format.migrations import (
+    Capture,
     MissingSchemaVersionError,
     UnknownEventTypeError,
     UnreadableCaptureError,
     UnsupportedSchemaVersionError,
+    parse_version,
+    upgrade,
 )
-from evalshift_otel.format.migrations import Capture, parse_version, upgrade
 from evalshift_otel.format.repeats import restore_prompts
 from evalshift_otel.model.conversations import FOLDER, Conversation
 
@@ -76,7 +77,6 @@ def _parse(raw: str | bytes) -> Capture:
     try:
         capture = parse(raw.removeprefix("\ufeff") if isinstance(raw, str) else raw)
     except ValueError as error:
-        pass_on_if_hosts(error)
         raise UnreadableCaptureError(f"the capture is not UTF-8 JSON: {error}") from None
     if not isinstance(capture, dict):
         raise UnreadableCaptureError("the capture is not a JSON object")
@@ -103,14 +103,12 @@ def _build(kind: type[T], fields: Capture, **converted: Any) -> T:
     try:
         return kind(**{**_known(kind, fields), **converted})
     except TypeError as error:
-        pass_on_if_hosts(error)
         raise UnreadableCaptureError(f"the capture lacks a field: {error}") from None
 
 
 def _time(text: Json) -> datetime:
     try:
         moment = datetime.fromisoformat(text.replace("Z", "+00:00"))  # Python 3.10 does not read "Z".
-    except (AttributeError, ValueError) as error:
-        pass_on_if_hosts(error)
+    except (AttributeError, ValueError):
         raise UnreadableCaptureError(f"{text!r:.40} is not an ISO 8601 timestamp") from None
     return moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)

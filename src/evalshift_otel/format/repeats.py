@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from evalshift_otel._internal.jsonio import Json, encode
-from evalshift_otel._internal.sequences import shared_start
-from evalshift_otel.format.errors import UnreadableCaptureError
+from evalshift_otel._internal.jsonio import Json, encode, shared_start
+from evalshift_otel.format.migrations import UnreadableCaptureError
 
 MARKER = "input_repeats"
 """In `metadata.evalshift`: the prompt starts with that many `messages` of the call at `sequence_index`."""

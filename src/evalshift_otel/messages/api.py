@@ -1,7 +1,8 @@
-"""What a provider's format must offer, and the server-sent events that they all stream in."""
+"""What a provider's format must offer, and the two kinds of stream: server-sent events, and Bedrock's."""
 
 from __future__ import annotations
 
+import struct
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from typing import Protocol
@@ -34,3 +35,38 @@ def server_events(data: bytes) -> Iterator[Json]:
             payload, lines = b"\n".join(lines).strip(), []
             if payload:
                 yield {"done": True} if payload == b"[DONE]" else parse(payload.decode())
+
+
+# A frame is its length and that of its headers, a checksum, the headers, the payload and another checksum.
+_PRELUDE = struct.Struct(">II4x")
+_CHECKSUM = 4
+_FIXED_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}  # By type. Others have a length first.
+
+
+def events(data: bytes) -> Iterator[tuple[str, Json]]:
+    """The type and the JSON of each event, up to an exception or a frame that was cut."""
+    if data[:1] not in (b"", b"\0", b"\1"):  # No frame reaches 32 MiB.
+        raise ValueError("not an event stream")
+    start = 0
+    while start + _PRELUDE.size <= len(data):
+        length, headers_length = _PRELUDE.unpack_from(data, start)
+        payload, end = start + _PRELUDE.size + headers_length, start + length
+        if payload + _CHECKSUM > end:
+            raise ValueError("not a frame")
+        if end > len(data):
+            return
+        headers = dict(_headers(data[start + _PRELUDE.size : payload]))
+        if headers.get(b":message-type") != b"event":
+            return
+        yield headers[b":event-type"].decode(), parse(data[payload : end - _CHECKSUM])
+        start = end
+
+
+def _headers(data: bytes) -> Iterator[tuple[bytes, bytes]]:
+    while data:
+        end = 1 + data[0]
+        name, size, data = data[1:end], _FIXED_SIZES.get(data[end]), data[end + 1 :]
+        if size is None:
+            size, data = int.from_bytes(data[:2], "big"), data[2:]
+        yield name, data[:size]
+        data = data[size:]

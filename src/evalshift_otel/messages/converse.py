@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from evalshift_otel._internal.jsonio import Json, parse
-from evalshift_otel.messages import bedrock_events, generation, replies
+from evalshift_otel.messages import api, generation, replies
 from evalshift_otel.messages.transcript import Piece, Result, Turn, as_text, block, offer, prompt_of, reply
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ModelCall
@@ -76,7 +76,7 @@ def read_reply(call: ModelCall, body: Json) -> None:
 
 
 def decode(data: bytes) -> Json:
-    return parse(data) if data.lstrip().startswith(b"{") else _join_stream(bedrock_events.events(data))
+    return parse(data) if data.lstrip().startswith(b"{") else _join_stream(api.events(data))
 
 
 def _join_stream(events: Iterable[tuple[str, Json]]) -> Json:

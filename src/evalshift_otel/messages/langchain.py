@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from evalshift_otel.messages import generation, replies, request_fields
+from evalshift_otel.messages import generation, replies
 from evalshift_otel.messages.content import blocks_in, pieces, without_commentary
 from evalshift_otel.messages.transcript import (
     Piece,
@@ -84,7 +84,7 @@ def read_request(call: ModelCall, prompt: Any, settings: Mapping[str, Any], fall
     else:
         call.tools = fallback
     # Some settings are the clients' objects, which can be read only once they are copied.
-    known = {name: value for name, value in settings.items() if name in request_fields.KNOWN}
+    known = {name: value for name, value in settings.items() if name in generation.KNOWN}
     generation.configure(call, snapshot(known))
 
 

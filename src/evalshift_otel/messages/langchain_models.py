@@ -5,10 +5,9 @@ from __future__ import annotations
 import ast
 import inspect
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
-
-from evalshift_otel._internal.guard import ignoring
 
 _NESTED = ("model_kwargs", "extra_body", "additional_model_request_fields", "generation_config", "options")
 
@@ -32,9 +31,9 @@ def settings(serialized: Mapping[str, Any], parameters: Mapping[str, Any]) -> di
 def _fields_in(text: str) -> dict[str, Any]:
     """A model that cannot be serialised, such as `ChatOllama`, is described only by its `repr`."""
     fields = {}
-    with ignoring(SyntaxError, AttributeError):
+    with suppress(SyntaxError, AttributeError):
         for keyword in ast.parse(text, mode="eval").body.keywords:  # type: ignore[attr-defined]
-            with ignoring(ValueError):
+            with suppress(ValueError):
                 fields[keyword.arg] = ast.literal_eval(keyword.value)
     return fields
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from evalshift_otel._internal.guard import pass_on_if_hosts
 from evalshift_otel._internal.jsonio import Json, parse
 from evalshift_otel.messages import chat, generation, replies
 from evalshift_otel.messages.transcript import Turn, block, offer, prompt_of, reply
@@ -45,8 +44,7 @@ def read_reply(call: ModelCall, body: Json) -> None:
 def decode(data: bytes) -> Json:
     try:
         events = [parse(data)]
-    except ValueError as error:  # A stream. What follows its last line break was cut.
-        pass_on_if_hosts(error)
+    except ValueError:  # A stream. What follows its last line break was cut.
         events = [parse(line) for line in data.split(b"\n")[:-1] if line.strip()]
     if not events or any("error" in event for event in events) or not events[-1]["done"]:
         return None

@@ -7,7 +7,6 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from evalshift_otel._internal.guard import pass_on_if_hosts
 from evalshift_otel._internal.jsonio import Json, encode, parse
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Message, ModelCall, ToolRequest
@@ -62,8 +61,7 @@ def arguments_of(value: Json) -> dict[str, Json] | None:
     if isinstance(value, str):
         try:
             value = parse(value) if value.strip() else None
-        except ValueError as error:
-            pass_on_if_hosts(error)
+        except ValueError:
             return None
     return {} if value is None else snapshot(value) if isinstance(value, dict) else None
 
@@ -179,8 +177,7 @@ def _name_speakers(spoken: list[tuple[Message, Json]]) -> None:
 def _content(pieces: list[Piece]) -> str | list[dict[str, Json]]:
     try:
         return "\n".join(pieces)  # type: ignore[arg-type]
-    except TypeError as error:  # One is a block.
-        pass_on_if_hosts(error)
+    except TypeError:  # One is a block.
         return [{"type": "text", "text": piece} if isinstance(piece, str) else piece for piece in pieces]
 
 

@@ -1,4 +1,4 @@
-"""Conversation ids: the folder and the sampling draw that each one gives."""
+"""Conversation ids, and the one rule for whether sampling keeps a run."""
 
 from __future__ import annotations
 
@@ -27,3 +27,20 @@ def draw_of(key: str) -> float:
     """A number in [0, 1) that every process computes alike. A run is kept when it is below the rate."""
     digest = hashlib.sha256(f"evalshift-sample:{key}".encode(errors="replace")).digest()
     return int.from_bytes(digest[:8], "big") / 2**64
+
+
+class Draw(NamedTuple):
+    """What the sampler drew for a run, and the rate that it had."""
+
+    rate: float | None
+    number: float = 0.0
+
+    @classmethod
+    def of_span(cls, rate: float | None, trace_id: int, span_id: int) -> Draw:
+        """For a span that our sampler was not asked about. It is the same each time that the span comes."""
+        return cls(rate, 0.0 if rate is None else draw_of(f"{trace_id:032x}/{span_id:016x}"))
+
+    def keeps(self, conversation: Conversation | None) -> bool:
+        """A conversation's turns go by its own number, so that every process decides alike for them all."""
+        number = conversation.draw if conversation and conversation.folder else self.number
+        return self.rate is None or self.rate >= 1 or number < self.rate

@@ -1,4 +1,4 @@
-"""The two points at which users extend the package."""
+"""The two points at which users extend the package: sinks and redactors."""
 
 from __future__ import annotations
 
@@ -23,3 +23,17 @@ class Sink(Protocol):
 
         A capture whose `revision` is above 0 takes the place of any with its `suite` and `capture_id`.
         """
+
+
+Redactors: TypeAlias = tuple[bool | Redactor | None, ...]
+"""Values of `redact`, each once, where None stands for the setting's. Content keeps the redactor that it was
+recorded under, whichever capture it ends up in."""
+
+
+def union(*groups: Redactors) -> Redactors:
+    found: list[bool | Redactor | None] = []  # Not a set: a callable object need not be hashable.
+    for group in groups:
+        for redactor in group:
+            if redactor not in found:
+                found.append(redactor)
+    return tuple(found)

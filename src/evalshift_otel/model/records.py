@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from enum import Enum, IntEnum
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
-from evalshift_otel._internal.memory import footprint
-from evalshift_otel._internal.sequences import equal_start
+from evalshift_otel._internal.jsonio import Json, equal_start, footprint
 from evalshift_otel.model import reasons
 from evalshift_otel.model.attributes import CHAT, SERVICE_NAME, SERVICE_VERSION
 
@@ -21,9 +20,8 @@ if TYPE_CHECKING:
 
     from evalshift_otel._internal.jsonio import Json
     from evalshift_otel._internal.outcomes import Reason
-    from evalshift_otel.model.conversations import Conversation
+    from evalshift_otel.model.conversations import Conversation, Draw
     from evalshift_otel.model.protocols import Redactor
-    from evalshift_otel.model.sampling import Draw
     from evalshift_otel.model.toolsets import Toolset
 
 _RECORD_BYTES = 1500  # With its span, and its place in a run.
@@ -247,3 +245,19 @@ class Guardrail(Record):
     verdict: str
     """`pass`, `fail`, `warn` or `skipped`."""
     reason: str | None = None
+
+
+def contents_of(record: Record) -> list[Json]:
+    found: list[Json] = [record.failure and record.failure.message]
+    if isinstance(record, ModelCall):
+        found += record.input, record.output, record.config
+        found += [request.arguments for request in record.requested or ()]
+    elif isinstance(record, ToolRun):
+        found += record.arguments, record.result
+    elif isinstance(record, Agent):
+        found += record.input, record.final_output
+    elif isinstance(record, Retrieval):
+        found += record.query, *record.documents
+    elif isinstance(record, Guardrail):
+        found.append(record.reason)
+    return found

@@ -10,7 +10,6 @@ import orjson
 
 from evalshift_otel._internal import lifecycle
 from evalshift_otel._internal.bounded import Recent
-from evalshift_otel._internal.guard import pass_on_if_hosts
 from evalshift_otel._internal.jsonio import Json, canonical_hash, encode, parse
 from evalshift_otel.model.gemini_schema import json_schema, listed, snake_keys
 from evalshift_otel.model.values import snapshot, text_of
@@ -53,8 +52,7 @@ def read_toolset(definitions: list[Any]) -> Toolset:
     """Read OpenAI, Anthropic, Gemini or Bedrock definitions, as dicts or as the clients' objects."""
     try:
         key = orjson.dumps(definitions)  # Keyed by content, so a list changed in place is read again.
-    except orjson.JSONEncodeError as error:
-        pass_on_if_hosts(error)
+    except orjson.JSONEncodeError:
         key = encode(snapshot(definitions))
     toolset = _known.get(key)
     if toolset is None:

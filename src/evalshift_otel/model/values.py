@@ -15,7 +15,7 @@ from numbers import Number
 from typing import Any, NamedTuple
 
 from evalshift_otel._internal import limits
-from evalshift_otel._internal.guard import pass_on_if_hosts
+from evalshift_otel._internal.guard import reraise_if_application
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel.model import reasons
@@ -142,7 +142,7 @@ class Copier:
         except Refused:
             raise
         except Exception as error:
-            pass_on_if_hosts(error)
+            reraise_if_application(error)
             self.placeholders += 1
             return _placeholder(value)
         if type(simpler) is dict:
@@ -262,7 +262,7 @@ def text_of(value: object) -> str:
             return _placeholder(value)
         text = str(value.value if isinstance(value, Enum) else value)
     except Exception as error:
-        pass_on_if_hosts(error)
+        reraise_if_application(error)
         return _placeholder(value)
     return text if text.isascii() else text.encode(errors="replace").decode()
 
@@ -271,8 +271,7 @@ def amount(value: Any) -> float:
     """A finite number of at least 0; anything else is 0."""
     try:
         number = float(value)
-    except (TypeError, ValueError, OverflowError) as error:
-        pass_on_if_hosts(error)
+    except (TypeError, ValueError, OverflowError):
         return 0.0
     return number if 0 < number < _LARGEST_COUNT else 0.0
 

@@ -1,1 +1,1 @@
-"""The gate, the environment, and what `configure()` has set."""
+"""The capture switch, the environment, and what `configure()` has set."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from evalshift_otel.model.protocols import Redactor, Sink
 from evalshift_otel.settings import environment
-from evalshift_otel.settings.masking import MaskKey
+from evalshift_otel.settings.environment import MaskKey
 
 
 class SinkConfigurationError(ValueError):

@@ -14,7 +14,7 @@ from glob import escape, glob
 from evalshift_otel._internal import limits
 from evalshift_otel_exporters.intake.entries import Entry, Key
 from evalshift_otel_exporters.intake.rows import ENTRIES, INSERT, row_of, unpack
-from evalshift_otel_exporters.sinks.private import make_private_folder
+from evalshift_otel_exporters.sinks.atomic import make_private_folder
 
 JOURNAL_BYTES = 1024 * limits.MIB
 REMEMBERED_SPANS = 100_000

@@ -6,10 +6,9 @@ These run on the application's threads, so they read the settings as each client
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
-
-from evalshift_otel._internal.guard import ignoring
 
 _GCS_VARIABLES = ("STORAGE_EMULATOR_HOST", "API_ENDPOINT_OVERRIDE", "GOOGLE_CLOUD_UNIVERSE_DOMAIN")
 _AZURITE = "http://127.0.0.1:10000/devstoreaccount1"
@@ -41,9 +40,9 @@ def _aws_profile() -> tuple[dict[str, Any], dict[str, Any]]:
     name = _first_set("AWS_DEFAULT_PROFILE", "AWS_PROFILE") or "default"
     config: dict[str, Any] = {}
     credentials: dict[str, Any] = {}
-    with ignoring(exceptions.BotoCoreError):
+    with suppress(exceptions.BotoCoreError):
         config = configloader.load_config(os.environ.get("AWS_CONFIG_FILE", "~/.aws/config"))
-    with ignoring(exceptions.BotoCoreError):
+    with suppress(exceptions.BotoCoreError):
         path = os.environ.get("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials")
         credentials = configloader.raw_config_parse(path)
     profile = config.get("profiles", {}).get(name, {}) | credentials.get(name, {})

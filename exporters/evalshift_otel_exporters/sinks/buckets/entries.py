@@ -13,7 +13,7 @@ from typing import BinaryIO
 import orjson
 
 from evalshift_otel._internal import limits
-from evalshift_otel._internal.guard import pass_on_if_hosts
+from evalshift_otel._internal.guard import reraise_if_application
 from evalshift_otel_exporters.sinks.atomic import make_folder
 
 REJECTED_FOLDER = "rejected"
@@ -44,7 +44,7 @@ def _lock(file: BinaryIO) -> bool:
     try:
         os.lockf(file.fileno(), os.F_TLOCK, 0)
     except OSError as error:
-        pass_on_if_hosts(error)
+        reraise_if_application(error)
         # On a file system without locks an entry may be sent twice, which is harmless.
         return error.errno not in (errno.EACCES, errno.EAGAIN)
     return True
@@ -80,8 +80,7 @@ def objects_in(data: bytes) -> Objects | None:
     """An entry's objects, or None if it is damaged."""
     try:
         return [(item["path"], item["text"].encode()) for item in orjson.loads(data)["objects"]] or None
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        pass_on_if_hosts(error)
+    except (ValueError, LookupError, TypeError, AttributeError):
         return None
 
 

@@ -9,7 +9,6 @@ from google.api_core import exceptions
 from google.auth.exceptions import DefaultCredentialsError, RefreshError
 from google.cloud.storage import Client
 
-from evalshift_otel._internal.guard import pass_on_if_hosts
 from evalshift_otel_exporters.sinks.buckets.provider import (
     CONNECT_SECONDS,
     CONTENT_TYPE,
@@ -40,8 +39,7 @@ def _shows_an_object(error: Any) -> bool:
     try:
         body = error.response.json()["error"]
         message, reasons = str(body["message"]), {item["reason"] for item in body.get("errors", [])}
-    except (ValueError, LookupError, TypeError, AttributeError) as fault:
-        pass_on_if_hosts(fault)
+    except (ValueError, LookupError, TypeError, AttributeError):
         return False
     if error.code == 412:  # A policy is often given this reason too, so the message must agree.
         return reasons == {"conditionNotMet"} and bool(_PRECONDITION.search(message))

@@ -25,17 +25,18 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 
 import orjson
 
 from evalshift_otel._internal import limits
-from evalshift_otel._internal.guard import ignoring, pass_on_if_hosts
+from evalshift_otel._internal.guard import ignoring, reraise_if_application
 from evalshift_otel._internal.outcomes import Reason, Refused
 from evalshift_otel.settings import environment
 from evalshift_otel_exporters.sinks import atomic
+from evalshift_otel_exporters.sinks.atomic import make_private_folder
 from evalshift_otel_exporters.sinks.buckets.entries import REJECTED_FOLDER, Objects
 from evalshift_otel_exporters.sinks.buckets.uri import Store, parse
-from evalshift_otel_exporters.sinks.private import make_private_folder
 
 MOST_CAPTURES = 50_000
 MOST_BYTES = 1024 * limits.MIB
@@ -80,7 +81,7 @@ class Folder:
         try:
             self._check()
         except OSError as error:
-            pass_on_if_hosts(error)
+            reraise_if_application(error)
             return not isinstance(error, FileNotFoundError)
         return False
 
@@ -111,7 +112,7 @@ class Folder:
         return found
 
     def add(self, data: bytes, hold: float = 0.0) -> str:
-        with ignoring(FileNotFoundError):
+        with suppress(FileNotFoundError):
             self._check()  # Also before the ignore file is written, which must not follow a link.
         make_private_folder(self._root)
         self._check()
@@ -161,7 +162,7 @@ class Spool:
             try:
                 root = find()
             except OSError as error:  # The working directory is gone, or no temporary folder can be written.
-                pass_on_if_hosts(error)
+                reraise_if_application(error)
                 continue
             if root not in self._folders:
                 self._folders[root] = Folder(root, self._store)

@@ -14,7 +14,7 @@ from itertools import takewhile
 from opentelemetry import context
 
 from evalshift_otel._internal import background, lifecycle
-from evalshift_otel._internal.guard import ignoring, pass_on_if_hosts, report
+from evalshift_otel._internal.guard import ignoring, report, reraise_if_application
 from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel._internal.suppression import suppressed
 from evalshift_otel_exporters.sinks.buckets import entries
@@ -219,7 +219,7 @@ class Uploader:
         try:
             sent = self._sender.send(path)
         except Exception as error:
-            pass_on_if_hosts(error)
+            reraise_if_application(error)
             self._postpone(path, error)
             return
         with self._lock:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from importlib.util import find_spec
 from typing import NamedTuple
 
-from evalshift_otel._internal.guard import ignoring
 from evalshift_otel.settings.configuration import SinkConfigurationError
 from evalshift_otel_exporters.sinks.buckets import endpoints
 
@@ -64,7 +64,7 @@ def parse(uri: str) -> Store:
 
 def _is_installed(module: str) -> bool:
     """Imports no more than the empty packages above it: the application may have yet to patch `ssl`."""
-    with ignoring(ImportError):
+    with suppress(ImportError):
         return bool(sys.modules.get(module) or find_spec(module))
     return False
 

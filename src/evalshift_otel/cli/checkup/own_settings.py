@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 from evalshift_otel.cli.checkup import destination
 from evalshift_otel.cli.checkup.diagnosis import Diagnosis, variable
-from evalshift_otel.settings import environment, gate
+from evalshift_otel.settings import environment, switch
 from evalshift_otel.settings.configuration import Settings, settings
-from evalshift_otel.settings.masking import NamedRedactor
-from evalshift_otel_exporters.envelope.masking import key
+from evalshift_otel.settings.environment import NamedRedactor
+from evalshift_otel_exporters.masking import key
 from evalshift_otel_exporters.sinks import layout
 
 _DIR = "EVALSHIFT_DIR"
@@ -28,7 +28,7 @@ _NONE_MEANS = {
 def settings_in_force() -> Iterator[tuple[str, str, str]]:
     """Each variable, the value in force, and where that came from."""
     values, complaints = environment.read()
-    yield gate.VARIABLE, "on" if gate.is_open() else "off", _source(bool(variable(gate.VARIABLE)))
+    yield switch.VARIABLE, "on" if switch.is_on() else "off", _source(bool(variable(switch.VARIABLE)))
     yield _DIR, variable(_DIR) or ".evalshift", _source(bool(variable(_DIR)))
     for field, name in _OURS.items():
         source = "malformed" if field in complaints else _source(field in values)
@@ -59,17 +59,23 @@ def findings() -> Iterator[Diagnosis]:
 
 
 def _gate() -> Diagnosis:
-    if gate.is_open():
+    if switch.is_on():
         return Diagnosis("ok", "Capture is on.")
-    word = variable(gate.VARIABLE).lower()
-    why = f", because {gate.VARIABLE} is not one of 1, true, yes, on" if word and word not in gate.OFF else ""
-    return Diagnosis("problem", f"Capture is off{why}.", f"Set {gate.VARIABLE}=1 where the application runs.")
+    word = variable(switch.VARIABLE).lower()
+    why = (
+        f", because {switch.VARIABLE} is not one of 1, true, yes, on"
+        if word and word not in switch.OFF
+        else ""
+    )
+    return Diagnosis(
+        "problem", f"Capture is off{why}.", f"Set {switch.VARIABLE}=1 where the application runs."
+    )
 
 
 def _settings() -> Iterator[Diagnosis]:
     for complaint in environment.read()[1].values():
         yield Diagnosis("warning", complaint, "Correct it, or unset it.")
-    known = {name.removeprefix("EVALSHIFT_"): name for name in (gate.VARIABLE, _DIR, *_OURS.values())}
+    known = {name.removeprefix("EVALSHIFT_"): name for name in (switch.VARIABLE, _DIR, *_OURS.values())}
     for name in sorted(os.environ.keys() - known.values()):
         prefix, _, rest = name.upper().partition("_")
         if prefix == "EVALSHIFT" and (meant := difflib.get_close_matches(rest, known, 1, 0.75)):

@@ -13,7 +13,7 @@ from evalshift_otel.cli.promotion.findings import Finding
 from evalshift_otel.cli.promotion.prompts import CaseMessage, CasePrompt
 from evalshift_otel.format import envelope as fmt
 from evalshift_otel.format import traits
-from evalshift_otel.messages.request_fields import REPLAYED
+from evalshift_otel.messages.generation import REPLAYED
 
 _MARKER = re.compile(rb"\[REDACTED(_[A-Z0-9_]+)?\]")
 

@@ -1,0 +1,232 @@
+"""Values that are known by what they are called: in a field, after `name=`, or in a sentence."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from operator import attrgetter
+from typing import NamedTuple
+
+from evalshift_otel_exporters.masking.finders import markup, numbers, options
+from evalshift_otel_exporters.masking.finders.credentials import is_placeholder, is_words
+from evalshift_otel_exporters.masking.finders.found import Found, Kind
+from evalshift_otel_exporters.masking.finders.label_names import (
+    ENDINGS,
+    LONGEST_NAME,
+    Label,
+    label_of,
+)
+
+# Read backwards from a ":" in the outline. "eulav" is for `{"name": "DB_PASSWORD", "value": ...}`.
+_NAME_BACKWARDS = re.compile(
+    rb""":[ \t]{0,8}(?:["'`*\]]{1,2}\\{0,7})?(?:eulav["'\\\s,]{1,40})?(?=%b)([a-z0_ -]{2,%d})"""
+    % ("|".join(ending[::-1] for ending in ENDINGS.split()).encode(), LONGEST_NAME)
+)
+_SIGN = re.compile(r"[:=>]{1,3}(?:\*\*)?[ \t]{0,8}")
+_PASSWORD_WORDS = re.compile(
+    rb"""pass(?: w(?:or)?d (?: (?:(?:[ ][a-z]{1,12}){0,4}?[ ](?:is|to):?)? (?P<gap>[ \t]{1,16})
+                             | (?P<argument>\\{0,7}["'],[ ]?) (?=\\{0,7}["'][^\s"']{1,128}["'][ ]?\)) )
+               | (?<=requirepass)[ ] )""",
+    re.VERBOSE,
+)
+_NETRC = re.compile(r"(?:machine\s+\S+|default)\s+login\s+\S+\s+$")
+_LONGEST_NETRC = 200
+_KEY_WORDS = re.compile(rb"ke(?:(?:y|n(?<=token)) is:?|y(?<=_access_key)) ")
+_IDENTIFIED_BY = re.compile(rb"""identified (?:with \w{1,40} )?by (?=\\{0,7}')""")
+_SPOKEN_PIN = re.compile(rb"0(?<=[nvcps] 0)(?:(?<=\b(?:pin|cvv|cvc|otp) 0)|(?<=\b(?:pin|cvv|cvc|otp) is 0))")
+_BEARER = re.compile(rb"bearer[ \t]+([\w.~+/|:%-]*[\w~+/-]:*)")
+
+_TYPE = r"(?:Optional\[)?(?:str|[sS]tring|SecretStr)(?:\]| \| None)? = "
+_QUOTE = re.compile(rf"""(?:\[\s{{0,40}}|[bfr]|{_TYPE})?(\\{{0,7}})(["'`])""")
+_IN_BRACES = re.compile(r"""\{([^\s\0{}()\[\]"']{6,128})\};""")  # As ODBC quotes.
+_ON_THE_NEXT_LINE = re.compile(r"""\r?\n[ \t]{0,40}([^\s\0:=,"'`<\\]{6,128})(?=[\r\n\0"]|$)""")
+_NEXT_ITEM = re.compile(r"""\\{0,7}["'],\s{0,40}(?=\\{0,7}["'])""")
+_SCHEME = re.compile(r"(?:bearer|basic|token|api-?key|bot|negotiate|ntlm) +(?=\S)", re.IGNORECASE)
+_UNQUOTED = re.compile(r"""(?:[^\s\0"'`<\\,;&]|[,;&](?![\w.-]{1,40}[=:])|\\(?=[^"'\\])){1,4096}""")
+_COOKIES = re.compile(r"""[\w.-]{1,80}=[^\r\n\0"'\\]{8,4096}""")
+_CODE = re.compile(
+    r"[A-Za-z_][\w.]*[(\[]|[A-Za-z_]\w*(?:\.[A-Za-z_]+)+$|\$?[(\[{]|~|/[a-z_.-]+(?:/|$)|\d+\.\d+$"
+)
+_NAMES_A_SECRET = re.compile(r"pass|pwd|secret|key|token|auth|cred", re.IGNORECASE)
+_ENDS_A_SETTING = re.compile(r"""[ \t]*(?:[\r\n\0&;"'\\<]|$)""")
+_SENTENCE = re.compile(
+    r"(?:^| )(?:is|are|the|must|should|not|your|for|to|of|required|invalid|incorrect|too|password)\b", re.I
+)
+_DIGITS = re.compile(r"\d+(?!\w|[.-]\d)", re.ASCII)
+_PIN = re.compile(r"\d{3,8}", re.ASCII)
+_RANDOM = re.compile(r"(?!0x)[!-~]{8,}")
+_WORD_WITH_DIGITS = re.compile(r"[A-Za-z]+\d+")
+_PASSWORD_LIKE = re.compile(r"(?![\d.]+[a-z]{1,2}$)(?=.*[A-Za-z])[!-~]{6,256}")  # Not `1200ms`.
+_NUMBERS = {Label.PHONE: Kind.PHONE, Label.SSN: Kind.SSN, Label.CARD: Kind.CARD}
+EDGES = "\"'\\ \t\r\n"
+"""These are no part of a secret at either end of it. Masked along with it, they would break JSON text."""
+
+
+class _Lead(NamedTuple):
+    """What leads up to a value. In a sentence there is neither a name nor a sign."""
+
+    start: int
+    """Of the value."""
+    label: Label
+    name: str = ""
+    sign: str = ""
+    """All that is between the name and the value."""
+
+    @classmethod
+    def of_setting(cls, start: int, label: Label) -> _Lead:
+        """For a value that is as surely one as after `--name=`, even if it is a plain word."""
+        return cls(start, label, "--", "=")
+
+
+def find(text: str, outline: bytearray) -> Iterator[Found]:
+    leads = sorted(_leads(text, outline), key=attrgetter("start"))
+    done = 0
+    for index, lead in enumerate(leads):
+        if lead.start >= done:
+            # No value holds several labels, and stopping there keeps a text of labels from being read over.
+            limit = leads[index + 3].start if index + 3 < len(leads) else len(text)
+            for found in _values(text, lead, limit):
+                done = found.end
+                yield found
+    for label, start, end in markup.find(text):
+        if content := in_value(label, text, start, end):
+            yield content
+    for bearer in _BEARER.finditer(outline):
+        if _is_no_word(token := text[slice(*bearer.span(1))]) and not is_placeholder(token):
+            yield Found(*bearer.span(1), Kind.SECRET)
+
+
+def in_value(label: Label, text: str, start: int, end: int) -> Found | None:
+    """What to mask in `text[start:end]`, which is the whole value of something with this label."""
+    if label in _NUMBERS:
+        return numbers.labelled(_NUMBERS[label], text, start)
+    if label is Label.PIN:
+        return Found(start, end, Kind.SECRET) if _PIN.fullmatch(text, start, end) else None
+    if scheme := _SCHEME.match(text, start, end):
+        label, start = Label.PASSWORD, scheme.end()
+    value = text[start:end].strip(EDGES)
+    start = text.index(value, start)
+    end = start + len(value)
+    if label is Label.COOKIE:
+        is_secret = _COOKIES.match(value) is not None
+    elif label is Label.PASS:
+        is_plain = is_words(value) and not _WORD_WITH_DIGITS.fullmatch(value)
+        is_secret = _PASSWORD_LIKE.fullmatch(value) is not None and not is_plain
+    elif label is Label.TOKEN:
+        is_secret = _RANDOM.fullmatch(value) is not None and not is_words(value)
+    else:
+        is_secret = not (" " in value and _SENTENCE.search(value))  # An error or a hint, which replay needs.
+    return Found(start, end, Kind.SECRET) if is_secret and not is_placeholder(value) else None
+
+
+def _leads(text: str, outline: bytearray) -> Iterator[_Lead]:
+    for start, end in _texts_with(b":", outline):
+        for backwards in _NAME_BACKWARDS.finditer(outline[start:end][::-1]):
+            name_end = end - backwards.start(1)
+            name = text[end - backwards.end(1) : name_end]
+            if (label := label_of(name)) and (sign := _SIGN.match(text, end - backwards.start() - 1)):
+                yield _Lead(sign.end(), label, name, text[name_end : sign.end()])
+    for start, label in options.find(text, outline):
+        yield _Lead.of_setting(start, label)
+    yield from _leads_without_signs(text, outline)
+
+
+def _leads_without_signs(text: str, outline: bytearray) -> Iterator[_Lead]:
+    for words in _PASSWORD_WORDS.finditer(outline) if b"p" in outline else ():
+        start, end = words.span()
+        if words["argument"]:
+            if text[start:end].isupper():  # `define("DB_PASSWORD", ...)`, and no list of fields.
+                yield _Lead(end, Label.PASSWORD)
+        elif _NETRC.search(text, max(0, start - _LONGEST_NETRC), start):
+            yield _Lead.of_setting(end, Label.PASSWORD)
+        elif words["gap"] in (None, b" "):  # A wider one is in a table.
+            yield _Lead(end, Label.PASSWORD)
+    for words in _KEY_WORDS.finditer(outline) if b"k" in outline else ():
+        yield _Lead(words.end(), Label.TOKEN)
+    for sql in _IDENTIFIED_BY.finditer(outline) if b"'" in outline and b"identified " in outline else ():
+        yield _Lead(sql.end(), Label.PASSWORD if text[sql.start() : sql.end()].isupper() else Label.PASS)
+    for digit in _SPOKEN_PIN.finditer(outline):
+        yield _Lead(digit.start(), Label.PIN)
+
+
+def _texts_with(clue: bytes, outline: bytearray) -> Iterator[tuple[int, int]]:
+    """The start and end of each. One byte is searched for many times faster than any pattern."""
+    end = 0
+    while (place := outline.find(clue, end)) >= 0:
+        start, end = outline.rfind(b"\0", end, place) + 1, outline.find(b"\0", place)
+        end = len(outline) if end < 0 else end
+        yield start, end
+
+
+def _values(text: str, lead: _Lead, limit: int) -> Iterator[Found]:
+    if not (quote := _QUOTE.match(text, lead.start)):
+        if found := _unquoted(text, lead, limit):
+            yield found
+        return
+    is_list = text[lead.start] == "["
+    while quote and (value := _up_to(quote[2], len(quote[1])).match(text, quote.end())):
+        if found := in_value(lead.label, text, *value.span()):
+            yield found
+        following = _NEXT_ITEM.match(text, value.end()) if is_list else None
+        quote = following and _QUOTE.match(text, following.end())
+
+
+@cache
+def _up_to(quote: str, backslashes: int) -> re.Pattern[str]:
+    """The inside of a string. In JSON text within JSON text, its quotes have backslashes of their own.
+
+    What starts as no value does is the gap between two strings, as in `"password:", "next"`.
+    """
+    escaped = rf"\\[^{quote}\\\0]|\\{{{2 * backslashes + 2}}}|\\{{{2 * backslashes + 1}}}{quote}"
+    inside = rf"(?:[^{quote}\\\n\0]|{escaped}){{1,4096}}"
+    return re.compile(rf"(?![\s,:)\]}}]|\+[^\d]){inside}(?=\\{{{backslashes}}}{quote})")
+
+
+def _unquoted(text: str, lead: _Lead, limit: int) -> Found | None:
+    start, label, name, sign = lead
+    if label in _NUMBERS:
+        return in_value(label, text, start, limit)
+    if label is Label.PIN or sign.lstrip("\\").startswith('"'):  # In JSON, only a number has no quotes.
+        digits = _DIGITS.match(text, start)
+        return digits and in_value(label, text, *digits.span())
+    if label is Label.COOKIE:
+        cookies = _COOKIES.match(text, start)
+        return cookies and Found(*cookies.span(), Kind.SECRET)
+    if label is Label.PASSWORD and (alone := _ON_THE_NEXT_LINE.match(text, start)):
+        return None if _CODE.match(alone[1]) else in_value(Label.PASS, text, *alone.span(1))
+    if sign == "=" and (braces := _IN_BRACES.match(text, start)) and not is_words(braces[1]):
+        return in_value(label, text, *braces.span(1))
+    if label is Label.PASS and name.isupper():
+        if sign == "=" and text[start : start + 1].isalpha():  # `REDIS_PASS=swordfish`
+            label = Label.PASSWORD
+        elif name.split()[-1] == "PASS":  # `--- PASS: TestLogin2`
+            return None
+    scheme = _SCHEME.match(text, start)
+    if not (run := _UNQUOTED.match(text, scheme.end() if scheme else start, limit)):
+        return None
+    value = run[0].rstrip(".,;:)]}" if sign else ".,;:)]}!?")
+    end = run.start() + len(value)
+    if _CODE.match(value) or (sign.endswith(">") and not text.startswith("</", end)):
+        return None
+    is_header = scheme and name.lower().endswith("authorization")
+    return in_value(label, text, start, end) if is_header or _is_value(value, lead, text, end) else None
+
+
+def _is_value(value: str, lead: _Lead, text: str, end: int) -> bool:
+    """Whether what follows a label without quotes is its value, and not a variable or more prose."""
+    if not lead.sign:
+        return _is_no_word(value)
+    if not value.replace("_", "").replace("-", "").isalpha():
+        return True
+    is_setting = lead.sign == "=" and (lead.name.split()[-1].isupper() or "--" in lead.name)
+    if is_setting and not value.isupper():
+        return True
+    if lead.sign.startswith(" ") or _NAMES_A_SECRET.search(value) or ("_" in value and is_words(value)):
+        return False
+    ends = _ENDS_A_SETTING.match(text, end) or (lead.sign == "=" and text[end] == " ")
+    return not is_words(value) or (len(value) >= 6 and bool(ends))
+
+
+def _is_no_word(value: str) -> bool:
+    return len(value) >= 6 and (not is_words(value) or any(map(str.isdigit, value)))

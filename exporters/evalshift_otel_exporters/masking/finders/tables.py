@@ -1,0 +1,74 @@
+"""Cells that are known by the heading of their column, as in what an SQL or spreadsheet tool returns."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+from evalshift_otel_exporters.masking.finders.label_names import Label, label_of
+
+Cell = tuple[Label, Any]
+
+_NAME = r'"?\w[\w.-]{0,47}(?:[ ]\w{1,20}){0,2}"?'
+# Read backwards, since a pattern that starts at a literal is searched for many times faster.
+_HEADER_BACKWARDS = re.compile(
+    rf"""\n\r?(?:
+        {_NAME} ([,;\t]) {_NAME} (?:\1{_NAME}){{0,200}}
+      | [ |]{{0,80}} {_NAME} (?:[ ]{{0,80}}(\|)[ ]{{0,80}}{_NAME}){{1,200}} [ |]{{0,80}}
+    ) (?=[\n\0"]|$)""",
+    re.VERBOSE,
+)
+_LINE = re.compile(r"([^\n\0]*)\n?")
+_RULE = re.compile(r"[-+|:= \r]+")
+
+
+def in_rows(header: Sequence[Any], rows: Iterable[Any]) -> Iterator[Cell]:
+    labels = [(n, label) for n, name in enumerate(header) if type(name) is str and (label := label_of(name))]
+    for row in rows if labels else ():
+        if isinstance(row, (list, tuple)) and len(row) == len(header):
+            yield from ((label, row[n]) for n, label in labels)
+
+
+def in_text(text: str) -> list[Cell]:
+    """Of CSV, and of tables drawn with bars."""
+    if "\n" not in text:
+        return []
+    text = text.replace('\\"', '"')
+    cells: list[Cell] = []
+    done = len(text)  # Tables are met from the last to the first.
+    for backwards in _HEADER_BACKWARDS.finditer(text[::-1]):
+        start, end = len(text) - backwards.end(), len(text) - backwards.start()
+        header, delimiter = text[start:end], backwards[1] or backwards[2]
+        if _line_above(text, start).count(delimiter) == header.count(delimiter):  # Then it is only a row.
+            continue
+        with suppress(csv.Error):
+            rows = _rows(chain([header], _lines(text, end, done, delimiter)), delimiter)
+            if any(map(label_of, names := next(rows))):
+                done = start
+                cells += in_rows(names, rows)
+    return cells
+
+
+def _line_above(text: str, start: int) -> str:
+    if text[start - 1 : start] != "\n":
+        return ""
+    return text[text.rfind("\n", 0, start - 1) + 1 : start].rpartition("\0")[2]
+
+
+def _lines(text: str, start: int, end: int, delimiter: str) -> Iterator[str]:
+    while line := _LINE.match(text, start, end):
+        if not _RULE.fullmatch(line[1]):
+            if delimiter not in line[1]:
+                return
+            yield line[1]
+        start = line.end()
+
+
+def _rows(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+    """A quote ends a cell, since the table may itself be in a JSON string."""
+    for row in csv.reader(lines, delimiter=delimiter):
+        yield [cell.strip().strip('"').partition('"')[0] for cell in row]

@@ -1,0 +1,104 @@
+"""The key from which stand-ins are made. Whoever has it can test a guess, so it goes nowhere else."""
+
+from __future__ import annotations
+
+import hmac
+import math
+import os
+import time
+from codecs import BOM_UTF8
+from contextlib import suppress
+from functools import partial
+
+from evalshift_otel._internal import lifecycle
+from evalshift_otel._internal.bounded import Recent
+from evalshift_otel._internal.guard import ignoring
+from evalshift_otel._internal.outcomes import warn_once
+from evalshift_otel_exporters.sinks import atomic
+from evalshift_otel_exporters.sinks.atomic import make_private_folder
+from evalshift_otel_exporters.sinks.off_loop import OffLoop
+
+_KEY_OF_THIS_PROCESS = os.urandom(32)
+_REREAD_SECONDS = 5
+
+
+def key_path(base: str) -> str:
+    """Beside `captures/` rather than in it, since that folder gets shared and copied."""
+    return os.path.join(base, "keys", "mask.key")
+
+
+def stored_key(base: str) -> bytes:
+    """The base folder's key, or b"" if it has none that we can read."""
+    with ignoring(OSError), open(key_path(base), "rb", buffering=0) as file:
+        return file.read(4096).removeprefix(BOM_UTF8).strip()
+    return b""
+
+
+class _Keys(lifecycle.Resident):
+    """Each is read again now and then, since another process may have deleted its folder and made it anew."""
+
+    def __init__(self) -> None:
+        self.after_fork()
+
+    def after_fork(self) -> None:
+        self._disk = OffLoop()
+        self._read: Recent[str, tuple[bytes, float]] = Recent(16)
+
+    def of(self, base: str) -> bytes:
+        """While the disk hangs, an event loop goes on with the last key, or the one that it is making."""
+        key, when = self._read.setdefault(base, lambda base: (_new_key(), -math.inf))
+        if time.monotonic() - when >= _REREAD_SECONDS and not self._disk.is_stalled:
+            self._disk.do(partial(self._refresh, base, key if when == -math.inf else _new_key()), 0)
+        return (self._read.get(base) or (key,))[0]
+
+    def _refresh(self, base: str, new: bytes) -> None:
+        self._read.put(base, (_read_or_create(base, new), time.monotonic()))
+
+
+_keys = _Keys()
+lifecycle.residents.append(_keys)
+
+
+def shared_key(base: str) -> bytes:
+    """The key of all processes that use `base`, made on first use. Failing that, one for this process."""
+    return _keys.of(base)
+
+
+def _new_key() -> bytes:
+    return os.urandom(32).hex().encode()
+
+
+def _read_or_create(base: str, new: bytes) -> bytes:
+    if key := stored_key(base):
+        return key
+    with ignoring(OSError):
+        _create(key_path(base), new)
+    if key := stored_key(base):
+        return key
+    warn_once(
+        "The masking key, keys/mask.key under EVALSHIFT_DIR, can be neither read nor made, so this process "
+        "uses one of its own. Its captures are valid, but other processes give the same values other "
+        "stand-ins. Set EVALSHIFT_MASK_KEY."
+    )
+    return _KEY_OF_THIS_PROCESS
+
+
+def hidden_conversation(key: bytes, conversation_id: str) -> str:
+    """Both the id and the folder of a conversation whose own id is masked."""
+    message = f"conversation {conversation_id}".encode(errors="replace")
+    return f"conv_{hmac.digest(key, message, 'sha256').hex()[:16]}"
+
+
+def _create(path: str, key: bytes) -> None:
+    """Of processes that race, the first wins, and none sees half a key."""
+    make_private_folder(os.path.dirname(path))
+    draft = f"{path}.{os.urandom(8).hex()}"
+    atomic.write_file(draft, key + b"\n", mode=0o600)
+    try:
+        with ignoring(OSError):
+            os.link(draft, path)
+        if not os.access(path, os.F_OK):  # The file system has no hard links.
+            os.rename(draft, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)

@@ -1,0 +1,79 @@
+"""Carries the private values that one run's tools gave away to the captures of related runs.
+
+`login(password=...)` shows what the user typed. The classifier that read the same sentence, the agent that
+passed it on, and the next turn's history have it with no label.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+
+from evalshift_otel._internal import limits
+from evalshift_otel._internal.bounded import Recent
+from evalshift_otel._internal.jsonio import Json, encode, footprint
+from evalshift_otel.model.records import ABSENT, ToolRun
+from evalshift_otel_exporters.assembly.run import Run
+from evalshift_otel_exporters.masking import spelling
+from evalshift_otel_exporters.masking.finders import labels
+from evalshift_otel_exporters.masking.finders.found import Kind, outline_of
+
+_MOST = 256  # Values for one capture, conversation or message.
+_BYTES = 16 * limits.MIB
+
+Clue = tuple[Kind, str]
+
+
+class Related:
+    """A value is kept under its capture, the parent's, its conversation, and each message that has it."""
+
+    def __init__(self) -> None:
+        self._clues: Recent[Hashable, list[Clue]] = Recent(limits.REMEMBERED, _BYTES)
+
+    def note(self, run: Run) -> None:
+        """Call this for all the runs that end together, before any of them is masked."""
+        clues = _labelled_in_tools(run) + (self._clues.get(run.destination.capture_id) or [])
+        if not clues:
+            return
+        clues = list(dict.fromkeys(clues))[:_MOST]
+        for key in _family(run):
+            self._add(key, clues)
+        for text in _messages(run):
+            self._add(hash(text), [clue for clue in clues if clue[1] in text])
+
+    def clues_for(self, run: Run) -> list[Clue]:
+        keys = [*_family(run), *map(hash, _messages(run))] if self._clues else []
+        return list(dict.fromkeys(clue for key in keys for clue in self._clues.get(key) or ()))
+
+    def _add(self, key: Hashable, clues: list[Clue]) -> None:
+        if clues:
+            latest = list(dict.fromkeys(clues + (self._clues.get(key) or [])))[:_MOST]
+            self._clues.put(key, latest, footprint(latest))
+
+
+def _family(run: Run) -> Iterator[str]:
+    place = run.destination
+    return filter(
+        None, (place.capture_id, place.parent_capture_id, place.conversation and place.conversation.id)
+    )
+
+
+def _messages(run: Run) -> list[str]:
+    """What the run was asked, and what the model said. Strangers share the instructions."""
+    prompt = run.first.input if run.rounds else None
+    said = [
+        m.get("content") if type(m) is dict and m.get("role") not in ("system", "developer") else m
+        for m in (prompt if type(prompt) is list else [prompt])
+    ]
+    return [text for text in (*said, *(round_.call.output for round_ in run.rounds)) if isinstance(text, str)]
+
+
+def _labelled_in_tools(run: Run) -> list[Clue]:
+    """Other values are known by their form wherever they are."""
+    contents: list[Json] = [request.arguments for r in run.rounds for request in r.call.requested or ()]
+    for record in (*run.others, *(tool for round_ in run.rounds for tool in round_.tools)):
+        if isinstance(record, ToolRun):
+            contents += record.arguments, None if record.result is ABSENT else record.result
+    if not contents:
+        return []
+    text = spelling.plain(encode(contents).decode())
+    return [(kind, text[start:end]) for start, end, kind in labels.find(text, outline_of(text))]

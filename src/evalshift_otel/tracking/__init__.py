@@ -1,1 +1,0 @@
-"""Which run each span in progress belongs to, and when a run is whole."""
