@@ -39,7 +39,7 @@ class Tree:
         while stack:
             parent_id, position = stack.pop()
             for record in children.pop(parent_id, ()):
-                if type(record) is not Record:
+                if type(record) is not Record and not record.withdrawn:
                     self.position[record] = position
                     record.within = position.tool
                     record.origin = record.origin or (position.nearest.origin if position.nearest else "")
@@ -68,7 +68,7 @@ class Tree:
 def _inside(record: Record, around: Position) -> Position:
     _, agent, owner, tool, conversation = around
     conversation = conversation or record.conversation
-    if type(record) is Record:
+    if type(record) is Record or record.withdrawn:
         return around._replace(conversation=conversation)
     if isinstance(record, Agent):
         agent = record

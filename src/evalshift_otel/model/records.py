@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from enum import Enum, IntEnum
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
-from evalshift_otel._internal.jsonio import Json, equal_start, footprint
+from evalshift_otel._internal.jsonio import Json, footprint
 from evalshift_otel.model import reasons
 from evalshift_otel.model.attributes import CHAT, SERVICE_NAME, SERVICE_VERSION
+from evalshift_otel.model.prompts import equal_start
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -132,6 +133,8 @@ class Record(MayBeIncomplete):
     draw: Draw | None = None
     kept: bool | None = None
     """The sampling decision, if the start of the span told enough: a lone call may continue any loop."""
+    withdrawn: bool = False
+    """The request turned out to be no model call of its own, so it is left out of its run."""
     redact: bool | Redactor | None = None
     failure: Failure | None = None
     size: int = 0

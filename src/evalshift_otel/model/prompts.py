@@ -1,0 +1,99 @@
+"""Are these the same messages? The parts of a prompt, and the ways in which two prompts are compared."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from evalshift_otel._internal.jsonio import Json, parse, shared_start
+
+if TYPE_CHECKING:
+    from evalshift_otel.model.records import Message
+
+
+def dialogue(prompt: list[Message] | None) -> list[Message]:
+    """The prompt without its system messages, which may change from round to round."""
+    return [message for message in prompt or () if message["role"] != "system"]
+
+
+def instructions(prompt: list[Message] | None) -> str:
+    return "".join([f"{message['content']}\n" for message in prompt or () if message["role"] == "system"])
+
+
+def turn_length(messages: list[Message]) -> int:
+    """How many messages there are up to and including the last from the user."""
+    length = len(messages)
+    while length and messages[length - 1]["role"] != "user":
+        length -= 1
+    return length
+
+
+def carries_results(messages: Json) -> bool:
+    """Whether the messages are a later round of a tool loop."""
+    return isinstance(messages, list) and any(m["role"] == "tool" for m in messages[turn_length(messages) :])
+
+
+def digest(messages: list[Message], *without_roles: str) -> int:
+    """A key for the texts, within this process. A string keeps its hash, so each text is hashed only once."""
+    return hash(tuple([str(m["content"]) for m in messages if m["role"] not in without_roles]))
+
+
+def turn_key(messages: list[Message]) -> int:
+    """What the rounds of one tool loop have in common, in any provider's format."""
+    return digest(messages[: turn_length(messages)], "system", "tool")
+
+
+def equal_start(one: list[Json], other: list[Json]) -> int:
+    """How many of the lists' first items are equal, and of the same types throughout."""
+    length = min(len(one), len(other))
+    for index in range(shared_start(one, other), length):
+        if not _is_identical(one[index], other[index]):
+            return index
+    return length
+
+
+def _is_identical(one: Json, other: Json) -> bool:
+    """To `==`, 1 is True, a text that is marked as hidden is a plain one, and an object is what it says."""
+    kind = type(one)
+    if kind is not type(other):
+        return False
+    if kind is dict:
+        for key, item in one.items():
+            if key not in other or (item is not other[key] and not _is_identical(item, other[key])):
+                return False
+        return len(one) == len(other)
+    if kind is list:
+        return len(one) == len(other) and all(map(_is_identical, one, other))
+    return bool(one == other)
+
+
+def says_the_same(messages: list[Message], others: list[Message]) -> bool:
+    """Whether the lists are equal, apart from the ids of tool calls and the spelling of a JSON result."""
+    return messages == others or (len(messages) == len(others) and all(map(_is_alike, messages, others)))
+
+
+def is_same(messages: list[Message], others: list[Message]) -> bool:
+    """Whether the lists are equal, or are what a gateway makes of one prompt in two providers' formats."""
+    if messages == others:
+        return True
+    ids = ([call["id"] for m in each for call in m.get("tool_calls", ())] for each in (messages, others))
+    # A format without ids has numbered ones, which tell nothing.
+    return says_the_same(messages, others) and all(
+        one == other or f"call_{number}" in (one, other)
+        for number, (one, other) in enumerate(zip(*ids, strict=True), 1)
+    )
+
+
+def _is_alike(one: Message, other: Message) -> bool:
+    if one["role"] == other["role"] == "tool":
+        return one["content"] == other["content"] or _result(one["content"]) == _result(other["content"])
+    calls = [[(call["name"], call["arguments"]) for call in m.get("tool_calls", ())] for m in (one, other)]
+    return (one["role"], one["content"], calls[0]) == (other["role"], other["content"], calls[1])
+
+
+def _result(content: Json) -> Json:
+    """Gemini takes only an object, so JSON is written anew, and LiteLLM puts all else under `content`."""
+    with suppress(ValueError):
+        if isinstance(content, str) and isinstance(value := parse(content), dict):
+            return value["content"] if list(value) == ["content"] else value
+    return content
