@@ -48,14 +48,16 @@ class Look(NamedTuple):
 
 def entry_of(envelope: CaptureEnvelope, name: str, written: int) -> Entry:
     events = envelope.trace.events
-    path = _digest(traits.run_path(events)) if traits.gives_case(events) else NO_CASE
+    path = _digest(traits.run_path(events)._replace(decisions=())) if traits.gives_case(events) else NO_CASE
     created = int(envelope.created_at.timestamp()) * 10**9
     return Entry(name, written, created, path, traits.is_imported(events))
 
 
 @lru_cache(maxsize=256)
 def _digest(path: traits.RunPath) -> str:
-    return "+".join([fingerprint([*path])[:8].hex(), *(fingerprint(tool)[:4].hex() for tool in path.tools)])
+    return "+".join(
+        [fingerprint([*path[:3]])[:8].hex(), *(fingerprint(tool)[:4].hex() for tool in path.tools)]
+    )
 
 
 class Index:

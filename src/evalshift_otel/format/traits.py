@@ -1,16 +1,41 @@
-"""What kind of run a capture holds, told from its events: for retention, `check` and `list` alike."""
+"""What kind of run a capture holds, told from its events: for retention and the commands alike."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
-from evalshift_otel._internal.jsonio import Json
+from evalshift_otel._internal.jsonio import Json, encode, parse
 from evalshift_otel._internal.outcomes import Reason
-from evalshift_otel.format.envelope import Event
+from evalshift_otel.format.envelope import Event, ModelCallEvent
 
 UNNAMED = "unnamed"
 """How the name begins that stands in for an agent's, in files that hold none."""
+ANSWER = "answer"
+"""The field of a decision that is the whole answer."""
+MOST_DECIDED_PATHS = 100
+"""Decisions are combined in no more ways than this. Past it, the most varied field stops counting."""
+
+_MOST_VALUES = 200  # Of a JSON answer, only so many are looked at.
+_DEEPEST = 8
+_LONGEST_LABEL = 40
+_FENCE = re.compile(r"\A```(?:json)?|```\Z", re.IGNORECASE)
+_ID_FIELD = re.compile(r"(?:\b|_)(?i:ids?)\Z|[a-z]I[dD]s?\Z")
+_NUMBERED = re.compile(r"\d.*\d|[-#]\d|@", re.DOTALL)  # An id or an address. "P1" and "4" are labels.
+_FORCING = re.compile(rb'"(required|any|tool|function)"', re.IGNORECASE)
+
+
+class Decision(NamedTuple):
+    """One choice that a model made in its answer, such as `label=fraud`."""
+
+    field: str
+    value: str
+    declared: bool
+    """True for a boolean or a schema's enum. Any other value counts only if it recurs."""
 
 
 class RunPath(NamedTuple):
@@ -20,6 +45,14 @@ class RunPath(NamedTuple):
     tools: tuple[str, ...]
     """The names of those that it called, sorted."""
     tool_failed: bool
+    decisions: tuple[Decision, ...] = ()
+    """Sorted. Until `settled` has seen the other runs, these include values that may be free text."""
+
+    @property
+    def label(self) -> str:
+        """The path in words, without its agent."""
+        steps = [*self.tools, *(f"{decision.field}={decision.value}" for decision in self.decisions)]
+        return (", ".join(steps) or "no tool call") + (" (a tool failed)" if self.tool_failed else "")
 
 
 def own_field(event: Event, key: str) -> Json:
@@ -38,17 +71,112 @@ def agent_of(events: Sequence[Event]) -> str:
     return f"{UNNAMED} ({min(offered)}{f' +{len(offered) - 1}' if len(offered) > 1 else ''})"
 
 
-def run_path(events: Sequence[Event]) -> RunPath:
+def run_path(events: Sequence[Event], offered: Sequence[dict[str, Json]] = ()) -> RunPath:
+    """The path of one run. `offered` holds its tools' definitions, which name a forced call's enums."""
     tools: set[str] = set()
-    failed = False
+    failed, last_call = False, None
     for event in events:
         if event.type == "model_call":
-            tools.update(request["name"] for request in event.requested_tool_calls or ())
+            last_call = event
+            for request in event.requested_tool_calls or ():
+                tools.add(request["name"])
         elif event.type == "tool_call":
             tools.add(event.name)
         elif event.type == "tool_result" and event.error:
             failed = True
-    return RunPath(agent_of(events), tuple(sorted(tools)), failed)
+    decisions = set(_decisions(last_call, offered)) if last_call else ()
+    return RunPath(agent_of(events), tuple(sorted(tools)), failed, tuple(sorted(decisions)))
+
+
+def settled(runs: Mapping[RunPath, int]) -> dict[RunPath, RunPath]:
+    """Given how many runs took each path, map each to its path without the values that are no decisions.
+
+    An undeclared value has to recur. A JSON field that has a new value in most runs is free text.
+    """
+    seen: Counter[Decision] = Counter()
+    for path, number in runs.items():
+        seen.update(dict.fromkeys(path.decisions, number))
+    uses = Counter(decision.field for decision in seen.elements())
+    variety = Counter(decision.field for decision in seen)
+    free_text = {field for field in uses if field != ANSWER and 2 * variety[field] > uses[field]}
+    counting = {d for d, number in seen.items() if d.declared or (number > 1 and d.field not in free_text)}
+    while True:
+        kept = {path: tuple(filter(counting.__contains__, path.decisions)) for path in runs}
+        if len(set(kept.values())) <= MOST_DECIDED_PATHS:
+            return {path: path._replace(decisions=decisions) for path, decisions in kept.items()}
+        most_varied = max({d.field for d in counting}, key=lambda field: (variety[field], field))
+        counting = {decision for decision in counting if decision.field != most_varied}
+
+
+def _decisions(call: ModelCallEvent, offered: Sequence[dict[str, Json]]) -> Iterator[Decision]:
+    """What the run's last reply decided: in a forced call's arguments, a JSON answer or a short answer."""
+    config = call.metadata.get("generation_config")
+    if call.requested_tool_calls:
+        if _FORCING.search(encode([_at(config, "tool_choice"), _at(config, "tool_config")])):
+            schemas = {tool["name"]: tool.get("input_schema") for tool in offered}
+            for request in call.requested_tool_calls:
+                yield from _decisions_in(request.get("arguments"), schemas.get(request["name"]))
+        return
+    answer = call.output
+    if isinstance(answer, str):
+        answer = _FENCE.sub("", answer).strip() if answer.startswith("```") else answer.strip()
+        if answer.startswith(("{", "[", '"')):
+            with suppress(ValueError):
+                answer = parse(answer)
+    if not isinstance(answer, str):
+        schema = _at(config, "response_format", "json_schema", "schema") or _at(config, "response_schema")
+        yield from _decisions_in(answer, schema)
+    elif _may_be_label(answer, words=3):
+        yield Decision(ANSWER, answer.rstrip(".!").casefold(), declared=False)
+
+
+def _decisions_in(answer: Json, schema: Json) -> Iterator[Decision]:
+    for field, value, schemas in islice(_values("", answer, [schema], schema, _DEEPEST), _MOST_VALUES):
+        if value is None or _ID_FIELD.search(field):
+            continue
+        text = value if isinstance(value, str) else encode(value).decode()
+        if isinstance(value, bool) or any("enum" in option or "const" in option for option in schemas):
+            yield Decision(field or ANSWER, text, declared=True)
+        elif not schemas and isinstance(value, str) and _may_be_label(text, words=1):
+            yield Decision(field or ANSWER, text, declared=False)
+
+
+def _may_be_label(text: str, words: int) -> bool:
+    return len(text) <= _LONGEST_LABEL and 0 < len(text.split()) <= words and not _NUMBERED.search(text)
+
+
+def _values(
+    field: str, value: Json, schemas: list[Json], root: Json, depth: int
+) -> Iterator[tuple[str, Json, list[Json]]]:
+    """Each plain value in `value`, with its dotted name and the schemas that may describe it."""
+    schemas = _alternatives(schemas, root)
+    if not isinstance(value, (dict, list)):
+        yield field, value, schemas
+    elif depth and isinstance(value, list):
+        for item in value:
+            yield from _values(field, item, [option.get("items") for option in schemas], root, depth - 1)
+    elif depth and isinstance(value, dict):
+        for key, item in value.items():
+            inner = [_at(option, "properties", key) for option in schemas]
+            yield from _values(f"{field}.{key}" if field else key, item, inner, root, depth - 1)
+
+
+def _alternatives(schemas: list[Json], root: Json) -> list[Json]:
+    """`schemas`, and those that they refer to or offer a choice of."""
+    found = [schema for schema in schemas if isinstance(schema, dict)]
+    for schema in islice(found, _MOST_VALUES):  # The list grows meanwhile, and references may form a loop.
+        inner = [_at(root, *str(schema["$ref"]).split("/")[1:])] if "$ref" in schema else []
+        for keyword in ("anyOf", "oneOf", "allOf"):
+            if isinstance(schema.get(keyword), list):
+                inner += schema[keyword]
+        found += [option for option in inner if isinstance(option, dict)]
+    return found
+
+
+def _at(value: Json, *keys: str) -> Json:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
 
 
 def gives_case(events: Sequence[Event]) -> bool:

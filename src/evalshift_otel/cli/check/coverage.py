@@ -38,7 +38,7 @@ class Coverage:
 def coverage_of(suite: SuiteForecast) -> Coverage:
     # In a full suite nothing new gets in. Where only some will, the CLI picks them, and all are counted.
     cases = [c for c in suite.predicted if c.promoted_before or (suite.to_promote and not c.refusal)]
-    on_path = Counter(case.path for case in cases if case.path)
+    on_path = Counter(case.path._replace(decisions=()) for case in cases if case.path)
     # Names in place of an agent's are guesses, and may well mean one of those that have a real name.
     seen = {path.agent for path in on_path}
     told_apart = {agent for agent in seen if not agent.startswith(UNNAMED)} or seen
@@ -67,5 +67,5 @@ def coverage_of(suite: SuiteForecast) -> Coverage:
     for path, number in sorted(on_path.items()):
         of_agent[path.agent] += number
     in_order = sorted(on_path, key=lambda path: (-of_agent[path.agent], path.agent, -on_path[path], path))
-    paths = [PathCases(*path, on_path[path]) for path in in_order]
+    paths = [PathCases(*path[:3], on_path[path]) for path in in_order]
     return Coverage(dict(of_agent.most_common()), paths, untested, warnings)

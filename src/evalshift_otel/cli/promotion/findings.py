@@ -66,7 +66,8 @@ TOOLSET_DAMAGED = Reason(
 NEEDS_ALL_ROUNDS = Reason(
     "needs_all_rounds",
     "Sync with --rounds all, or set captures.rounds: all in evalshift.yaml. "
-    "Otherwise only the first round is replayed, and a model that fails later passes.",
+    "Otherwise compare replays only the first round, and passes a model that fails later. "
+    "`evalshift-otel gate` replays every round.",
 )
 FIRST_ROUND_ONLY = Reason(
     "first_round_only",
@@ -112,7 +113,8 @@ OWN_VARIABLES = Reason(
 )
 SETTINGS_IGNORED = Reason(
     "settings_ignored",
-    "Replay does not send these settings. Its token limit is defaults.max_tokens in evalshift.yaml.",
+    "Replay does not send these settings. The token limit of compare is defaults.max_tokens in "
+    "evalshift.yaml; `evalshift-otel gate` sets one that is large enough.",
 )
 UNKNOWN_FIELDS = Reason(
     "unknown_fields",
@@ -133,7 +135,7 @@ MIXED_AGENTS = Reason(
 NO_TOOLS_OFFERED = Reason(
     "no_tools",
     "No case has tools, and the other evaluators of `evalshift init` only advise, so compare gives no "
-    "verdict. Set blocking: true on semantic or llm_judge in evalshift.yaml.",
+    "verdict. Run `evalshift-otel gate`, which compares the answers too.",
 )
 
 ERRORS = frozenset(
