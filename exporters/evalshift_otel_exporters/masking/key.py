@@ -8,7 +8,6 @@ import os
 import time
 from codecs import BOM_UTF8
 from contextlib import suppress
-from functools import partial
 
 from evalshift_otel._internal import lifecycle
 from evalshift_otel._internal.bounded import Recent
@@ -23,7 +22,7 @@ _REREAD_SECONDS = 5
 
 
 def key_path(base: str) -> str:
-    """Beside `captures/` rather than in it, since that folder gets shared and copied."""
+    """The key is beside `captures/` rather than in it, since that folder gets shared and copied."""
     return os.path.join(base, "keys", "mask.key")
 
 
@@ -34,34 +33,30 @@ def stored_key(base: str) -> bytes:
     return b""
 
 
-class _Keys(lifecycle.Resident):
-    """Each is read again now and then, since another process may have deleted its folder and made it anew."""
-
-    def __init__(self) -> None:
-        self.after_fork()
-
-    def after_fork(self) -> None:
-        self._disk = OffLoop()
-        self._read: Recent[str, tuple[bytes, float]] = Recent(16)
-
-    def of(self, base: str) -> bytes:
-        """While the disk hangs, an event loop goes on with the last key, or the one that it is making."""
-        key, when = self._read.setdefault(base, lambda base: (_new_key(), -math.inf))
-        if time.monotonic() - when >= _REREAD_SECONDS and not self._disk.is_stalled:
-            self._disk.do(partial(self._refresh, base, key if when == -math.inf else _new_key()), 0)
-        return (self._read.get(base) or (key,))[0]
-
-    def _refresh(self, base: str, new: bytes) -> None:
-        self._read.put(base, (_read_or_create(base, new), time.monotonic()))
+_disk = OffLoop()
+_keys: Recent[str, tuple[bytes, float]] = Recent(16)
+"""Each base folder's key, and when it was read. Another process may delete the folder and make it anew."""
 
 
-_keys = _Keys()
-lifecycle.residents.append(_keys)
+def _forget() -> None:
+    global _disk
+    _disk = OffLoop()
+    _keys.reset()
+
+
+lifecycle.after_fork(_forget)
 
 
 def shared_key(base: str) -> bytes:
-    """The key of all processes that use `base`, made on first use. Failing that, one for this process."""
-    return _keys.of(base)
+    """The key of all processes that use `base`, made on first use. Failing that, one for this process.
+
+    While the disk hangs, an event loop goes on with the last key, or with the one that it is making.
+    """
+    key, when = _keys.get(base) or _keys.setdefault(base, lambda base: (_new_key(), -math.inf))
+    if time.monotonic() - when >= _REREAD_SECONDS and not _disk.is_stalled:
+        new = key if when == -math.inf else _new_key()
+        _disk.do(lambda: _keys.put(base, (_read_or_create(base, new), time.monotonic())), 0)
+    return (_keys.get(base) or (key,))[0]
 
 
 def _new_key() -> bytes:

@@ -10,7 +10,6 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
 
-from evalshift_otel_exporters.masking.everyday import EVERYDAY
 from evalshift_otel_exporters.masking.finders.found import Found, Kind
 from evalshift_otel_exporters.masking.finders.numbers import digits_of
 
@@ -28,54 +27,56 @@ _DIGIT_GROUPS = re.compile(r"[0-9](?:[ ().-]{0,3}[0-9]){6,}")
 _GROUP = re.compile(r"[0-9]+")
 _LONGEST_NUMBER = 19
 _LAST_LABEL = re.compile(r"\.([^\W\d_]{2,63})(?![\w@-]|\.\w)")
-_DOMAIN_BACKWARDS = re.compile(r"[\w.-]+")
+_OUTSIDE_A_DOMAIN = re.compile(r"[^\w.-]")
 _LONGEST_DOMAIN = 253
 
+_STOCK_PASSWORDS = """
+    admin administrator root guest demo test testing dev local localhost default example sample dummy temp
+    app api web server client database data docker users login hello welcome public private main master
+    postgres postgresql mysql mariadb mongo mongodb redis oracle elastic minio rabbitmq grafana airflow
+    jenkins ubuntu python django node manager support service staging production
+"""
+_STATES = """
+    done success succeeded failed failure error changed unchanged updated reset set unset sent pending new old
+    valid correct incorrect wrong weak strong enabled disabled active inactive locked present provided
+    verified accepted rejected denied allowed always never
+"""
+EVERYDAY = frozenset(
+    style(word) for word in (_STOCK_PASSWORDS + _STATES).split() for style in (str, str.title, str.upper)
+)
+"""Passwords that are everyday words. Under `DB_PASSWORD=test`, renaming the word would make a case expect
+`npm SECRET_…`, and give the password away besides. So a run that also uses it as a word keeps it."""
 
-Clues = Iterable[tuple[Kind, str]]
-"""Values that were found elsewhere."""
+Clue = tuple[Kind, str]
+Clues = Iterable[Clue]
+"""Private values, with their kinds."""
 
 
 class Known:
-    def __init__(self, clues: Clues = ()) -> None:
+    def __init__(self) -> None:
         self.numbers: dict[str, Kind] = {}
-        """By their digits. A phone number is here by its last seven, and by its last eight."""
+        """The private numbers, by their digits. A phone number is here by its last seven and eight."""
         self.secrets: set[str] = set()
         self.words: set[str] = set()
         """Everyday words that are passwords, but that the run uses as words too."""
-        self._ordinary_numbers: set[str] = set()
+        self.ordinary_numbers: set[str] = set()
+        """The run's other numbers, which cannot stand in for a PIN."""
         self._domains: set[str] = set()
-        self._last_labels: set[str] = set()
         self._bare_domains: set[str] = set()
         self._around: dict[str, set[tuple[int, int]]] = {}
         """For the longest word in each secret's head: where in the head it starts, and the head's length."""
         self._by_head: dict[str, list[str]] = {}
-        for kind, value in clues:
-            self.add(kind, value)
-
-    def __contains__(self, value: str) -> bool:
-        """Whether the run has this value already, so that it cannot stand in for another."""
-        return value in self.numbers or value in self.secrets or value in self._ordinary_numbers
 
     def add(self, kind: Kind, value: str) -> None:
         if kind is Kind.EMAIL:
-            domain = value.rpartition("@")[2].lower()
-            self._domains.add(domain)
-            self._last_labels.add(domain.rpartition(".")[2])
+            self._domains.add(value.rpartition("@")[2].lower())
         elif kind is Kind.SECRET:
             self._add_secret(value)
         elif kind is Kind.PHONE:
             digits = digits_of(value)
             self.numbers[digits[-PHONE_DIGITS:]] = self.numbers[digits[-PHONE_DIGITS - 1 :]] = kind
-        elif kind is not Kind.IBAN:  # One is found by its checksum wherever it is.
+        elif kind is not Kind.IBAN:  # An IBAN is found by its checksum wherever it is.
             self.numbers[digits_of(value)] = kind
-
-    def update(self, other: Known) -> None:
-        self.numbers |= other.numbers
-        self._domains |= other._domains
-        self._last_labels |= other._last_labels
-        for secret in other.secrets - EVERYDAY:  # Each run judges those by its own use of them.
-            self._add_secret(secret)
 
     def _add_secret(self, secret: str) -> None:
         bare = without_escaped_quotes(secret)
@@ -87,33 +88,32 @@ class Known:
                 self._around.setdefault(word[0], set()).add((word.start(), len(head)))
                 self._by_head.setdefault(head, []).append(spelling)
 
-    def find(self, text: str) -> Iterator[Found]:
-        """In time that does not grow with the number of known values."""
+    def find(self, text: str, rest: str) -> Iterator[Found]:
+        """Takes time that does not grow with the number of known values.
+
+        `rest` is `text` with what the finders found blanked out. Only a secret may hold another value.
+        """
         if self.secrets:
             yield from self._find_secrets(text)
-        if self.numbers:
-            for groups in _DIGIT_GROUPS.finditer(text):
-                yield from self._find_numbers(list(_GROUP.finditer(text, *groups.span())))
-        if self._domains:
-            yield from self._find_domains(text)
+        for groups in _DIGIT_GROUPS.finditer(rest) if self.numbers else ():
+            yield from self._find_numbers(list(_GROUP.finditer(rest, *groups.span())))
+        if self._domains and _LAST_LABEL.search(rest):
+            yield from self._find_domains(rest)
 
     def _find_secrets(self, text: str) -> Iterator[Found]:
         if any(map(str.isdigit, self.secrets)):
-            self._ordinary_numbers.update(_GROUP.findall(text))
-        for word in self._words_near_secrets(text):
-            for offset, length in self._around.get(word[0], ()):
-                start = word.start() - offset
-                for secret in self._by_head.get(text[start : start + length], ()):
-                    if text.startswith(secret, start) and _stands_alone(secret, text, start):
-                        yield Found(start, start + len(secret), Kind.SECRET)
-
-    def _words_near_secrets(self, text: str) -> Iterator[re.Match[str]]:
-        """Those of each text that may hold one. With many secrets, no text is worth ruling out."""
+            self.ordinary_numbers.update(_GROUP.findall(text))
         end = -1
         for part in text.split("\0"):
             start, end = end + 1, end + 1 + len(part)
+            # With many secrets, ruling a text out costs more than reading it.
             if len(self._around) > _FEW or any(map(part.__contains__, self._around)):
-                yield from _WORD.finditer(text, start, end)
+                for word in _WORD.finditer(text, start, end):
+                    for offset, length in self._around.get(word[0], ()):
+                        at = word.start() - offset
+                        for secret in self._by_head.get(text[at : at + length], ()):
+                            if text.startswith(secret, at) and _stands_alone(secret, text, at):
+                                yield Found(at, at + len(secret), Kind.SECRET)
 
     def _find_numbers(self, groups: list[re.Match[str]]) -> Iterator[Found]:
         for last, final in enumerate(groups):
@@ -131,7 +131,11 @@ class Known:
         """As in "only write to acme.com". In a URL a domain stays, unless the run also has it on its own."""
         in_urls = []
         for label in _LAST_LABEL.finditer(text):
-            if label[1].lower() in self._last_labels and (domain := self._domain_before(text, label.end())):
+            backwards = text[max(0, label.end() - _LONGEST_DOMAIN) : label.end()][::-1]
+            domain = _OUTSIDE_A_DOMAIN.split(backwards, 1)[0][::-1].lower()
+            while domain and domain not in self._domains:  # The longest known domain that ends here wins.
+                domain = domain.partition(".")[2]
+            if domain:
                 found = Found(label.end() - len(domain), label.end(), Kind.DOMAIN)
                 before, after = text[found.start - 1 : found.start], text[found.end : found.end + 1]
                 if before in (".", "/") or after == "/":
@@ -141,14 +145,6 @@ class Known:
                         self._bare_domains.add(domain)
                     yield found
         yield from (found for domain, found in in_urls if domain in self._bare_domains)
-
-    def _domain_before(self, text: str, end: int) -> str:
-        """The longest known domain that ends there."""
-        backwards = _DOMAIN_BACKWARDS.match(text[max(0, end - _LONGEST_DOMAIN) : end][::-1])
-        domain = backwards[0][::-1].lower() if backwards else ""
-        while domain and domain not in self._domains:
-            domain = domain.partition(".")[2]
-        return domain
 
 
 def without_escaped_quotes(secret: str) -> str:

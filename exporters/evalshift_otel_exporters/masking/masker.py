@@ -5,7 +5,6 @@ from __future__ import annotations
 import hmac
 from collections.abc import Iterable
 from contextvars import copy_context
-from functools import partial
 from typing import Any, NamedTuple
 
 from opentelemetry import context
@@ -13,7 +12,7 @@ from opentelemetry import context
 from evalshift_otel._internal import lifecycle
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.guard import reraise_if_application
-from evalshift_otel._internal.jsonio import Json, encode, shared_start
+from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel._internal.suppression import suppressed
 from evalshift_otel.format.paths import input_hash
@@ -24,12 +23,15 @@ from evalshift_otel.model.toolsets import Toolset
 from evalshift_otel.model.values import snapshot
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.masking import spelling
-from evalshift_otel_exporters.masking.definitions import DefinitionMasker
 from evalshift_otel_exporters.masking.key import hidden_conversation
-from evalshift_otel_exporters.masking.known import Clues, Known
-from evalshift_otel_exporters.masking.redactors import run_being_masked, stand_in_redactor
-from evalshift_otel_exporters.masking.renamer import Renamer
+from evalshift_otel_exporters.masking.known import Clue, Clues
+from evalshift_otel_exporters.masking.renamer import Renamer, run_being_masked, stand_in_redactor
 from evalshift_otel_exporters.masking.walks import Changes, changed, changed_name
+
+_PROSE = frozenset({"description", "title"})
+_VALUE = frozenset({"const", "default", "example"})
+_VALUES = frozenset({"enum", "examples"})
+_SCHEMAS_BY_NAME = frozenset({"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"})
 
 
 class Input(NamedTuple):
@@ -39,20 +41,17 @@ class Input(NamedTuple):
     conversation: Conversation | None
     turn_index: int | None
 
-    def digest(self) -> str:
-        return input_hash(*self)
-
 
 class _MaskedToolset(NamedTuple):
     """A toolset as it is masked outside any run."""
 
     toolset: Toolset
     text: str
-    known: Known
+    clues: Clues
     key: bytes | None
     """The key that it was masked with, if that changed it."""
     redactors: Redactors
-    """Held so that their ids, by which this is looked up, stay their own."""
+    """Holding the redactors keeps their ids, by which this entry is looked up, from being reused."""
 
 
 _toolsets: Recent[tuple[object, ...], _MaskedToolset] = Recent(256, 16 * 2**20)
@@ -65,53 +64,50 @@ class Masker:
     """Call `read` with all of a run's content, and then mask it field by field."""
 
     def __init__(self, redactors: Redactors, settings: Settings, renamer: Renamer | None = None) -> None:
-        self._redactors = _in_order(redactors, settings)
-        self._is_default = self._redactors == (stand_in_redactor,)
+        own: list[Redactor] = []  # The users' own go first, since they were written for real values.
+        ours: tuple[Redactor, ...] = ()
+        for given in redactors or (None,):
+            redact = settings.redact if given is None else given
+            if redact is True or redact is stand_in_redactor:
+                ours = (stand_in_redactor,)
+            elif callable(redact) and redact not in own:
+                own.append(redact)
+        self._redactors = (*own, *ours)
+        self._is_default = bool(ours) and not own
         self._settings = settings
-        self._made_renamer = renamer
+        self._renamer = renamer or Renamer(settings)
         self._read: dict[int, Json] = {}
         self._changes: Changes = {}
         self._copies: dict[int, Json] = {}
         self._toolsets: dict[str, Toolset] = {}
-        self._last_prompt: tuple[list[Json], list[Json]] = [], []
-
-    @property
-    def _renamer(self) -> Renamer:
-        """Made when first needed: a span's toolset and conversation are nearly always known already."""
-        self._made_renamer = self._made_renamer or Renamer(self._settings)
-        return self._made_renamer
 
     def read(self, contents: list[Json], toolsets: Iterable[Toolset] = (), clues: Clues = ()) -> None:
         """What one field gives away is then masked in all of them, as are the `clues`."""
         if self._redactors:
-            if clues:
-                self._renamer.learn(Known(clues))
-            tools = []
+            tools, clues = [], list(clues)
             for usual in map(self._outside_any_run, toolsets):
                 tools.append(usual.text)
-                if usual.key:
-                    self._renamer.learn(usual.known)
-            self._changes.update(self._renamer.changes_in(contents, tools))
+                clues += usual.clues
+            self._changes.update(self._renamer.changes_in(contents, tools, clues))
             self._read.update(zip(map(id, contents), contents, strict=True))
 
-    def originals(self) -> list[str]:
-        """What gets a stand-in. Nothing, if a user's redactor decides that."""
-        return self._renamer.originals() if self._is_default and self._changes else []
+    def stand_ins(self) -> dict[Clue, str]:
+        """The stand-in for each value so far. There are none if a user's redactor decides."""
+        return self._renamer.stand_ins.chosen if self._is_default else {}
 
     def value(self, value: Json) -> Json:
         if value and id(value) not in self._read:
             self.read([value])
         return self._masked(value)
 
-    def prompt(self, prompt: Json) -> Json:
-        """The messages that it shares with the prompt before are not gone through again."""
-        if not (self._is_default and type(prompt) is list and id(prompt) in self._read):
-            return self.value(prompt)
-        before, masked = self._last_prompt
-        shared = shared_start(prompt, before)
-        masked = masked[:shared] + self._masked(prompt[shared:])
-        self._last_prompt = prompt, masked
-        return masked
+    prompt = value
+
+    def _masked(self, value: Json) -> Json:
+        if self._is_default:
+            return changed(value, self._changes, self._copies) if value and self._changes else value
+        for redactor in self._redactors:
+            value = None if value is None else copy_context().run(self._by_redactor, redactor, value)
+        return value
 
     def same_kind(self, value: Json) -> Any:
         """Mask a field that the format wants as text, an object or a list."""
@@ -126,18 +122,19 @@ class Masker:
             self.read([definition])
         if not self._redactors or (self._is_default and not self._changes):
             return definition
-        return DefinitionMasker(self._in_definition, partial(changed_name, changes=self._changes)).masked(
-            definition
-        )
+        return self._in_schema(definition)
 
     def toolset(self, toolset: Toolset) -> Toolset:
-        """Its ref follows its masked content."""
+        """The masked toolset has the ref of its masked content."""
         if not self._redactors:
             return toolset
         if toolset.ref not in self._toolsets:
             usual = self._outside_any_run(toolset)
-            # A number's stand-in gives way to the run's other numbers.
-            depends_on_run = self._read and (usual.known.numbers or self._renamer.sees_any_in(usual.text))
+            known = self._renamer.known
+            with self._renamer.lock:
+                # A number's stand-in gives way to the run's other numbers.
+                has_numbers = usual.key and known.numbers
+                depends_on_run = self._read and (has_numbers or any(known.find(usual.text, usual.text)))
             self._toolsets[toolset.ref] = self._masked_toolset(toolset) if depends_on_run else usual.toolset
         masked = self._toolsets[toolset.ref]
         return toolset if masked.ref == toolset.ref else masked
@@ -151,17 +148,17 @@ class Masker:
 
     def input_hash(self, given: Input | str) -> str:
         """A hash that confirms no guess, of an input or, if that was not kept, of its digest."""
-        is_harmless = not self._redactors or (self._is_default and not self._renamer.has_renamed)
+        is_harmless = not self._redactors or (self._is_default and not self._renamer.stand_ins.chosen)
         if self._is_default and not is_harmless and isinstance(given, Input):
             conversation = given.conversation and self.conversation(given.conversation)
-            return Input(self.value(given.value), conversation, given.turn_index).digest()
-        digest = given.digest() if isinstance(given, Input) else given
+            return input_hash(self.value(given.value), conversation, given.turn_index)
+        digest = input_hash(*given) if isinstance(given, Input) else given
         if is_harmless:
             return digest
         return hmac.digest(self._renamer.key(), f"digest {digest}".encode(errors="replace"), "sha256").hex()
 
     def _masks_id(self, name: str) -> bool:
-        """Remembered outside a run, since each span of a conversation asks."""
+        """The answer is remembered outside a run, since each span of a conversation asks."""
         if self._read:
             return bool(self.value(name) != name)
         place = name, *map(id, self._redactors)
@@ -170,19 +167,25 @@ class Masker:
             _ids.put(place, usual, len(name))
         return usual[0]
 
-    def _masked(self, value: Json) -> Json:
-        if self._is_default:
-            return changed(value, self._changes, self._copies) if value and self._changes else value
-        for redactor in self._redactors:
-            value = None if value is None else copy_context().run(self._by_redactor, redactor, value)
-        return value
-
-    def _in_definition(self, value: Json) -> Json:
-        """A user's redactor is spared bare numbers and flags, which few are written to take."""
-        return changed(value, self._changes, {}) if isinstance(value, (int, float)) else self._masked(value)
+    def _in_schema(self, node: Json, key: str = "") -> Json:
+        """Mask the prose and the values under `key` one by one, so that a schema stays a schema."""
+        if key in _VALUE and isinstance(node, (int, float)):  # Few users' redactors take a bare number.
+            return changed(node, self._changes, {})
+        if key in _VALUE or (key in _PROSE and isinstance(node, str)):
+            return self._masked(node) if key in _VALUE else str(self._masked(node))
+        if isinstance(node, dict):
+            names = [changed_name(name, self._changes) for name in node]
+            keys = [""] * len(node) if key in _SCHEMAS_BY_NAME else node
+            return dict(zip(names, map(self._in_schema, node.values(), keys), strict=True))
+        if not isinstance(node, list):
+            return changed_name(node, self._changes) if isinstance(node, str) else node
+        items = [self._in_schema(item, "const" if key in _VALUES else "") for item in node]
+        if key in _VALUES and items != node:  # Two spellings of one address may have become one choice.
+            return list({repr(item): item for item in items}.values())
+        return items
 
     def _by_redactor(self, redactor: Redactor, value: Json) -> Json:
-        """In a context of its own, in which the redactor's calls to a model do not become runs."""
+        """Call this in a context of its own, in which the redactor's calls to a model do not become runs."""
         run_being_masked.set(self._renamer)
         context.attach(suppressed())
         try:
@@ -198,7 +201,7 @@ class Masker:
         return toolset if masked == tools else Toolset.of(masked)
 
     def _outside_any_run(self, toolset: Toolset) -> _MaskedToolset:
-        """Remembered, since nearly every run offers the same tools as the last."""
+        """The result is remembered, since nearly every run offers the same tools as the last."""
         place = toolset.ref, *map(id, self._redactors)
         usual = _toolsets.get(place)
         if usual is None or (usual.key and usual.key != self._renamer.key()):
@@ -206,19 +209,6 @@ class Masker:
             masked = Masker(self._redactors, self._settings, renamer)._masked_toolset(toolset)
             text = spelling.plain(encode(masked.tools).decode())
             key = None if masked is toolset else renamer.key()
-            usual = _MaskedToolset(masked, text, renamer.known, key, self._redactors)
+            usual = _MaskedToolset(masked, text, list(renamer.values) if key else (), key, self._redactors)
             _toolsets.put(place, usual, len(text))
         return usual
-
-
-def _in_order(redactors: Redactors, settings: Settings) -> tuple[Redactor, ...]:
-    """The users' own go first, since they were written for real values."""
-    own: list[Redactor] = []
-    ours: tuple[Redactor, ...] = ()
-    for given in redactors or (None,):
-        redact = settings.redact if given is None else given
-        if redact is True or redact is stand_in_redactor:
-            ours = (stand_in_redactor,)
-        elif callable(redact) and redact not in own:
-            own.append(redact)
-    return (*own, *ours)

@@ -7,20 +7,18 @@ passed it on, and the next turn's history have it with no label.
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
+from operator import attrgetter
 
 from evalshift_otel._internal import limits
 from evalshift_otel._internal.bounded import Recent
-from evalshift_otel._internal.jsonio import Json, encode, footprint
-from evalshift_otel.model.records import ABSENT, ToolRun
+from evalshift_otel._internal.jsonio import Json, footprint
+from evalshift_otel.model.records import ToolRun
 from evalshift_otel_exporters.assembly.run import Run
-from evalshift_otel_exporters.masking import spelling
-from evalshift_otel_exporters.masking.finders import labels
-from evalshift_otel_exporters.masking.finders.found import Kind, outline_of
+from evalshift_otel_exporters.masking.known import Clue
+from evalshift_otel_exporters.masking.renamer import Findings
 
 _MOST = 256  # Values for one capture, conversation or message.
 _BYTES = 16 * limits.MIB
-
-Clue = tuple[Kind, str]
 
 
 class Related:
@@ -31,7 +29,16 @@ class Related:
 
     def note(self, run: Run) -> None:
         """Call this for all the runs that end together, before any of them is masked."""
-        clues = _labelled_in_tools(run) + (self._clues.get(run.destination.capture_id) or [])
+        contents: list[Json] = []
+        records = list(run.others)
+        for round_ in run.rounds:
+            contents += map(attrgetter("arguments"), round_.call.requested or ())
+            records += round_.tools
+        for record in records:
+            if isinstance(record, ToolRun):
+                contents += record.arguments, record.result
+        clues = Findings(contents).values if contents else []
+        clues += self._clues.get(run.destination.capture_id) or ()
         if not clues:
             return
         clues = list(dict.fromkeys(clues))[:_MOST]
@@ -41,7 +48,9 @@ class Related:
             self._add(hash(text), [clue for clue in clues if clue[1] in text])
 
     def clues_for(self, run: Run) -> list[Clue]:
-        keys = [*_family(run), *map(hash, _messages(run))] if self._clues else []
+        if not self._clues:
+            return []
+        keys = [*_family(run), *map(hash, _messages(run))]
         return list(dict.fromkeys(clue for key in keys for clue in self._clues.get(key) or ()))
 
     def _add(self, key: Hashable, clues: list[Clue]) -> None:
@@ -65,15 +74,3 @@ def _messages(run: Run) -> list[str]:
         for m in (prompt if type(prompt) is list else [prompt])
     ]
     return [text for text in (*said, *(round_.call.output for round_ in run.rounds)) if isinstance(text, str)]
-
-
-def _labelled_in_tools(run: Run) -> list[Clue]:
-    """Other values are known by their form wherever they are."""
-    contents: list[Json] = [request.arguments for r in run.rounds for request in r.call.requested or ()]
-    for record in (*run.others, *(tool for round_ in run.rounds for tool in round_.tools)):
-        if isinstance(record, ToolRun):
-            contents += record.arguments, None if record.result is ABSENT else record.result
-    if not contents:
-        return []
-    text = spelling.plain(encode(contents).decode())
-    return [(kind, text[start:end]) for start, end, kind in labels.find(text, outline_of(text))]

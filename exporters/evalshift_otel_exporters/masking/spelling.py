@@ -41,15 +41,13 @@ def _character(escape: str) -> str:
     return _TYPOGRAPHIC.get(code, code) or "\\"
 
 
-def has_escapes(text: str) -> bool:
-    return "\\" in text or "%" in text or "\x1b" in text or not text.isascii()
-
-
 def plain(text: str) -> str:
-    return _ESCAPE.sub(lambda escape: _character(escape[0]), text) if has_escapes(text) else text
+    if "\\" in text or "%" in text or "\x1b" in text or not text.isascii():
+        return _ESCAPE.sub(lambda escape: _character(escape[0]), text)
+    return text
 
 
-def rewrite(text: str, changes: Iterable[tuple[int, int, str]]) -> str:
+def rewrite(text: str, is_plain: bool, changes: Iterable[tuple[int, int, str]]) -> str:
     """`text` with changes, which are in order and given by their start and end in its plain spelling.
 
     An escape is replaced whole or not at all, and what replaces it is escaped alike.
@@ -57,7 +55,7 @@ def rewrite(text: str, changes: Iterable[tuple[int, int, str]]) -> str:
     places: list[int] = []
     escapes: list[str] = []
     extra = [0]  # How much longer the text is than its plain spelling, after each escape.
-    for escape in _ESCAPE.finditer(text) if has_escapes(text) else ():
+    for escape in () if is_plain else _ESCAPE.finditer(text):
         places.append(escape.start() - extra[-1])
         escapes.append(escape[0])
         extra.append(extra[-1] + len(escape[0]) - 1)

@@ -8,22 +8,16 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
-from evalshift_otel_exporters.masking.finders.checksums import luhn, mod_97
 from evalshift_otel_exporters.masking.finders.found import Kind
-from evalshift_otel_exporters.masking.finders.numbers import compact, digits_of
+from evalshift_otel_exporters.masking.finders.numbers import compact, digits_of, luhn, mod_97
 from evalshift_otel_exporters.masking.known import PHONE_DIGITS, Known, without_escaped_quotes
 
 _CONSONANTS, _VOWELS = "bdfghjklmnprstvz", "aeiou"
 _SYLLABLES = [consonant + vowel for consonant in _CONSONANTS for vowel in _VOWELS]
 _SYLLABLE = f"(?:[{_CONSONANTS}][{_VOWELS}])"
-_STAND_IN = re.compile(rf"(?:{_SYLLABLE}{{5}}@)?{_SYLLABLE}{{4}}\.example|SECRET_[0-9a-f]{{16}}")
+STAND_IN = re.compile(rf"(?:{_SYLLABLE}{{5}}@)?{_SYLLABLE}{{4}}\.example|SECRET_[0-9a-f]{{16}}")
 _LONGEST_NUMERIC_SECRET = 40
 _ATTEMPTS_PER_LENGTH = 50
-
-
-def is_stand_in(value: str) -> bool:
-    """Addresses and secrets show it. A number cannot, so masking it again renames it again."""
-    return _STAND_IN.fullmatch(value) is not None
 
 
 class StandIns:
@@ -31,61 +25,61 @@ class StandIns:
 
     def __init__(self, key: Callable[[], bytes], known: Known) -> None:
         self._key, self._known = key, known
-        self._chosen: dict[tuple[Kind, str], str] = {}
+        self.chosen: dict[tuple[Kind, str], str] = {}
+        """The stand-in for each value, or for the part of it that changes."""
         self._given_out: set[str] = set()
 
     def __call__(self, kind: Kind, value: str) -> str:
         if kind is Kind.EMAIL:
-            name = self._choose(kind, value.lower(), lambda draw, _: _word(draw, 5))
-            return f"{name}@{self(Kind.DOMAIN, value.rpartition('@')[2])}"
+            domain = value.rpartition("@")[2]
+            return f"{self._choose(kind, value.lower())}@{self._choose(Kind.DOMAIN, domain.lower())}"
         if kind is Kind.DOMAIN:
-            return self._choose(kind, value.lower(), lambda draw, _: f"{_word(draw, 4)}.example")
+            return self._choose(kind, value.lower())
         if kind is Kind.SECRET:
-            return self._secret(without_escaped_quotes(value))
-        return _with_digits(value, self._number(kind, value))
-
-    def originals(self) -> list[str]:
-        """The values, or their parts, that have been given a stand-in."""
-        return [value for _, value in self._chosen]
-
-    def _secret(self, value: str) -> str:
-        if not (value.isascii() and value.isdigit() and len(value) <= _LONGEST_NUMERIC_SECRET):
-            return self._choose(Kind.SECRET, value, lambda draw, _: f"SECRET_{draw % 2**64:016x}")
-        # A run may hold more PINs than there are others of their length.
-        return self._choose(
-            Kind.SECRET,
-            value,
-            lambda draw, attempt: _digits(draw, len(value) + attempt // _ATTEMPTS_PER_LENGTH),
-        )
-
-    def _number(self, kind: Kind, value: str) -> str:
+            return self._choose(kind, without_escaped_quotes(value))
+        if kind is Kind.IBAN:
+            return _with_digits(value, digits_of(self._choose(kind, compact(value))))
         digits = digits_of(value)
-        if kind is Kind.PHONE:
-            own = self._choose(
-                kind, digits[-PHONE_DIGITS:], lambda draw, _: str(2_000_000 + draw % 8_000_000)
-            )
-            return digits[:-PHONE_DIGITS] + own
-        if kind is Kind.CARD:
-            return self._choose(kind, digits, lambda draw, _: _card(digits, draw))
-        if kind is Kind.SSN:
-            return self._choose(kind, digits, lambda draw, _: _ssn(draw))
-        iban = compact(value)
-        return digits_of(self._choose(kind, iban, lambda draw, _: _iban(iban, draw)))
+        kept = max(0, len(digits) - PHONE_DIGITS) if kind is Kind.PHONE else 0
+        return _with_digits(value, digits[:kept] + self._choose(kind, digits[kept:]))
 
-    def _choose(self, kind: Kind, value: str, make: Callable[[int, int], str]) -> str:
+    def _choose(self, kind: Kind, value: str) -> str:
         if value in self._given_out:  # A user's redactor has passed it through ours twice.
             return value
-        if (kind, value) not in self._chosen:
+        if (kind, value) not in self.chosen:
+            known = self._known
             for attempt in itertools.count():
-                message = f"{kind.name} {attempt} {value}".encode(errors="surrogatepass")
                 keyed = _keyed(self._key()).copy()
-                keyed.update(message)
-                new = make(int.from_bytes(keyed.digest(), "big"), attempt)
-                if not (new in self._given_out or new in self._known):
+                keyed.update(f"{kind.name} {attempt} {value}".encode(errors="surrogatepass"))
+                new = _made_up(kind, value, int.from_bytes(keyed.digest(), "big"), attempt)
+                is_real = new in known.numbers or new in known.secrets or new in known.ordinary_numbers
+                if not (is_real or new in self._given_out):
                     break
-            self._chosen[kind, value] = new
+            self.chosen[kind, value] = new
             self._given_out.add(new)
-        return self._chosen[kind, value]
+        return self.chosen[kind, value]
+
+
+def _made_up(kind: Kind, value: str, draw: int, attempt: int) -> str:
+    if kind is Kind.EMAIL:
+        return _word(draw, 5)
+    if kind is Kind.DOMAIN:
+        return f"{_word(draw, 4)}.example"
+    if kind is Kind.PHONE:
+        return str(2_000_000 + draw % 8_000_000)
+    if kind is Kind.SSN:
+        return f"{100 + draw % 566}{1 + (draw >> 64) % 99:02}{1 + (draw >> 128) % 9999:04}"
+    if kind is Kind.CARD:
+        # The first two digits tell the brand, and people know a card by its last four. A typo stays one.
+        start = value[:2] + _digits(draw, len(value) - 7)
+        return next(card for n in range(10) if luhn(card := f"{start}{n}{value[-4:]}") == luhn(value))
+    if kind is Kind.IBAN:
+        account = _with_digits(value[4:], _digits(draw, len(value)))
+        return f"{value[:2]}{98 - mod_97(f'{value[:2]}00{account}'):02}{account}"
+    if value.isascii() and value.isdigit() and len(value) <= _LONGEST_NUMERIC_SECRET:
+        # A run may hold more PINs than there are others of their length.
+        return _digits(draw, len(value) + attempt // _ATTEMPTS_PER_LENGTH)
+    return f"SECRET_{draw % 2**64:016x}"
 
 
 @lru_cache(maxsize=16)
@@ -95,7 +89,7 @@ def _keyed(key: bytes) -> hmac.HMAC:
 
 
 def _word(draw: int, syllables: int) -> str:
-    """One that can be pronounced, so that a model takes it for a name."""
+    """A word that can be pronounced, so that a model takes it for a name."""
     word = ""
     for _ in range(syllables):
         draw, index = divmod(draw, len(_SYLLABLES))
@@ -112,18 +106,3 @@ def _digits(draw: int, count: int) -> str:
 def _with_digits(value: str, digits: str) -> str:
     new = iter(digits)
     return re.sub(r"[0-9]", lambda _: next(new), value)
-
-
-def _card(digits: str, draw: int) -> str:
-    """The first two digits tell the brand, and people know a card by its last four. A typo stays one."""
-    start = digits[:2] + _digits(draw, len(digits) - 7)
-    return next(card for n in range(10) if luhn(card := f"{start}{n}{digits[-4:]}") == luhn(digits))
-
-
-def _ssn(draw: int) -> str:
-    return f"{100 + draw % 566}{1 + (draw >> 64) % 99:02}{1 + (draw >> 128) % 9999:04}"
-
-
-def _iban(iban: str, draw: int) -> str:
-    account = _with_digits(iban[4:], _digits(draw, len(iban)))
-    return f"{iban[:2]}{98 - mod_97(f'{iban[:2]}00{account}'):02}{account}"

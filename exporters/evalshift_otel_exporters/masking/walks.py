@@ -20,7 +20,7 @@ _HOLD_THE_VALUE = frozenset(
     {"value", "default", "const", "enum", "example", "examples", "old", "current", "new", "number"}
 )
 """Under these keys a label still applies: `"password": {"type": "string", "default": ...}`."""
-_PLURALS, _OF_A_SCHEMA = ("secrets", "keys", "passwords", "cookies"), ("type", "$ref")
+_PLURALS, _OF_A_SCHEMA = ("secrets", "keys", "passwords", "cookies"), frozenset({"type", "$ref"})
 _SECRET = (Label.PASSWORD, Label.TOKEN)
 _SMALLEST, _LARGEST = 100, 10**40
 _LONG = 16  # A list of more items may be a prompt that begins with the one before.
@@ -38,15 +38,12 @@ class Texts:
         self._last_long: Sequence[Any] = ()
         self._read(value, None)
 
-    def only_labelled(self) -> dict[str, None]:
-        return {text: None for _, text in self.labelled if text not in self.unlabelled}
-
     def _read(self, value: Any, label: Label | None) -> None:
         if isinstance(value, dict):
             self._read_fields(value, label)
         elif isinstance(value, _SEQUENCES):
             self._read_items(value, label)
-        elif text := _text_of(value):
+        elif text := value if isinstance(value, str) else _digits_of(value):
             if label := Label.HIDDEN if isinstance(value, Hidden) else label:
                 self.labelled.append((label, text))
             else:
@@ -82,7 +79,10 @@ class Texts:
                     self._read(key, None)
                 labels[key] = label_of(key) if isinstance(key, str) else None
             if label := outer if outer and key in _HOLD_THE_VALUE else labels[key]:
-                self._read_labelled(key, item, label)
+                self._read(item, label)
+                # `"api_keys": {"openai": ...}`, unless it is a schema.
+                if type(item) is dict and key.lower().endswith(_PLURALS) and _OF_A_SCHEMA.isdisjoint(item):
+                    self.labelled += ((Label.TOKEN, text) for text in item.values() if isinstance(text, str))
             elif type(item) is str:
                 texts[item] = None
             elif not (isinstance(item, _NUMBERS) and item < _SMALLEST):
@@ -91,12 +91,6 @@ class Texts:
     def _read_table(self, header: list[Any], rows: Any) -> None:
         for label, cell in tables.in_rows(header, rows if isinstance(rows, _SEQUENCES) else ()):
             self._read(cell, label)
-
-    def _read_labelled(self, key: str, item: Any, label: Label) -> None:
-        self._read(item, label)
-        # `"api_keys": {"openai": ...}`, unless it is a schema.
-        if isinstance(item, dict) and key.lower().endswith(_PLURALS) and item.keys().isdisjoint(_OF_A_SCHEMA):
-            self.labelled += ((Label.TOKEN, text) for text in item.values() if isinstance(text, str))
 
 
 def changed(value: Any, changes: Changes, copies: dict[int, Any]) -> Any:
@@ -113,9 +107,11 @@ def changed(value: Any, changes: Changes, copies: dict[int, Any]) -> Any:
             copy[key] = item
         return copy
     if isinstance(value, _SEQUENCES):
-        items = [copies.get(id(item)) or changed(item, changes, copies) for item in value]
+        items = []
+        for item in value:
+            items.append(copies.get(id(item)) or changed(item, changes, copies))
         return items if isinstance(value, list) else tuple(items)
-    new = changes.get(_text_of(value))
+    new = changes.get(value if isinstance(value, str) else _digits_of(value))
     if new is None:
         return value
     if isinstance(value, str) or not new.isdigit():
@@ -134,9 +130,7 @@ def _changed_key(key: Any, changes: Changes, *taken: dict[Any, Any]) -> Any:
     return unused_key(str(new), *taken) if new != key and any(new in keys for keys in taken) else new
 
 
-def _text_of(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    if isinstance(value, _NUMBERS) and _SMALLEST <= value < _LARGEST and value % 1 == 0:
-        return str(int(value))
-    return ""
+def _digits_of(value: Any) -> str:
+    """The digits of a whole number that is large enough to be private, or else ""."""
+    is_whole = isinstance(value, _NUMBERS) and _SMALLEST <= value < _LARGEST and value % 1 == 0
+    return str(int(value)) if is_whole else ""

@@ -18,6 +18,11 @@ _host = os.urandom(6).hex()  # Containers that share a volume repeat each other'
 _serial = itertools.count()
 
 
+def capture_mode() -> int:
+    """The mode of a new file that holds something of a capture."""
+    return 0o666
+
+
 def write_file(path: str, data: bytes, *, mode: int = 0o666) -> int:
     """Write `path`, making its folders. Returns its modification time, in nanoseconds."""
     folder = path.rpartition(os.sep)[0]
@@ -73,7 +78,7 @@ def sweep(entry: os.DirEntry[str]) -> None:
 _IGNORE_EVERYTHING = b"# Written by evalshift-otel: this folder is private, and stays out of git.\n*\n"
 
 
-def make_private_folder(folder: str) -> None:
+def make_private_folder(folder: str, *, can_be_shared: bool = False) -> None:
     """Make `folder`, for its owner alone, with a `.gitignore` that hides all of it. May raise `OSError`.
 
     One that exists keeps its mode, and its own `.gitignore`. That costs one system call, so call this before

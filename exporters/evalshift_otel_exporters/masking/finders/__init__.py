@@ -1,14 +1,20 @@
-"""Where a text holds something to mask, judged by that text alone. Every finder takes linear time."""
+"""Finds the private values in a text, judged by that text alone. Every finder takes linear time.
+
+Most finders search the text's outline: the text, place for place, in lower-case ASCII, with `0` for each
+digit and `:` for `=` and `>`. There a pattern can start at a literal, which is many times faster to find.
+"""
 
 from __future__ import annotations
 
 from evalshift_otel_exporters.masking.finders import addresses, credentials, labels, numbers
-from evalshift_otel_exporters.masking.finders.found import Found, outline_of
+from evalshift_otel_exporters.masking.finders.found import Found
+
+_OUTLINE = bytes.maketrans(b"123456789=>", b"000000000::").lower()
 
 
 def find(text: str) -> list[Found]:
-    """In no order, and perhaps overlapping. Nothing that is found reaches across a NUL."""
-    outline = outline_of(text)
+    """The findings are in no order, and may overlap. None reaches across a NUL."""
+    outline = bytearray(text, "ascii", "replace").translate(_OUTLINE)  # Twice as quick as with `bytes`.
     return [
         *addresses.find(text),
         *credentials.find(text, outline),

@@ -43,15 +43,11 @@ def find(text: str) -> Iterator[Found]:
             continue
         if text[start - 1] == ":" and _USER_IN_URL.search(text, max(0, start - _LONGEST_NAME), start):
             continue
-        if end := _end_of(domain):
-            done = end
-            yield Found(start, end, Kind.EMAIL)
-
-
-def _end_of(domain: re.Match[str]) -> int | None:
-    if domain[1].lower() in _USUAL_ENDINGS:
-        return domain.end()
-    if _OTHER_ENDING.match(domain.string, domain.start(1)):
-        return None
-    sentence = _NEXT_SENTENCE.search(domain.string, *domain.span())
-    return sentence.start(1) if sentence else domain.end()
+        end = domain.end()
+        if domain[1].lower() not in _USUAL_ENDINGS:
+            if _OTHER_ENDING.match(text, domain.start(1)):
+                continue
+            if sentence := _NEXT_SENTENCE.search(text, at, end):
+                end = sentence.start(1)
+        done = end
+        yield Found(start, end, Kind.EMAIL)

@@ -6,7 +6,7 @@ import re
 import string
 from collections.abc import Iterator
 
-from evalshift_otel_exporters.masking.finders.found import Found, Kind, places_of
+from evalshift_otel_exporters.masking.finders.found import Found, Kind
 
 _KEY = re.compile(
     r"""(?<![A-Za-z0-9])(?:
@@ -60,25 +60,16 @@ _IN_DSN = re.compile(
     )""",
     re.VERBOSE,
 )
-_LONGEST_LOGIN = 300
 
 
 def find(text: str, outline: bytearray) -> Iterator[Found]:
-    yield from _keys(text, outline.translate(_RUNS))
+    if _SHORTEST_RUN in (runs := outline.translate(_RUNS)):
+        yield from _keys(text, runs)
     if "-" in text and "-----BEGIN" in text:
         yield from (Found(*key.span(), Kind.SECRET) for key in _PRIVATE_KEY.finditer(text))
-    for url in _urls(text):
+    for url in (*_IN_URL.finditer(text), *_IN_DSN.finditer(text)) if ":" in text else ():
         if not is_placeholder(url[url.lastindex or 0]):
             yield Found(*url.span(url.lastindex or 0), Kind.SECRET)
-
-
-def _urls(text: str) -> Iterator[re.Match[str]]:
-    if "/" in text and "://" in text:
-        yield from _IN_URL.finditer(text)
-    for at in places_of("@", text):
-        start = max(0, at - _LONGEST_LOGIN)
-        if text.startswith("@tcp(", at) or text.find(":thin:", start, at) >= 0:
-            yield from _IN_DSN.finditer(text, start, at + len("@tcp("))
 
 
 def _keys(text: str, runs: bytearray) -> Iterator[Found]:
@@ -95,7 +86,7 @@ def _keys(text: str, runs: bytearray) -> Iterator[Found]:
 
 
 def _next_key(text: str, start: int, end: int) -> re.Match[str] | None:
-    """The first key in a run. One that is longer than any key is data, and is read only at its start."""
+    """The first key in a run. A run longer than any key is data, and is read only at its start."""
     key = _KEY.search(text, start, min(end, start + _LONGEST_KEY))
     return key and _KEY.match(text, key.start())  # It may go on past the run, in base64.
 

@@ -1,4 +1,4 @@
-"""What the finders share."""
+"""The kinds of private value, and the place of one in a text."""
 
 from __future__ import annotations
 
@@ -31,14 +31,3 @@ def places_of(character: str, text: str) -> Iterator[int]:
     place = -1
     while (place := text.find(character, place + 1)) >= 0:
         yield place
-
-
-_OUTLINE = bytes.maketrans(b"123456789=>", b"000000000::").lower()
-
-
-def outline_of(text: str) -> bytearray:
-    """The text, place for place, in lower-case ASCII, with `0` for each digit and `:` for `=` and `>`.
-
-    A pattern that starts at a literal is searched for many times faster than one that starts at a class.
-    """
-    return bytearray(text, "ascii", "replace").translate(_OUTLINE)  # Twice as quick as with `bytes`.

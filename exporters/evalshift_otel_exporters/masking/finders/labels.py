@@ -8,15 +8,10 @@ from functools import cache
 from operator import attrgetter
 from typing import NamedTuple
 
-from evalshift_otel_exporters.masking.finders import markup, numbers, options
+from evalshift_otel_exporters.masking.finders import numbers, options
 from evalshift_otel_exporters.masking.finders.credentials import is_placeholder, is_words
-from evalshift_otel_exporters.masking.finders.found import Found, Kind
-from evalshift_otel_exporters.masking.finders.label_names import (
-    ENDINGS,
-    LONGEST_NAME,
-    Label,
-    label_of,
-)
+from evalshift_otel_exporters.masking.finders.found import Found, Kind, places_of
+from evalshift_otel_exporters.masking.finders.label_names import ENDINGS, LONGEST_NAME, Label, label_of
 
 # Read backwards from a ":" in the outline. "eulav" is for `{"name": "DB_PASSWORD", "value": ...}`.
 _NAME_BACKWARDS = re.compile(
@@ -36,6 +31,15 @@ _KEY_WORDS = re.compile(rb"ke(?:(?:y|n(?<=token)) is:?|y(?<=_access_key)) ")
 _IDENTIFIED_BY = re.compile(rb"""identified (?:with \w{1,40} )?by (?=\\{0,7}')""")
 _SPOKEN_PIN = re.compile(rb"0(?<=[nvcps] 0)(?:(?<=\b(?:pin|cvv|cvc|otp) 0)|(?<=\b(?:pin|cvv|cvc|otp) is 0))")
 _BEARER = re.compile(rb"bearer[ \t]+([\w.~+/|:%-]*[\w~+/-]:*)")
+# An XML element that holds a secret, in the forms in which the name is not right before the value.
+_ELEMENT = re.compile(
+    r"""<(?:
+        (?:name|key)> ([\w.-]{2,80}) </(?:name|key)> \s{0,80} <(?:value|string)>
+      | [\w:.-]{1,40} [ ] (?:name|key)= [\\"']{1,8} ([\w.-]{2,80}) [\\"']{1,8} >
+      | ([\w:.-]{0,40}? (?i:pass[a-z]{0,6}|pwd|secret|key|token)) (?:\s[^<>\0]{0,300})? (?<!/)>
+    ) \s{0,80} (?: <!\[CDATA\[ ([^\s\0]{1,512}?) \]\]> | ([^\s\0<]{1,4096}) ) (?=\s{0,80}</)""",
+    re.VERBOSE,
+)
 
 _TYPE = r"(?:Optional\[)?(?:str|[sS]tring|SecretStr)(?:\]| \| None)? = "
 _QUOTE = re.compile(rf"""(?:\[\s{{0,40}}|[bfr]|{_TYPE})?(\\{{0,7}})(["'`])""")
@@ -89,8 +93,10 @@ def find(text: str, outline: bytearray) -> Iterator[Found]:
             for found in _values(text, lead, limit):
                 done = found.end
                 yield found
-    for label, start, end in markup.find(text):
-        if content := in_value(label, text, start, end):
+    for place in places_of("<", text) if "<" in text else ():
+        element = _ELEMENT.match(text, place)
+        label = element and label_of(element[1] or element[2] or element[3])
+        if element and label and (content := in_value(label, text, *element.span(element.lastindex or 0))):
             yield content
     for bearer in _BEARER.finditer(outline):
         if _is_no_word(token := text[slice(*bearer.span(1))]) and not is_placeholder(token):
@@ -121,18 +127,14 @@ def in_value(label: Label, text: str, start: int, end: int) -> Found | None:
 
 
 def _leads(text: str, outline: bytearray) -> Iterator[_Lead]:
-    for start, end in _texts_with(b":", outline):
-        for backwards in _NAME_BACKWARDS.finditer(outline[start:end][::-1]):
-            name_end = end - backwards.start(1)
-            name = text[end - backwards.end(1) : name_end]
-            if (label := label_of(name)) and (sign := _SIGN.match(text, end - backwards.start() - 1)):
-                yield _Lead(sign.end(), label, name, text[name_end : sign.end()])
-    for start, label in options.find(text, outline):
+    length = len(outline)
+    for backwards in _NAME_BACKWARDS.finditer(outline[::-1]) if b":" in outline else ():
+        name_end = length - backwards.start(1)
+        name = text[length - backwards.end(1) : name_end]
+        if (label := label_of(name)) and (sign := _SIGN.match(text, length - backwards.start() - 1)):
+            yield _Lead(sign.end(), label, name, text[name_end : sign.end()])
+    for start, label in options.find(text, outline) if b"-" in outline else ():
         yield _Lead.of_setting(start, label)
-    yield from _leads_without_signs(text, outline)
-
-
-def _leads_without_signs(text: str, outline: bytearray) -> Iterator[_Lead]:
     for words in _PASSWORD_WORDS.finditer(outline) if b"p" in outline else ():
         start, end = words.span()
         if words["argument"]:
@@ -148,15 +150,6 @@ def _leads_without_signs(text: str, outline: bytearray) -> Iterator[_Lead]:
         yield _Lead(sql.end(), Label.PASSWORD if text[sql.start() : sql.end()].isupper() else Label.PASS)
     for digit in _SPOKEN_PIN.finditer(outline):
         yield _Lead(digit.start(), Label.PIN)
-
-
-def _texts_with(clue: bytes, outline: bytearray) -> Iterator[tuple[int, int]]:
-    """The start and end of each. One byte is searched for many times faster than any pattern."""
-    end = 0
-    while (place := outline.find(clue, end)) >= 0:
-        start, end = outline.rfind(b"\0", end, place) + 1, outline.find(b"\0", place)
-        end = len(outline) if end < 0 else end
-        yield start, end
 
 
 def _values(text: str, lead: _Lead, limit: int) -> Iterator[Found]:

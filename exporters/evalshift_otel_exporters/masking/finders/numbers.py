@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from evalshift_otel_exporters.masking.finders.checksums import luhn, mod_97
 from evalshift_otel_exporters.masking.finders.found import Found, Kind
 
 # In the outline, the first digit of what is worth a closer look. Most dates, amounts and ids are not.
@@ -89,10 +88,22 @@ _IBAN_LENGTHS = {
     }.items()
     for country in countries.split()
 }
+_NOT_DIGITS = re.compile(r"[^0-9]+")
+_DOUBLED = str.maketrans("0123456789", "0246813579")
+
+
+def luhn(digits: str) -> int:
+    """0 for a valid card number (ISO/IEC 7812)."""
+    return sum(map(int, digits[-1::-2] + digits[-2::-2].translate(_DOUBLED))) % 10
+
+
+def mod_97(iban: str) -> int:
+    """1 for a valid IBAN (ISO 13616), given without spaces."""
+    return int("".join(str(int(character, 36)) for character in iban[4:] + iban[:4])) % 97
 
 
 def digits_of(text: str) -> str:
-    return re.sub(r"[^0-9]", "", text)
+    return _NOT_DIGITS.sub("", text)
 
 
 def compact(iban: str) -> str:

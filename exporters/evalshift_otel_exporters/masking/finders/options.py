@@ -53,7 +53,7 @@ _LONGEST_COMMAND = 1024
 def find(text: str, outline: bytearray) -> Iterator[tuple[int, Label]]:
     """Where the value of each such option starts, and what it is."""
     commands = _Commands(text)
-    for option in _OPTION.finditer(outline) if b"-" in outline else ():
+    for option in _OPTION.finditer(outline):
         start, end = option.span()
         if _ANY_LEAD.match(text, start):
             yield from commands.secrets_at(start)
@@ -80,7 +80,7 @@ class _Commands:
     def __init__(self, text: str) -> None:
         self._text = text
         self._searched: dict[_Use, tuple[int, int | None]] = {}
-        """How far, and where the last such program's name ended."""
+        """For each use: how far the text was searched, and where its program's name last ended."""
 
     def secrets_at(self, option: int) -> Iterator[tuple[int, Label]]:
         for use in _USES:

@@ -34,9 +34,7 @@ def in_rows(header: Sequence[Any], rows: Iterable[Any]) -> Iterator[Cell]:
 
 
 def in_text(text: str) -> list[Cell]:
-    """Of CSV, and of tables drawn with bars."""
-    if "\n" not in text:
-        return []
+    """The labelled cells of CSV, and of tables drawn with bars."""
     text = text.replace('\\"', '"')
     cells: list[Cell] = []
     done = len(text)  # Tables are met from the last to the first.
