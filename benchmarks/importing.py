@@ -20,11 +20,11 @@ RECORDINGS = Path(__file__).parents[1] / "tests" / "dialects" / "recordings"
 _VARYING = re.compile(r'((?<="traceId": ")\w{8}|(?<=TimeUnixNano": ")\d{10}|(?<=A-)17|(?<=conv-)42)')
 
 
-# Runs the command, and then tells what its main process used, and what its workers did.
+# Runs the command, and then tells what it used.
 _MEASURED = """
 import atexit, json, resource, sys
 from evalshift_otel.cli import main
-used = lambda: [resource.getrusage(who)[:3] for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
+used = lambda: resource.getrusage(resource.RUSAGE_SELF)[:3]
 atexit.register(lambda: print(json.dumps(used()), file=sys.stderr))
 main()
 """
@@ -71,25 +71,24 @@ def write_input(path: Path, recording: str, megabytes: int, *, mixed: bool = Fal
             file.write("".join(varied).encode())
 
 
-def measure(recording: str, megabytes: int, jobs: int | None, *, mixed: bool) -> str:
+def measure(recording: str, megabytes: int, *, mixed: bool) -> str:
     with tempfile.TemporaryDirectory() as folder:
         write_input(source := Path(folder, "spans.jsonl"), recording, megabytes, mixed=mixed)
-        options = ["--dir", folder, "--json", *(["--jobs", str(jobs)] if jobs else [])]
+        options = ["--dir", folder, "--json"]
         began = time.perf_counter()
         result = subprocess.run(
             [sys.executable, "-c", _MEASURED, "import", source, *options], capture_output=True
         )
         wall = time.perf_counter() - began
-    report, (own, workers) = json.loads(result.stdout), json.loads(result.stderr.splitlines()[-1])
+    report, own = json.loads(result.stdout), json.loads(result.stderr.splitlines()[-1])
     if not report["written"] or any(report[key] for key in ("skipped", "incomplete", "lost", "problems")):
         raise SystemExit(f"Not every run was written whole: {report}")
     spans, cpu, mib = (
         report["spans"],
-        sum(own[:2] + workers[:2]),
+        sum(own[:2]),
         2**20 if sys.platform == "darwin" else 2**10,
     )
-    cells = [megabytes, spans, report["written"], spans / wall, spans / cpu, 100 * sum(workers[:2]) / cpu]
-    cells += [own[2] / mib, workers[2] / mib]
+    cells = [megabytes, spans, report["written"], spans / wall, spans / cpu, own[2] / mib]
     return f"| {'5%' if mixed else 'all'} | {' | '.join(f'{cell:,.0f}' for cell in cells)} |"
 
 
@@ -99,13 +98,12 @@ def main() -> None:
         "--recording", default="pydantic-ai", help="a file's name under tests/dialects/recordings"
     )
     parser.add_argument("--megabytes", type=int, nargs="+", default=[100, 1000])
-    parser.add_argument("--jobs", type=int, help="as for `import`")
     options = parser.parse_args()
-    print("| GenAI spans | MB | Spans | Captures | Spans/s | Per CPU second | % of CPU in workers ", end="")
-    print("| Peak MiB, main | Peak MiB, a worker |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|")
+    print("| GenAI spans | MB | Spans | Captures | Spans/s | Per CPU second ", end="")
+    print("| Peak MiB |\n|---|--:|--:|--:|--:|--:|--:|")
     for mixed in (False, True):
         for megabytes in options.megabytes:
-            print(measure(options.recording, megabytes, options.jobs, mixed=mixed), flush=True)
+            print(measure(options.recording, megabytes, mixed=mixed), flush=True)
 
 
 if __name__ == "__main__":

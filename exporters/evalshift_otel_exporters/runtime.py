@@ -124,11 +124,11 @@ class Runtime(lifecycle.Resident):
         start = time.monotonic()
         # Not for ever: the user's own exporter may never pass a run on.
         handed_over = self.handover.wait(min(math.inf if timeout is None else timeout, _HANDOVER_SECONDS))
-        in_time = self.pipeline.off_loop.wait(timeout and max(0.0, start + timeout - time.monotonic()))
-        return self.pipeline.all_stored() and in_time and handed_over
+        in_time = self.pipeline.flush(timeout and max(0.0, start + timeout - time.monotonic()))
+        return in_time and handed_over
 
     def finish(self) -> None:
-        self.pipeline.off_loop.finish()
+        self.pipeline.finish()
         self.tracker.finish()
         serially(partial(self._expire, math.inf))
 

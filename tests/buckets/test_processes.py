@@ -128,15 +128,15 @@ def test_a_fork_waits_for_a_request_in_flight_but_not_for_one_that_hangs(s3, sta
     s3.proxy.answer = lambda request: release.wait(60) and None
     application = start("""
         import os, sys
-        from evalshift_otel_exporters.sinks.buckets import traffic
+        from evalshift_otel_exporters.sinks.buckets import clients
         from tests.buckets.agent import ask
 
         ask("hangs")
         sys.stdin.readline()
-        [deadline] = traffic._busy_until.values()
+        [deadline] = clients._busy_until.values()
         if os.fork() == 0:
             sys.exit()  # It made no run, so its exit does not wait for the parent's.
-        print(traffic.time.monotonic() >= deadline, os.wait()[1])
+        print(clients.time.monotonic() >= deadline, os.wait()[1])
     """)
     until(lambda: s3.proxy.seen)
     application.stdin.close()

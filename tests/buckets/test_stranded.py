@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from evalshift_otel import flush_captures, stats
-from evalshift_otel_exporters.sinks.buckets import entries, spool, uploader
+from evalshift_otel_exporters.sinks.buckets import spool, uploader
 from tests.buckets.agent import ask, ask_many, numbered
 from tests.buckets.servers import until
 from tests.cli.tools import ours, said
@@ -53,7 +53,7 @@ def test_a_capture_that_is_too_large_is_set_aside_and_can_be_sent_again(bucket, 
 def test_a_flush_is_false_when_another_process_sets_the_capture_aside(s3):
     def set_it_aside(request):
         for path in Path(spool.backlog(s3.uri)[0]).glob("*.entry"):
-            entries.set_aside(str(path))
+            spool.set_aside(str(path))
         return 503
 
     s3.proxy.fail(503)

@@ -6,12 +6,10 @@ import os
 import signal
 import subprocess
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 from google.protobuf.json_format import ParseDict
 
-from evalshift_otel.cli.import_ import pipeline_for
 from evalshift_otel_exporters.intake.importing.importer import Importer
 from tests.support.captures import Captures
 from tests.support.processes import BIN, ROOT, environment, run
@@ -61,10 +59,10 @@ def import_(*arguments, **settings):
     return run(BIN / "evalshift-otel", "import", *arguments, check=False, EVALSHIFT_CAPTURE=None, **settings)
 
 
-def imported(*paths, base="out", processes=1):
+def imported(*paths, base="out"):
     """In this process. Every folder has the same masking key."""
-    importer = Importer(os.path.abspath(base), partial(pipeline_for, os.path.abspath("key"), None))
-    importer.run(list(map(str, paths)), processes)
+    importer = Importer(os.path.abspath(base), base=os.path.abspath("key"))
+    importer.run(list(map(str, paths)))
     return importer
 
 

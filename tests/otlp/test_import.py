@@ -12,9 +12,8 @@ from pathlib import Path
 import pytest
 
 from evalshift_otel import stats
-from evalshift_otel._internal import outcomes
 from evalshift_otel_exporters.intake import gathering
-from evalshift_otel_exporters.intake.importing import files, sorter, workers
+from evalshift_otel_exporters.intake.importing import files, sorter
 from tests.otlp.support import RECORDINGS, SECOND, files_of, import_, imported, recorded, save, spans_in
 from tests.support.captures import Captures, assert_support_cases, gap
 from tests.support.processes import BIN, environment
@@ -142,28 +141,6 @@ def test_a_trace_too_large_to_hold_gives_the_same_captures(monkeypatch):
     imported("spans.jsonl", base="reread")
     assert len(Captures("held").all()) == 4
     assert files_of("reread") == files_of("held")
-
-
-def test_workers_give_the_same_captures_and_counts_as_one_process(monkeypatch):
-    requests = edited(recorded("pydantic-ai"), "gen_ai.conversation.id", "unrelated")
-    others = recorded(*WITH_LOGS, "otel-genai-openai.bare", "otel-genai-openai.off", "openinference-agents")
-    save([*requests, *moved(requests, 60), *others, 5])
-    alone, counts = imported("spans.jsonl", base="alone"), stats()
-    outcomes.reset()
-    monkeypatch.setattr(workers, "_JOBS_ALONE", 0)
-    monkeypatch.setattr(workers, "_BATCH_BYTES", 1)
-    before = os.times().children_user
-    shared = imported("spans.jsonl", base="shared", processes=2)
-    assert os.times().children_user > before
-    assert (shared.problems, shared.stored, stats()) == (alone.problems, alone.stored, counts)
-    assert counts["skipped"]["duplicate"] and counts["lost"] and alone.problems
-    assert files_of("shared") == files_of("alone")
-
-
-def test_work_that_cannot_be_sent_to_a_worker_is_done_here(monkeypatch):
-    monkeypatch.setattr(workers, "_JOBS_ALONE", 0)
-    monkeypatch.setattr(sorter, "KEPT_BYTES", 0)
-    assert imported(AGENT, processes=2).stored.added.total() == 2
 
 
 def test_a_folder_gives_its_trace_files_and_passes_over_the_rest(captures):

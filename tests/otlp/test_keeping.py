@@ -22,7 +22,6 @@ from evalshift_otel_exporters.intake.decode import read_logs, read_spans
 from evalshift_otel_exporters.intake.entries import entries_of
 from evalshift_otel_exporters.intake.serving.journal import Journal, open_journal
 from evalshift_otel_exporters.intake.serving.keeper import SETTLE_SECONDS, Keeper
-from evalshift_otel_exporters.pipeline import Pipeline
 from evalshift_otel_exporters.sinks.file import FolderSink
 from tests.otlp.support import SECOND, Server, files_of, forced_loop, recorded, spans_in
 from tests.support.captures import events, gap
@@ -41,8 +40,7 @@ class Receiving:
 
     def start(self, name="spans"):
         self.journal = open_journal(f"{self.base}.buffer", name)
-        pipeline = Pipeline(Configuration(sink=FolderSink(self.base)))
-        self.keeper = Keeper(pipeline, self.journal, self.now)
+        self.keeper = Keeper(Configuration(sink=FolderSink(self.base)), self.journal, self.now)
         return self
 
     def send(self, *requests):

@@ -25,7 +25,6 @@ from evalshift_otel_exporters.intake.serving import journal
 from evalshift_otel_exporters.intake.serving.keeper import SETTLE_SECONDS, Keeper
 from evalshift_otel_exporters.intake.serving.over_http import Endpoints
 from evalshift_otel_exporters.intake.serving.receiver import REQUEST_BYTES, Receiver
-from evalshift_otel_exporters.pipeline import Pipeline
 from tests.otlp.support import as_protobuf, recorded, serving, spans_in
 from tests.support.captures import assert_support_cases
 from tests.support.processes import BIN, run
@@ -227,7 +226,7 @@ def test_receivers_share_a_base_folder_and_a_drain_takes_what_each_has_left():
 def test_when_full_it_asks_for_a_retry_which_succeeds_once_there_is_room(module, limit, monkeypatch):
     monkeypatch.setattr(module, limit, 40_000)
     sink = MemorySink()
-    keeper = Keeper(Pipeline(Configuration(sink=sink)), journal.Journal("buffer"), 0)
+    keeper = Keeper(Configuration(sink=sink), journal.Journal("buffer"), 0)
     client = TestClient(Endpoints(Receiver(keeper, None)).app)
     [request, *_] = recorded("pydantic-ai")
     request["resourceSpans"][0]["scopeSpans"][0]["spans"] = spans_in(recorded("pydantic-ai", "google-adk"))

@@ -78,6 +78,10 @@ class Run(MayBeIncomplete):
 
     provisional: bool = False
     """It is a copy of a run that is complete as it stands, and may yet go on."""
+    unfinished: bool = False
+    """The provisional copy waits for a tool's result, so it is only an early copy."""
+    withdrawn: bool = False
+    """The run with this id turned out to give no case. This replaces its capture, if there is one."""
     revision: int = 0
     """How many such copies came before it. It takes the place of the last."""
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 
 from evalshift_otel._internal import limits
-from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel.format import paths
 from evalshift_otel.format.envelope import CaptureEnvelope
 from evalshift_otel.settings import switch
 from evalshift_otel.settings.checks import check_layout
-from evalshift_otel_exporters.sinks.buckets import clients, entries, uploads
+from evalshift_otel_exporters.sinks.buckets import clients, spool, uploads
 from evalshift_otel_exporters.sinks.buckets.uploader import FEW_ATTEMPTS, Uploader
 from evalshift_otel_exporters.sinks.buckets.uri import parse
 from evalshift_otel_exporters.sinks.layout import capture_bytes, capture_path
@@ -33,8 +32,6 @@ class ObjectStoreSink:
         self._store = parse(uri)
         self._uploader: Uploader | None = None
         self._outage = False
-        self._provisional: Recent[str, str] = Recent(limits.WAITING_RUNS)
-        """By key, the spool entries of captures that a revision may replace."""
         self.resume()
 
     def resume(self) -> None:
@@ -50,14 +47,12 @@ class ObjectStoreSink:
         if self._uploader is None:
             # Only now, since a `load_dotenv()` may have named the endpoint after start-up.
             self._uploader = uploads.uploader_for(self._store)
-        key = objects[-1][0]
-        earlier = (self._provisional.pop(key) or "") if envelope.revision else None
+        name = self._uploader.spool.name
+        earlier = envelope.spool_entries.get(name, "") if envelope.revision else None
         # Cloud Storage's role for writers cannot replace an object, so there it waits until it is final.
         hold = limits.SILENCE_SECONDS if envelope.provisional and self._store.scheme == "gs" else 0.0
-        entry = self._uploader.add(objects, earlier, hold)
-        if envelope.provisional:
-            self._provisional.put(key, entry)
-        if earlier and entries.is_held(earlier):
+        envelope.spool_entries[name] = self._uploader.add(objects, earlier, hold)
+        if earlier and spool.is_held(earlier):
             self._uploader.withdraw(earlier)
         if "AWS_LAMBDA_FUNCTION_NAME" in os.environ:
             self._wait_for(self._uploader)

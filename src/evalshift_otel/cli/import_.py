@@ -8,7 +8,6 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -21,10 +20,7 @@ from evalshift_otel.settings import environment
 from evalshift_otel.settings.checks import check_suite
 
 if TYPE_CHECKING:
-    from evalshift_otel.model.protocols import Sink
-    from evalshift_otel.settings.configuration import Settings
     from evalshift_otel_exporters.intake.importing.importer import Progress
-    from evalshift_otel_exporters.pipeline import Pipeline
 
 _REDRAW_SECONDS = 0.1
 
@@ -42,9 +38,6 @@ def command(
         str | None,
         typer.Option("--dir", metavar="DIR", help="Base folder. By default EVALSHIFT_DIR, or .evalshift."),
     ] = None,
-    jobs: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Worker processes. By default one a core, up to 8.")
-    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Turn files of spans into captures. A second import adds nothing, and nothing is deleted."""
@@ -52,7 +45,6 @@ def command(
 
     from evalshift_otel.cli.summary import Summary
     from evalshift_otel_exporters.intake.importing.importer import Importer
-    from evalshift_otel_exporters.intake.importing.workers import cores
 
     try:
         suite = None if suite is None else check_suite(suite.strip())
@@ -62,9 +54,9 @@ def command(
     gc.set_threshold(100_000)  # Spans are many objects with few cycles, so frequent passes find nothing.
     outcomes.log.addFilter(_adds_to_the_summary)
     with _progress_bar() as progress:
-        importer = Importer(base, partial(pipeline_for, base, suite), progress)
+        importer = Importer(base, progress, base=base, forced_suite=suite)
         try:
-            importer.run(files, jobs or cores())
+            importer.run(files)
         except sqlite3.OperationalError as error:
             importer.problems.append(
                 f"The import stopped, because its temporary file failed ({error}). "
@@ -95,14 +87,6 @@ def _adds_to_the_summary(record: logging.LogRecord) -> bool:
     return not record.getMessage().endswith(tuple(reason.text for _, reason in outcomes.tally()))
 
 
-def pipeline_for(base: str, suite: str | None, sink: Sink) -> tuple[Pipeline, Settings]:
-    from evalshift_otel.settings.configuration import Configuration
-    from evalshift_otel_exporters.runtime import Runtime
-
-    runtime = Runtime(Configuration(sink=sink, base=base, forced_suite=suite, store_early=False))
-    return runtime.pipeline, runtime.settings()
-
-
 @contextmanager
 def _progress_bar() -> Iterator[Progress]:
     from rich.progress import Progress as Bar
@@ -110,7 +94,6 @@ def _progress_bar() -> Iterator[Progress]:
 
     display, drawn = console(stderr=True), 0.0
     tasks: dict[str, TaskID] = {}
-    # It has no thread of its own, which could hold a lock when a worker is forked.
     with Bar(console=display, transient=True, auto_refresh=False, disable=not display.is_terminal) as bar:
 
         def show(stage: str, done: int, total: int) -> None:

@@ -71,17 +71,17 @@ def _keeper(folder: str, port: int, *, drain: bool) -> Keeper:
 
     from evalshift_otel_exporters.intake.serving.journal import open_journal
     from evalshift_otel_exporters.intake.serving.keeper import Keeper
-    from evalshift_otel_exporters.runtime import Runtime
     from evalshift_otel_exporters.sinks.buckets import uploads, uri
+    from evalshift_otel_exporters.sinks.choice import SinkChoice
 
-    runtime, can_replace = Runtime(Configuration()), True
+    can_replace = True
     try:
-        runtime.pipeline.sinks.of(runtime.settings())
-        if given := runtime.settings().store:
+        SinkChoice().of(settings())
+        if given := settings().store:
             uploads.uploader_for(store := uri.parse(given)).resume()
             can_replace = store.scheme != "gs"  # Cloud Storage's role for writers cannot replace an object.
         journal = open_journal(folder, str(port), take_all=drain)
-        return Keeper(runtime.pipeline, journal, time.monotonic(), sink_can_replace=can_replace)
+        return Keeper(Configuration(), journal, time.monotonic(), sink_can_replace=can_replace)
     except outcomes.Refused:  # It has logged why.
         raise typer.Exit(1) from None
     except (OSError, sqlite3.Error) as error:

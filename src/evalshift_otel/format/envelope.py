@@ -108,7 +108,7 @@ class AgentTrace:
 
 @dataclass(kw_only=True)
 class CaptureEnvelope:
-    """One run. The last four fields are for sinks, and are not in the file."""
+    """One run. The last five fields are for sinks, and are not in the file."""
 
     schema_version: str = SCHEMA_VERSION
     capture_id: str
@@ -129,11 +129,14 @@ class CaptureEnvelope:
     """The run is complete as it stands, but may go on or be retried. A revision then follows."""
     revision: int = field(default=0, compare=False)
     """Above 0, this takes the place of any capture with the same `suite` and `capture_id`."""
+    spool_entries: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
+    """Shared by a capture's revisions. Each `ObjectStoreSink` notes here which upload must come first."""
 
     def to_json(self) -> bytes:
         """The capture file's content."""
         fields = dict(vars(self))
         del fields["toolsets"], fields["conversation_folder"], fields["provisional"], fields["revision"]
+        del fields["spool_entries"]
         fields["trace"] = _without_repeats(self.trace)
         return encode(fields)
 

@@ -23,7 +23,7 @@ from evalshift_otel.model.conversations import FOLDER, Conversation
 T = TypeVar("T")
 
 EVENT_TYPES: dict[str, type[Event]] = {kind.type: kind for kind in get_args(Event)}
-_NOT_IN_FILE = ("toolsets", "conversation_folder", "provisional", "revision")
+_NOT_IN_FILE = ("toolsets", "conversation_folder", "provisional", "revision", "spool_entries")
 
 
 def load_capture(

@@ -1,29 +1,25 @@
-"""Turns trace files into captures.
-
-Workers parse, translate, mask and write. This process sorts the spans and assembles the runs, since a run may
-go on in any later trace. The captures are therefore the same however many workers there are.
-"""
+"""Turns trace files into captures."""
 
 from __future__ import annotations
 
 import io
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
-from itertools import chain
-from typing import cast
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any, cast
 
-from evalshift_otel.settings.configuration import Settings
-from evalshift_otel_exporters.assembly.run import Run
+from evalshift_otel.format.envelope import CaptureEnvelope
+from evalshift_otel.settings.configuration import Configuration
 from evalshift_otel_exporters.intake.gathering import Gathered, gather
 from evalshift_otel_exporters.intake.importing import files, reading, shapes
-from evalshift_otel_exporters.intake.importing.sorter import Sorter, Trace, in_time_order
-from evalshift_otel_exporters.intake.importing.storing import PipelineFor, Stored, store
-from evalshift_otel_exporters.intake.importing.workers import Workers
+from evalshift_otel_exporters.intake.importing.sorter import Sorter, in_time_order
+from evalshift_otel_exporters.pipeline import Pipeline
 from evalshift_otel_exporters.sinks.crowding import CLI_MAX_AGE
 from evalshift_otel_exporters.sinks.file import ImportSink
-from evalshift_otel_exporters.writer import Admitted
 
 _NAMED_FILES = 5
 _READ_BYTES = 2**18
@@ -32,24 +28,58 @@ Progress = Callable[[str, int, int], None]
 """Is told the stage, how much of it is done, and how much there is, or 0 if that is not known."""
 
 
-class Importer:
-    def __init__(self, base: str, pipeline_for: PipelineFor, progress: Progress = lambda *_: None) -> None:
-        self._base, self._pipeline_for, self._progress = base, pipeline_for, progress
-        self.spans = 0
+@dataclass
+class Stored:
+    added: Counter[str] = field(default_factory=Counter)
+    """The new captures, by suite."""
+    too_old: Counter[str] = field(default_factory=Counter)
+    """Those of them that the CLI leaves out by default."""
+    present: int = 0
+    """The captures that were there already."""
+
+
+class _CountingSink(ImportSink):
+    """A capture that is there already counts as stored, so that its duplicates stay out a second time."""
+
+    def __init__(self, base: str) -> None:
+        super().__init__(base)
+        self._oldest = datetime.now(timezone.utc) - CLI_MAX_AGE
         self.stored = Stored()
+
+    def write(self, envelope: CaptureEnvelope) -> Path | None:
+        added = self.stored.added[envelope.suite]
+        path = super().write(envelope)
+        if path is not None and not envelope.revision:
+            self.stored.present += self.stored.added[envelope.suite] == added
+        return path
+
+    def _write_capture(self, envelope: CaptureEnvelope, path: str, data: bytes) -> None:
+        super()._write_capture(envelope, path, data)
+        if not envelope.revision:  # That takes the place of one that is counted.
+            self.stored.added[envelope.suite] += 1
+            self.stored.too_old[envelope.suite] += envelope.created_at < self._oldest
+
+
+class Importer:
+    """Writes under `folder`. `settings` beat those of the environment."""
+
+    def __init__(self, folder: str, progress: Progress = lambda *_: None, **settings: Any) -> None:
+        self._base, self._progress, sink = folder, progress, _CountingSink(folder)
+        self._pipeline = Pipeline(Configuration(sink=sink, store_early=False, **settings))
+        self.spans = 0
+        self.stored = sink.stored
         self.problems: list[str] = []
         self.notes: list[str] = []
         """What did not stop the import, but may surprise."""
         self._has_runs = False
 
-    def run(self, paths: list[str], processes: int = 1) -> None:
+    def run(self, paths: list[str]) -> None:
         """`paths` are files, folders or `-`. The temporary file may raise `sqlite3.OperationalError`."""
-        sorter, workers = Sorter(), Workers(processes)
+        sorter = Sorter()
         try:
-            self._read(paths, sorter, workers)
-            self._write(sorter, workers)
+            self._read(paths, sorter)
+            self._write(sorter)
         finally:
-            workers.close()
             sorter.close()
         if not (self._has_runs or self.problems):
             self.problems.append(
@@ -63,16 +93,14 @@ class Importer:
                 "Raise or remove captures.max_age in evalshift.yaml."
             )
 
-    def _read(self, paths: list[str], sorter: Sorter, workers: Workers) -> None:
+    def _read(self, paths: list[str], sorter: Sorter) -> None:
         names: dict[str, None] = {}
         for path in paths:
             is_folder = path != "-" and os.path.isdir(path)
             names |= dict.fromkeys(files.files_in(path, self._base, self.problems) if is_folder else [path])
         reports: dict[str, reading.FileReport] = {}
-        batches = workers.map(
-            reading.read_all, self._documents(list(names)), lambda pair: len(pair[1].data) + 200
-        )
-        for rows, found in chain.from_iterable(batches):
+        for name, document in self._documents(list(names)):
+            rows, found = reading.read(name, [document])
             sorter.add(rows)
             reports.setdefault(found.name, reading.FileReport(found.name)).add(found)
 
@@ -104,42 +132,19 @@ class Importer:
                 self.problems.append(f"{name} cannot be read: {error.strerror}.")
             done += size
 
-    def _write(self, sorter: Sorter, workers: Workers) -> None:
-        runs = self._runs(sorter, workers)
-        for stored in workers.map(partial(store, self._base, self._pipeline_for), runs, _size):
-            self.stored.add(stored)
-
-    def _runs(self, sorter: Sorter, workers: Workers) -> Iterator[Admitted]:
-        pipeline, _ = self._pipeline_for(ImportSink(self._base))
-        over: list[Admitted | None] = []
-
-        def admit(run: Run, settings: Settings) -> None:
-            over.append(pipeline.writer.admit(run, settings))
-
-        pipeline.write = admit
-        for tree in in_time_order(self._traces(sorter, workers)):
+    def _write(self, sorter: Sorter) -> None:
+        for tree in in_time_order(self._traces(sorter)):
             root = tree.records[0]  # The clock is the spans' own.
-            tree.deliver(pipeline, root.start / 1e9, max(root.end - root.start, 0) / 1e9)
-            yield from filter(None, over)
-            over.clear()
-        pipeline.expire()
-        yield from filter(None, over)
+            tree.deliver(self._pipeline, root.start / 1e9, max(root.end - root.start, 0) / 1e9)
+        self._pipeline.expire()
 
-    def _traces(self, sorter: Sorter, workers: Workers) -> Iterator[tuple[int, list[Gathered]]]:
-        total, done = sorter.sort(), 0
-        for traces in workers.map(_gather, sorter.traces(), lambda trace: trace.size):
-            self._has_runs |= any(trees for _, trees in traces)
-            self._progress("Writing", done := done + len(traces), total)
-            yield from traces
-
-
-def _gather(traces: Iterable[Trace]) -> list[tuple[int, list[Gathered]]]:
-    return [(trace.start, list(gather(trace.entries()))) for trace in traces]
-
-
-def _size(admitted: Admitted) -> int:
-    run = admitted.run
-    return 2000 + sum(record.size for record in (*run.others, *(round_.call for round_ in run.rounds)))
+    def _traces(self, sorter: Sorter) -> Iterator[tuple[int, list[Gathered]]]:
+        total = sorter.sort()
+        for done, trace in enumerate(sorter.traces(), 1):
+            trees = list(gather(trace.entries()))
+            self._has_runs |= bool(trees)
+            self._progress("Writing", done, total)
+            yield trace.start, trees
 
 
 def _some(names: list[str]) -> str:

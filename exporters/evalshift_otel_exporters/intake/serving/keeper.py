@@ -9,28 +9,31 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Iterable
-from dataclasses import replace
 
-from evalshift_otel._internal.outcomes import Refused
+from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.model import reasons
-from evalshift_otel.settings.configuration import Settings
+from evalshift_otel.settings.configuration import Configuration, Settings
+from evalshift_otel_exporters import ledger
 from evalshift_otel_exporters.assembly.run import Run
 from evalshift_otel_exporters.intake.buffer import LONGEST_SECONDS, Buffer
 from evalshift_otel_exporters.intake.entries import Entry, Key
 from evalshift_otel_exporters.intake.serving.journal import REMEMBERED_SPANS, Journal
 from evalshift_otel_exporters.pipeline import Pipeline
+from evalshift_otel_exporters.writer import Writer
 
 SETTLE_SECONDS = 10.0  # Twice the time for which the SDKs collect a batch.
 
 
-class Keeper:
-    """For one thread at a time. Times are seconds, on any one clock."""
+class Keeper(Writer):
+    """The writer of a receiver's pipeline, for one thread at a time. Times are seconds, on any one clock."""
 
     def __init__(
-        self, pipeline: Pipeline, journal: Journal, now: float, *, sink_can_replace: bool = True
+        self, configuration: Configuration, journal: Journal, now: float, *, sink_can_replace: bool = True
     ) -> None:
-        self._pipeline, self._journal, self._sink_can_replace = pipeline, journal, sink_can_replace
-        self._buffer = Buffer(pipeline, SETTLE_SECONDS, REMEMBERED_SPANS, self._left)
+        super().__init__()
+        self._pipeline = Pipeline(configuration, self)
+        self._journal, self._sink_can_replace = journal, sink_can_replace
+        self._buffer = Buffer(self._pipeline, SETTLE_SECONDS, REMEMBERED_SPANS, self._left)
         self._leaving: dict[int, list[Key]] = {}
         """By trace, the entries that have left the buffer and are still in the journal."""
         self._linked: dict[int, set[int]] = {}
@@ -40,9 +43,8 @@ class Keeper:
         self._identities: list[bytes] = []
         self._is_stopping = False
 
-        pipeline.write = self._write
         for identity in journal.identities():
-            pipeline.writer.identities.put(identity, time.time_ns())
+            self.ledger.claims.put(identity, ledger.Claim(identity, time.time_ns()))
         for trace_id, span_id, start in journal.erased():
             self._buffer.passed.put((trace_id, span_id), start)
         self._buffer.add(journal.entries(), now)
@@ -82,29 +84,24 @@ class Keeper:
     def _left(self, trace_id: int, keys: list[Key]) -> None:
         self._leaving.setdefault(trace_id, []).extend(keys)
 
-    def _write(self, run: Run, settings: Settings) -> None:
-        traces, writer = _traces_of(run), self._pipeline.writer
+    def write(self, run: Run, entry: ledger.Entry, settings: Settings) -> Reason | None:
+        traces = _traces_of(run)
         for trace_id in traces if len(traces) > 1 else ():
             self._linked.setdefault(trace_id, set()).update(traces)
         if self._is_stopping and (run.lost or run.flaws):  # What it lacks may be on its way.
             self._deferred |= traces
-        elif admitted := writer.admit(run, settings):
-            is_hopeless = False
-            # It replaces what the last receiver wrote, unless that one may have known the held history.
-            may_be_stored = self._sink_can_replace and not traces.isdisjoint(self._restored)
-            if may_be_stored and reasons.HISTORY_LOST not in run.flaws:
-                admitted = admitted._replace(run=replace(admitted.run, revision=run.revision or 1))
-            try:
-                writer.store(admitted, settings)
-            except Refused as error:
-                is_hopeless = error.reason is reasons.TOO_LARGE
-                raise
-            finally:
-                if not (writer.all_stored() or is_hopeless):
-                    self._deferred |= traces
-                # A provisional run is read again after a restart, and must not be its own duplicate.
-                elif admitted.identity and admitted.identity in writer.identities and not run.provisional:
-                    self._identities.append(admitted.identity)
+            return None
+        # The run replaces what the last receiver wrote, unless that one may have known the held history.
+        may_be_stored = self._sink_can_replace and not traces.isdisjoint(self._restored)
+        if may_be_stored and reasons.HISTORY_LOST not in run.flaws:
+            entry.revision = entry.revision or 1
+        lost = super().write(run, entry, settings)
+        if not self.all_stored() and lost is not reasons.TOO_LARGE:
+            self._deferred |= traces
+        # A provisional run is read again after a restart, and must not be its own duplicate.
+        elif entry.claim and not run.provisional:
+            self._identities.append(entry.claim.identity)
+        return lost
 
     def _erase(self) -> None:
         needed = self._deferred.union(self._buffer.ready_traces())

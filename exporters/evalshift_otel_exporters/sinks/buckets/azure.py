@@ -9,15 +9,8 @@ from azure.core.exceptions import ClientAuthenticationError, HttpResponseError
 from azure.identity import DefaultAzureCredential
 from azure.storage.blob import BlobServiceClient, ContentSettings
 
-from evalshift_otel_exporters.sinks.buckets import endpoints
-from evalshift_otel_exporters.sinks.buckets.provider import (
-    CONNECT_SECONDS,
-    CONTENT_TYPE,
-    READ_SECONDS,
-    Denied,
-    Put,
-    rejection,
-)
+from evalshift_otel_exporters.sinks.buckets import clients, uri
+from evalshift_otel_exporters.sinks.buckets.clients import Denied, Put
 from evalshift_otel_exporters.sinks.buckets.uri import Store
 
 _NO_ACCESS = (
@@ -30,8 +23,8 @@ _PROTECTED = ("UnauthorizedBlobOverwrite", "BlobImmutableDueToPolicy", "BlobImmu
 _EXISTS = ("BlobAlreadyExists", "ConditionNotMet", *_PROTECTED)
 _OPTIONS: dict[str, Any] = {
     "retry_total": 0,
-    "connection_timeout": CONNECT_SECONDS,
-    "read_timeout": READ_SECONDS,
+    "connection_timeout": clients.CONNECT_SECONDS,
+    "read_timeout": clients.READ_SECONDS,
     # The client logs each request's URL and headers at INFO, which would fill the application's log.
     "logger": logging.Logger("evalshift.azure", logging.WARNING),
 }
@@ -44,10 +37,10 @@ def _name_the_error(response: Any) -> None:
 
 
 def connect(store: Store) -> Put:
-    if text := endpoints.azure_connection(store.account)[0]:
+    if text := uri.azure_connection(store.account)[0]:
         service = BlobServiceClient.from_connection_string(text, **_OPTIONS)
     else:
-        url = f"https://{endpoints.azure_host(store.account)}"
+        url = f"https://{uri.azure_host(store.account)}"
         service = BlobServiceClient(url, DefaultAzureCredential(), **_OPTIONS)
     container = service.get_container_client(store.bucket)
 
@@ -57,7 +50,7 @@ def connect(store: Store) -> Put:
                 key,
                 data,
                 overwrite=replace,
-                content_settings=ContentSettings(CONTENT_TYPE),
+                content_settings=ContentSettings(clients.CONTENT_TYPE),
                 raw_response_hook=_name_the_error,
             )
         except HttpResponseError as error:
@@ -75,7 +68,7 @@ def connect(store: Store) -> Put:
             if error.status_code == 404:
                 raise Denied(_NO_CONTAINER) from None
             if error.status_code:
-                raise rejection(error.status_code) from None
+                raise clients.rejection(error.status_code) from None
             raise
 
     return put

@@ -1,30 +1,114 @@
-"""Brings in a provider's client so that the application, which may use it too, does not notice."""
+"""What the providers' modules share, and how their clients are used so that the application does not notice.
+
+Importing a provider's module imports its client, so only a transfer does that.
+"""
 
 from __future__ import annotations
 
 import logging
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
-from typing import cast
+from types import ModuleType
 
 from opentelemetry import context
 
 from evalshift_otel._internal import late_patching
 from evalshift_otel._internal.suppression import OWN_WORK
-from evalshift_otel_exporters.sinks.buckets.provider import Provider
 from evalshift_otel_exporters.sinks.buckets.uri import Store
 
+CONTENT_TYPE = "application/json"
+CONNECT_SECONDS = 5
+READ_SECONDS = 30
+NO_RECEIPT = "an answer of success that names no object"
+
+POLL_SECONDS = 0.01
+REQUEST_SECONDS = 1.0
+IMPORT_SECONDS = 20.0
+
 _PACKAGES = {"azure", "boto3", "botocore", "google", "msal", "requests", "urllib3"}
+_busy_until: dict[object, float] = {}
+_forks: list[None] = []
+
+Put = Callable[[str, bytes, bool], None]
+"""Create the object with this key. One that is there is left, unless the last argument says to replace it.
+
+One attempt: the uploader retries. It returns only on proof that the object is in the bucket, for the spool's
+copy is then deleted.
+"""
 
 
-def load(store: Store) -> Provider:
+class Rejected(Exception):
+    """A failed upload whose text can be logged: it quotes neither the URL nor the server."""
+
+
+class Denied(Rejected):
+    """A failure that lasts until someone acts. Its text gives the fix."""
+
+
+class Invalid(Rejected):
+    """The request will not do as it is. The fault may be the object's, or that of the whole set-up."""
+
+
+class TooLarge(Invalid):
+    """The fault is plainly the object's."""
+
+
+def rejection(status: int | None) -> Rejected:
+    kind = TooLarge if status == 413 else Invalid if status in (400, 414, 415, 422) else Rejected
+    return kind(f"HTTP {status}")
+
+
+def load(store: Store) -> ModuleType:
+    """The provider's module. Its `connect(store)` gives a `Put`, and may wait for credentials."""
     late_patching.network_packages.update(_PACKAGES)
     provider = import_module(f"{__package__}.{store.extra}")
     for name, logger in logging.root.manager.loggerDict.copy().items():
         if name.partition(".")[0] in _PACKAGES and isinstance(logger, logging.Logger):
             logger.addFilter(_is_for_the_log)
-    return cast(Provider, provider)
+    return provider
 
 
 def _is_for_the_log(line: logging.LogRecord) -> bool:
     """What the clients say of our uploads shows only to someone who debugs."""
     return line.levelno <= logging.DEBUG or OWN_WORK not in context.get_current()
+
+
+@contextmanager
+def delaying_forks(seconds: float) -> Iterator[None]:
+    """Hold off a fork until the block ends, but for no more than `seconds`.
+
+    A thread inside OpenSSL, the resolver or an import holds locks that nobody would release in the child. A
+    request that has gone on for long is waiting for the network, and holds none. There is no lock here, which
+    gevent could find unpatched or a signal could leave held: each side declares itself, and then looks.
+    """
+    block = object()
+    try:
+        while True:
+            _busy_until[block] = time.monotonic() + seconds
+            if not _forks:
+                break
+            _busy_until.pop(block, None)
+            time.sleep(POLL_SECONDS)
+        yield
+    finally:
+        _busy_until.pop(block, None)
+
+
+def wait_for_requests() -> None:
+    """Wait until each `delaying_forks` block has ended, or has had its time."""
+    for block, deadline in _busy_until.copy().items():
+        while block in _busy_until and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+
+
+if sys.platform != "win32":
+    os.register_at_fork(before=wait_for_requests, after_in_child=_busy_until.clear)
+    # Built-in functions, which no signal interrupts. The `before` that is registered last runs first.
+    os.register_at_fork(
+        before=partial(_forks.append, None), after_in_parent=_forks.pop, after_in_child=_forks.clear
+    )

@@ -9,16 +9,8 @@ from google.api_core import exceptions
 from google.auth.exceptions import DefaultCredentialsError, RefreshError
 from google.cloud.storage import Client
 
-from evalshift_otel_exporters.sinks.buckets.provider import (
-    CONNECT_SECONDS,
-    CONTENT_TYPE,
-    NO_RECEIPT,
-    READ_SECONDS,
-    Denied,
-    Put,
-    Rejected,
-    rejection,
-)
+from evalshift_otel_exporters.sinks.buckets import clients
+from evalshift_otel_exporters.sinks.buckets.clients import Denied, Put, Rejected
 from evalshift_otel_exporters.sinks.buckets.uri import Store
 
 _NO_ACCESS = (
@@ -50,7 +42,7 @@ def _shows_an_object(error: Any) -> bool:
 
 def _failure(status: int | None) -> Rejected:
     fix = {401: _NO_ACCESS, 403: _NO_ACCESS, 404: _NO_BUCKET, 412: _POLICY}.get(status or 0)
-    return Denied(fix) if fix else rejection(status)
+    return Denied(fix) if fix else clients.rejection(status)
 
 
 def connect(store: Store) -> Put:
@@ -67,10 +59,10 @@ def connect(store: Store) -> Put:
         try:
             blob.upload_from_string(
                 data,
-                content_type=CONTENT_TYPE,
+                content_type=clients.CONTENT_TYPE,
                 if_generation_match=None if replace else 0,
                 retry=None,
-                timeout=(CONNECT_SECONDS, READ_SECONDS),
+                timeout=(clients.CONNECT_SECONDS, clients.READ_SECONDS),
             )
         except exceptions.GoogleAPICallError as error:
             if _shows_an_object(error) and not replace:
@@ -81,6 +73,6 @@ def connect(store: Store) -> Put:
                 raise
             raise Denied(_NO_ACCESS) from None
         if blob.generation is None:
-            raise Rejected(NO_RECEIPT)
+            raise Rejected(clients.NO_RECEIPT)
 
     return put

@@ -10,17 +10,8 @@ import boto3.s3.inject  # Else imported with the first client, when a fork would
 from botocore import exceptions
 from botocore.config import Config
 
-from evalshift_otel_exporters.sinks.buckets.provider import (
-    CONNECT_SECONDS,
-    CONTENT_TYPE,
-    NO_RECEIPT,
-    READ_SECONDS,
-    Denied,
-    Put,
-    Rejected,
-    TooLarge,
-    rejection,
-)
+from evalshift_otel_exporters.sinks.buckets import clients
+from evalshift_otel_exporters.sinks.buckets.clients import Denied, Put, Rejected, TooLarge
 from evalshift_otel_exporters.sinks.buckets.uri import Store
 
 _NO_ACCESS = "S3 denied access. Give this process AWS credentials that allow s3:PutObject under the prefix."
@@ -46,8 +37,8 @@ def _checksum(bucket: str, data: bytes) -> dict[str, str]:
 
 def connect(store: Store) -> Put:
     config = Config(
-        connect_timeout=CONNECT_SECONDS,
-        read_timeout=READ_SECONDS,
+        connect_timeout=clients.CONNECT_SECONDS,
+        read_timeout=clients.READ_SECONDS,
         retries={"mode": "standard", "total_max_attempts": 1},
         request_checksum_calculation="when_required",
     )
@@ -63,7 +54,7 @@ def connect(store: Store) -> Put:
                 Bucket=store.bucket,
                 Key=key,
                 Body=data,
-                ContentType=CONTENT_TYPE,
+                ContentType=clients.CONTENT_TYPE,
                 **_checksum(store.bucket, data),
                 **({} if replace else condition),
             )
@@ -84,9 +75,9 @@ def connect(store: Store) -> Put:
                 raise Rejected(f"HTTP {status}, {code}") from None
             if code == "EntityTooLarge":
                 raise TooLarge(f"HTTP {status}, {code}") from None
-            raise rejection(status) from None
+            raise clients.rejection(status) from None
         # A gateway's own page has no tag, and a web framework's has a weak one.
         if "ETag" not in answer or answer["ETag"].startswith("W/"):
-            raise Rejected(NO_RECEIPT)
+            raise Rejected(clients.NO_RECEIPT)
 
     return put

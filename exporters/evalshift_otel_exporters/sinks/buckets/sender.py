@@ -11,8 +11,8 @@ from contextlib import suppress
 from evalshift_otel._internal import outcomes
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.outcomes import Reason
-from evalshift_otel_exporters.sinks.buckets import clients, entries, traffic
-from evalshift_otel_exporters.sinks.buckets.provider import Denied, Invalid, Put, TooLarge
+from evalshift_otel_exporters.sinks.buckets import clients, spool
+from evalshift_otel_exporters.sinks.buckets.clients import Denied, Invalid, Put, TooLarge
 from evalshift_otel_exporters.sinks.buckets.uri import Store
 
 DAMAGED = Reason(
@@ -58,26 +58,26 @@ class Sender:
 
     def send(self, path: str) -> bool:
         """Upload the entry, or give it up. False if it is not our turn. Raises what the client raises."""
-        with entries.claim(path) as data:
+        with spool.claim(path) as data:
             if data is None:
                 return False
-            if objects := entries.objects_in(data):
-                earlier = entries.predecessor(path, data)
-                if earlier and entries.is_waiting(earlier):
+            if objects := spool.objects_in(data):
+                earlier = spool.predecessor(path, data)
+                if earlier and spool.is_waiting(earlier):
                     return False
                 began = time.monotonic()
                 try:
                     is_stored = self._upload(objects, replace=earlier is not None)
                 except Exception as error:
-                    if not self._is_to_blame(error) or entries.strike(path, data) < _MOST_STRIKES:
+                    if not self._is_to_blame(error) or spool.strike(path, data) < _MOST_STRIKES:
                         raise
                     self._lose(REJECTED, f"({error})")
-                    entries.set_aside(path)
+                    spool.set_aside(path)
                     return True
                 self._accepted_from = began
                 if not is_stored:
                     self._lose(REVISION_DENIED)
-                    entries.set_aside(path)
+                    spool.set_aside(path)
                     return True
             else:
                 self._lose(DAMAGED)
@@ -96,7 +96,7 @@ class Sender:
         self._lost = True
         outcomes.count("lost", reason, detail)
 
-    def _upload(self, objects: entries.Objects, *, replace: bool) -> bool:
+    def _upload(self, objects: spool.Objects, *, replace: bool) -> bool:
         """False if the bucket takes new objects, but lets none be replaced."""
         *toolsets, (capture, content) = objects
         if self._made_by is not threading.Lock:  # gevent has patched since. The old lock would stop its hub.
@@ -123,11 +123,12 @@ class Sender:
     def _connect(self) -> Put:
         if self._store.endpoint() != self._endpoint:
             raise Denied("The store's endpoint has changed since captures were made for it. Restore it.")
-        with traffic.busy(traffic.IMPORT_SECONDS):
+        with clients.delaying_forks(clients.IMPORT_SECONDS):
             provider = clients.load(self._store)
-        with traffic.busy(traffic.REQUEST_SECONDS):
-            return provider.connect(self._store)
+        with clients.delaying_forks(clients.REQUEST_SECONDS):
+            put: Put = provider.connect(self._store)
+        return put
 
     def _create(self, put: Put, path: str, data: bytes, *, replace: bool = False) -> None:
-        with traffic.busy(traffic.REQUEST_SECONDS):
+        with clients.delaying_forks(clients.REQUEST_SECONDS):
             put(self._store.key(path), data, replace)

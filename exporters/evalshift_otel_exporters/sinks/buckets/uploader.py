@@ -17,12 +17,10 @@ from evalshift_otel._internal import background, lifecycle
 from evalshift_otel._internal.guard import ignoring, report, reraise_if_application
 from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel._internal.suppression import suppressed
-from evalshift_otel_exporters.sinks.buckets import entries
-from evalshift_otel_exporters.sinks.buckets.entries import Objects
-from evalshift_otel_exporters.sinks.buckets.provider import Denied, Invalid, Rejected, TooLarge
+from evalshift_otel_exporters.sinks.buckets import spool
+from evalshift_otel_exporters.sinks.buckets.clients import POLL_SECONDS, Denied, Invalid, Rejected, TooLarge
 from evalshift_otel_exporters.sinks.buckets.sender import Sender
-from evalshift_otel_exporters.sinks.buckets.spool import Spool
-from evalshift_otel_exporters.sinks.buckets.traffic import POLL_SECONDS
+from evalshift_otel_exporters.sinks.buckets.spool import Objects, Spool
 from evalshift_otel_exporters.sinks.buckets.uri import Store
 
 THREADS = 4
@@ -85,8 +83,8 @@ class Uploader:
         """
         with self._lock, ignoring(OSError, ValueError):
             if path not in self._sending:
-                with entries.claim(path) as data:
-                    if data is not None and not entries.is_waiting(entries.predecessor(path, data) or ""):
+                with spool.claim(path) as data:
+                    if data is not None and not spool.is_waiting(spool.predecessor(path, data) or ""):
                         os.unlink(path)
 
     def resume(self) -> None:
@@ -110,8 +108,8 @@ class Uploader:
         waiting.sort(key=os.path.basename, reverse=True)
         accepted = True
         while waiting:
-            if not entries.is_waiting(waiting[-1]):
-                accepted &= not entries.is_set_aside(waiting.pop())  # Perhaps by another process.
+            if not spool.is_waiting(waiting[-1]):
+                accepted &= not spool.is_set_aside(waiting.pop())  # Perhaps by another process.
                 if timeout is None:
                     deadline = time.monotonic() + STALLED_SECONDS
                 continue
@@ -119,7 +117,7 @@ class Uploader:
                 if self._is_hopeless() or self._failures >= attempts or time.monotonic() >= deadline:
                     return False
                 if not self._fresh:  # No scan brings back a held entry whose turn it was not at first.
-                    self._enqueue(list(filter(entries.is_waiting, takewhile(entries.is_held, waiting)))[::-1])
+                    self._enqueue(list(filter(spool.is_waiting, takewhile(spool.is_held, waiting)))[::-1])
             if not self._threads and not self._wake(waiting):
                 if not lifecycle.exiting():
                     return False
@@ -183,7 +181,7 @@ class Uploader:
         found: list[str] | None = None
         while not background.dismissed():
             with self._lock:
-                self._enqueue([path for path in found or () if not entries.is_held(path)])
+                self._enqueue([path for path in found or () if not spool.is_held(path)])
                 if path := self._take():
                     return path
                 now, queued = time.monotonic(), self._fresh or self._failed

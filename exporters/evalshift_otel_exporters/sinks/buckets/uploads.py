@@ -12,7 +12,7 @@ import weakref
 from evalshift_otel._internal import lifecycle
 from evalshift_otel._internal.guard import guard, ignoring
 from evalshift_otel._internal.outcomes import warn_once
-from evalshift_otel_exporters.sinks.buckets import traffic
+from evalshift_otel_exporters.sinks.buckets import clients
 from evalshift_otel_exporters.sinks.buckets.uploader import FEW_ATTEMPTS, Uploader
 from evalshift_otel_exporters.sinks.buckets.uri import Store
 
@@ -57,7 +57,7 @@ class _Uploaders(lifecycle.Resident):
             if not uploader.wait(max(0.0, deadline - time.monotonic()), attempts=attempts):
                 left += len(uploader.spool.entries())
             uploader.rest()
-        traffic.settle()
+        clients.wait_for_requests()
         self._spent_at_exit += time.monotonic() - start
         if left:
             warn_once(

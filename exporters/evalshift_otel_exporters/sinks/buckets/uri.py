@@ -1,16 +1,83 @@
-"""Store URIs. No message quotes one: it may hold a pasted secret."""
+"""Store URIs, and the servers that they stand for. No message quotes a URI: it may hold a pasted secret."""
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.util import find_spec
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from evalshift_otel.settings.configuration import SinkConfigurationError
-from evalshift_otel_exporters.sinks.buckets import endpoints
+
+_GCS_VARIABLES = ("STORAGE_EMULATOR_HOST", "API_ENDPOINT_OVERRIDE", "GOOGLE_CLOUD_UNIVERSE_DOMAIN")
+_AZURITE = "http://127.0.0.1:10000/devstoreaccount1"
+
+
+def _first_set(*variables: str) -> str:
+    return next(filter(None, map(os.environ.get, variables)), "")
+
+
+def _s3_endpoint(account: str) -> str:
+    profile, services = _aws_profile()
+    ignore = _first_set("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS") or profile.get(
+        "ignore_configured_endpoint_urls"
+    )
+    if str(ignore).lower() == "true":
+        return ""
+    url = (
+        _first_set("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
+        or (services.get("s3") or {}).get("endpoint_url")
+        or profile.get("endpoint_url", "")
+    )
+    return str(url).rstrip("/")
+
+
+def _aws_profile() -> tuple[dict[str, Any], dict[str, Any]]:
+    """The profile and its `services` section. A file that is missing or malformed gives nothing."""
+    from botocore import configloader, exceptions  # Unlike the rest of botocore, these load no network code.
+
+    name = _first_set("AWS_DEFAULT_PROFILE", "AWS_PROFILE") or "default"
+    config: dict[str, Any] = {}
+    credentials: dict[str, Any] = {}
+    with suppress(exceptions.BotoCoreError):
+        config = configloader.load_config(os.environ.get("AWS_CONFIG_FILE", "~/.aws/config"))
+    with suppress(exceptions.BotoCoreError):
+        path = os.environ.get("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials")
+        credentials = configloader.raw_config_parse(path)
+    profile = config.get("profiles", {}).get(name, {}) | credentials.get(name, {})
+    return profile, config.get("services", {}).get(profile.get("services"), {})
+
+
+def _gcs_endpoint(account: str) -> str:
+    return _first_set(*_GCS_VARIABLES).rstrip("/")
+
+
+def _azure_endpoint(account: str) -> str:
+    server = azure_connection(account)[1]
+    return "" if server == azure_host(account) else server
+
+
+def azure_host(account: str) -> str:
+    return f"{account}.blob.core.windows.net"
+
+
+def azure_connection(account: str) -> tuple[str, str]:
+    """The connection string and its server, if it is for `account`: the application may have its own."""
+    text = os.environ.get("AZURE_STORAGE_CONNECTION_STRING", "").strip()
+    fields = {name.lower(): value for name, _, value in (field.partition("=") for field in text.split(";"))}
+    named = fields.get("accountname")
+    default = f"https://{named}.blob.{fields.get('endpointsuffix', 'core.windows.net')}"
+    url = urlsplit(
+        _AZURITE if fields.get("usedevelopmentstorage") == "true" else fields.get("blobendpoint", default)
+    )
+    # An emulator's account is in the path.
+    if (named or url.path.strip("/") or url.netloc.partition(".")[0]) != account:
+        return "", ""
+    return text, f"{url.netloc}{url.path}".rstrip("/")
 
 
 class _Scheme(NamedTuple):
@@ -21,9 +88,9 @@ class _Scheme(NamedTuple):
 
 
 _SCHEMES = {
-    "s3": _Scheme("s3", ("boto3",), endpoints.s3),
-    "gs": _Scheme("gcs", ("google.cloud.storage",), endpoints.gcs),
-    "az": _Scheme("azure", ("azure.storage.blob", "azure.identity"), endpoints.azure),
+    "s3": _Scheme("s3", ("boto3",), _s3_endpoint),
+    "gs": _Scheme("gcs", ("google.cloud.storage",), _gcs_endpoint),
+    "az": _Scheme("azure", ("azure.storage.blob", "azure.identity"), _azure_endpoint),
 }
 _FORMS = "Use s3://bucket/prefix, gs://bucket/prefix or az://account/container/prefix."
 _LONGEST_PREFIX = 700  # In bytes. Keys stop at 1,024, and ours add up to 273.
@@ -38,7 +105,10 @@ class Store(NamedTuple):
     prefix: str
 
     def endpoint(self) -> str:
-        """The server that the settings now name in place of the provider's own, or ""."""
+        """The server that the settings now name in place of the provider's own, or "".
+
+        This runs on the application's threads, so it reads the settings without importing the client.
+        """
         return _SCHEMES[self.scheme].endpoint(self.account)
 
     @property

@@ -1,0 +1,179 @@
+"""Answers one question about each run: is it new, a duplicate, or a revision of a stored capture?"""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from evalshift_otel._internal import limits, outcomes
+from evalshift_otel._internal.bounded import Recent
+from evalshift_otel._internal.jsonio import fingerprint
+from evalshift_otel._internal.outcomes import Outcome, Reason
+from evalshift_otel.model import reasons
+from evalshift_otel.settings.configuration import Settings
+from evalshift_otel_exporters.assembly import structured
+from evalshift_otel_exporters.assembly.main_loop import ToolUse, tool_use
+from evalshift_otel_exporters.assembly.run import Run
+from evalshift_otel_exporters.sinks.crowding import CLI_MAX_AGE
+
+Key = tuple[str, str]
+"""A suite, and the capture id that assembly gave a run."""
+
+
+@dataclass(slots=True)
+class Claim:
+    """A capture's hold on an identity, which keeps equal runs out."""
+
+    identity: bytes
+    end: int
+    path: Path | None = None
+    """The capture's file, if it has one. Whoever deletes the file ends the hold, in any process."""
+
+    def keeps_out(self, run: Run, settings: Settings) -> bool:
+        lifetime = min(settings.capture_ttl or math.inf, CLI_MAX_AGE.total_seconds())
+        return (run.end - self.end) / 1e9 < lifetime and (not self.path or os.access(self.path, os.F_OK))
+
+
+class _Attempt(NamedTuple):
+    """A run that is one structured reply, which the application may discard and ask for again."""
+
+    key: Key
+    request: bytes
+    reply: bytes
+    end: int
+
+
+class Entry:
+    """What the ledger knows of one capture."""
+
+    def __init__(self, capture_id: str, version: object = None) -> None:
+        self.capture_id = capture_id
+        self.version = version
+        """Tells whether the run has changed since it was last entered."""
+        self.attempt: _Attempt | None = None
+        self.unwritten: list[Run] = []
+        """The versions that wait for the writer, oldest first. Only the holder of `lock` writes them."""
+        self.lock = threading.RLock()
+        self.claim: Claim | None = None
+        self.is_stored = False
+        self.revision = 0
+        """The number that the next version is stored under."""
+        self.spool_entries: dict[str, str] = {}
+        self.counted: set[Outcome] = set()
+        """A run is counted once under each outcome, however many versions it has."""
+
+
+class Ledger:
+    """`enter` is for one thread at a time. `claim` and `release` are for the holder of the entry's lock."""
+
+    def __init__(self) -> None:
+        self._open: Recent[Key, Entry] = Recent(limits.DUPLICATES)
+        self._closed: Recent[Key, Entry] = Recent(limits.TEXT_REPLIES)
+        """Runs that are over, whose reply a later call may still reject."""
+        self._attempts: Recent[bytes, Entry] = Recent(limits.TEXT_REPLIES)
+        self.claims: Recent[bytes, Claim] = Recent(limits.DUPLICATES)
+
+    def enter(self, runs: list[Run], settings: Settings) -> list[Entry]:
+        """Queue each run that is new or has changed in its capture's entry, and return those entries."""
+        changed, new_ids = [], {}
+        for run in runs:
+            key = run.destination.suite, run.destination.capture_id
+            known = self._open.get(key) or self._closed.get(key)
+            last = run.rounds[-1].call if run.rounds else None
+            version = (
+                (len(run.rounds), len(run.others), last and (last.span_id, last.start), len(run.redactors)),
+                (run.flaws, run.lost, bool(run.failure), run.withdrawn),
+            )
+            attempt = _attempt(key, run) if settings.dedup and len(run.rounds) == 1 else None
+            entry = known or (attempt and self._take_over(attempt, run)) or Entry(key[1])
+            if entry.version != version:
+                entry.version, entry.attempt = version, attempt
+                if attempt and not self._earlier(attempt, run):
+                    self._attempts.put(attempt.request, entry)
+                if entry.capture_id != key[1]:
+                    new_ids[key[1]] = entry.capture_id
+                changed.append((run, entry))
+            (self._open if run.provisional else self._closed).put(key, entry)
+            if known and not run.provisional:
+                self._open.pop(key)
+        for run, entry in changed:
+            if new_ids:
+                parent = run.destination.parent_capture_id
+                run.destination = run.destination._replace(
+                    capture_id=entry.capture_id, parent_capture_id=parent and new_ids.get(parent, parent)
+                )
+            entry.unwritten.append(run)
+        return [entry for _, entry in changed]
+
+    def _earlier(self, attempt: _Attempt, run: Run) -> Entry | None:
+        """The entry of a recent run that is still just one reply to the same request."""
+        entry = self._attempts.get(attempt.request)
+        if entry is None or entry.attempt is None:
+            return None
+        return entry if run.first.start - entry.attempt.end < limits.SILENCE_SECONDS * 1e9 else None
+
+    def _take_over(self, attempt: _Attempt, run: Run) -> Entry | None:
+        """A request that is sent again and gets another reply takes the place of the earlier attempt.
+
+        That looks just like two users with one prompt. Only one of those is stored, so the later serves both.
+        """
+        entry = self._earlier(attempt, run)
+        earlier = entry and entry.attempt
+        if not (entry and earlier) or earlier.end > run.first.start or earlier.reply == attempt.reply:
+            return None
+        # The two runs swap capture ids, in case the earlier one goes on after all.
+        entries = self._open if earlier.key in self._open else self._closed
+        entries.put(earlier.key, Entry(attempt.key[1], entry.version))
+        outcomes.count("skipped", reasons.DUPLICATE)
+        return entry
+
+    def claim(self, entry: Entry, run: Run, flaw: Reason | None, settings: Settings) -> bool:
+        """False for a duplicate. Claiming comes before writing, so that of runs that race only one wins."""
+        if entry.claim:
+            self.release(entry)
+        identity = _identity(run, flaw) if settings.dedup and not run.withdrawn else None
+        if identity is None:
+            return True
+        if (held := self.claims.get(identity)) and not held.keeps_out(run, settings):
+            self.claims.pop(identity)
+        claim = Claim(identity, run.end)
+        entry.claim = claim if self.claims.add(identity, claim) else None
+        return entry.claim is not None
+
+    def release(self, entry: Entry) -> None:
+        """The entry's capture no longer keeps equal runs out."""
+        if entry.claim and self.claims.get(entry.claim.identity) is entry.claim:
+            self.claims.pop(entry.claim.identity)
+        entry.claim = None
+
+
+def _identity(run: Run, flaw: Reason | None) -> bytes | None:
+    """What a duplicate has in common with this run, or None if it can have none."""
+    place, call = run.destination, run.rounds[0].call if run.rounds else None
+    if place.conversation and place.conversation.folder and place.turn_index is None:
+        return None
+    if not (call and call.input) and not place.input and not place.input_hash:
+        return None
+    turn = place.conversation and [place.conversation.id, place.turn_index]
+    asked = [place.input_hash or place.input, turn, call and call.input, call and call.model]
+    return fingerprint([place.suite, asked, bool(run.failure or flaw), bool(run.shortened)])
+
+
+def _attempt(key: Key, run: Run) -> _Attempt | None:
+    """For a run of one round: None unless it is a structured reply, to a request that we would know again."""
+    call, place = run.rounds[0].call, run.destination
+    if run.lost or run.failure or run.flaws or call.flaws or call.failure or not (place.kept and call.input):
+        return None
+    if run.by_hand and place.conversation and place.turn_index is None:
+        return None  # Its prompt may be given without the history, and "yes" can come twice.
+    if not structured.is_structured(call) or tool_use(run) is ToolUse.CALLED:
+        return None
+    turn = place.conversation and place.conversation.id, place.turn_index
+    where = [place.suite, *turn, place.input_hash if place.input is None else place.input]
+    request = fingerprint([where, call.model, call.tools and call.tools.ref, call.config, call.input])
+    reply = fingerprint([call.output, [asked[:2] for asked in call.requested or ()]])
+    return _Attempt(key, request, reply, call.end)
