@@ -1,4 +1,4 @@
-"""Finds capture files and reads them as strictly as the CLI does."""
+"""Finds capture files, and reads them and their toolsets as strictly as the CLI does."""
 
 from __future__ import annotations
 
@@ -14,10 +14,13 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from evalshift_otel._internal.jsonio import Json
+from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.cli.promotion import findings
 from evalshift_otel.cli.promotion.findings import BadFile
 from evalshift_otel.format import envelope as fmt
+from evalshift_otel.format.paths import toolset_path
 from evalshift_otel.model.conversations import FOLDER
+from evalshift_otel.model.toolsets import Toolset
 
 _Name = Annotated[str, Field(min_length=1)]
 Events = list[Annotated[fmt.Event, Field(discriminator="type")]]
@@ -159,3 +162,28 @@ def _check_events(events: list[fmt.Event]) -> None:
         if wrong:
             raise BadFile(findings.UNREADABLE, f"event {event.sequence_index}: {min(wrong)}")
         previous = event.sequence_index
+
+
+class ToolsetFile(NamedTuple):
+    fault: Reason | None = None
+    tools: tuple[dict[str, Json], ...] = ()
+    """The tools' definitions."""
+
+
+def read_toolset(base: str, ref: str) -> ToolsetFile:
+    path = os.path.join(base, toolset_path(ref))
+    if not os.path.isfile(path):
+        return ToolsetFile(findings.TOOLSET_MISSING)
+    try:
+        content, _ = read_json(path)
+        toolset = Toolset.of(content["tools"] if isinstance(content, dict) else content)
+    except BadFile as bad:
+        return ToolsetFile(bad.reason if bad.reason is findings.STOPS_SYNC else findings.TOOLSET_DAMAGED)
+    except (KeyError, TypeError):
+        return ToolsetFile(findings.TOOLSET_DAMAGED)
+    if toolset.ref != ref:
+        return ToolsetFile(findings.TOOLSET_DAMAGED)
+    # Sync lists the properties of every tool, and takes them for an object.
+    schemas = [schema for tool in toolset.tools if isinstance(schema := tool.get("input_schema"), dict)]
+    sound = all(isinstance(schema.get("properties") or {}, dict) for schema in schemas)
+    return ToolsetFile(None if sound else findings.STOPS_SYNC, toolset.tools)

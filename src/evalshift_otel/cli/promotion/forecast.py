@@ -9,7 +9,7 @@ from functools import cache, partial
 from itertools import count
 from pathlib import Path
 
-from evalshift_otel.cli.promotion import files, findings, project, toolset_files
+from evalshift_otel.cli.promotion import files, findings, project
 from evalshift_otel.cli.promotion.findings import BadFile, Finding
 from evalshift_otel.cli.promotion.project import PromotedCase, SyncLimits
 from evalshift_otel.cli.promotion.prompts import PromptKey
@@ -25,14 +25,6 @@ class SuiteForecast:
     conversations: int
     over_limit: int
     """How many of the captures that could be promoted will find no room. The CLI picks which."""
-
-    @property
-    def promoted_before(self) -> int:
-        return sum(case.promoted_before for case in self.predicted)
-
-    @property
-    def to_promote(self) -> int:
-        return sum(not (case.refusal or case.promoted_before) for case in self.predicted) - self.over_limit
 
 
 @dataclass
@@ -66,7 +58,7 @@ def forecast(base: str, config: Path, suite_folder: str | None) -> Forecast:
 
 def _by_suite(base: str) -> dict[str, list[PredictedCase]]:
     by_suite: dict[str, list[PredictedCase]] = {}
-    toolset_file = cache(partial(toolset_files.read, base))
+    toolset_file = cache(partial(files.read_toolset, base))
     for file in files.find(base):
         try:
             if not file.seen:

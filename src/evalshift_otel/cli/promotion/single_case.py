@@ -2,28 +2,94 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pydantic_core import from_json, to_json
 
-from evalshift_otel._internal.jsonio import Json
+from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.cli.promotion import findings
-from evalshift_otel.cli.promotion.catches import catches_of
-from evalshift_otel.cli.promotion.expected import Expected
-from evalshift_otel.cli.promotion.files import CaptureFile, FoundFile, capture_of, read_json
+from evalshift_otel.cli.promotion.files import CaptureFile, FoundFile, ToolsetFile, capture_of, read_json
 from evalshift_otel.cli.promotion.findings import Finding
-from evalshift_otel.cli.promotion.prompts import CaseMessage, CasePrompt, PromptKey, prompt_of
-from evalshift_otel.cli.promotion.toolset_files import ToolsetFile
+from evalshift_otel.cli.promotion.prompts import CaseCall, CaseMessage, CasePrompt, PromptKey, prompt_of
 from evalshift_otel.format import envelope as fmt
 from evalshift_otel.format import traits
 from evalshift_otel.format.paths import toolset_path
+from evalshift_otel.messages.generation import REPLAYED
 from evalshift_otel.model import reasons
 from evalshift_otel.model.toolsets import NO_TOOLS
 from evalshift_otel.settings.checks import RESERVED_SUITE
 
 _QUESTION_CHARACTERS = 200
+_MARKER = re.compile(rb"\[REDACTED(_[A-Z0-9_]+)?\]")
+
+
+class _Round(NamedTuple):
+    calls: list[CaseCall]
+    results: list[fmt.ToolResultEvent]
+
+
+class Expected(NamedTuple):
+    """The tool calls and the answer that a case expects, and the results that replay has for it."""
+
+    rounds: list[list[CaseCall]]
+    results: list[list[Json]]
+    """Each round's results in the order of its calls, up to the first round that lacks one."""
+    answer: str | None
+
+    @classmethod
+    def of(cls, events: list[fmt.Event], calls: list[fmt.ModelCallEvent]) -> Expected:
+        rounds = _tool_rounds(events, calls)
+        return cls([round_.calls for round_ in rounds], _replayed_results(rounds), _answer(events, calls))
+
+    @property
+    def calls(self) -> list[CaseCall]:
+        return [call for calls in self.rounds for call in calls]
+
+
+def _tool_rounds(events: list[fmt.Event], calls: list[fmt.ModelCallEvent]) -> list[_Round]:
+    """The calls that the case expects: those requested, if every model call lists them, else those run."""
+    by_request = all(call.requested_tool_calls is not None for call in calls)
+    rounds = [_Round([], [])]
+    for event in events:
+        if event.type == "model_call":
+            requests = (event.requested_tool_calls or ()) if by_request else ()
+            rounds.append(
+                _Round([CaseCall(r.get("call_id"), r["name"], r.get("arguments", {})) for r in requests], [])
+            )
+        elif event.type == "tool_call" and not by_request:
+            rounds[-1].calls.append(CaseCall(event.call_id, event.name, event.arguments))
+        elif event.type == "tool_result":
+            rounds[-1].results.append(event)
+    return [round_ for round_ in rounds if round_.calls]
+
+
+def _replayed_results(rounds: list[_Round]) -> list[list[Json]]:
+    """A call's result is found by id, and then by name."""
+    replayed: list[list[Json]] = []
+    for calls, results in rounds:
+        unused = dict(enumerate(results))
+        places: dict[str | None, int] = {r.call_id: n for n, r in reversed(unused.items())}
+        places.pop(None, None)
+        found = [unused.pop(places.pop(call.id, -1), None) for call in calls]
+        by_name: dict[str, list[fmt.ToolResultEvent]] = {}
+        for result in reversed(unused.values()):
+            by_name.setdefault(result.name, []).append(result)
+        try:
+            in_order = [result or by_name[call.name].pop() for call, result in zip(calls, found, strict=True)]
+        except LookupError:
+            break
+        replayed.append([(result.result, result.error) for result in in_order])
+    return replayed
+
+
+def _answer(events: list[fmt.Event], calls: list[fmt.ModelCallEvent]) -> str | None:
+    texts = [event.text for event in events if event.type == "final_output"]
+    texts = texts or [call.output for call in calls if call.output and isinstance(call.output, str)]
+    return texts[-1] if texts else None
 
 
 @dataclass(slots=True)
@@ -44,9 +110,9 @@ class PredictedCase:
     inputs: dict[str, Json] | None = None
     """Kept only if the capture has no history of its own, so that the key depends on earlier turns."""
     exchange: list[CaseMessage] = field(default_factory=list)
-    """What it adds to the history of such later turns."""
+    """What the capture adds to the history of such later turns."""
     question: str = ""
-    """Its beginning."""
+    """The beginning of the question."""
     path: traits.RunPath | None = None
     tools_offered: tuple[str, ...] = ()
     tools_expected: frozenset[str] = frozenset()
@@ -83,8 +149,8 @@ def predict_case(file: FoundFile, toolset_file: Callable[[str], ToolsetFile]) ->
         model=calls[0].model_id if calls else "",
         inputs=prompt.inputs if prompt.history is None else None,
         question=prompt.question[:_QUESTION_CHARACTERS] if prompt.inputs else "",
-        path=traits.run_path(events),
-        tools_offered=offered,
+        path=traits.run_path(events, offered),
+        tools_offered=tuple(tool["name"] for tool in offered),
         tools_expected=frozenset(call.name for call in expected.calls),
     )
     if events and capture.suite == RESERVED_SUITE:
@@ -103,7 +169,7 @@ def predict_case(file: FoundFile, toolset_file: Callable[[str], ToolsetFile]) ->
     case.unwritable = not (writable or _is_writable(stored))
     if capture.conversation_id is not None:
         case.exchange = _exchange(prompt, expected.answer)
-    case.catches = [*catches_of(events, calls, prompt, expected), *filter(None, [toolset_fault])]
+    case.catches = [*_catches(events, calls, prompt, expected), *filter(None, [toolset_fault])]
     return case
 
 
@@ -143,3 +209,51 @@ def _is_writable(content: Json) -> bool:
     except ValueError:
         return False
     return True
+
+
+def _catches(
+    events: list[fmt.Event], calls: list[fmt.ModelCallEvent], prompt: CasePrompt, expected: Expected
+) -> Iterator[Finding]:
+    """What there is to know about a capture that does give a case."""
+    # A case may end on a tool request. It is cut off only if something comes after that.
+    unreplayed = len(expected.rounds) - len(expected.results)
+    if unreplayed > 1 or (unreplayed and expected.answer):
+        yield Finding(findings.RESULT_MISSING)
+    if prompt.inputs in ({}, {"input": ""}):
+        yield Finding(findings.EMPTY_QUESTION)
+    elif "input" not in prompt.inputs:
+        yield Finding(findings.OWN_VARIABLES)
+    if not all(_is_of_the_run(message, calls, expected) for message in prompt.dropped):
+        yield Finding(findings.PROMPT_CUT)
+    if traits.own_field(calls[0], "toolset_inferred"):
+        yield Finding(findings.TOOLSET_INFERRED)
+    if early := traits.shortened(events):
+        reason = Reason(early.reason.name, f"The case ends before the run did. {early.reason.text}")
+        yield Finding(reason, f"ends at round {early.rounds}")
+
+    marked = {
+        f"{call.name}.{name}"
+        for call in expected.calls
+        for name, value in call.arguments.items()
+        if _MARKER.search(encode(value))
+    }
+    settings = {name for call in calls for name in _names(call.metadata.get("generation_config"))}
+    unknown = {name for call in calls for name in _names(traits.own_field(call, "unknown_fields"))}
+    for reason, names in (
+        (findings.MARKER_EXPECTED, marked),
+        (findings.SETTINGS_IGNORED, settings.difference(REPLAYED)),
+        (findings.UNKNOWN_FIELDS, unknown),
+    ):
+        if names:
+            yield Finding(reason, ", ".join(sorted(names)))
+
+
+def _is_of_the_run(message: CaseMessage, calls: list[fmt.ModelCallEvent], expected: Expected) -> bool:
+    """A list of messages that is recorded after the call has grown by what the case holds anyway."""
+    if message.role == "assistant":
+        return not message.text or any(message.text == call.output for call in calls)
+    return message.role == "tool" and bool(expected.rounds)
+
+
+def _names(listed: Json) -> list[str]:
+    return list(map(str, listed)) if isinstance(listed, (dict, list)) else []

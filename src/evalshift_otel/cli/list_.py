@@ -1,21 +1,26 @@
-"""The lines of `list`."""
+"""`evalshift-otel list`."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timezone
 from pathlib import PurePath
+from typing import TYPE_CHECKING, Annotated
 
+import typer
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
-from rich.text import Text
+from rich.segment import Segment, Segments
 
-from evalshift_otel.cli.promotion.files import moment_of
-from evalshift_otel.cli.promotion.forecast import Forecast
-from evalshift_otel.cli.promotion.single_case import PredictedCase
+from evalshift_otel.cli import terminal
+from evalshift_otel.cli.check import ConfigOption, FolderArgument, forecast_for, say_no_captures
 from evalshift_otel.cli.terminal import printable, short_ids
+
+if TYPE_CHECKING:
+    from evalshift_otel.cli.promotion.single_case import PredictedCase
 
 _HEADINGS = ("capture", "time (UTC)", "suite", "status", "tools", "question")
 _GAP = "  "
@@ -40,9 +45,29 @@ class ListedCapture:
     question: str
 
 
-def captures_of(forecast: Forecast) -> list[ListedCapture]:
-    listed = [_listed(case) for suite in forecast.suites for case in suite.predicted]
-    return sorted(listed, key=lambda capture: capture.created_at)
+def command(
+    folder: FolderArgument = None,
+    suite: Annotated[str | None, typer.Option(metavar="NAME", help="Only this suite's.")] = None,
+    tool: Annotated[str | None, typer.Option(metavar="NAME", help="Only runs that called this tool.")] = None,
+    reason: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only those that `check` reports under this name.")
+    ] = None,
+    config: ConfigOption = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with whole ids and paths.")] = False,
+) -> None:
+    """List captures, one to a line, oldest first."""
+    forecast = forecast_for(folder, config)
+    everything = [_listed(case) for in_suite in forecast.suites for case in in_suite.predicted]
+    everything.sort(key=lambda capture: capture.created_at)
+    captures, complaint = _select(everything, suite=suite, tool=tool, reason=reason)
+    if as_json:
+        print(json.dumps(captures, default=vars, indent=2))
+    elif captures:
+        _draw(captures, terminal.console())
+    if not everything:
+        say_no_captures(forecast.base, terminal.console(stderr=True))
+    elif complaint:
+        terminal.console(stderr=True).print(terminal.plain(complaint))
 
 
 def _listed(case: PredictedCase) -> ListedCapture:
@@ -61,6 +86,8 @@ def _listed(case: PredictedCase) -> ListedCapture:
 
 
 def _in_utc(time: str) -> str:
+    from evalshift_otel.cli.promotion.files import moment_of
+
     with suppress(OverflowError):
         if moment := moment_of(time):
             return moment.astimezone(timezone.utc).isoformat()
@@ -74,8 +101,8 @@ _FILTERS: dict[str, Callable[[ListedCapture], Sequence[str]]] = {
 }
 
 
-def select(captures: list[ListedCapture], **wanted: str | None) -> tuple[list[ListedCapture], str]:
-    """Those that pass every filter, in any letter case. If none does, also what to ask for instead."""
+def _select(captures: list[ListedCapture], **wanted: str | None) -> tuple[list[ListedCapture], str]:
+    """The captures that pass every filter, in any letter case. If none does, also a hint."""
     for kind, name in wanted.items():
         if name is None:
             continue
@@ -88,7 +115,7 @@ def select(captures: list[ListedCapture], **wanted: str | None) -> tuple[list[Li
     return captures, ""
 
 
-def draw(captures: list[ListedCapture], console: Console) -> None:
+def _draw(captures: list[ListedCapture], console: Console) -> None:
     """On a terminal the lines are cut to its width. A pipe gets them whole, for `grep`."""
     rows = [_HEADINGS, *map(_cells, captures)]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
@@ -96,15 +123,14 @@ def draw(captures: list[ListedCapture], console: Console) -> None:
         for _ in range(sum(widths) + len(_GAP) * (len(widths) - 1) - console.width):
             widest = max(_MAY_BE_CUT, key=widths.__getitem__)
             widths[widest] -= widths[widest] > _NARROWEST
-    for row in rows:
-        styles = ("", "dim", "", _STATUS_STYLES.get(row[3], "yellow"), "", "")
-        if row is _HEADINGS:
-            styles = ("dim",) * 6
-        line = Text(_GAP).join(map(Text, map(_fitted, row, widths), styles))
-        line.rstrip()
-        if console.is_terminal:
-            line.truncate(console.width, overflow="ellipsis")
-        console.print(line, soft_wrap=True)
+    segments: list[Segment] = []
+    for row in rows:  # To print each row by itself, as `Text`, takes several times as long.
+        status = _STATUS_STYLES.get(row[3], "yellow")
+        styles = ("dim",) * 6 if row is _HEADINGS else ("none", "dim", "none", status, "none", "none")
+        cells = [_fitted(cell, width) + _GAP for cell, width in zip(row, widths, strict=True)]
+        cells[-1] = cells[-1].rstrip() + "\n"
+        segments += map(Segment, cells, map(console.get_style, styles))
+    console.print(Segments(segments), crop=console.is_terminal)
 
 
 def _cells(capture: ListedCapture) -> tuple[str, ...]:
