@@ -18,7 +18,7 @@ from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly import structured
 from evalshift_otel_exporters.assembly.main_loop import ToolUse, tool_use
 from evalshift_otel_exporters.assembly.run import Run
-from evalshift_otel_exporters.sinks.crowding import CLI_MAX_AGE
+from evalshift_otel_exporters.sinks.eviction import CLI_MAX_AGE
 
 Key = tuple[str, str]
 """A suite, and the capture id that assembly gave a run."""

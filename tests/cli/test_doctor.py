@@ -221,9 +221,9 @@ def test_a_disabled_sdk_is_a_problem(doctor, captures):
 @pytest.mark.parametrize(
     ("name", "value", "text", "kept"),
     [
-        ("OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT", "2", "cut at 2 characters", "{'a': 'lo', 'b': 'lo'}"),
-        ("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "1", "keep only 1 attribute", "{'b': 'long'}"),
-        ("OTEL_TRACES_SAMPLER", "parentbased_always_off", "ConversationSampler", "{}"),
+        ("OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT", "2", "cut at 2 characters", "['lo', 'lo']"),
+        ("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "1", "keep only 1 attribute", "['long']"),
+        ("OTEL_TRACES_SAMPLER", "parentbased_always_off", "ConversationSampler", "[]"),
     ],
 )
 def test_limits_and_samplers_cost_third_party_spans_only(doctor, captures, name, value, text, kept):
@@ -234,7 +234,7 @@ def test_limits_and_samplers_cost_third_party_spans_only(doctor, captures, name,
 
     trace.set_tracer_provider(TracerProvider())
     span = trace.get_tracer("other").start_span("chat", attributes={"a": "long", "b": "long"})
-    print(dict(getattr(span, "attributes", {})))
+    print(list(getattr(span, "attributes", {}).values()))
     """
     assert run(sys.executable, script(host + APP)).stdout.startswith(kept)
     assert captures.one()["trace"]["events"][0]["input"] == "Hello"

@@ -22,7 +22,7 @@ from evalshift_otel._internal import outcomes
 from evalshift_otel.model import reasons
 from evalshift_otel_exporters import metrics
 from evalshift_otel_exporters.sinks import retention
-from evalshift_otel_exporters.sinks.crowding import NO_CASE, Crowd, Entry
+from evalshift_otel_exporters.sinks.eviction import NO_CASE, Entry, EvictionPolicy
 from evalshift_otel_exporters.sinks.file import FolderSink, ImportSink
 from tests.support.captures import Captures, events
 from tests.support.processes import ROOT, environment, python, script
@@ -156,7 +156,7 @@ def test_workers_that_take_turns_and_restart_agree_with_a_naive_model(cap, write
 def test_the_choice_agrees_with_a_naive_model_over_long_histories(seed):
     draw = random.Random(seed)
     cap, stale, now = draw.randint(1, 40), draw.randint(0, 30), time.time_ns()
-    naive, crowd = NaiveSuite(cap), Crowd()
+    naive, crowd = NaiveSuite(cap), EvictionPolicy()
     for n in range(250):
         [path] = draw.choices(["a", "b", "c", "d", NO_CASE], [20, 5, 2, 1, seed % 4 * 5])
         conversation = f"c{n // 10 + draw.randrange(4)}" if draw.random() < seed % 3 / 2 else None
@@ -170,7 +170,7 @@ def test_the_choice_agrees_with_a_naive_model_over_long_histories(seed):
 
 @given(st.integers(1, 12), st.lists(st.sampled_from([None, "a", "b", "c"]), min_size=15, max_size=40))
 def test_a_suite_with_one_path_keeps_its_newest_units(cap, conversations):
-    crowd, expected, now = Crowd(), [], time.time_ns()
+    crowd, expected, now = EvictionPolicy(), [], time.time_ns()
     for n, conversation in enumerate(conversations):
         name = f"{conversation}/{n}" if conversation else str(n)
         crowd.add(Entry(name, now + n, now, "the path"))

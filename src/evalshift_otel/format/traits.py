@@ -205,7 +205,3 @@ def shortened(events: Sequence[Event]) -> Shortened | None:
         elif event.type == "tool_result":  # Replay goes on for as long as it has results.
             goes_on = True
     return Shortened(rounds, Reason(str(mark.get("reason")), str(mark.get("text", ""))))
-
-
-def is_imported(events: Sequence[Event]) -> bool:
-    return bool(events and own_field(events[0], "imported"))

@@ -18,7 +18,7 @@ from evalshift_otel_exporters.intake.gathering import Gathered, gather
 from evalshift_otel_exporters.intake.importing import files, reading, shapes
 from evalshift_otel_exporters.intake.importing.sorter import Sorter, in_time_order
 from evalshift_otel_exporters.pipeline import Pipeline
-from evalshift_otel_exporters.sinks.crowding import CLI_MAX_AGE
+from evalshift_otel_exporters.sinks.eviction import CLI_MAX_AGE
 from evalshift_otel_exporters.sinks.file import ImportSink
 
 _NAMED_FILES = 5

@@ -9,6 +9,10 @@ from functools import lru_cache
 from itertools import accumulate, islice
 from typing import NamedTuple
 
+from evalshift_otel._internal.jsonio import fingerprint
+from evalshift_otel.format import traits
+from evalshift_otel.format.envelope import CaptureEnvelope
+
 CLI_MAX_AGE = timedelta(days=14)
 """What `evalshift init` writes as `captures.max_age`. Sync leaves older captures out."""
 NO_CASE = "no case"
@@ -44,6 +48,18 @@ class Entry(NamedTuple):
         return "/" in self.name
 
 
+def entry_of(envelope: CaptureEnvelope, name: str, written: int) -> Entry:
+    events = envelope.trace.events
+    path = _digest(traits.run_path(events)[:3]) if traits.gives_case(events) else NO_CASE
+    created = int(envelope.created_at.timestamp()) * 10**9
+    return Entry(name, written, created, path, bool(events and traits.own_field(events[0], "imported")))
+
+
+@lru_cache(maxsize=256)
+def _digest(path: tuple[str, tuple[str, ...], bool]) -> str:
+    return "+".join([fingerprint([*path])[:8].hex(), *(fingerprint(tool)[:4].hex() for tool in path[1])])
+
+
 @lru_cache(maxsize=4096)
 def _tools_on(path: str) -> list[str]:
     """To call no tool is a choice like any tool."""
@@ -66,7 +82,7 @@ class _Unit:
         return self.paths, self.latest.is_turn
 
 
-class Crowd:
+class EvictionPolicy:
     """A suite's captures, added in the order written.
 
     Conversations on the same paths wait in one queue, as do lone captures on the same path. Only the front
