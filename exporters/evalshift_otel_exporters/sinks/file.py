@@ -11,7 +11,6 @@ from evalshift_otel._internal.guard import reraise_if_application
 from evalshift_otel.format import paths
 from evalshift_otel.format.envelope import CaptureEnvelope
 from evalshift_otel.model import reasons
-from evalshift_otel.model.conversations import FOLDER
 from evalshift_otel.settings import environment
 from evalshift_otel.settings.checks import check_layout
 from evalshift_otel_exporters.sinks import atomic, layout, retention
@@ -49,7 +48,9 @@ class FolderSink:
         return Path(path)
 
     def _write_capture(self, envelope: CaptureEnvelope, path: str, data: bytes) -> None:
-        folder, name = _split_at_suite(path)
+        folder, name = os.path.split(path)
+        if os.path.basename(folder) == envelope.conversation_folder:
+            folder, name = os.path.dirname(folder), f"{envelope.conversation_folder}/{name}"
         retention.suites.of(folder).write(envelope, name, data, self._has_limits)
 
 
@@ -69,14 +70,6 @@ class ImportSink(FolderSink):
         for event in envelope.trace.events[:1]:
             event.metadata.setdefault("evalshift", {})["imported"] = True
         return super().write(envelope)
-
-
-def _split_at_suite(path: str) -> tuple[str, str]:
-    """The suite's folder, and the capture's name below it."""
-    above, folder, name = path.rsplit(os.sep, 2)
-    if FOLDER.fullmatch(folder) and os.path.basename(os.path.dirname(above)) == "captures":
-        return above, f"{folder}/{name}"
-    return f"{above}{os.sep}{folder}", name
 
 
 def _write_sidecar(path: str, data: bytes) -> None:

@@ -18,7 +18,7 @@ from evalshift_otel.cli.promotion import findings
 from evalshift_otel.cli.terminal import MARKS, counted, hanging, plain, short_ids
 
 if TYPE_CHECKING:
-    from evalshift_otel.cli.promotion.forecast import Forecast
+    from evalshift_otel.cli.promotion.single_case import PredictedCase
     from evalshift_otel.cli.promotion.summary import CheckResult, Coverage, FindingSummary
 
 _EXAMPLES = 2
@@ -53,9 +53,7 @@ def command(
 
     Exits with 1 if a capture is unreadable or lacks its toolset.
     """
-    from evalshift_otel.cli.promotion.summary import CheckResult
-
-    result = CheckResult.of(forecast_for(folder, config))
+    result, _ = forecast_for(folder, config)
     if as_json:
         print(json.dumps(result, default=vars, indent=2))
     else:
@@ -63,7 +61,7 @@ def command(
     raise typer.Exit(0 if result.ok else 1)
 
 
-def forecast_for(folder: Path | None, config: Path | None) -> Forecast:
+def forecast_for(folder: Path | None, config: Path | None) -> tuple[CheckResult, list[PredictedCase]]:
     from evalshift_otel.cli.promotion.forecast import forecast
 
     base = folders.base(folder)

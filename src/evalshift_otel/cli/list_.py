@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timezone
@@ -56,16 +55,15 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with whole ids and paths.")] = False,
 ) -> None:
     """List captures, one to a line, oldest first."""
-    forecast = forecast_for(folder, config)
-    everything = [_listed(case) for in_suite in forecast.suites for case in in_suite.predicted]
-    everything.sort(key=lambda capture: capture.created_at)
+    result, predicted = forecast_for(folder, config)
+    everything = sorted(map(_listed, predicted), key=lambda capture: capture.created_at)
     captures, complaint = _select(everything, suite=suite, tool=tool, reason=reason)
     if as_json:
         print(json.dumps(captures, default=vars, indent=2))
     elif captures:
         _draw(captures, terminal.console())
     if not everything:
-        say_no_captures(forecast.base, terminal.console(stderr=True))
+        say_no_captures(result.folder, terminal.console(stderr=True))
     elif complaint:
         terminal.console(stderr=True).print(terminal.plain(complaint))
 
@@ -94,22 +92,16 @@ def _in_utc(time: str) -> str:
     return ""
 
 
-_FILTERS: dict[str, Callable[[ListedCapture], Sequence[str]]] = {
-    "suite": lambda capture: [capture.suite],
-    "tool": lambda capture: capture.tools,
-    "reason": lambda capture: capture.reasons,
-}
-
-
 def _select(captures: list[ListedCapture], **wanted: str | None) -> tuple[list[ListedCapture], str]:
     """The captures that pass every filter, in any letter case. If none does, also a hint."""
     for kind, name in wanted.items():
         if name is None:
             continue
-        names_of, folded = _FILTERS[kind], name.strip().casefold()
-        matching = [capture for capture in captures if folded in map(str.casefold, names_of(capture))]
+        names = [{"suite": [c.suite], "tool": c.tools, "reason": c.reasons}[kind] for c in captures]
+        folded = name.strip().casefold()
+        matching = [c for c, has in zip(captures, names, strict=True) if folded in map(str.casefold, has)]
         if not matching:
-            known = ", ".join(sorted({name for capture in captures for name in names_of(capture)})) or "none"
+            known = ", ".join(sorted(set().union(*names))) or "none"
             return [], f"No capture matches --{kind} {name}. The {kind}s here are: {known}."
         captures = matching
     return captures, ""

@@ -4,40 +4,20 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from dataclasses import dataclass
 from functools import cache, partial
 from itertools import count
 from pathlib import Path
 
-from evalshift_otel.cli.promotion import files, findings, project
+from evalshift_otel.cli.promotion import files, findings, project, summary
 from evalshift_otel.cli.promotion.findings import BadFile, Finding
 from evalshift_otel.cli.promotion.project import PromotedCase, SyncLimits
 from evalshift_otel.cli.promotion.prompts import PromptKey
 from evalshift_otel.cli.promotion.single_case import PredictedCase, predict_case
+from evalshift_otel.cli.promotion.summary import CheckResult, SuiteResult
 
 
-@dataclass
-class SuiteForecast:
-    name: str
-    predicted: list[PredictedCase]
-    promoted: list[PromotedCase]
-    """By earlier syncs. Their captures may be gone."""
-    conversations: int
-    over_limit: int
-    """How many of the captures that could be promoted will find no room. The CLI picks which."""
-
-
-@dataclass
-class Forecast:
-    base: str
-    config: str | None
-    """The file whose limits were used."""
-    remarks: list[str]
-    suites: list[SuiteForecast]
-
-
-def forecast(base: str, config: Path, suite_folder: str | None) -> Forecast:
-    """With `suite_folder`, only the suites that have a file in it."""
+def forecast(base: str, config: Path, suite_folder: str | None) -> tuple[CheckResult, list[PredictedCase]]:
+    """The summary, and each capture. With `suite_folder`, only of the suites that have a file in it."""
     limits, used, remarks = SyncLimits(), None, []
     if config.exists():
         try:
@@ -48,12 +28,13 @@ def forecast(base: str, config: Path, suite_folder: str | None) -> Forecast:
         remarks.append(
             "Sync first fetches from captures.store. To check those too, run: evalshift capture fetch"
         )
-    suites = [
-        _suite(name, predicted, project.case_folder(base, name), limits)
-        for name, predicted in sorted(_by_suite(base).items())
-        if suite_folder is None or any(case.file.suite_folder == suite_folder for case in predicted)
-    ]
-    return Forecast(base, used, remarks, suites)
+    suites, everything = [], []
+    for name, predicted in sorted(_by_suite(base).items()):
+        if suite_folder is None or any(case.file.suite_folder == suite_folder for case in predicted):
+            suites.append(_suite(name, predicted, base, limits))
+            everything += predicted
+    ok = not any(finding.level == "error" for suite in suites for finding in suite.findings)
+    return CheckResult(base, used, remarks, ok, suites), everything
 
 
 def _by_suite(base: str) -> dict[str, list[PredictedCase]]:
@@ -72,7 +53,7 @@ def _by_suite(base: str) -> dict[str, list[PredictedCase]]:
     return by_suite
 
 
-def _suite(name: str, predicted: list[PredictedCase], case_folder: Path, limits: SyncLimits) -> SuiteForecast:
+def _suite(name: str, predicted: list[PredictedCase], base: str, limits: SyncLimits) -> SuiteResult:
     # The order matters: of two captures with one prompt, the first becomes the case.
     alone: list[PredictedCase] = []
     conversations: dict[str, list[PredictedCase]] = {}
@@ -87,7 +68,7 @@ def _suite(name: str, predicted: list[PredictedCase], case_folder: Path, limits:
     in_order = alone + [turn for turns in conversations.values() for turn in turns]
 
     promoted = []
-    for path in sorted(case_folder.glob("*.json")):
+    for path in sorted(project.case_folder(base, name).glob("*.json")):
         try:
             promoted.append(project.read_case(path))
         except ValueError:
@@ -95,7 +76,12 @@ def _suite(name: str, predicted: list[PredictedCase], case_folder: Path, limits:
             predicted.append(
                 PredictedCase(files.FoundFile(str(path), name, True, True), name, refusal=broken)
             )
-    return SuiteForecast(name, predicted, promoted, len(conversations), _admit(in_order, promoted, limits))
+    over_limit = _admit(in_order, promoted, limits)
+    total, before = len(predicted), sum(case.promoted_before for case in predicted)
+    new = sum(not (case.refusal or case.promoted_before) for case in predicted) - over_limit
+    counts = (total, len(conversations), before, new, total - before - new)
+    summaries = summary.findings_of(predicted, over_limit, base)
+    return SuiteResult(name, *counts, summaries, summary.coverage_of(name, predicted, promoted, new))
 
 
 def _link(turns: list[PredictedCase], limits: SyncLimits) -> None:

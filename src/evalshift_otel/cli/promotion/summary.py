@@ -9,7 +9,8 @@ from typing import Literal
 
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.cli.promotion import findings
-from evalshift_otel.cli.promotion.forecast import Forecast, SuiteForecast
+from evalshift_otel.cli.promotion.project import PromotedCase
+from evalshift_otel.cli.promotion.single_case import PredictedCase
 from evalshift_otel.format.traits import UNNAMED, RunPath
 
 Level = Literal["error", "left_out", "note"]
@@ -75,24 +76,12 @@ class CheckResult:
     ok: bool
     suites: list[SuiteResult]
 
-    @classmethod
-    def of(cls, forecast: Forecast) -> CheckResult:
-        suites = [_suite_result(suite, forecast.base) for suite in forecast.suites]
-        ok = not any(summary.level == "error" for suite in suites for summary in suite.findings)
-        return cls(forecast.base, forecast.config, forecast.remarks, ok, suites)
 
-
-def _suite_result(suite: SuiteForecast, base: str) -> SuiteResult:
-    total, before = len(suite.predicted), sum(case.promoted_before for case in suite.predicted)
-    new = sum(not (case.refusal or case.promoted_before) for case in suite.predicted) - suite.over_limit
-    counts = (total, suite.conversations, before, new, total - before - new)
-    return SuiteResult(suite.name, *counts, _summaries(suite, base), _coverage(suite, new))
-
-
-def _summaries(suite: SuiteForecast, base: str) -> list[FindingSummary]:
+def findings_of(predicted: list[PredictedCase], over_limit: int, base: str) -> list[FindingSummary]:
+    """`over_limit` captures could be promoted, but will find no room."""
     summaries: dict[Reason, FindingSummary] = {}
     prefix = os.path.join(base, "")
-    for case in suite.predicted:
+    for case in predicted:
         usual: Level = "left_out" if case.refusal else "note"
         for reason, detail in case.findings:
             if reason not in summaries:
@@ -100,30 +89,32 @@ def _summaries(suite: SuiteForecast, base: str) -> list[FindingSummary]:
                 summaries[reason] = FindingSummary(level, *reason, misleads=reason in findings.MISLEADING)
             summaries[reason].count += 1
             summaries[reason].files[case.file.path.removeprefix(prefix)] = detail
-    if suite.over_limit:
-        summaries[findings.SUITE_FULL] = FindingSummary("left_out", *findings.SUITE_FULL, suite.over_limit)
+    if over_limit:
+        summaries[findings.SUITE_FULL] = FindingSummary("left_out", *findings.SUITE_FULL, over_limit)
     return sorted(
         summaries.values(), key=lambda s: (_ORDER.index(s.level), not s.misleads, -s.count, s.reason)
     )
 
 
-def _coverage(suite: SuiteForecast, to_promote: int) -> Coverage:
+def coverage_of(
+    suite: str, predicted: list[PredictedCase], promoted: list[PromotedCase], to_promote: int
+) -> Coverage:
     """What a suite's cases will test once it is synced, and what they leave out."""
     # In a full suite nothing new gets in. Where only some will, the CLI picks them, and all are counted.
-    cases = [c for c in suite.predicted if c.promoted_before or (to_promote and not c.refusal)]
+    cases = [c for c in predicted if c.promoted_before or (to_promote and not c.refusal)]
     on_path = Counter(case.path._replace(decisions=()) for case in cases if case.path)
     # Names in place of an agent's are guesses, and may well mean one of those that have a real name.
     seen = {path.agent for path in on_path}
     told_apart = {agent for agent in seen if not agent.startswith(UNNAMED)} or seen
 
-    present = {case.capture_id for case in suite.predicted}
-    without_capture = [case for case in suite.promoted if case.capture_id not in present]
+    present = {case.capture_id for case in predicted}
+    without_capture = [case for case in promoted if case.capture_id not in present]
     presumed = min(seen) if len(seen) == 1 else UNNAMED
     on_path.update(RunPath(presumed, case.tools, case.tool_failed) for case in without_capture)
 
     expected = {tool for case in cases for tool in case.tools_expected}
     expected.update(tool for case in without_capture for tool in case.tools)
-    current = [c for c in suite.predicted if not (c.refusal and c.refusal.reason is findings.TOO_OLD)]
+    current = [c for c in predicted if not (c.refusal and c.refusal.reason is findings.TOO_OLD)]
     offered = {tool for case in current for tool in case.tools_offered}
     untested = sorted(offered - expected) if on_path else []
 
@@ -131,7 +122,7 @@ def _coverage(suite: SuiteForecast, to_promote: int) -> Coverage:
     if untested:
         warnings.append(SuiteWarning(*findings.TOOLS_UNTESTED, ", ".join(untested)))
     if len(told_apart) > 1:
-        stem = suite.name.removesuffix("_side")
+        stem = suite.removesuffix("_side")
         warnings.append(SuiteWarning(*findings.MIXED_AGENTS, f"EVALSHIFT_SUITE={stem}_{{agent}}"))
     if cases and not expected and not any(case.tools_offered for case in cases):
         warnings.append(SuiteWarning(*findings.NO_TOOLS_OFFERED))
