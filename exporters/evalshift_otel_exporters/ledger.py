@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,24 +47,24 @@ class _Attempt(NamedTuple):
     end: int
 
 
+@dataclass(slots=True, eq=False)
 class Entry:
     """What the ledger knows of one capture."""
 
-    def __init__(self, capture_id: str, version: object = None) -> None:
-        self.capture_id = capture_id
-        self.version = version
-        """Tells whether the run has changed since it was last entered."""
-        self.attempt: _Attempt | None = None
-        self.unwritten: list[Run] = []
-        """The versions that wait for the writer, oldest first. Only the holder of `lock` writes them."""
-        self.lock = threading.RLock()
-        self.claim: Claim | None = None
-        self.is_stored = False
-        self.revision = 0
-        """The number that the next version is stored under."""
-        self.spool_entries: dict[str, str] = {}
-        self.counted: set[Outcome] = set()
-        """A run is counted once under each outcome, however many versions it has."""
+    capture_id: str
+    version: object = None
+    """Tells whether the run has changed since it was last entered."""
+    attempt: _Attempt | None = None
+    unwritten: list[Run] = field(default_factory=list)
+    """The versions that wait for the writer, oldest first. Only the holder of `lock` writes them."""
+    lock: threading.RLock = field(default_factory=threading.RLock)
+    claim: Claim | None = None
+    is_stored: bool = False
+    revision: int = 0
+    """The number that the next version is stored under."""
+    spool_entries: dict[str, str] = field(default_factory=dict)
+    counted: set[Outcome] = field(default_factory=set)
+    """A run is counted once under each outcome, however many versions it has."""
 
 
 class Ledger:
@@ -79,7 +79,7 @@ class Ledger:
 
     def enter(self, runs: list[Run], settings: Settings) -> list[Entry]:
         """Queue each run that is new or has changed in its capture's entry, and return those entries."""
-        changed, new_ids = [], {}
+        entries, changed, new_ids = [], [], {}
         for run in runs:
             key = run.destination.suite, run.destination.capture_id
             known = self._open.get(key) or self._closed.get(key)
@@ -96,18 +96,19 @@ class Ledger:
                     self._attempts.put(attempt.request, entry)
                 if entry.capture_id != key[1]:
                     new_ids[key[1]] = entry.capture_id
-                changed.append((run, entry))
+                entries.append(entry)
+                changed.append(run)
             (self._open if run.provisional else self._closed).put(key, entry)
             if known and not run.provisional:
                 self._open.pop(key)
-        for run, entry in changed:
+        for run, entry in zip(changed, entries, strict=True):
             if new_ids:
                 parent = run.destination.parent_capture_id
                 run.destination = run.destination._replace(
                     capture_id=entry.capture_id, parent_capture_id=parent and new_ids.get(parent, parent)
                 )
             entry.unwritten.append(run)
-        return [entry for _, entry in changed]
+        return entries
 
     def _earlier(self, attempt: _Attempt, run: Run) -> Entry | None:
         """The entry of a recent run that is still just one reply to the same request."""

@@ -20,7 +20,7 @@ from evalshift_otel_exporters.assembly.assembler import Assembler
 from evalshift_otel_exporters.assembly.run import Run
 from evalshift_otel_exporters.ledger import Entry
 from evalshift_otel_exporters.sinks.memory import MemorySink
-from evalshift_otel_exporters.sinks.off_loop import OffLoop
+from evalshift_otel_exporters.sinks.off_loop import OffLoop, is_on_loop
 from evalshift_otel_exporters.writer import Writer
 
 
@@ -79,11 +79,12 @@ class Pipeline:
         # The writing comes after the caller's own work, so that a disk that hangs holds none of its locks.
         # It has a context of its own, which no interrupt can leave attached.
         work = partial(copy_context().run, self._write, runs, entries, settings)
-        if entries and type(settings.sink) is MemorySink:  # It never waits, and tests read it at once.
-            serially(work)
-        elif entries:
+        # A `MemorySink` never waits, and tests read it at once.
+        if entries and is_on_loop() and type(settings.sink) is not MemorySink:
             size = sum(r.size for run in runs for r in (*run.others, *(each.call for each in run.rounds)))
             serially(partial(self._off_loop.do, work, size))
+        elif entries:
+            serially(work)
 
     def _write(self, runs: list[Run], entries: list[Entry], settings: Settings) -> None:
         context.attach(suppressed())  # A sink's or redactor's own calls must not become runs.

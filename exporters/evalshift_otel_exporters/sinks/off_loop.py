@@ -10,7 +10,6 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from contextvars import copy_context
 from functools import partial
 from queue import Empty, SimpleQueue
 
@@ -28,14 +27,14 @@ class _Job:
     """It has only a plain lock, since an interrupt can leave an `Event` or a `Condition` locked for ever."""
 
     def __init__(self, work: Callable[[], None], size: int) -> None:
-        self.work, self.size, self.context = work, size, copy_context()
+        self.work, self.size = work, size
         self.is_done = False
         self.pending = threading.Lock()
         """Held until the work is done."""
         self.pending.acquire()
 
 
-def _is_on_loop() -> bool:
+def is_on_loop() -> bool:
     asyncio, trio = sys.modules.get("asyncio.events"), sys.modules.get("trio.lowlevel")
     is_running = (asyncio and asyncio._get_running_loop()) or (trio and getattr(trio, "in_trio_run", bool)())
     # Lambda serves one request, and then freezes our threads.
@@ -43,7 +42,7 @@ def _is_on_loop() -> bool:
 
 
 class OffLoop:
-    """Does work in order. An event loop waits for it only while that is quick; any other thread waits."""
+    """Does event loops' work in order, and lets them wait only while that is quick. Threads do their own."""
 
     _patient_from = 0.0
     """The time at which the loops' patience, which all instances draw on, is whole again."""
@@ -54,7 +53,6 @@ class OffLoop:
         """The queue of the thread that is at work, if one is."""
         self._undone: deque[_Job] = deque()
         self._size = 0
-        self._worker_id = 0
         self._late: _Job | None = None
 
     @property
@@ -64,14 +62,10 @@ class OffLoop:
 
     def do(self, work: Callable[[], None], size: int) -> None:
         """`size` is the memory that the work holds until it is done."""
-        on_loop = _is_on_loop()
-        is_queued = (on_loop or self._undone) and threading.get_ident() != self._worker_id
-        if not (is_queued and self._submit(job := _Job(work, size))):
-            work()
-        elif on_loop:
+        if is_on_loop() and self._submit(job := _Job(work, size)):
             self._wait_briefly(job)
         else:
-            job.pending.acquire()
+            work()
 
     def wait(self, timeout: float | None) -> bool:
         """Whether all that was asked for so far got done in time."""
@@ -115,14 +109,13 @@ class OffLoop:
 
     def _work(self, jobs: SimpleQueue[_Job]) -> None:
         while job := self._next(jobs):
-            self._worker_id = threading.get_ident()
             with suppress(BaseException), guard:  # The guard counts a sink's `SystemExit`, and passes it on.
-                job.context.run(job.work)
+                job.work()
             with self._lock:
                 if self._undone and self._undone[0] is job:
                     self._undone.popleft()
                     self._size = self._size - job.size if self._undone else 0
-            self._worker_id, job.is_done = 0, True
+            job.is_done = True
             job.pending.release()
 
     def _next(self, jobs: SimpleQueue[_Job]) -> _Job | None:
