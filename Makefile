@@ -58,7 +58,7 @@ $(UV):
 .venv-stacks/ready: INSTALL = -e . --group stacks
 .venv-hosts/ready: INSTALL = -e '.[s3]' --group hosts
 .venv-demo/ready: INSTALL = -e '.[cli]' --group demo
-.venv-bench/ready: INSTALL = -e . --group bench
+.venv-bench/ready: INSTALL = -e '.[cli]' --group bench
 
 %/ready: pyproject.toml | $(UV)
 	$(UV) venv -q --allow-existing --python $(PYTHON) $*

@@ -65,9 +65,18 @@ def runs():
             )
 
 
+def contents():
+    table("Ours / peer (peer over ours)", "CPU, ms")
+    ours, peer = measure("chat", (OURS, 20), (PEER, 20))
+    row("A turn of a chat", versus(ours["cpu"], peer["cpu"], 1e3))
+    for kind in ("prose", "integers", "escaped CJK", "rows with emails and phones"):
+        ours, peer = measure("bulk", (OURS, kind), (PEER, kind))
+        row(f"A run with 1 MB of {kind}", versus(ours["cpu"], peer["cpu"], 1e3, 0))
+
+
 def idle():
     table("Not recording", "Ours / peer (peer over ours)")
-    for state in ("gate off", "sampled out"):
+    for state in ("capture off", "sampled out"):
         for kind in ("agent", "tool"):
             ours, peer = measure("idle", (OURS, state, kind), (PEER, state, kind))
             row(f"Decorated {kind}, {state}, us", versus(ours["cpu"], peer["cpu"], 1e6))
@@ -75,7 +84,7 @@ def idle():
         program = f"import time; t = time.perf_counter(); {statement}; print(time.perf_counter() - t)"
         rounds = [[python("-c", program.format(p), capture="0") for p in (OURS, PEER)] for _ in range(9)]
         row(
-            f"`{statement.format('...')}`, gate off, ms",
+            f"`{statement.format('...')}`, capture off, ms",
             versus(*map(statistics.median, zip(*rounds, strict=True)), 1e3),
         )
 
@@ -87,6 +96,7 @@ def hooks():
         [r["cpu"] for r in measure("hooked", *[(name, n) for name in names])] for n in (0, 2, 202)
     ]
     row("Plain", *(f"{cpu * 1e6:.0f}" for cpu in plain))
+    row("Plain, sampled out", f"{measure('hooked', (names[0], 0, False))[0]['cpu'] * 1e6:.0f}", "", "")
     row(
         "Per stream chunk",
         *(f"{(many - one) / 200 * 1e6:.1f}" for one, many in zip(short, long, strict=True)),
@@ -103,7 +113,7 @@ def hooks():
 
 
 def scaling():
-    table("Ten times the", "CPU before, ms", "CPU after, ms", "Growth")
+    table("More", "CPU before, ms", "CPU after, ms", "Growth")
 
     def typical(count, **changes):
         return OURS, astuple(replace(workloads.TYPICAL, **changes)), count, CAP, FILLING
@@ -116,6 +126,14 @@ def scaling():
     results = {name: measure("runs", *variants) for name, variants in pairs.items()}
     for name, unit in (("hex", "0f"), ("base64url", "aZ-_9"), ("near-misses", "a@b eyJ-sk-")):
         results[f"{name} to mask (1 MB, 10 MB)"] = measure("masking", (unit, 10**6), (unit, 10**7))
+    for name in ("check", "list"):
+        counts = (name, 2000), (name, 20_000)
+        results[f"captures for `{name}` (2,000, 20,000)"] = measure("command", *counts, repeats=1)
+    short, long = measure("langgraph", (25,), (100,), repeats=1)
+    results[f"LangGraph's rounds (25, 100), which send {long['sent'] / short['sent']:.0f}x the bytes"] = (
+        short,
+        long,
+    )
     for name, (before, after) in results.items():
         row(
             name,
@@ -126,5 +144,5 @@ def scaling():
 
 
 print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}, {os.cpu_count()} cores")
-for section in sys.argv[1:] or ("runs", "idle", "hooks", "scaling"):
+for section in sys.argv[1:] or ("runs", "contents", "idle", "hooks", "scaling"):
     globals()[section]()

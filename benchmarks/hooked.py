@@ -5,11 +5,14 @@ import itertools
 import json
 import os
 import statistics
+import subprocess
+import sys
 import time
 import timeit
 import tracemalloc
 from functools import partial
 from pathlib import Path
+from subprocess import PIPE
 
 import aiohttp
 import botocore.endpoint
@@ -17,8 +20,9 @@ import httpx2
 import openai
 import requests
 from opentelemetry import trace
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter, SpanExportResult
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from benchmarks import workloads
 
@@ -35,16 +39,29 @@ TOOLS = [
     for t in workloads.tool_schemas(workloads.TYPICAL.tool_schemas)
 ]
 HEAD = {"id": "c", "created": 1, "model": "gpt-4o"}
+BATCH = 50  # Calls whose spans go out in one OTLP request.
+_COLLECTOR = """
+import http.server, sys, threading
+class Accept(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["content-length"]))
+        with open("exported", "wb") as file:
+            file.write(body)
+        self.wfile.write(b"HTTP/1.1 200 OK\\r\\ncontent-length: 0\\r\\n\\r\\n")
+server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Accept)
+threading.Thread(target=server.serve_forever, daemon=True).start()
+print(server.server_port, flush=True)
+sys.stdin.read()
+"""
+_collectors = []
 
 
-class Discard(SpanExporter):
-    """The others pay nothing to export. We still mask and write a file for every call."""
-
-    last = None
-
-    def export(self, spans):
-        self.last = spans[-1]
-        return SpanExportResult.SUCCESS
+def collector():
+    """The URL of an OTLP endpoint in a process of its own, whose CPU is not counted. It ends with ours."""
+    process = subprocess.Popen([sys.executable, "-c", _COLLECTOR], stdin=PIPE, stdout=PIPE)
+    _collectors.append(process)
+    return f"http://127.0.0.1:{int(process.stdout.readline())}/v1/traces"
 
 
 def transport(chunks):
@@ -72,14 +89,15 @@ def transport(chunks):
 
 
 def set_up(name):
+    """The others export over OTLP, and we write files. Returns the instrumentor, and what ends an export."""
     os.environ["OTEL_SEMCONV_STABILITY_OPT_IN"] = "gen_ai_latest_experimental"
     os.environ["OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"] = "SPAN_ONLY"
-    provider, exporter = TracerProvider(), Discard()
-    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    provider = TracerProvider()
+    if name != "evalshift-otel":
+        provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(collector())))
     trace.set_tracer_provider(provider)
     module, _, kind = INSTRUMENTORS[name].partition(":")
-    instrumentor = getattr(importlib.import_module(module), kind)()
-    return instrumentor, exporter
+    return getattr(importlib.import_module(module), kind)(), provider.force_flush
 
 
 def client_on(transport):
@@ -87,58 +105,90 @@ def client_on(transport):
     return openai.OpenAI(api_key="test", base_url="http://127.0.0.1/v1", http_client=http_client)
 
 
-def added_cpu(name, chunks):
+def added_cpu(name, chunks, is_kept):
     """Bare and instrumented batches alternate in one process, and the result is their median difference."""
-    instrumentor, exporter = set_up(name)
+    instrumentor, flush = set_up(name)
+    if not is_kept:
+        os.environ["EVALSHIFT_SAMPLE_RATE"] = "1e-12"
     client = client_on(transport(chunks))
     seeds = itertools.count()
 
     def batch(chunks=chunks):
-        spent = []
-        for _ in range(12):
-            messages = workloads.history(workloads.TYPICAL, next(seeds))
-            started = time.process_time()
+        prompts = [workloads.history(workloads.TYPICAL, next(seeds)) for _ in range(BATCH)]
+        started = time.process_time()
+        for messages in prompts:
             reply = client.chat.completions.create(
                 model="gpt-4o", messages=messages, tools=TOOLS, stream=bool(chunks)
             )
             for _ in reply if chunks else ():
                 pass
-            spent.append(time.process_time() - started)
-        return statistics.median(spent)
+        flush()
+        return (time.process_time() - started) / BATCH
 
     instrumentor.instrument()
-    for _ in range(17):  # Warms up, and takes our suite to its cap.
+    for _ in range(4):  # Warms up, and takes our suite to its cap.
         batch(chunks=0)
     instrumentor.uninstrument()
-    differences = []
-    for _ in range(9):
+    differences, pairs = [], 3 if chunks > 100 else 7
+    for _ in range(pairs):
         bare = batch()
         instrumentor.instrument()
         differences.append(batch() - bare)
         instrumentor.uninstrument()
-    recorded = str(dict(exporter.last.attributes)) + "".join(
-        p.read_text() for p in Path().rglob("cap_*.json")
-    )
-    assert "word word" in recorded, f"{name} recorded no content"
+    recorded = b"".join(path.read_bytes() for path in (*Path().glob("exported"), *Path().rglob("cap_*.json")))
+    assert (b"word word" in recorded) == is_kept, f"{name} recorded the wrong content"
     if name == "evalshift-otel":
-        assert importlib.import_module("evalshift_otel").stats()["written"] == (17 + 9) * 12
+        assert importlib.import_module("evalshift_otel").stats()["written"] == (4 + pairs) * BATCH * is_kept
     return statistics.median(differences)
 
 
-def tool_loop(name, rounds):
-    """One loop whose tool results have 2 kB each: the CPU added per round, and to the peak of memory."""
-    instrumentor, _ = set_up(name)
+def looping(rounds, sent):
+    """A model that asks for a tool in all but the last of each `rounds` calls. `sent` gets the sizes."""
     numbers = itertools.count()
 
     def respond(request):
         n = next(numbers)
+        sent.append(len(request.content))
         function = {"name": TOOLS[0]["function"]["name"], "arguments": json.dumps({"page": n})}
         asking = {"tool_calls": [{"id": f"call_{n}", "type": "function", "function": function}]}
         message, finish = (asking, "tool_calls") if (n + 1) % rounds else ({"content": "Done."}, "stop")
         choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": finish}
         return httpx2.Response(200, json={**HEAD, "id": f"c{n}", "choices": [choice]})
 
-    client = client_on(httpx2.MockTransport(respond))
+    return httpx2.MockTransport(respond)
+
+
+def graph_loop(rounds):
+    """The CPU that we add to one run of a LangGraph agent, and the bytes that the run sends."""
+    from langchain.agents import create_agent
+    from langchain_openai import ChatOpenAI
+
+    def tool_0(page: int) -> str:
+        """Read a page."""
+        return f"{page} {'word ' * 400}"
+
+    sent = []
+    client = httpx2.Client(transport=looping(rounds, sent))
+    model = ChatOpenAI(model="gpt-4o", api_key="test", base_url="http://127.0.0.1/v1", http_client=client)
+    agent = create_agent(model, [tool_0])
+
+    def cpu():
+        started = time.process_time()
+        agent.invoke({"messages": [("user", f"Read on, at {time.time()}.")]}, {"recursion_limit": 3 * rounds})
+        return time.process_time() - started
+
+    bare = min(cpu() for _ in range(4))
+    set_up("evalshift-otel")[0].instrument()
+    added = min(cpu() for _ in range(4)) - bare
+    counts = importlib.import_module("evalshift_otel").stats()
+    assert (counts["written"], counts["incomplete"]) == (4, {})
+    return {"cpu": added, "sent": sum(sent[:rounds])}
+
+
+def tool_loop(name, rounds):
+    """One loop whose tool results have 2 kB each: the CPU added per round, and to the peak of memory."""
+    instrumentor, flush = set_up(name)
+    client = client_on(looping(rounds, []))
 
     def cpu():
         create = client.chat.completions.create
@@ -149,6 +199,7 @@ def tool_loop(name, rounds):
                 said.to_dict(),
                 {"role": "tool", "tool_call_id": said.tool_calls[0].id, "content": result},
             ]
+        flush()
         return time.process_time() - started
 
     def both():

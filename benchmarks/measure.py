@@ -5,10 +5,12 @@ import json
 import os
 import resource
 import statistics
+import subprocess
 import sys
 import time
 import timeit
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 from benchmarks import workloads
@@ -65,10 +67,61 @@ def runs(package, workload, count, files=CAP, setting=None):
     }
 
 
+def chat(package, turns):
+    """CPU per turn. The first conversations take the suite to its cap."""
+    prepare = workloads.chat(importlib.import_module(package), turns)
+    spent = [_cpu(prepare(seed)) for seed in range(CAP // turns + 15)]
+    assert sum(1 for _ in Path(".evalshift/captures").rglob("cap_*.json")) == CAP, "turns are missing"
+    return {"cpu": statistics.mean(spent[-15:]) / turns}
+
+
+def bulk(package, kind):
+    """A run whose tool returns 1 MB that no earlier run has seen."""
+    sdk = importlib.import_module(package)
+    results = [workloads.bulk(kind, seed) for seed in range(4)]
+
+    @sdk.capture.tool
+    def fetch(page: int):
+        return results[page]
+
+    @sdk.capture.agent(suite="bulk", redact=True, tools=workloads.tool_schemas(1))
+    def agent(page):
+        question = [{"role": "user", "content": f"Read page {page}."}]
+        request = {"name": "fetch", "arguments": {"page": page}}
+        tools = [{**workloads.tool_schemas(1)[0], "name": "fetch"}]
+        call = partial(sdk.record_model_call, model_id="gpt-4o", tools=tools, input=question)
+        call(output="", requested_tool_calls=[request])
+        fetch(page)
+        call(output="Done.", requested_tool_calls=[])
+
+    spent = [_cpu(partial(agent, page)) for page in range(4)]
+    sizes = [path.stat().st_size for path in Path(".evalshift/captures").rglob("cap_*.json")]
+    assert len(sizes) == 4 and min(sizes) > 900_000, "a result is missing"
+    return {"cpu": min(spent[1:])}
+
+
+def command(name, count):
+    """A command's CPU, start-up included, on a suite of `count` small captures."""
+    import evalshift_otel
+
+    evalshift_otel.configure(max_captures=None)
+    agent, make_input = workloads.build(evalshift_otel, workloads.SMALL)
+    for n in range(count):
+        agent(*make_input(n))
+    subprocess.run([Path(sys.executable).with_name("evalshift-otel"), name], check=True, capture_output=True)
+    return {"cpu": sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])}
+
+
+def _cpu(work):
+    started = time.process_time()
+    work()
+    return time.process_time() - started
+
+
 def idle(package, state, kind):
     """A decorated call that is not recorded."""
     sdk = importlib.import_module(package)
-    if state == "gate off":
+    if state == "capture off":
         del os.environ["EVALSHIFT_CAPTURE"]
     else:
         sdk.configure(sample_rate=1e-12)
@@ -95,10 +148,16 @@ def masking(unit, size):
     }
 
 
-def hooked(instrumentor, chunks):
+def hooked(instrumentor, chunks, is_kept=True):
     from benchmarks.hooked import added_cpu
 
-    return {"cpu": added_cpu(instrumentor, chunks)}
+    return {"cpu": added_cpu(instrumentor, chunks, is_kept)}
+
+
+def langgraph(rounds):
+    from benchmarks.hooked import graph_loop
+
+    return graph_loop(rounds)
 
 
 def hooked_loop(instrumentor, rounds):
