@@ -10,7 +10,7 @@ import pytest
 
 from evalshift_otel import FileSink, MemorySink, configure, reset_config, stand_in_redactor, stats
 from evalshift_otel.settings.configuration import settings
-from evalshift_otel_exporters.masking.key import shared_key
+from evalshift_otel_exporters.sinks.key import shared_key
 from tests.support import processes
 from tests.support.captures import events
 from tests.support.recording import run, warnings

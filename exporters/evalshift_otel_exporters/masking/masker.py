@@ -23,10 +23,10 @@ from evalshift_otel.model.toolsets import Toolset
 from evalshift_otel.model.values import snapshot
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.masking import spelling
-from evalshift_otel_exporters.masking.key import hidden_conversation
 from evalshift_otel_exporters.masking.known import Clue, Clues
 from evalshift_otel_exporters.masking.renamer import Renamer, run_being_masked, stand_in_redactor
 from evalshift_otel_exporters.masking.walks import Changes, changed, changed_name
+from evalshift_otel_exporters.sinks.key import hidden_conversation
 
 _PROSE = frozenset({"description", "title"})
 _VALUE = frozenset({"const", "default", "example"})

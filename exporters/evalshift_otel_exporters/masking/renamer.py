@@ -20,11 +20,11 @@ from evalshift_otel_exporters.masking.finders import labels, tables
 from evalshift_otel_exporters.masking.finders.credentials import is_placeholder
 from evalshift_otel_exporters.masking.finders.found import Found, Kind
 from evalshift_otel_exporters.masking.finders.label_names import Label
-from evalshift_otel_exporters.masking.key import shared_key
 from evalshift_otel_exporters.masking.known import EVERYDAY, Clue, Clues, Known
 from evalshift_otel_exporters.masking.stand_ins import STAND_IN, StandIns
 from evalshift_otel_exporters.masking.walks import Changes, Texts, changed
 from evalshift_otel_exporters.sinks.file import FolderSink
+from evalshift_otel_exporters.sinks.key import shared_key
 
 _HAS_ROWS = re.compile(r"\[\s{0,40}\[")
 _LONGEST_EXTENSION = 8

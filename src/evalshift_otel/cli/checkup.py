@@ -17,8 +17,7 @@ from evalshift_otel.cli.terminal import counted
 from evalshift_otel.settings import environment, switch
 from evalshift_otel.settings.configuration import Settings, SinkConfigurationError, settings
 from evalshift_otel.settings.environment import NamedRedactor
-from evalshift_otel_exporters.masking import key
-from evalshift_otel_exporters.sinks import layout
+from evalshift_otel_exporters.sinks import key, layout
 from evalshift_otel_exporters.sinks.buckets import spool, uri
 
 _DIR = "EVALSHIFT_DIR"

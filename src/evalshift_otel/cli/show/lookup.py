@@ -15,7 +15,7 @@ from evalshift_otel.format.migrations import MigrationError
 from evalshift_otel.format.reading import load_envelope
 from evalshift_otel.model.conversations import FOLDER, Conversation
 from evalshift_otel.settings.configuration import settings
-from evalshift_otel_exporters.masking.key import hidden_conversation, stored_key
+from evalshift_otel_exporters.sinks.key import hidden_conversation, stored_key
 
 _events: TypeAdapter[files.Events] = TypeAdapter(files.Events)
 _turn_index: TypeAdapter[int | None] = TypeAdapter(int | None)
