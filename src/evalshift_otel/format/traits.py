@@ -124,18 +124,17 @@ def _decisions(call: ModelCallEvent, offered: Sequence[dict[str, Json]]) -> Iter
             with suppress(ValueError):
                 answer = parse(answer)
     if not isinstance(answer, str):
-        schema = _at(config, "response_format", "json_schema", "schema") or _at(config, "response_schema")
-        yield from _decisions_in(answer, schema)
+        yield from _decisions_in(answer, answer_schema(config))
     elif _may_be_label(answer, words=3):
         yield Decision(ANSWER, answer.rstrip(".!").casefold(), declared=False)
 
 
 def _decisions_in(answer: Json, schema: Json) -> Iterator[Decision]:
-    for field, value, schemas in islice(_values("", answer, [schema], schema, _DEEPEST), _MOST_VALUES):
+    for field, value, schemas in islice(described(answer, schema), _MOST_VALUES):
         if value is None or _ID_FIELD.search(field):
             continue
         text = value if isinstance(value, str) else encode(value).decode()
-        if isinstance(value, bool) or any("enum" in option or "const" in option for option in schemas):
+        if isinstance(value, bool) or is_enum(schemas):
             yield Decision(field or ANSWER, text, declared=True)
         elif not schemas and isinstance(value, str) and _may_be_label(text, words=1):
             yield Decision(field or ANSWER, text, declared=False)
@@ -145,10 +144,22 @@ def _may_be_label(text: str, words: int) -> bool:
     return len(text) <= _LONGEST_LABEL and 0 < len(text.split()) <= words and not _NUMBERED.search(text)
 
 
+def answer_schema(config: Json) -> Json:
+    return _at(config, "response_format", "json_schema", "schema") or _at(config, "response_schema")
+
+
+def is_enum(schemas: list[Json]) -> bool:
+    return any("enum" in schema or "const" in schema for schema in schemas)
+
+
+def described(value: Json, schema: Json) -> Iterator[tuple[str, Json, list[Json]]]:
+    """Each plain value in `value`, with its dotted name and the schemas that may describe it."""
+    return _values("", value, [schema], schema, _DEEPEST)
+
+
 def _values(
     field: str, value: Json, schemas: list[Json], root: Json, depth: int
 ) -> Iterator[tuple[str, Json, list[Json]]]:
-    """Each plain value in `value`, with its dotted name and the schemas that may describe it."""
     schemas = _alternatives(schemas, root)
     if not isinstance(value, (dict, list)):
         yield field, value, schemas

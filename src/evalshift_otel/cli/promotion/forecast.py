@@ -29,7 +29,7 @@ def forecast(base: str, config: Path, suite_folder: str | None) -> tuple[CheckRe
             "Sync first fetches from captures.store. To check those too, run: evalshift capture fetch"
         )
     suites, everything = [], []
-    for name, predicted in sorted(_by_suite(base).items()):
+    for name, predicted in sorted(by_suite(base).items()):
         if suite_folder is None or any(case.file.suite_folder == suite_folder for case in predicted):
             suites.append(_suite(name, predicted, base, limits))
             everything += predicted
@@ -37,8 +37,8 @@ def forecast(base: str, config: Path, suite_folder: str | None) -> tuple[CheckRe
     return CheckResult(base, used, remarks, ok, suites), everything
 
 
-def _by_suite(base: str) -> dict[str, list[PredictedCase]]:
-    by_suite: dict[str, list[PredictedCase]] = {}
+def by_suite(base: str) -> dict[str, list[PredictedCase]]:
+    found: dict[str, list[PredictedCase]] = {}
     toolset_file = cache(partial(files.read_toolset, base))
     for file in files.find(base):
         try:
@@ -49,8 +49,8 @@ def _by_suite(base: str) -> dict[str, list[PredictedCase]]:
             case = PredictedCase(file, file.suite_folder, refusal=Finding(bad.reason, bad.detail))
             if bad.reason is findings.UNREADABLE and not os.path.basename(file.path).startswith("cap_"):
                 case.refusal = Finding(findings.NOT_A_CAPTURE)
-        by_suite.setdefault(case.suite, []).append(case)
-    return by_suite
+        found.setdefault(case.suite, []).append(case)
+    return found
 
 
 def _suite(name: str, predicted: list[PredictedCase], base: str, limits: SyncLimits) -> SuiteResult:

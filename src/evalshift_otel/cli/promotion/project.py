@@ -50,17 +50,17 @@ class SyncLimits(NamedTuple):
 
     def among(self, models: set[str]) -> SyncLimits:
         """The limits for a suite. If it has nothing from the source model, any model will do."""
-        applies = self.bounded and _plain_name(self.source_model or "") in map(_plain_name, models - {""})
+        applies = self.bounded and plain_name(self.source_model or "") in map(plain_name, models - {""})
         return self if applies else self._replace(source_model=None)
 
     def stale(self, model: str, created_at: str) -> Reason | None:
-        if self.source_model and model and _plain_name(model) != _plain_name(self.source_model):
+        if self.source_model and model and plain_name(model) != plain_name(self.source_model):
             return findings.OTHER_MODEL
         moment = moment_of(created_at)
         return findings.TOO_OLD if moment and self.oldest and moment < self.oldest else None
 
 
-def _plain_name(model: str) -> str:
+def plain_name(model: str) -> str:
     """Without the provider and the snapshot date."""
     return re.sub(r"-(\d{4}-\d\d-\d\d|\d{8})$", "", model.rpartition("/")[2].strip().lower())
 
