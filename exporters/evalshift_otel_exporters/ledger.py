@@ -15,8 +15,8 @@ from evalshift_otel._internal.jsonio import fingerprint
 from evalshift_otel._internal.outcomes import Outcome, Reason
 from evalshift_otel.model import reasons
 from evalshift_otel.settings.configuration import Settings
-from evalshift_otel_exporters.assembly import structured
-from evalshift_otel_exporters.assembly.main_loop import ToolUse, tool_use
+from evalshift_otel_exporters.assembly import rejections
+from evalshift_otel_exporters.assembly.agents import ToolUse, tool_use
 from evalshift_otel_exporters.assembly.run import Run
 from evalshift_otel_exporters.sinks.eviction import CLI_MAX_AGE
 
@@ -171,7 +171,7 @@ def _attempt(key: Key, run: Run) -> _Attempt | None:
         return None
     if run.by_hand and place.conversation and place.turn_index is None:
         return None  # Its prompt may be given without the history, and "yes" can come twice.
-    if not structured.is_structured(call) or tool_use(run) is ToolUse.CALLED:
+    if not rejections.is_structured(call) or tool_use(run) is ToolUse.CALLED:
         return None
     turn = place.conversation and place.conversation.id, place.turn_index
     where = [place.suite, *turn, place.input_hash if place.input is None else place.input]

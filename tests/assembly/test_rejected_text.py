@@ -1,4 +1,4 @@
-"""A reply in plain words that pydantic-ai's output validator rejects is never expected."""
+"""A reply in words or in JSON that a framework rejects is never expected, though its run was over."""
 
 import asyncio
 import contextlib
@@ -12,12 +12,13 @@ from evalshift_otel import capture, stats
 from evalshift_otel_exporters import runtime
 from fake_llm import CALLS
 from tests.assembly.test_redactors import SECRET, hide
+from tests.assembly.test_structured import INSTRUCTOR
 from tests.support import agents
 from tests.support.calls import user
 from tests.support.captures import events, gap, shortened
 from tests.support.loops import says
 
-GUESS, SURE = "I guess it rains.", "It rains."
+GUESS, SURE, JSON = "I guess it rains.", "It rains.", '{"rain": true}'
 FEEDBACK = "Validation feedback:\nLook it up.\n\nFix the errors and try again."
 
 
@@ -77,6 +78,47 @@ def test_a_person_who_asks_for_a_fix_rejects_nothing(words, client, llm, capture
     chat(client, llm, GUESS, user("Rain?"))
     chat(client, llm, SURE, user("Rain?"), said(GUESS), user(words))
     assert outcomes(captures) == {GUESS: None, SURE: None}
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Thanks! Now help me fix the errors in main.ts",
+        "Can you recall the function that parses dates?",
+        "Correct your JSON habits, and fix your mistakes.",
+        f"What does this log mean?\n{INSTRUCTOR}",
+    ],
+)
+def test_a_person_who_goes_on_after_a_json_reply_gives_two_cases(words, client, llm, captures):
+    chat(client, llm, JSON, user("Rain?"))
+    chat(client, llm, SURE, user("Rain?"), said(JSON), user(words))
+    assert (outcomes(captures), len(captures.cases())) == ({JSON: None, SURE: None}, 2)
+
+
+@pytest.mark.parametrize("echo", [[], [said(JSON)], [said('{ "rain":true }')]])
+@pytest.mark.parametrize(
+    "words",
+    [
+        INSTRUCTOR,
+        "Validation Errors found:\nrain\nRecall the function correctly, fix the errors found in the",
+        "Recall the function correctly, fix the errors, exceptions found\nrain",
+        "Correct your JSON ONLY RESPONSE, based on the following errors:\nrain",
+        "Correct the following JSON response, based on the errors given below:\n\nJSON:\n{}",
+        FEEDBACK,
+    ],
+)
+def test_json_is_rejected_in_a_frameworks_words_though_nothing_waits(words, echo, client, llm, captures):
+    chat(client, llm, JSON, user("Rain?"))
+    assert not runtime.current().pipeline.waiting
+    chat(client, llm, SURE, user("Rain?"), *echo, user(words))
+    assert ([gap(written) for written in captures.all()], stats()["written"]) == (["reply_rejected", None], 2)
+
+
+def test_a_retry_rejects_only_the_json_that_had_its_instructions(client, llm, captures):
+    for document in ("Bern", "Oslo"):
+        chat(client, llm, JSON, {"role": "system", "content": document}, user("Rain?"))
+    chat(client, llm, SURE, {"role": "system", "content": "Oslo"}, user("Rain?"), user(INSTRUCTOR))
+    assert [gap(written) for written in captures.all()] == [None, "reply_rejected", None]
 
 
 def test_only_the_rejected_reply_of_that_conversation_loses_its_case(client, llm, captures):

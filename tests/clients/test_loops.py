@@ -215,6 +215,29 @@ def test_a_hand_off_is_a_capture_of_its_own(rounds_before, client, llm, captures
     assert (gap(first), gap(second)) == (None, "no_question" if rounds_before else None)
 
 
+@pytest.mark.parametrize("call_id", ["call_Xk29fLq0aZr7", "call_0"])
+def test_a_banks_transfer_is_no_hand_off(call_id, client, llm, captures):
+    llm.script.append(says("", Call(call_id, "transfer_to_savings", {"amount": 50})))
+    tools = [{"type": "function", "function": {"name": "transfer_to_savings"}}]
+    with capture.conversation("c1"):
+        loop = Loop(client, system="You are a bank's assistant. Balance: $100.", execute=lambda **call: "ok")
+        loop.step(tools=tools)
+        system = {"role": "system", "content": "You are a bank's assistant. Balance: $50."}
+        loop.step(tools=tools, messages=[system, *loop.request["messages"][1:]])
+    assert (captures.one()["suite"], gap(captures.one()), stats()["lost"]) == ("default", None, {})
+
+
+@pytest.mark.parametrize(("system", "tools"), [("You are the billing agent.", 1), ("Refund what is due.", 2)])
+def test_a_hand_off_has_other_tools_or_mostly_other_instructions(system, tools, client, llm, captures):
+    llm.script.append(says("", Call("t", "transfer_to_billing", {})))
+    offered = [agents.CHAT_TOOLS[0], {"type": "function", "function": {"name": "transfer_to_billing"}}]
+    loop = Loop(client, system="You are the triage agent.", execute=lambda **call: "ok").step(tools=offered)
+    messages = [{"role": "system", "content": system}, *loop.request["messages"][1:]]
+    llm.script.append(says("Refunded."))
+    loop.step(tools=offered[:tools], messages=messages)
+    assert captures.one("billing")["parent_capture_id"] == captures.one("default")["capture_id"]
+
+
 def test_a_call_recorded_by_hand_too_is_one_event_with_the_hooks_fields(client, captures):
     with capture.agent_session(suite="s"):
         reply = client.chat.completions.create(model="real", messages=[{"role": "user", "content": "hi"}])

@@ -8,7 +8,7 @@ from evalshift_otel.messages import tool_choice
 from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Guardrail, ModelCall, ToolRun
-from evalshift_otel_exporters.assembly import call_ids, results, structured
+from evalshift_otel_exporters.assembly import echoes, rejections, results
 from evalshift_otel_exporters.assembly.run import Run
 
 # The others tell of damage to the record, which may have touched earlier rounds unseen.
@@ -55,7 +55,7 @@ def _conclude_by_hand(run: Run) -> None:
 
 def _conclude_loop(run: Run) -> None:
     if run.first.input:
-        run.first.input = call_ids.mended(run.first.input)
+        run.first.input = echoes.mended(run.first.input)
     if len(run.rounds) > 1:  # A later round has this flaw too, unless the application resends its history.
         run.first.flaws -= {reasons.HISTORY_UNKNOWN}
     run.failure = run.failure or run.last.failure
@@ -64,7 +64,7 @@ def _conclude_loop(run: Run) -> None:
     for round_ in run.rounds:
         if _calls_no_such_tool(round_.call):
             round_.call.mark_incomplete(reasons.NO_SUCH_TOOL)
-    structured.mark_rejected(run)
+    rejections.mark_rejected(run)
     _end_before_flaw(run)
     results.pair(run)
     run.mark_incomplete(*(flaw for round_ in run.rounds for flaw in round_.call.flaws))

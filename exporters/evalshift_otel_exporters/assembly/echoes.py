@@ -1,11 +1,20 @@
-"""Reads a prompt for the echo of an earlier reply: its tool requests, repeated with their results."""
+"""Reads a prompt for the echo of an earlier reply: its tool requests, repeated with their results.
+
+The ids of tool calls prove little: servers omit or repeat them, and emitters lose or mix them up.
+"""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
+from itertools import groupby
 from typing import NamedTuple
 
+from evalshift_otel.model import prompts
 from evalshift_otel.model.records import HistoryCall, Message, ModelCall, ToolRequest
-from evalshift_otel_exporters.assembly import call_ids, matching
+
+_WORD = re.compile(r"[A-Za-z0-9]{8,}")
+_ITEM_ID = "fc_"  # The Responses API gives each call one of these beside its call id.
 
 
 class Echo(NamedTuple):
@@ -22,10 +31,8 @@ class Echo(NamedTuple):
 
 def after_prompt(earlier: ModelCall, messages: list[Message]) -> Echo | None:
     """For a dialogue that begins with all of the earlier one."""
-    before = matching.dialogue(earlier)
-    return (
-        _read(earlier, messages, len(before)) if matching.is_same(messages[: len(before)], before) else None
-    )
+    before = prompts.dialogue(earlier.input)
+    return _read(earlier, messages, len(before)) if prompts.is_same(messages[: len(before)], before) else None
 
 
 def at_end(earlier: ModelCall, messages: list[Message]) -> Echo | None:
@@ -34,7 +41,7 @@ def at_end(earlier: ModelCall, messages: list[Message]) -> Echo | None:
     if all(message["role"] == "tool" for message in messages):  # The provider holds all that came before.
         positions = {request.call_id: index for index, request in enumerate(requests)}
         results = {positions[m["tool_call_id"]]: m for m in messages if m["tool_call_id"] in positions}
-        proven = any(call_ids.is_distinctive(requests[n].call_id, requests[n].name) for n in results)
+        proven = any(is_distinctive(requests[n].call_id, requests[n].name) for n in results)
         return Echo(results, same_ids=True, proven=proven) if results else None
     start, calls = len(messages), 0
     while start and calls < len(requests):
@@ -44,13 +51,13 @@ def at_end(earlier: ModelCall, messages: list[Message]) -> Echo | None:
 
 
 def _read(earlier: ModelCall, messages: list[Message], start: int) -> Echo | None:
-    requests = call_ids.as_repeated(earlier, messages[start:])
+    requests = _as_repeated(earlier, messages[start:])
     free = dict(enumerate(requests))
     number = sum(len(message.get("tool_calls", ())) for message in messages[:start])
     awaited: dict[str, list[int]] = {}
     results: dict[int, Message] = {}
     exact, same_ids, proven, alone = True, False, False, True
-    for message in call_ids.mended(messages[start:], requests):
+    for message in mended(messages[start:], requests):
         if message["role"] == "assistant" and len(free) == len(requests):
             exact = exact and _may_have_said(earlier, message)
         for call in message.get("tool_calls", ()):
@@ -62,7 +69,7 @@ def _read(earlier: ModelCall, messages: list[Message], start: int) -> Echo | Non
             request = free.pop(index)
             exact = exact and request.arguments == call["arguments"]
             if request.call_id == call["id"]:
-                same_ids, proven = True, proven or call_ids.is_distinctive(request.call_id, request.name)
+                same_ids, proven = True, proven or is_distinctive(request.call_id, request.name)
             awaited.setdefault(call["id"], []).append(index)
         if message["role"] == "tool" and (indices := awaited.get(message["tool_call_id"])):
             results[indices.pop(0)] = message
@@ -73,7 +80,7 @@ def _request_for(call: HistoryCall, number: int, free: dict[int, ToolRequest]) -
     """The position of the request that a prompt's `number`th call repeats. Arguments may be corrected."""
     best = None
     for index, request in free.items():
-        if request.name == call["name"] and not call_ids.differ(request.call_id, call["id"], number):
+        if request.name == call["name"] and not _ids_differ(request.call_id, call["id"], number):
             if request.arguments == call["arguments"]:
                 return index
             if best is None and request.call_id == call["id"]:
@@ -85,3 +92,55 @@ def _may_have_said(earlier: ModelCall, message: Message) -> bool:
     """Applications drop the words beside a tool call, and frameworks split them or add the thinking."""
     said, repeated = ("".join(str(text).split()) for text in (earlier.output, message["content"]))
     return said in repeated or repeated in said
+
+
+def is_distinctive(call_id: str | None, tool: str) -> bool:
+    """Whether the id looks drawn at random, unlike `call_0` or `functions.get_weather:0`."""
+    words = _WORD.findall((call_id or "").replace(tool, ""))
+    return any(len(set(word)) > 4 and not (word.isalpha() and word[1:].islower()) for word in words)
+
+
+def _ids_differ(given: str | None, repeated: str, number: int) -> bool:
+    """Whether a reply's id rules out that of a prompt's `number`th call, which is made up if it had none."""
+    if not given or repeated in (given, f"call_{number}"):
+        return False
+    return given.startswith(_ITEM_ID) == repeated.startswith(_ITEM_ID)
+
+
+def _as_repeated(call: ModelCall, messages: list[Message]) -> list[ToolRequest]:
+    """The call's requests, under the longer ids that a framework made of theirs, such as `resp_1:call_0`."""
+    ids = dict.fromkeys(message["tool_call_id"] for message in messages if message["role"] == "tool")
+    requests = list(call.requested or ())
+    for index, (name, arguments, given) in enumerate(requests):
+        if given and given not in ids:
+            stem = given if is_distinctive(given, name) else f"{call.response_id}:{given}"
+            longer = (id for id in ids if id.startswith(stem) and not id[len(stem) :][:1].isalnum())
+            requests[index] = ToolRequest(name, arguments, next(longer, given))
+    return requests
+
+
+def mended(messages: list[Message], requests: Sequence[ToolRequest] = ()) -> list[Message]:
+    """With each tool call under the id of its result. Where `requests` do not pair them, their order does."""
+    found: list[Message] = []
+    for is_result, group in groupby(messages, key=lambda message: message["role"] == "tool"):
+        following = list(group)
+        calls = found[-1].get("tool_calls") if is_result and found else None
+        if calls:
+            ids = [message["tool_call_id"] for message in following]
+            if not {call["id"] for call in calls}.issuperset(ids):
+                found[-1] = {**found[-1], "tool_calls": _under(ids, calls, requests)}
+        found += following
+    return found
+
+
+def _under(ids: list[str], calls: list[HistoryCall], requests: Sequence[ToolRequest]) -> list[HistoryCall]:
+    asked = {request.call_id: request[:2] for request in requests}
+    calls, free = list(calls), dict(enumerate(calls))
+    for call_id in ids[: len(calls)]:
+        same = (n for n, call in free.items() if (call["name"], call["arguments"]) == asked.get(call_id))
+        named = (
+            n for n, call in free.items() if call["id"] == call_id and is_distinctive(call_id, call["name"])
+        )
+        index = next(same, next(named, next(iter(free))))
+        calls[index] = {**free.pop(index), "id": call_id}
+    return calls

@@ -1,161 +1,256 @@
-"""Joins model calls into tool loops, within one tree of spans or across many."""
+"""Joins calls into tool loops, in one tree of spans or across many: on evidence, never on a guess."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Iterator
-from itertools import islice
+from itertools import islice, takewhile
 
-from evalshift_otel.model import reasons
-from evalshift_otel.model.records import Agent, Message, ModelCall
-from evalshift_otel_exporters.assembly import (
-    call_ids,
-    continuation,
-    echoes,
-    matching,
-    rejected_text,
-    structured,
-)
-from evalshift_otel_exporters.assembly.open_runs import OpenRuns, Surroundings
+from evalshift_otel.model import prompts, reasons
+from evalshift_otel.model.records import Message, ModelCall, Source
+from evalshift_otel_exporters.assembly import echoes, rejections
+from evalshift_otel_exporters.assembly.echoes import Echo
+from evalshift_otel_exporters.assembly.open_runs import OpenRuns
 from evalshift_otel_exporters.assembly.run import Round, Run
+from evalshift_otel_exporters.assembly.tree import Tree
 
+TWIN, _FAILED = (
+    "twin",
+    "failed",
+)  # The kinds of key under which another emitter's span, or a retry, finds a run.
 _LOOK_BACK = 16
-_FAILED, _STRUCTURED = "failed", "structured"
+_HAND_OFF = re.compile(r"(?:transfer|hand_?off|hand_?over)_(?:back_)?to_(.+)")
+_WORD = re.compile(r"[^\W\d]+")
 
 
 def has_failed(call: ModelCall) -> bool:
     return call.failure is not None or reasons.CUT_SHORT in call.flaws
 
 
-def add(runs: OpenRuns, call: ModelCall, around: Surroundings) -> list[Run]:
-    """Put `call` into its run. Returns that run, after any earlier ones that the call has ended."""
-    structured.note_answer(call)
-    messages = matching.dialogue(call)
-    may_go_on = call.requested or has_failed(call) or structured.is_structured(call)
-    turn = matching.turn_key(messages) if may_go_on or runs else b""
-    ended: list[Run] = []
-    if run := _retried(runs, call, messages, turn, around):
-        failed = run.rounds.pop().call
-        if run.rounds and failed.input != call.input and (echo := echoes.after_prompt(run.last, messages)):
-            run.rounds[-1].echoed = echo.results
-    elif not matching.carries_results(messages):
-        ended = _corrected(runs, call, messages, around) or _interrupted(runs, call, messages, around)
-        ended += rejected_text.mark_in_tree(around.tree_runs, call)
-        run = _asked_again(call, around) or Run(owner=around.owner)
-    elif run := continuation.find(runs, call, messages, turn, around):
-        run.rounds[-1].rejected = structured.is_rejected(run.rounds[-1], call)
-        if successor := _successor(run, call, around.owner):
-            ended, run = [run], successor
-    else:
-        unseen = reasons.HISTORY_LOST if reasons.HISTORY_LOST in call.flaws else reasons.FIRST_ROUND_MISSING
-        run = _asked_again(call, around) or Run(owner=around.owner, lost=unseen)
+class Arrival:
+    """A call that is looking for its run. `tree_runs` has the runs of its tree so far."""
 
-    if run.rounds:
-        call.share_prompt(run.last)
-    elif call.shared or (call.held and call.held.previous_id):  # The run may outlast what it shares with.
-        call.shared = 0
-        call.weigh()
-    run.rounds.append(Round(call))
-    for changed in (*ended, run):
-        runs.close(changed)
-    if may_go_on:
-        runs.open(run, around, _keys(call, turn, around.owner))
-    return [*ended, run]
+    def __init__(self, call: ModelCall, tree: Tree, tree_runs: dict[Run, None], runs: OpenRuns) -> None:
+        self._call, self._tree_runs, self._runs = call, tree_runs, runs
+        self._owner, self._conversation = tree.position[call].owner, tree.conversation_of(call)
+        self._dialogue, self._turn = prompts.dialogue(call.input), prompts.turn_key(call.input)
 
-
-def _keys(call: ModelCall, turn: bytes, owner: Agent | None) -> Iterator[Hashable]:
-    """What a call that goes on from this one is looked up by."""
-    if has_failed(call):
-        yield _FAILED, turn
-    elif structured.is_structured(call):
-        yield _STRUCTURED, turn
-    if call.requested:
-        yield from (turn, call.response_id, owner)
-        yield from (call_id for name, _, call_id in call.requested if call_ids.is_distinctive(call_id, name))
-
-
-def _retried(
-    runs: OpenRuns, call: ModelCall, messages: list[Message], turn: bytes, around: Surroundings
-) -> Run | None:
-    """The run whose last call failed with this prompt, perhaps in another provider's format."""
-    failed = [
-        r for r in runs.near((_FAILED, turn), call, around) if matching.is_same(r.last.input, call.input)
-    ]
-    run = max(
-        failed, key=lambda r: (r.last.trace_id == call.trace_id, r.last.input == call.input), default=None
-    )
-    if run is None or run.last.input == call.input:
-        return run
-    # With the ids gone, it may as well be the next round of another user who asked the same.
-    is_related = runs.is_related(run, call, around)
-    for other in runs.near(turn, call, around):
-        if not (echo := echoes.after_prompt(other.last, messages)):
-            continue
-        fits_better = runs.is_related(other, call, around) or other.last.model == call.model != run.last.model
-        if echo.proven or (fits_better and not is_related):
-            return None
-    return run
-
-
-def _asked_again(call: ModelCall, around: Surroundings) -> Run | None:
-    """The run whose last prompt the agent sends again, having rejected the reply, without that round."""
-    for run in islice(reversed(around.tree_runs), _LOOK_BACK) if around.owner else ():
-        last = run.last
-        if run.owner is around.owner and not run.by_hand and last.input == call.input:
-            same_request = (last.model, last.tools, last.config) == (call.model, call.tools, call.config)
-            if len(run.rounds) > 1 or (
-                structured.is_structured(last) and same_request and last.end <= call.start
+    def join(self) -> list[Run]:
+        """Put the call into its run. Returns that run, after any earlier one that the call has ended."""
+        call, messages, ended = self._call, self._dialogue, []
+        if call.requested and not call.forced:  # A call that the framework insists on is as good as forced.
+            call.forced = not rejections.answer_tools(call).isdisjoint(r.name for r in call.requested)
+        if run := self._retried():
+            failed = run.rounds.pop().call
+            if (
+                run.rounds
+                and failed.input != call.input
+                and (echo := echoes.after_prompt(run.last, messages))
             ):
-                run.rounds.pop()
-                return run
-    return None
+                run.rounds[-1].echoed = echo.results
+        elif not prompts.carries_results(messages):
+            ended = self._interrupted()
+            run = self._asked_again() or Run()
+        elif run := self._continued(messages, self._turn):
+            if successor := self._successor(run):
+                ended, run = [run], successor
+        else:
+            is_held = reasons.HISTORY_LOST in call.flaws
+            run = self._asked_again() or Run(
+                lost=reasons.HISTORY_LOST if is_held else reasons.FIRST_ROUND_MISSING
+            )
 
+        if run.rounds:
+            call.share_prompt(run.last)
+        elif call.shared or (call.held and call.held.previous_id):  # The run may outlast what it shares with.
+            call.shared = 0
+            call.weigh()
+        run.rounds.append(Round(call))
+        run.owner = self._owner
+        for changed in (*ended, run):
+            self._runs.close(changed)
+        # A digest serves if JSON is rejected, unless earlier rounds would stay a case. And a second emitter
+        # may yet show a schema that the first left out.
+        is_held_whole = len(run.rounds) > 1 or call.source is Source.THIRD_PARTY
+        if call.requested or has_failed(call) or (is_held_whole and rejections.is_structured(call)):
+            self._runs.open(run, self._keys(), self._tree_runs, self._conversation)
+        return [*ended, run]
 
-def _corrected(runs: OpenRuns, call: ModelCall, messages: list[Message], around: Surroundings) -> list[Run]:
-    """The runs whose structured reply is rejected by the user message that `messages` ends on."""
-    if not (runs and messages and structured.is_correction(messages[-1])):
-        return []
-    for end in range(len(messages) - 1, max(len(messages) - _LOOK_BACK, 0), -1):
-        if messages[end - 1]["role"] == "user":
-            found = runs.near((_STRUCTURED, matching.turn_key(messages[:end])), call, around)
-            found = [
-                run for run in found if matching.is_same(matching.dialogue(run.last)[:end], messages[:end])
-            ]
-            found = [run for run in found if continuation.keeps_instructions(call, run.last)]
-            # Of equal prompts with nothing to tell them apart, any may be the one.
-            for run in (found := [run for run in found if runs.is_related(run, call, around)] or found):
-                run.rounds[-1].rejected = True
-            if found or not structured.is_correction(messages[end - 1]):
-                return found
-    return []
+    def _keys(self) -> Iterator[Hashable]:
+        """What a call that goes on from this one is looked up by."""
+        call = self._call
+        yield call.response_id and (TWIN, call.response_id)
+        if has_failed(call):
+            yield _FAILED, self._turn
+        if call.requested:
+            yield from (self._turn, call.response_id, self._owner)
+            yield from (id_ for name, _, id_ in call.requested if echoes.is_distinctive(id_, name))
 
+    def _near(self, key: Hashable) -> list[Run]:
+        """The runs under `key` that came before the call, in its tree or its conversation (or in none)."""
+        return [
+            run
+            for run in self._runs.under(key)
+            if run.last.start <= self._call.start
+            and (self._in_tree(run) or len(self._conversations(run)) == 1)
+        ]
 
-def _interrupted(runs: OpenRuns, call: ModelCall, messages: list[Message], around: Surroundings) -> list[Run]:
-    """The run whose results come back only now, with the user's next message."""
-    end = len(messages)
-    while end and messages[end - 1]["role"] == "user":
-        end -= 1
-    if not (runs and end and messages[end - 1]["role"] == "tool"):
-        return []
-    earlier = messages[:end]
-    run = continuation.find(runs, call, earlier, matching.turn_key(earlier), around)
-    if run is None:
-        return []
-    run.interrupted, run.rounds[-1].rejected = True, structured.is_rejected(run.rounds[-1], call)
-    return [run]
+    def _in_tree(self, run: Run) -> bool:
+        return self._runs.all[run].tree is self._tree_runs
 
+    def _conversations(self, run: Run) -> set[str | None]:
+        return {each.id if each else None for each in (self._runs.all[run].conversation, self._conversation)}
 
-def _successor(run: Run, call: ModelCall, owner: Agent | None) -> Run | None:
-    """The run of the agent that takes over with `call`, if this is a hand-off."""
-    name = None
-    if owner and run.owner and owner.name != run.owner.name and owner.trace_id == run.owner.trace_id:
-        name = owner.name
-    elif matching.instructions(call) != matching.instructions(run.last):
-        name = continuation.hand_off_target(run.last)
-    if name is None:
+    def _is_related(self, run: Run) -> bool:
+        """Whether the run and the call share a tree, a trace or a user's conversation."""
+        own = self._runs.all[run].conversation
+        same_user = bool(own and own.folder and own == self._conversation)
+        return same_user or self._in_tree(run) or run.last.trace_id == self._call.trace_id
+
+    def _retried(self) -> Run | None:
+        """The run whose last call failed with this prompt, perhaps in another provider's format."""
+        call = self._call
+        failed = [r for r in self._near((_FAILED, self._turn)) if prompts.is_same(r.last.input, call.input)]
+        run = max(
+            failed, key=lambda r: (r.last.trace_id == call.trace_id, r.last.input == call.input), default=None
+        )
+        if run is None or run.last.input == call.input:
+            return run
+        # With the ids gone, the call may as well be the next round of another user who asked the same.
+        for other in self._near(self._turn):
+            if echo := echoes.after_prompt(other.last, self._dialogue):
+                fits_better = self._is_related(other) or other.last.model == call.model != run.last.model
+                if echo.proven or (fits_better and not self._is_related(run)):
+                    return None
+        return run
+
+    def _asked_again(self) -> Run | None:
+        """The run whose last prompt the agent sends again, having rejected the reply, without that round."""
+        call = self._call
+        for run in islice(reversed(self._tree_runs), _LOOK_BACK) if self._owner else ():
+            last = run.last
+            if run.owner is self._owner and not run.by_hand and last.input == call.input:
+                same_request = (last.model, last.tools, last.config) == (call.model, call.tools, call.config)
+                is_retry = rejections.is_structured(last) and same_request and last.end <= call.start
+                if len(run.rounds) > 1 or is_retry:
+                    run.rounds.pop()
+                    return run
         return None
-    run.hands_over_to = name
-    successor = Run(owner=owner, handed_over_by=run, lost=run.lost)
-    # Replay drops all that follows the question. Dropping the hand-off itself takes nothing from the model.
-    if len(run.rounds) > 1 or len(run.last.requested or ()) > 1 or reasons.NO_QUESTION in run.flaws:
-        successor.mark_incomplete(reasons.NO_QUESTION)
-    return successor
+
+    def _interrupted(self) -> list[Run]:
+        """The run whose results come back only now, with the user's next message."""
+        messages, end = self._dialogue, len(self._dialogue)
+        while end and messages[end - 1]["role"] == "user":
+            end -= 1
+        has_results = end and messages[end - 1]["role"] == "tool"
+        if has_results and (run := self._continued(messages[:end], prompts.turn_key(messages[:end]))):
+            run.interrupted = True
+            return [run]
+        return []
+
+    def _continued(self, messages: list[Message], turn: int) -> Run | None:
+        """The run whose tool requests the `messages` answer. Its last round is given their results."""
+        call = self._call
+        found = next(filter(None, self._candidates(messages, turn)), None)
+        if found is None:
+            return None
+        best = list(found)
+        if len(best) > 1:
+            ranks = {run: self._likeness(run, echo) for run, echo in found.items()}
+            highest = max(ranks.values())
+            best = [run for run in best if ranks[run] == highest]
+            story = _story(best[0])
+            if any(_story(run) != story for run in best[1:]):
+                for run in best:  # All of them: the last one left would otherwise look like a sure match.
+                    run.mark_incomplete(reasons.AMBIGUOUS)
+        answered = best[0].rounds[-1]
+        answered.echoed = found[best[0]].results
+        answered.rejected = rejections.is_rejected(answered, call)
+        return best[0]
+
+    def _candidates(self, messages: list[Message], turn: int) -> Iterator[dict[Run, Echo]]:
+        """The runs that each kind of evidence points to, the strongest kind first."""
+        call, runs = self._call, self._runs
+        named = runs.under(call.held.previous_id) if call.held else []
+        yield {run: echoes.at_end(run.last, messages) or Echo({}) for run in named}
+
+        # A distinctive id settles it, whatever became of the prompt.
+        last_results = takewhile(lambda message: message["role"] == "tool", reversed(messages))
+        yield {
+            run: echo
+            for run in {run: None for result in last_results for run in runs.under(result["tool_call_id"])}
+            if run.last.start <= call.start
+            and (self._in_tree(run) or len(self._conversations(run) - {None}) < 2)
+            and (echo := echoes.after_prompt(run.last, messages) or echoes.at_end(run.last, messages))
+            and echo.proven
+        }
+
+        # Many users ask the same and get the same arguments, so any difference needs more to go on.
+        yield {
+            run: echo
+            for run in self._near(turn)
+            if (echo := echoes.after_prompt(run.last, messages))
+            and (
+                echo.proven
+                or self._is_related(run)
+                or (echo.exact and (_keeps_instructions(run.last, call) or _hand_off_target(run.last, call)))
+            )
+        }
+
+        # An agent may trim its history between rounds.
+        yield {run: echo for run in self._near(self._owner) if (echo := echoes.at_end(run.last, messages))}
+
+    def _likeness(self, run: Run, echo: Echo) -> tuple[bool, ...]:
+        return (
+            *(self._in_tree(run), echo.exact, echo.alone, echo.same_ids),
+            *(run.owner is self._owner, run.last.trace_id == self._call.trace_id),
+            *(_setup(run.last) == _setup(self._call), not run.lost),
+        )
+
+    def _successor(self, run: Run) -> Run | None:
+        """The run of the agent that takes over with the call, if this is a hand-off."""
+        owner, before = self._owner, run.owner
+        if owner and before and owner.name != before.name and owner.trace_id == before.trace_id:
+            run.hands_over_to = owner.name
+        else:
+            run.hands_over_to = _hand_off_target(run.last, self._call)
+        if run.hands_over_to is None:
+            return None
+        successor = Run(handed_over_by=run, lost=run.lost)
+        # Replay drops all that follows the question. Dropping the hand-off takes nothing from the model.
+        if len(run.rounds) > 1 or len(run.last.requested or ()) > 1 or reasons.NO_QUESTION in run.flaws:
+            successor.mark_incomplete(reasons.NO_QUESTION)
+        return successor
+
+
+def _hand_off_target(earlier: ModelCall, call: ModelCall) -> str | None:
+    """The agent that `call` is made for, if the earlier reply handed over to it.
+
+    The tool's name is not enough: a bank has `transfer_to_savings`, and the balance in its instructions.
+    """
+    matches = (_HAND_OFF.fullmatch(request.name) for request in earlier.requested or ())
+    if not (match := next(filter(None, matches), None)):
+        return None
+    before, after = prompts.instructions(earlier.input), prompts.instructions(call.input)
+    old, new = set(_WORD.findall(before)), set(_WORD.findall(after))
+    is_another = _setup(earlier)[2] != _setup(call)[2] or 2 * len(old & new) < len(old | new)
+    return match[1] if before != after and is_another else None
+
+
+def _keeps_instructions(earlier: ModelCall, call: ModelCall) -> bool:
+    """More may be added, as further messages or further lines."""
+    if call.input[: len(earlier.input)] == earlier.input:
+        return True
+    before, after = prompts.instructions(earlier.input), prompts.instructions(call.input)
+    return after.startswith(before) if before else not after
+
+
+def _setup(call: ModelCall) -> tuple[str, str, str | None]:
+    return call.model, prompts.instructions(call.input), call.tools.ref if call.tools else None
+
+
+def _story(run: Run) -> object:
+    """All that the run would put into a case. Runs with the same story can stand in for one another."""
+    calls = [round_.call for round_ in run.rounds]
+    told = [(_setup(c), c.config, c.output, [request[:2] for request in c.requested or ()]) for c in calls]
+    return run.destination.suite, run.first.input, told

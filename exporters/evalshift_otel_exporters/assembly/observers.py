@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 from evalshift_otel._internal import limits
@@ -12,7 +13,7 @@ from evalshift_otel._internal.jsonio import fingerprint
 from evalshift_otel.messages.transcript import without_thinking
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ABSENT, ModelCall, Record, Source, ToolRun
-from evalshift_otel_exporters.assembly.tree import Tree
+from evalshift_otel_exporters.assembly.tree import IN_ORDER, Tree
 
 R = TypeVar("R", bound=Record)
 
@@ -27,7 +28,7 @@ def _fullness(call: ModelCall) -> tuple[bool | int, ...]:
     return is_readable(call), call.source, not call.flaws, call.tools is not None, call.input is not None
 
 
-class Sighting(NamedTuple):
+class CallSignature(NamedTuple):
     """Enough of a call to recognise another emitter's span for it."""
 
     emitter: str
@@ -38,7 +39,7 @@ class Sighting(NamedTuple):
     output_tokens: int
 
     @classmethod
-    def of(cls, call: ModelCall) -> Sighting:
+    def of(cls, call: ModelCall) -> CallSignature:
         exchange = None
         if is_readable(call) and call.input:
             asked = [request[:2] for request in call.requested or ()]
@@ -46,7 +47,7 @@ class Sighting(NamedTuple):
             exchange = fingerprint([last["content"] if last["role"] == "user" else None, call.output, asked])
         return cls(call.emitter, call.start, call.end, call.response_id, exchange, call.output_tokens)
 
-    def is_twin(self, other: Sighting) -> bool:
+    def is_twin(self, other: CallSignature) -> bool:
         if self.emitter == other.emitter or self.start > other.end or other.start > self.end:
             return False
         if self.response_id and other.response_id:
@@ -55,7 +56,7 @@ class Sighting(NamedTuple):
             return self.exchange == other.exchange
         return self._wraps(other) or other._wraps(self)
 
-    def _wraps(self, inner: Sighting) -> bool:
+    def _wraps(self, inner: CallSignature) -> bool:
         """Whether this is a framework's span, with no id, around the client's, which has only an id."""
         return (
             bool(self.exchange and inner.response_id)
@@ -69,23 +70,30 @@ class Sighting(NamedTuple):
         return [key for key in (self.response_id, self.exchange, self.output_tokens) if key][:2]
 
 
-class Sightings:
+class RecentCalls:
     """Calls already dealt with, for twins that arrive in trees of their own."""
 
     def __init__(self) -> None:
-        self._recent: Recent[object, list[Sighting]] = Recent(2 * limits.REMEMBERED)
+        self._recent: Recent[object, list[CallSignature]] = Recent(2 * limits.REMEMBERED)
 
-    def has_twin(self, sighting: Sighting) -> bool:
-        keys = sighting.keys
-        return any(sighting.is_twin(other) for key in keys for other in self._recent.get(key) or ())
+    def has_twin(self, signature: CallSignature) -> bool:
+        keys = signature.keys
+        return any(signature.is_twin(other) for key in keys for other in self._recent.get(key) or ())
 
-    def add(self, sighting: Sighting) -> None:
-        for key in sighting.keys:
-            self._recent.put(key, [*(self._recent.get(key) or ())[-7:], sighting])
+    def add(self, signature: CallSignature) -> None:
+        for key in signature.keys:
+            self._recent.put(key, [*(self._recent.get(key) or ())[-7:], signature])
 
 
 def distinct_calls(tree: Tree) -> list[ModelCall]:
-    """Of calls that were not recorded by hand, the fullest record of each."""
+    """The fullest record of each of the tree's model calls, in order."""
+    if len(tree.calls) < 2:
+        return tree.calls
+    observed, by_hand = _distinct_observed(tree), [call for call in tree.calls if call.source is Source.HAND]
+    return sorted(observed + _unmerged_hand_calls(tree, by_hand, observed), key=attrgetter("start"))
+
+
+def _distinct_observed(tree: Tree) -> list[ModelCall]:
     standing: dict[Record, list[ModelCall]] = {}
     found: list[ModelCall] = []
     for call in reversed(tree.position):  # Children first.
@@ -101,11 +109,11 @@ def distinct_calls(tree: Tree) -> list[ModelCall]:
             nested = isinstance(outer, ModelCall) and outer.source is not Source.HAND
             (standing.setdefault(outer, []) if outer and nested else found).extend(inner)
     if len({call.emitter for call in found}) < 2:
-        return sorted(found, key=lambda call: (call.start, call.span_id))
+        return sorted(found, key=IN_ORDER)
 
-    sightings = {call: Sighting.of(call) for call in found}
+    signatures = {call: CallSignature.of(call) for call in found}
     return _merge_overlapping(
-        found, lambda a, b: sightings[a].is_twin(sightings[b]), partial(_fuller_call, tree)
+        found, lambda a, b: signatures[a].is_twin(signatures[b]), partial(_fuller_call, tree)
     )
 
 
@@ -115,7 +123,7 @@ def _fuller_call(tree: Tree, one: ModelCall, other: ModelCall) -> ModelCall:
     return winner
 
 
-def heed(kept: ModelCall, other: ModelCall) -> None:
+def merge_flaws(kept: ModelCall, other: ModelCall) -> None:
     """Emitters leave things out, so what rules a case out counts even if only the `other` span shows it."""
     if kept.source is not Source.THIRD_PARTY:
         return
@@ -128,7 +136,7 @@ def heed(kept: ModelCall, other: ModelCall) -> None:
 def _absorb(tree: Tree, winner: ModelCall, loser: ModelCall, *, whole: bool) -> None:
     tree.mask_by(winner, tree.redactors[loser])
     winner.conversation = winner.conversation or loser.conversation
-    heed(winner, loser)
+    merge_flaws(winner, loser)
     if whole:
         winner.response_id = winner.response_id or loser.response_id
         winner.cost_usd = winner.cost_usd or loser.cost_usd
@@ -138,17 +146,17 @@ def _absorb(tree: Tree, winner: ModelCall, loser: ModelCall, *, whole: bool) -> 
 
 def _merge_overlapping(records: list[R], same: Callable[[R, R], bool], merge: Callable[[R, R], R]) -> list[R]:
     kept: list[R] = []
-    for record in sorted(records, key=lambda record: (record.start, record.span_id)):
+    for record in sorted(records, key=IN_ORDER):
         for index in range(len(kept) - 1, max(len(kept) - _NEIGHBOURS, 0) - 1, -1):
             if kept[index].end >= record.start and same(kept[index], record):
                 kept[index] = merge(kept[index], record)
                 break
         else:
             kept.append(record)
-    return sorted(kept, key=lambda record: (record.start, record.span_id))
+    return sorted(kept, key=IN_ORDER)
 
 
-def unmerged_hand_calls(tree: Tree, by_hand: list[ModelCall], observed: list[ModelCall]) -> list[ModelCall]:
+def _unmerged_hand_calls(tree: Tree, by_hand: list[ModelCall], observed: list[ModelCall]) -> list[ModelCall]:
     """Merge each hand-recorded call into the latest unclaimed observed call with its output."""
     left, free, upcoming = [], [], list(reversed(observed))
     for call in sorted(by_hand, key=lambda call: call.end):
@@ -160,7 +168,7 @@ def unmerged_hand_calls(tree: Tree, by_hand: list[ModelCall], observed: list[Mod
         else:
             free.remove(twin)
             _absorb(tree, twin, call, whole=True)
-    return sorted(left, key=lambda call: call.start)
+    return left
 
 
 def _same_reply(by_hand: ModelCall, observed: ModelCall) -> bool:
@@ -181,10 +189,10 @@ def _requests(call: ModelCall) -> list[bytes]:
     return sorted(fingerprint(request[:2]) for request in call.requested or ())
 
 
-def distinct_tools(tree: Tree, tools: list[ToolRun]) -> list[ToolRun]:
+def distinct_steps(tree: Tree) -> list[Record]:
     """A framework's tool span and the `@capture.tool` function inside it are one call."""
-    if len({tool.emitter for tool in tools}) < 2:
-        return tools
+    if len(set(map(attrgetter("emitter"), tree.steps))) < 2:
+        return tree.steps
     merged: dict[ToolRun | None, ToolRun] = {}
 
     def same(outer: ToolRun, inner: ToolRun) -> bool:
@@ -207,7 +215,7 @@ def distinct_tools(tree: Tree, tools: list[ToolRun]) -> list[ToolRun]:
             outer.result, outer.failure = inner.result, inner.failure
         return outer
 
-    kept = _merge_overlapping(tools, same, merge)
-    for record in tree.records:
+    kept = _merge_overlapping([step for step in tree.steps if isinstance(step, ToolRun)], same, merge)
+    for record in tree.position:
         record.within = merged.get(record.within, record.within)
-    return kept
+    return [*kept, *(step for step in tree.steps if not isinstance(step, ToolRun))]

@@ -1,74 +1,82 @@
-"""The runs that a later call may go on with, by what such a call would show."""
+"""The runs that a later call may go on with, by what such a call would show, and within bounds."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections import OrderedDict
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
 
+from evalshift_otel._internal import limits
+from evalshift_otel.model import reasons
 from evalshift_otel.model.conversations import Conversation
-from evalshift_otel.model.records import Agent, ModelCall
 from evalshift_otel_exporters.assembly.run import Run
 
 _MOST_COMPARED = 1024  # Of runs that only a close look tells apart, the latest.
 
 
-class Surroundings(NamedTuple):
-    """Where a call was made."""
-
-    tree_runs: dict[Run, None]
-    """The runs of its tree so far."""
-    owner: Agent | None
+@dataclass(slots=True)
+class _Entry:
+    keys: set[Hashable]
+    tree: object
     conversation: Conversation | None
-
-
-def _id(around: Surroundings) -> str | None:
-    return around.conversation.id if around.conversation else None
+    """The tree and the conversation are those of the run's last call."""
+    since: float = 0.0
+    size: int = 0
 
 
 class OpenRuns:
+    """When there are too many, the runs that are complete make room first, which loses nothing."""
+
     def __init__(self) -> None:
-        self._open: dict[Run, tuple[Surroundings, set[Hashable]]] = {}
+        self.all: dict[Run, _Entry] = {}
         self._by_key: dict[Hashable, dict[Run, None]] = {}
+        self._complete: OrderedDict[Run, None] = OrderedDict()
+        self._unfinished: OrderedDict[Run, None] = OrderedDict()
+        self._size = 0
 
-    def __contains__(self, run: Run) -> bool:
-        return run in self._open
-
-    def __bool__(self) -> bool:
-        return bool(self._open)
-
-    def open(self, run: Run, around: Surroundings, keys: Iterable[Hashable]) -> None:
-        self._open[run] = (around, set(filter(None, keys)))
-        for key in self._open[run][1]:
+    def open(
+        self, run: Run, keys: Iterable[Hashable], tree: object, conversation: Conversation | None
+    ) -> None:
+        entry = self.all[run] = _Entry(set(filter(None, keys)), tree, conversation)
+        for key in entry.keys:
             self._by_key.setdefault(key, {})[run] = None
 
     def close(self, run: Run) -> None:
-        for key in self._open.pop(run, (None, ()))[1]:
-            del self._by_key[key][run]
-            if not self._by_key[key]:
-                del self._by_key[key]
+        if entry := self.all.pop(run, None):
+            self._complete.pop(run, None)
+            self._unfinished.pop(run, None)
+            self._size -= entry.size
+            for key in entry.keys:
+                del self._by_key[key][run]
+                if not self._by_key[key]:
+                    del self._by_key[key]
 
     def under(self, key: Hashable) -> list[Run]:
         """Oldest first."""
         return list(islice(reversed(self._by_key.get(key, {})), _MOST_COMPARED))[::-1]
 
-    def near(self, key: Hashable, call: ModelCall, around: Surroundings) -> list[Run]:
-        """Those under `key` that came before `call`, in its tree or its conversation (which may be none)."""
-        return [
-            run
-            for run in self.under(key)
-            if run.last.start <= call.start
-            and (self.is_in_tree(run, around) or _id(self._open[run][0]) == _id(around))
-        ]
+    def wait(self, run: Run, since: float, *, complete: bool) -> None:
+        """Start the clock of an open run whose tree has been dealt with."""
+        held = {run.owner, run.destination.anchor, *run.others, *(round_.call for round_ in run.rounds)}
+        size = sum(record.size for record in held if record)
+        if size > limits.MEMORY_PER_RUN or len(run.rounds) > limits.SPANS_PER_RUN:
+            # Only the last round is kept, so that the rest of the loop is counted with it.
+            run.rounds, run.others, run.lost = run.rounds[-1:], [], reasons.TOO_LARGE
+            run.last.shared = 0
+            run.last.weigh()
+            size = run.last.size
+        (self._complete if complete else self._unfinished)[run] = None
+        self.all[run].since, self.all[run].size = since, size
+        self._size += size
 
-    def is_in_tree(self, run: Run, around: Surroundings) -> bool:
-        return self._open[run][0].tree_runs is around.tree_runs
-
-    def is_in_other_conversation(self, run: Run, around: Surroundings) -> bool:
-        return len({_id(self._open[run][0]), _id(around)} - {None}) > 1
-
-    def is_related(self, run: Run, call: ModelCall, around: Surroundings) -> bool:
-        """Whether the two share a tree, a trace or a user's conversation."""
-        own = self._open[run][0].conversation
-        same_user = bool(own and own.folder and own == around.conversation)
-        return same_user or self.is_in_tree(run, around) or run.last.trace_id == call.trace_id
+    def due(self, now: float) -> Iterator[Run]:
+        """The runs that have been silent for too long, or must make room. The caller closes each in turn."""
+        for queue in (self._complete, self._unfinished):
+            while run := next(iter(queue), None):
+                if now - self.all[run].since < limits.SILENCE_SECONDS:
+                    if len(self.all) <= limits.WAITING_RUNS and self._size <= limits.WAITING_BYTES:
+                        break
+                    if queue is self._unfinished:
+                        run.lost = reasons.TOO_MANY_OPEN
+                yield run

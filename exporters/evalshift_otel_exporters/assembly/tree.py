@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from evalshift_otel.model.attributes import SCOPE
 from evalshift_otel.model.conversations import Conversation
 from evalshift_otel.model.protocols import Redactors, union
-from evalshift_otel.model.records import Agent, Record, Role, ToolRun, is_run
+from evalshift_otel.model.records import Agent, ModelCall, Record, Role, ToolRun, is_run
+
+IN_ORDER = attrgetter("start", "span_id")
 
 
 class Position(NamedTuple):
@@ -24,13 +27,13 @@ class Position(NamedTuple):
 
 
 class Tree:
-    """`records` has those that say anything, in order of their start, and `position` has each one's."""
+    """`position` has the records that say anything, parents first. The lists are in order of their start."""
 
     def __init__(self, records: Sequence[Record]) -> None:
         self.position: dict[Record, Position] = {}
         self.redactors: dict[Record, Redactors] = {}
         """For each record, those that its content was recorded under."""
-        ids = {record.span_id for record in records}
+        ids = set(map(attrgetter("span_id"), records))
         children: dict[int, list[Record]] = {}
         for record in records:
             children.setdefault(record.parent_id if record.parent_id in ids else -1, []).append(record)
@@ -43,20 +46,22 @@ class Tree:
                     self.position[record] = position
                     record.within = position.tool
                     record.origin = record.origin or (position.nearest.origin if position.nearest else "")
-                    above = position.nearest if record.redact is None and not is_run(record) else None
+                    above = position.nearest if record.redact is None else None
                     self.redactors[record] = self.redactors[above] if above else (record.redact,)
                 if record.span_id in children:
                     stack.append((record.span_id, _inside(record, position)))
-        self.records = sorted(self.position, key=lambda record: (record.start, record.span_id))
 
-    @property
-    def root(self) -> Record:
-        return next(iter(self.position))
-
-    @property
-    def is_marked(self) -> bool:
-        """Whether it is a run that the user marked. Such a run is always a tree of its own."""
-        return is_run(self.root)
+        self.root = next(iter(self.position), None) or Record()
+        self.is_marked = is_run(self.root)
+        """Whether the user marked the tree as a run. Such a run is always a tree of its own."""
+        self.calls: list[ModelCall] = []
+        self.steps: list[Record] = []
+        """Tools, retrievals and guardrails."""
+        for record in sorted(self.position, key=IN_ORDER):
+            if isinstance(record, ModelCall):
+                self.calls.append(record)
+            elif not isinstance(record, Agent):
+                self.steps.append(record)
 
     def mask_by(self, record: Record, redactors: Redactors) -> None:
         self.redactors[record] = union(self.redactors[record], redactors)

@@ -11,9 +11,8 @@ from evalshift_otel._internal import limits
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.guard import guard, ignoring
 from evalshift_otel._internal.outcomes import Refused
-from evalshift_otel.model import reasons
+from evalshift_otel.model import prompts, reasons
 from evalshift_otel.model.records import Agent, ModelCall, Record, Source, is_run
-from evalshift_otel_exporters.assembly import matching
 from evalshift_otel_exporters.dialects import translate
 from evalshift_otel_exporters.dialects.span import SpanData, SpanEvent
 from evalshift_otel_exporters.intake.entries import Entry, Key
@@ -65,15 +64,15 @@ class Gathered(NamedTuple):
         """The keys of the tool loops that it has a round of."""
         for call in self._calls():
             if call.requested:
-                yield from filter(None, (matching.turn_key(matching.dialogue(call)), call.response_id))
+                yield from filter(None, (prompts.turn_key(call.input or []), call.response_id))
 
     @property
     def loop_continued(self) -> object:
         """The key of the tool loop that it begins in the middle of, if any."""
         call = next(self._calls(), None)
-        if call is None or not matching.is_later_round(call):
+        if call is None or not prompts.carries_results(call.input):
             return None
-        return (call.held and call.held.previous_id) or matching.turn_key(matching.dialogue(call))
+        return (call.held and call.held.previous_id) or prompts.turn_key(call.input or [])
 
     def _calls(self) -> Iterator[ModelCall]:
         return (r for r in self.records if isinstance(r, ModelCall) and r.source is not Source.HAND)

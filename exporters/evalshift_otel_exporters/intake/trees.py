@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Container, Iterable
 
-from evalshift_otel.model import reasons
+from evalshift_otel.model import prompts, reasons
 from evalshift_otel.model.records import Agent, ModelCall, Record, Role, Source, is_run
-from evalshift_otel_exporters.assembly.matching import is_later_round
 from evalshift_otel_exporters.assembly.tree import own_spans_missing
 from evalshift_otel_exporters.dialects import own
 
@@ -88,4 +87,4 @@ def has_its_descendants(records: Collection[Record]) -> bool:
         return True
     calls = [record for record in records if isinstance(record, ModelCall)]
     asking = sum(bool(call.requested) and not call.forced for call in calls)
-    return bool(calls) and asking == sum(is_later_round(call) for call in calls)
+    return bool(calls) and asking == sum(prompts.carries_results(call.input) for call in calls)

@@ -11,9 +11,9 @@ from evalshift_otel._internal.jsonio import Json
 from evalshift_otel.messages import any_format, responses
 from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.messages.transcript import prompt_of
-from evalshift_otel.model import reasons
+from evalshift_otel.model import prompts, reasons
 from evalshift_otel.model.records import ABSENT, Message, ModelCall, ToolRequest, ToolRun
-from evalshift_otel_exporters.assembly import matching, results
+from evalshift_otel_exporters.assembly import results
 from evalshift_otel_exporters.assembly.run import Run
 from evalshift_otel_exporters.replay.prompt import is_messages
 from evalshift_otel_exporters.replay.rounds import values
@@ -55,8 +55,8 @@ def _applications_own(tools: list[ToolRun], run: Run) -> set[ToolRun]:
     own = {tool for tool in tools if tool.within or (first.tools and tool.name not in first.tools.names)}
     early = [tool for tool in tools if tool.start < first.start and tool.result is not ABSENT]
     messages = read(first.input) if early and is_messages(first.input) else []
-    if early and not matching.carries_results(messages):
-        question = [message["content"] for message in messages[: matching.turn_length(messages)]]
+    if early and not prompts.carries_results(messages):
+        question = [message["content"] for message in messages[: prompts.turn_length(messages)]]
         text = "\n".join(values(question or first.input))
         instructions = "\n".join(values([m["content"] for m in messages if m["role"] == "system"]))
         for tool in early:
