@@ -11,6 +11,7 @@ from evalshift_otel._internal.guard import reraise_if_application
 from evalshift_otel.format import paths
 from evalshift_otel.format.envelope import CaptureEnvelope
 from evalshift_otel.model import reasons
+from evalshift_otel.model.conversations import FOLDER
 from evalshift_otel.settings import environment
 from evalshift_otel.settings.checks import check_layout
 from evalshift_otel_exporters.sinks import atomic, layout, retention
@@ -48,10 +49,13 @@ class FolderSink:
         return Path(path)
 
     def _write_capture(self, envelope: CaptureEnvelope, path: str, data: bytes) -> None:
-        folder, name = os.path.split(path)
-        if os.path.basename(folder) == envelope.conversation_folder:
-            folder, name = os.path.dirname(folder), f"{envelope.conversation_folder}/{name}"
-        retention.suites.of(folder).write(envelope, name, data, self._has_limits)
+        suite, name = _in_suite(path)
+        suite.write(envelope, name, data, self._has_limits)
+
+    def remove(self, path: Path) -> None:
+        """Take away a capture that `write` has returned. This works on a full disk too."""
+        suite, name = _in_suite(str(path))
+        suite.remove(name)
 
 
 class FileSink(FolderSink):
@@ -70,6 +74,15 @@ class ImportSink(FolderSink):
         for event in envelope.trace.events[:1]:
             event.metadata.setdefault("evalshift", {})["imported"] = True
         return super().write(envelope)
+
+
+def _in_suite(path: str) -> tuple[retention.SuiteFolder, str]:
+    """A capture's suite, and its name below the suite's folder."""
+    folder, _, name = path.rpartition(os.sep)
+    above, _, last = folder.rpartition(os.sep)
+    if FOLDER.fullmatch(last) and os.path.basename(os.path.dirname(above)) == "captures":
+        folder, name = above, f"{last}/{name}"
+    return retention.suites.by_folder.setdefault(folder, retention.SuiteFolder), name
 
 
 def _write_sidecar(path: str, data: bytes) -> None:

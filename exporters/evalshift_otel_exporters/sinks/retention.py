@@ -66,6 +66,10 @@ class SuiteFolder:
                     pass
         self._has_written = True
 
+    def remove(self, name: str) -> None:
+        if self._delete(name) and self._is_limited:
+            self._update([["Deleted", name]], 0)
+
     def finish(self) -> None:
         """Writers that end together may each have missed the other's last capture."""
         if self._is_limited and os.access(self._folder, os.F_OK):
@@ -206,18 +210,15 @@ class _Suites(lifecycle.Resident):
     """One `SuiteFolder` for each folder, whichever sinks write to it."""
 
     def __init__(self) -> None:
-        self._by_folder: Recent[str, SuiteFolder] = Recent(1024)
-
-    def of(self, folder: str) -> SuiteFolder:
-        return self._by_folder.setdefault(folder, SuiteFolder)
+        self.by_folder: Recent[str, SuiteFolder] = Recent(1024)
 
     def reset(self) -> None:
-        self._by_folder.reset()
+        self.by_folder.reset()
 
     after_fork = reset
 
     def finish(self) -> None:
-        for suite in self._by_folder.values():
+        for suite in self.by_folder.values():
             serially(suite.finish)
 
 
