@@ -86,7 +86,7 @@ class Importer:
                 "The input holds no GenAI spans, so there is no run to import. Give the trace files of a "
                 "service with GenAI, OpenInference or OpenLLMetry instrumentation."
             )
-        for suite, too_old in sorted(self.stored.too_old.items()):
+        for suite, too_old in sorted((+self.stored.too_old).items()):
             self.notes.append(
                 f"In suite {suite}, {too_old:,} of the new captures are older than {CLI_MAX_AGE.days} days, "
                 "which `evalshift capture sync` leaves out under the settings of `evalshift init`. "
