@@ -22,7 +22,6 @@ from evalshift_otel_exporters.dialects.tracked import whole_record
 from evalshift_otel_exporters.envelope import span_content
 from evalshift_otel_exporters.handover import Handover, Offer
 from evalshift_otel_exporters.intake.buffer import Buffer
-from evalshift_otel_exporters.intake.entries import entries_of
 from evalshift_otel_exporters.masking.renamer import Renamer
 from evalshift_otel_exporters.pipeline import Pipeline
 from evalshift_otel_instrumentors.tracing.scope import Ended, Group
@@ -82,7 +81,7 @@ class Runtime(lifecycle.Resident):
                 s for s in map(SpanData.of, unknown) if (s.trace_id, s.span_id) not in self.tracker.by_span
             ]
             with self._buffer_lock:
-                self.buffer.add(entries_of(new), time.monotonic())
+                self.buffer.add(new, time.monotonic())
             self.release_buffer(time.monotonic())
         if self.buffer or self.pipeline.waiting:
             self.ticker.wake()

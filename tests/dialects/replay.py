@@ -14,7 +14,6 @@ from evalshift_otel.settings.configuration import Configuration, settings
 from evalshift_otel_exporters.dialects.span import SpanData
 from evalshift_otel_exporters.intake.buffer import Buffer
 from evalshift_otel_exporters.intake.decode import read_logs, read_spans
-from evalshift_otel_exporters.intake.entries import entries_of
 from evalshift_otel_exporters.pipeline import Pipeline
 from evalshift_otel_exporters.sinks.file import FolderSink
 from tests.support.captures import events
@@ -32,8 +31,8 @@ def load(name):
     requests = [json.loads(line) for path in files(name) for line in path.read_bytes().splitlines()]
     spans = {span.span_id: span for request in requests for span in read_spans(request)}
     for request in requests:
-        for _, span_id, event in read_logs(request):
-            spans[span_id].events.append(event)
+        for log in read_logs(request):
+            spans[log.span_id].events.append(log.event)
     return list(spans.values())
 
 
@@ -47,7 +46,7 @@ def write(spans, captures, suite=None):
     rate = settings().sample_rate
     pipeline = Pipeline(Configuration(sink=FolderSink(captures.base), forced_suite=suite, sample_rate=rate))
     buffer = Buffer(pipeline)
-    buffer.add(entries_of(spans), 0)
+    buffer.add((spans), 0)
     buffer.advance()
     pipeline.expire()
 

@@ -9,7 +9,6 @@ from evalshift_otel._internal import limits
 from evalshift_otel.settings.configuration import Configuration
 from evalshift_otel_exporters.intake.buffer import LONGEST_SECONDS, Buffer
 from evalshift_otel_exporters.intake.decode import read_logs, read_spans
-from evalshift_otel_exporters.intake.entries import entries_of
 from evalshift_otel_exporters.intake.serving.keeper import SETTLE_SECONDS
 from evalshift_otel_exporters.pipeline import Pipeline
 from tests.otlp.support import recorded, spans_in
@@ -23,7 +22,7 @@ class Receiving:
 
     def send(self, *requests):
         for request in requests:
-            self.buffer.add(entries_of(read_spans(request), read_logs(request)), self.now)
+            self.buffer.add([*read_spans(request), *read_logs(request)], self.now)
         return self
 
     def wait(self, seconds):

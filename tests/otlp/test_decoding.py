@@ -13,11 +13,10 @@ from evalshift_otel import MemorySink, load_envelope, stats
 from evalshift_otel.model.records import ModelCall, Record
 from evalshift_otel.settings.configuration import Configuration
 from evalshift_otel_exporters.dialects import own, translate
-from evalshift_otel_exporters.dialects.span import SpanEvent
-from evalshift_otel_exporters.intake import decode, gathering
+from evalshift_otel_exporters.dialects.span import SpanEvent, may_be_genai
+from evalshift_otel_exporters.intake import decode, trees
 from evalshift_otel_exporters.intake.buffer import Buffer
 from evalshift_otel_exporters.intake.decode import Malformed, read_logs, read_spans
-from evalshift_otel_exporters.intake.entries import entries_of, may_be_genai
 from evalshift_otel_exporters.intake.importing import reading
 from evalshift_otel_exporters.intake.importing.files import documents, value_of
 from evalshift_otel_exporters.pipeline import Pipeline
@@ -52,7 +51,7 @@ def captures_of(requests):
     buffer = Buffer(pipeline)
     for request in requests:
         with suppress(Malformed):
-            buffer.add(entries_of(read_spans(request, id), read_logs(request, id)), 0)
+            buffer.add([*read_spans(request, id), *read_logs(request, id)], 0)
     buffer.advance()
     pipeline.expire()
     return [load_envelope(capture.to_json()) for capture in sink.captures]
@@ -83,21 +82,29 @@ def test_a_log_record_is_an_event_if_it_has_a_name_and_a_span():
         {"body": {"stringValue": "an ordinary log line"}},
         {"eventName": "outside any span", "spanId": ""},
     )
-    events = [event for _, _, event in read_logs(request)]
+    events = [log.event for log in read_logs(request)]
     assert events == [SpanEvent("new", {"body": "hi"}, 7), SpanEvent("old", {"event.name": "old"}, 3)]
 
 
 def test_logs_join_their_span_in_time_order_and_only_resent_ones_are_dropped(monkeypatch):
     seen = []
-    monkeypatch.setattr(gathering, "translate", lambda span: seen.extend(span.events) or Record())
+    monkeypatch.setattr(trees, "translate", lambda span: seen.extend(span.events) or Record())
     batch = logs(*({"eventName": name, "timeUnixNano": 2} for name in ("yes", "sure?", "yes")))
-    captures_of([batch, spans({}), batch, logs({"eventName": "system", "timeUnixNano": 1})])
+    captures_of(
+        [
+            batch,
+            spans({"attributes": attributes(gen_ai__system={})}),
+            batch,
+            logs({"eventName": "system", "timeUnixNano": 1}),
+        ]
+    )
     assert [event.name for event in seen] == ["system", "yes", "sure?", "yes"]
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_no_span_that_a_dialect_reads_is_taken_for_an_ordinary_one(name, monkeypatch):
     monkeypatch.setattr(decode, "may_be_genai", lambda keys: True)
+    monkeypatch.setattr("evalshift_otel_exporters.dialects.span.may_be_genai", lambda keys: True)
     for span in load(name):
         record = translate(span)
         assert may_be_genai(span.attributes) or (type(record), record.conversation) == (Record, None)
@@ -107,6 +114,12 @@ def test_of_an_ordinary_span_only_the_place_is_kept():
     given = {"attributes": attributes(db__statement={"stringValue": "SELECT"}), "parentSpanId": "02" * 8}
     [span] = read_spans(spans(given))
     assert (span.attributes, span.parent_id) == ({}, 0x0202020202020202)
+
+
+def read_documents(documents):
+    """The entries that they give, and their problems."""
+    file = reading.TraceFile("file")
+    return [entry for document in documents for entry in file.read(document)], file.problems()
 
 
 def places(value):
@@ -173,4 +186,4 @@ def test_damaged_gzip_is_a_problem_or_changes_nothing(data):
     zipped = bytearray(gzip.compress((GOOD + b"\n") * 3, mtime=0))
     zipped[data.draw(st.integers(0, len(zipped) - 1))] = data.draw(st.integers(0, 255))
     found = list(documents(io.BufferedReader(io.BytesIO(zipped[: data.draw(st.integers(2, 99))]))))
-    assert reading.read("file", found)[1].problems() or list(map(value_of, found)) == [json.loads(GOOD)] * 3
+    assert read_documents(found)[1] or list(map(value_of, found)) == [json.loads(GOOD)] * 3

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from evalshift_otel import stats
-from evalshift_otel_exporters.intake import gathering
-from evalshift_otel_exporters.intake.importing import files, sorter
+from evalshift_otel_exporters.intake import trees
+from evalshift_otel_exporters.intake.importing import files
 from tests.otlp.support import RECORDINGS, SECOND, files_of, import_, imported, recorded, save, spans_in
 from tests.support.captures import Captures, assert_support_cases, gap
 from tests.support.processes import BIN, environment
@@ -136,8 +136,7 @@ def test_a_program_that_seeds_random_and_so_repeats_its_ids_loses_no_run():
 def test_a_trace_too_large_to_hold_gives_the_same_captures(monkeypatch):
     save(recorded("pydantic-ai", *WITH_LOGS))
     imported("spans.jsonl", base="held")
-    monkeypatch.setattr(gathering, "KEPT_BYTES", 0)
-    monkeypatch.setattr(sorter, "KEPT_BYTES", 0)
+    monkeypatch.setattr(trees, "KEPT_BYTES", 0)
     imported("spans.jsonl", base="reread")
     assert len(Captures("held").all()) == 4
     assert files_of("reread") == files_of("held")

@@ -19,7 +19,6 @@ from evalshift_otel import stats
 from evalshift_otel.model import reasons
 from evalshift_otel.settings.configuration import Configuration
 from evalshift_otel_exporters.intake.decode import read_logs, read_spans
-from evalshift_otel_exporters.intake.entries import entries_of
 from evalshift_otel_exporters.intake.serving.journal import Journal, open_journal
 from evalshift_otel_exporters.intake.serving.keeper import SETTLE_SECONDS, Keeper
 from evalshift_otel_exporters.sinks.file import FolderSink
@@ -45,7 +44,7 @@ class Receiving:
 
     def send(self, *requests):
         for request in requests:
-            self.keeper.add(entries_of(read_spans(request), read_logs(request)), self.now)
+            self.keeper.add([*read_spans(request), *read_logs(request)], self.now)
         return self
 
     def wait(self, seconds=SETTLE_SECONDS):
@@ -145,8 +144,8 @@ def test_receivers_that_restart_keep_their_own_spans_and_a_new_one_takes_over():
 
     with closing(open_journal("buffer", "a")) as a:
         b = Journal("buffer/b.1.sqlite")
-        a.add(entries_of(read_spans(recorded(LOOP)[0])))
-        b.add(entries_of(span for request in recorded(LOOP)[1:] for span in read_spans(request)))
+        a.add(read_spans(recorded(LOOP)[0]))
+        b.add(span for request in recorded(LOOP)[1:] for span in read_spans(request))
         b.close()
     assert [spans_of(name) for name in "ababca"] == [1, 2, 1, 2, 3, 3]
 

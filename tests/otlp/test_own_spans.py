@@ -20,7 +20,6 @@ from evalshift_otel._internal import lifecycle
 from evalshift_otel.settings.configuration import Configuration
 from evalshift_otel_exporters.intake.buffer import Buffer
 from evalshift_otel_exporters.intake.decode import read_spans
-from evalshift_otel_exporters.intake.entries import entries_of
 from evalshift_otel_exporters.pipeline import Pipeline
 from evalshift_otel_exporters.sinks.file import FolderSink
 from evalshift_otel_instrumentors.langchain.handler import EvalShiftCallbackHandler
@@ -187,6 +186,6 @@ def test_a_run_under_a_server_span_that_goes_on_does_not_wait_for_it(captures):
     with host.tracer.start_as_current_span("websocket"):
         by_hand()
         for request in requests_of(host.spans()):
-            buffer.add(entries_of(read_spans(request)), 0)
+            buffer.add((read_spans(request)), 0)
     buffer.advance(0)
     assert Captures("out").one() == captures.one()

@@ -23,8 +23,7 @@ from evalshift_otel._internal import limits
 from evalshift_otel.settings.configuration import Configuration
 from evalshift_otel_exporters.intake.serving import journal
 from evalshift_otel_exporters.intake.serving.keeper import SETTLE_SECONDS, Keeper
-from evalshift_otel_exporters.intake.serving.over_http import Endpoints
-from evalshift_otel_exporters.intake.serving.receiver import REQUEST_BYTES, Receiver
+from evalshift_otel_exporters.intake.serving.receiver import REQUEST_BYTES, Endpoints, Receiver
 from tests.otlp.support import as_protobuf, recorded, serving, spans_in
 from tests.support.captures import assert_support_cases
 from tests.support.processes import BIN, run

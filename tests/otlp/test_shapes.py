@@ -20,10 +20,10 @@ from opentelemetry.sdk.trace.export import ConsoleSpanExporter
 from opentelemetry.trace import SpanContext, Status, StatusCode
 
 from evalshift_otel import stats
-from evalshift_otel_exporters.intake.importing import files, reading, shapes
+from evalshift_otel_exporters.intake.importing import files
 from tests.dialects.replay import load, stories
 from tests.otlp.support import as_protobuf, files_of, imported, recorded, save
-from tests.otlp.test_decoding import JSON, places, spans
+from tests.otlp.test_decoding import JSON, places, read_documents, spans
 from tests.support.captures import Captures, events
 from tests.support.processes import python
 
@@ -128,6 +128,12 @@ SHAPES = {
 }
 
 
+def spans_of(document):
+    entries, problems = read_documents([files.Document(1, json.dumps(document).encode())])
+    assert problems == []
+    return entries
+
+
 def written(document):
     Path("saved").write_text(document if isinstance(document, str) else json.dumps(document, indent=2))
     return "saved"
@@ -152,7 +158,7 @@ def test_an_export_without_scopes_or_types_gives_the_same_cases(export, name):
 def test_langfuse_gives_back_the_span_of_another_emitter():
     name = "pydantic-ai"
     calls = [span for span in load(name) if "gen_ai.input.messages" in span.attributes]
-    read = {e.span_id: e.load() for e in shapes.read("langfuse", langfuse(name), pytest.fail)}
+    read = {span.span_id: span for span in spans_of(langfuse(name))}
     assert len(calls) == 3
     for call in calls:
         span = read[call.span_id]
@@ -174,7 +180,7 @@ def test_langfuses_own_observation_becomes_the_span_that_its_sdk_sends():
         "statusMessage": "Too slow",
     }
     trace = {"id": "t", "sessionId": "chat-1", "observations": [observation]}
-    [span] = (entry.load() for entry in shapes.read(shapes.shape_of(trace), trace, pytest.fail))
+    [span] = spans_of(trace)
     assert (span.scope, span.error, span.start) == ("langfuse-sdk", "Too slow", 1_735_689_601_250_000_000)
     assert {key.removeprefix("langfuse.observation."): value for key, value in span.attributes.items()} == {
         "type": "generation",
@@ -289,8 +295,8 @@ def test_a_document_with_any_field_changed_is_read_or_named(text, data):
     found = list(places(document))
     container, key = found[data.draw(st.integers(0, len(found) - 1))]
     container[key] = data.draw(JSON)
-    rows, report = reading.read("file", [files.Document(1, json.dumps(document).encode())])
-    assert rows or report.problems() or not all(document.values())
+    entries, problems = read_documents([files.Document(1, json.dumps(document).encode())])
+    assert entries or problems or not all(document.values())
 
 
 CONSOLE_APP = """
@@ -325,4 +331,4 @@ def test_a_jaeger_span_that_is_as_full_as_the_sdk_allows_has_lost_attributes(cou
         for span in trace["spans"]:
             own = sum(not tag["key"].startswith("otel.") for tag in span["tags"])
             span["tags"] += [{"key": f"more.{number}", "value": 1} for number in range(count - own)]
-    assert {e.load().dropped_attributes for e in shapes.read("jaeger", document, pytest.fail)} == {dropped}
+    assert {span.dropped_attributes for span in spans_of(document)} == {dropped}

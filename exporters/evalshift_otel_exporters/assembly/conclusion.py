@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from evalshift_otel.messages import tool_choice
+from evalshift_otel.messages import generation
 from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Guardrail, ModelCall, ToolRun
@@ -50,7 +50,7 @@ def _conclude_by_hand(run: Run) -> None:
     for call in calls:  # Only now are the tools known that a choice may narrow.
         if call.config:
             with suppress(*MALFORMED):
-                tool_choice.apply(call)
+                generation.apply_tool_choice(call)
 
 
 def _conclude_loop(run: Run) -> None:

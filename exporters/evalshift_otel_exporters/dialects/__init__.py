@@ -8,6 +8,7 @@ from evalshift_otel.model import attributes as names
 from evalshift_otel.model.conversations import Conversation
 from evalshift_otel.model.records import Record, Source
 from evalshift_otel_exporters.dialects import (
+    calls,
     genai,
     google_adk,
     langfuse,
@@ -16,16 +17,14 @@ from evalshift_otel_exporters.dialects import (
     openinference,
     openllmetry,
     own,
-    unknown,
     vercel,
 )
-from evalshift_otel_exporters.dialects.fields import UNUSABLE, label
-from evalshift_otel_exporters.dialects.span import SpanData
+from evalshift_otel_exporters.dialects.span import UNUSABLE, SpanData, label
 
 # The GenAI conventions come late: the others add them to their spans, and say more in their own.
 _DIALECTS = (
     *(langsmith.read, openinference.read, litellm.read, openllmetry.read, vercel.read),
-    *(google_adk.read, langfuse.read, genai.read, unknown.read),
+    *(google_adk.read, langfuse.read, genai.read, calls.read_unknown),
 )
 
 

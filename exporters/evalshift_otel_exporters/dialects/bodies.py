@@ -1,13 +1,16 @@
-"""A provider's own request and reply, where a span holds them. They are read as the hooks read them."""
+"""A provider's or LangChain's own request and reply, where a span holds them, read as the hooks read them."""
 
 from __future__ import annotations
 
+from types import SimpleNamespace
+
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Refused
-from evalshift_otel.messages import anthropic, chat, gemini, replies, responses
+from evalshift_otel.messages import anthropic, chat, gemini, langchain, replies, responses
 from evalshift_otel.messages.api import Api
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ModelCall
+from evalshift_otel.model.toolsets import NO_TOOLS
 from evalshift_otel_exporters.dialects import calls
 
 _FOR_THE_CLIENT = ("extra_body", "extra_headers", "extra_query", "timeout", "http_options")
@@ -47,3 +50,28 @@ def read(call: ModelCall, request: Json, reply: Json) -> None:
     ending = reply["choices"][0] if api is chat else reply
     finish = ending.get("finish_reason") or ending.get("stop_reason") or ending.get("status")
     return replies.finish(call, finish, streamed=bool(request.get("stream")))
+
+
+def read_langchain(call: ModelCall, messages: Json, settings: Json, generation: Json) -> None:
+    """LangChain's messages and result as tracers serialise them, given back the shape of its objects.
+
+    `generation` is the reply's `message` and perhaps its `generation_info`, or None if there was none.
+    """
+    langchain.read_request(call, list(map(_langchain_message, messages)), settings, NO_TOOLS)
+    if not generation:
+        return calls.no_reply(call)
+    generated = SimpleNamespace(
+        message=_langchain_message(generation["message"]), generation_info=generation.get("generation_info")
+    )
+    usage = {"input_tokens": call.input_tokens, "output_tokens": call.output_tokens}
+    return langchain.read_reply(
+        call, SimpleNamespace(generations=[[generated]], llm_output={"token_usage": usage})
+    )
+
+
+def _langchain_message(given: Json) -> SimpleNamespace:
+    fields: Json = {"name": None, **given.get("kwargs", given)}
+    if not fields.get("tool_calls"):  # Older versions of Langfuse record only the provider's own.
+        requests = chat.requests_in({"tool_calls": fields.get("additional_kwargs", {}).get("tool_calls")})
+        fields["tool_calls"] = [{"id": id_, "name": name, "args": args} for id_, name, args in requests]
+    return SimpleNamespace(**fields)

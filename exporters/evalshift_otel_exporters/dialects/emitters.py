@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model.records import Message
-from evalshift_otel_exporters.dialects.fields import label
-from evalshift_otel_exporters.dialects.span import SpanData
+from evalshift_otel_exporters.dialects.span import SpanData, label
 
 _LIST_TOOLS = frozenset(
     {

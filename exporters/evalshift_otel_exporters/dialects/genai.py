@@ -9,14 +9,16 @@ from typing import Any
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel.messages import any_format, content, converse, parts
-from evalshift_otel.messages.transcript import Turn, prompt_of
+from evalshift_otel.messages.transcript import Result, Turn, prompt_of
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, HeldHistory, ModelCall, Record, Retrieval, Role, ToolRun
 from evalshift_otel.model.toolsets import NO_TOOLS, NotAFunction
-from evalshift_otel_exporters.dialects import calls, emitters, genai_events, pydantic_ai, toolsets
-from evalshift_otel_exporters.dialects.fields import (
+from evalshift_otel_exporters.dialects import calls, emitters, pydantic_ai
+from evalshift_otel_exporters.dialects.span import (
     UNUSABLE,
+    SpanData,
+    SpanEvent,
     failure_of,
     first,
     is_placeholder,
@@ -25,9 +27,7 @@ from evalshift_otel_exporters.dialects.fields import (
     loose,
     structure,
 )
-from evalshift_otel_exporters.dialects.span import SpanData
-from evalshift_otel_exporters.dialects.steps import retrieval
-from evalshift_otel_exporters.dialects.tools import tool_run
+from evalshift_otel_exporters.dialects.steps import retrieval, tool_run
 
 _INSTRUCTIONS = "gen_ai.system_instructions"
 _INFERENCE = (names.CHAT, names.GENERATE_CONTENT, "text_completion")
@@ -81,7 +81,7 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
         raise Refused(reasons.EVENTS_EVICTED)
     given = first(fields, *_INPUT)
     if given is None:
-        prompt, replies = genai_events.read_messages(span)
+        prompt, replies = _messages_in_events(span)
     else:
         prompt, replies = _turns(span, given), _turns(span, first(fields, *_OUTPUT))
     call.input = _prompt(span, prompt)
@@ -90,7 +90,7 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
         calls.answer(call, replies, choices=fields.get("gen_ai.request.choice.count"))
     definitions = fields.get(names.TOOL_DEFINITIONS)
     if given is not None or definitions is not None:
-        toolsets.offer(call, span, definitions)
+        calls.offer(call, span, definitions)
     calls.configure(call, fields)
     pydantic_ai.refine(call, fields)
     _note_held_history(call, span)
@@ -147,7 +147,7 @@ def _tool(span: SpanData) -> ToolRun | None:
     name = label(fields, names.TOOL_NAME) or span.name.partition(" ")[2]
     if name == "(merged tools)":  # ADK's summary of parallel calls.
         return None
-    arguments, result = genai_events.read_tool(span)
+    arguments, result = _tool_in_events(span)
     given = first(fields, names.TOOL_RESULT, "tool_response", "anthropic.tool_result.content")
     result = result if given is None else given
     return tool_run(
@@ -165,7 +165,7 @@ def _agent(span: SpanData, role: Role) -> Agent:
     agent = Agent(role=role, name=emitters.agent_name(name), failure=failure_of(span))
     if definitions := fields.get(names.TOOL_DEFINITIONS):
         try:
-            agent.tools = toolsets.toolset_of(definitions)
+            agent.tools = calls.toolset_of(definitions)
         except NotAFunction:
             agent.mark_incomplete(reasons.BUILT_IN_TOOL)
         except UNUSABLE as error:
@@ -186,3 +186,48 @@ def _retrieval(span: SpanData) -> Retrieval:
         label(fields, "gen_ai.retrieval.query.text"),
         None if is_placeholder(documents) else loose(documents),
     )
+
+
+_ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
+_CHOICE = "gen_ai.choice"
+
+
+def _messages_in_events(span: SpanData) -> tuple[list[Turn], list[Turn]]:
+    """The prompt and the reply by the older conventions, with an event or log record for each message."""
+    prompt, replies = [], []
+    is_converse = emitters.speaks_converse(span)
+    for event in span.events:
+        if role := _ROLES.get(event.name):
+            prompt.append(_event_turn({"role": role, **_event_body(event)}, is_converse))
+        elif event.name == _CHOICE and not (body := _event_body(event)).get("index"):
+            given = body.get("message", body)
+            fields = given if isinstance(given, dict) else {"content": given}
+            turn = _event_turn({"tool_calls": body.get("tool_calls"), **fields}, is_converse)
+            replies.append(turn._replace(finish_reason=body.get("finish_reason")))
+    return [turn for turn in prompt if turn.said or turn.role != "system"], replies
+
+
+def _tool_in_events(span: SpanData) -> tuple[Any, Any]:
+    """A tool span's arguments and result, as Strands records them."""
+    found = {event.name: event.attributes for event in span.events}
+    return found.get("gen_ai.tool.message", {}).get("content"), found.get(_CHOICE, {}).get("message")
+
+
+def _event_body(event: SpanEvent) -> Json:
+    body = first(event.attributes, "body", "gen_ai.event.content")
+    return event.attributes if body is None else structure(body)
+
+
+def _event_turn(fields: Json, is_converse: bool) -> Turn:
+    said = fields.get("content")
+    if is_placeholder(said):
+        raise Refused(reasons.NO_CONTENT)
+    if isinstance(said, dict) and "parts" in said:  # Google's emitters log Gemini's own contents.
+        return any_format.turn({**said, "role": "system"} if fields.get("role") == "system" else said)
+    if is_converse and isinstance(said, str) and said.startswith("["):
+        said = structure(said)
+    if is_converse and isinstance(said, list):
+        turn = converse.turn({**fields, "content": said})
+        is_bare_result = turn.role == "tool" and not turn.results
+        return Turn("tool", results=[Result(None, list(turn.said))]) if is_bare_result else turn
+    return any_format.turn(fields)

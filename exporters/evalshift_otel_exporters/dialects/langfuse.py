@@ -10,9 +10,10 @@ from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ModelCall, Record, Role
 from evalshift_otel.model.values import amount, whole
-from evalshift_otel_exporters.dialects import bodies, calls, langchain_json, steps, toolsets
-from evalshift_otel_exporters.dialects.fields import (
+from evalshift_otel_exporters.dialects import bodies, calls, steps
+from evalshift_otel_exporters.dialects.span import (
     Attributes,
+    SpanData,
     first,
     label,
     looks_cut,
@@ -20,8 +21,7 @@ from evalshift_otel_exporters.dialects.fields import (
     prefixed,
     structure,
 )
-from evalshift_otel_exporters.dialects.span import SpanData
-from evalshift_otel_exporters.dialects.tools import keywords, tool_run
+from evalshift_otel_exporters.dialects.steps import keywords, tool_run
 
 _PREFIX = "langfuse.observation."
 # The wrapper records these whether or not they were set, so they also tell its spans from others.
@@ -62,7 +62,7 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
         call.provider = label(metadata, "ls_provider")
         settings["tools"] = [message["content"] for message in given if _is_definition(message)]
         messages = [message for message in given if not _is_definition(message)]
-        langchain_json.read(call, messages, settings, answer and {"message": answer})
+        bodies.read_langchain(call, messages, settings, answer and {"message": answer})
         calls.doubt_json_answer(call)
     else:
         _read_client_call(call, given, answer, settings, {**metadata, **fields})
@@ -114,7 +114,7 @@ def _read_client_call(call: ModelCall, given: Json, answer: Json, settings: Json
         raise Refused(reasons.UNREADABLE)
     # By hand, tools may have been left out.
     if (listed := first(request, "tools", "functions")) is not None or is_wrapped:
-        toolsets.offer_listed(call, listed or [])
+        calls.offer_listed(call, listed or [])
     generation.configure(call, request)
     streamed = is_wrapped and "completion_start_time" in details
     calls.finish(call, details.get("finish_reason"), streamed=streamed)

@@ -10,10 +10,9 @@ from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.conversations import Conversation
 from evalshift_otel.model.records import ModelCall, Record, Role
-from evalshift_otel_exporters.dialects import bodies, calls, langchain_json, steps
-from evalshift_otel_exporters.dialects.fields import label, loose, prefixed, structure
-from evalshift_otel_exporters.dialects.span import SpanData
-from evalshift_otel_exporters.dialects.tools import tool_run
+from evalshift_otel_exporters.dialects import bodies, calls, steps
+from evalshift_otel_exporters.dialects.span import SpanData, label, loose, prefixed, structure
+from evalshift_otel_exporters.dialects.steps import tool_run
 
 _INPUTS, _OUTPUTS, _METADATA = "gen_ai.prompt", "gen_ai.completion", "langsmith.metadata."
 _THREAD = tuple(f"{_METADATA}{name}_id" for name in ("session", "thread", "conversation"))
@@ -79,5 +78,5 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
     settings["tools"] = structure(fields.get(names.TOOL_DEFINITIONS))
     settings.setdefault("temperature", settings.get("ls_temperature"))
     generations = outputs["generations"][0] if outputs and outputs["generations"] else ()
-    langchain_json.read(call, messages, settings, generations[0] if generations else None)
+    bodies.read_langchain(call, messages, settings, generations[0] if generations else None)
     calls.doubt_json_answer(call)

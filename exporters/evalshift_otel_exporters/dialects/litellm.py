@@ -16,9 +16,8 @@ from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ModelCall, Record
 from evalshift_otel.model.values import snapshot
-from evalshift_otel_exporters.dialects import bodies, calls, toolsets
-from evalshift_otel_exporters.dialects.fields import indexed, label, structure
-from evalshift_otel_exporters.dialects.span import SpanData
+from evalshift_otel_exporters.dialects import bodies, calls
+from evalshift_otel_exporters.dialects.span import SpanData, indexed, label, structure
 
 _CHATS = ("completion", "acompletion")
 _OTHER_CALLS = ("responses", "aresponses", "anthropic_messages", "text_completion", "atext_completion")
@@ -54,7 +53,7 @@ def _read_summary(call: ModelCall, span: SpanData) -> None:
         if requests and len(answers) > 1:  # Those of all choices have the same keys.
             raise Refused(reasons.UNREADABLE)
         calls.answer(call, [_turn(answers[0])._replace(requests=requests)])
-    toolsets.offer_listed(call, indexed(fields, "llm.request.functions."))
+    calls.offer_listed(call, indexed(fields, "llm.request.functions."))
     calls.configure(call, fields)
     calls.finish(call, answers and answers[0].get("finish_reason"))
     if fields.get("litellm.cache_hit"):

@@ -15,9 +15,10 @@ from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, ModelCall, Record, Retrieval, Role, ToolRun
 from evalshift_otel.model.values import snapshot
-from evalshift_otel_exporters.dialects import bodies, calls, emitters, smolagents, steps, toolsets
-from evalshift_otel_exporters.dialects.fields import (
+from evalshift_otel_exporters.dialects import bodies, calls, emitters, smolagents, steps
+from evalshift_otel_exporters.dialects.span import (
     Attributes,
+    SpanData,
     failure_of,
     first,
     indexed,
@@ -27,8 +28,7 @@ from evalshift_otel_exporters.dialects.fields import (
     loose,
     structure,
 )
-from evalshift_otel_exporters.dialects.span import SpanData
-from evalshift_otel_exporters.dialects.tools import keywords, tool_run
+from evalshift_otel_exporters.dialects.steps import keywords, tool_run
 
 _INPUT, _OUTPUT = "input.value", "output.value"
 _PROMPT, _REPLY = "llm.input_messages.", "llm.output_messages."
@@ -143,7 +143,7 @@ def _read_flattened(call: ModelCall, span: SpanData, request: Json, reply: Json)
     call.model = label(settings, "model", "model_name") or call.model
     listed = [tool["tool.json_schema"] for tool in indexed(fields, "llm.tools.")]
     if (definitions := settings.get("tools") or settings.get("functions") or listed) or settings:
-        toolsets.offer(call, span, definitions or None)
+        calls.offer(call, span, definitions or None)
     generation.configure(call, settings)
     calls.finish(call, finish, streamed=emitters.left_open(span))
 

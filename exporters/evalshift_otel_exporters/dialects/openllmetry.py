@@ -11,9 +11,10 @@ from evalshift_otel.messages.transcript import Turn, prompt_of
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, ModelCall, Record, Role, ToolRun
-from evalshift_otel_exporters.dialects import calls, emitters, steps, toolsets
-from evalshift_otel_exporters.dialects.fields import (
+from evalshift_otel_exporters.dialects import calls, emitters, steps
+from evalshift_otel_exporters.dialects.span import (
     Attributes,
+    SpanData,
     failure_of,
     first,
     indexed,
@@ -22,8 +23,7 @@ from evalshift_otel_exporters.dialects.fields import (
     loose,
     structure,
 )
-from evalshift_otel_exporters.dialects.span import SpanData
-from evalshift_otel_exporters.dialects.tools import keywords, tool_run
+from evalshift_otel_exporters.dialects.steps import keywords, tool_run
 
 _NAME = "traceloop.entity.name"
 _PROMPT, _COMPLETION = "gen_ai.prompt.", "gen_ai.completion."
@@ -69,7 +69,7 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
         {**tool, "parameters": structure(first(tool, "parameters", "input_schema")), "input_schema": None}
         for tool in indexed(fields, "llm.request.functions.")
     ]
-    toolsets.offer(call, span, tools or None)
+    calls.offer(call, span, tools or None)
     calls.configure(call, fields)
     calls.finish(
         call, replies and replies[0].get("finish_reason"), streamed=bool(fields.get("llm.is_streaming"))

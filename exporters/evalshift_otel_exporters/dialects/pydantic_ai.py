@@ -10,7 +10,7 @@ from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ModelCall
 from evalshift_otel.model.toolsets import Toolset, read_toolset
 from evalshift_otel.model.values import snapshot
-from evalshift_otel_exporters.dialects.fields import Attributes, structure
+from evalshift_otel_exporters.dialects.span import Attributes, structure
 
 
 class _Setup(NamedTuple):

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Refused
-from evalshift_otel.messages import vercel
-from evalshift_otel.messages.transcript import prompt_of
+from evalshift_otel.messages.content import blocks_in, pieces, result_pieces
+from evalshift_otel.messages.transcript import Result, Turn, block, prompt_of
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, ModelCall, Record
-from evalshift_otel_exporters.dialects import calls, toolsets
-from evalshift_otel_exporters.dialects.fields import failure_of, first, label, looks_cut, structure
-from evalshift_otel_exporters.dialects.span import SpanData
-from evalshift_otel_exporters.dialects.tools import tool_run
+from evalshift_otel_exporters.dialects import calls
+from evalshift_otel_exporters.dialects.span import SpanData, failure_of, first, label, looks_cut, structure
+from evalshift_otel_exporters.dialects.steps import tool_run
 
 _RUNS = ("ai.generateText", "ai.streamText", "ai.generateObject", "ai.streamObject")
 
@@ -38,7 +37,7 @@ def read(span: SpanData) -> Record | None:
 def _read_call(call: ModelCall, span: SpanData) -> None:
     fields = span.attributes
     calls.require_all_attributes(span)
-    call.input = prompt_of(map(vercel.turn, structure(fields.get("ai.prompt.messages")) or ()))
+    call.input = prompt_of(map(_turn, structure(fields.get("ai.prompt.messages")) or ()))
 
     text = first(fields, "ai.response.text", "ai.response.object")
     if looks_cut(text, span):
@@ -46,8 +45,8 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
     requests = structure(fields.get("ai.response.toolCalls")) or []
     if text is not None or requests:
         blocks = [{"type": "text", "text": text}, *({**asked, "type": "tool-call"} for asked in requests)]
-        calls.answer(call, [vercel.turn({"role": "assistant", "content": blocks})])
-    toolsets.offer(call, span, fields.get("ai.prompt.tools"))
+        calls.answer(call, [_turn({"role": "assistant", "content": blocks})])
+    calls.offer(call, span, fields.get("ai.prompt.tools"))
     calls.configure(call, fields, tool_choice=_tool_choice(structure(fields.get("ai.prompt.toolChoice"))))
     calls.finish(call, fields.get("ai.response.finishReason"), streamed=True)
     calls.doubt_json_answer(call)
@@ -57,3 +56,26 @@ def _tool_choice(choice: Json) -> Json:
     if not choice or choice["type"] == "auto":  # Recorded whether or not it was asked for.
         return None
     return {"type": "function", "name": choice["toolName"]} if choice["type"] == "tool" else choice["type"]
+
+
+def _turn(message: Json) -> Turn:
+    """Before version 5, `input` was `args` and `output` was a bare `result`."""
+    blocks = blocks_in(message["content"])
+    built_in = [block(part["type"]) for part in blocks if part.get("providerExecuted")]
+    blocks = [part for part in blocks if not part.get("providerExecuted")]
+    return Turn(
+        message["role"],
+        [*pieces(blocks, besides=("tool-call", "tool-result")), *built_in],
+        [
+            (part.get("toolCallId"), part["toolName"], part.get("input", part.get("args")))
+            for part in blocks
+            if part["type"] == "tool-call"
+        ],
+        [_result(part) for part in blocks if part["type"] == "tool-result"],
+    )
+
+
+def _result(part: Json) -> Result:
+    output = part.get("output") or {"type": "json", "value": part["result"]}
+    said = result_pieces(output.get("value", output))
+    return Result(part.get("toolCallId"), said, part["toolName"], output["type"].startswith("error"))

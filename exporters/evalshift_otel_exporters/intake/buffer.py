@@ -13,13 +13,17 @@ from typing import NamedTuple
 from evalshift_otel._internal import limits
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel.model import attributes as names
-from evalshift_otel_exporters.dialects.span import SpanData
-from evalshift_otel_exporters.intake.entries import Entry, Key
-from evalshift_otel_exporters.intake.gathering import Gathered, Passed, gather
+from evalshift_otel.model import prompts, reasons
+from evalshift_otel.model.records import Agent, ModelCall, Source, is_run
+from evalshift_otel_exporters.assembly.tree import own_spans_missing
+from evalshift_otel_exporters.dialects.span import SpanData, SpanEvent
+from evalshift_otel_exporters.intake.entries import Entry, Key, key_of
+from evalshift_otel_exporters.intake.trees import Tree, spans_of, trees_of
 from evalshift_otel_exporters.pipeline import Pipeline
 
 LONGEST_SECONDS = 3600.0
 _LONG_TRACE = 100  # Entries. Past that, a look at each new span would take quadratic time.
+_ENTRY_BYTES, _FIELD_BYTES = 1000, 100  # What holding them costs, beside their content.
 
 
 @dataclass(slots=True)
@@ -43,7 +47,7 @@ class _Trace:
 class _Ready(NamedTuple):
     order: tuple[int, int, int]
     serial: int
-    tree: Gathered
+    tree: Tree
     since: float
     size: int
 
@@ -67,7 +71,8 @@ class Buffer:
         self._changed: dict[int, _Trace] = {}
         self._ready: list[_Ready] = []
         self._serial = itertools.count()
-        self.passed: Passed = Recent(remembered)
+        self.passed: Recent[tuple[int, int], int] = Recent(remembered)
+        """The start of each span that has left, by its ids."""
         self._held_size = self._ready_size = 0
         self._now = 0.0
 
@@ -86,21 +91,21 @@ class Buffer:
         return (ready.tree.records[0].trace_id for ready in self._ready)
 
     def is_new(self, entry: Entry) -> bool:
-        if entry.is_span and self.passed.get((entry.trace_id, entry.span_id)) == entry.time:
+        if isinstance(entry, SpanData) and self.passed.get((entry.trace_id, entry.span_id)) == entry.start:
             return False
-        return entry.trace_id not in self._traces or entry.key not in self._traces[entry.trace_id].entries
+        return entry.trace_id not in self._traces or key_of(entry) not in self._traces[entry.trace_id].entries
 
     def add(self, entries: Iterable[Entry], now: float) -> None:
         self._now = now
         for entry in filter(self.is_new, entries):
             trace_id = entry.trace_id
             trace = self._traces.setdefault(trace_id, _Trace(now))
-            trace.entries[entry.key] = entry, (size := entry.size())
+            trace.entries[key_of(entry)] = entry, (size := _size(entry))
             trace.touched, trace.size = now, trace.size + size
             self._held_size += size
             self._changed[trace_id] = trace
             self._traces.move_to_end(trace_id)
-            if isinstance(span := entry.load(), SpanData):
+            if isinstance(span := entry, SpanData):
                 trace.start = min(trace.start, span.start)
                 trace.has_own_spans |= span.scope == names.SCOPE
                 trace.spans.add(span.span_id)
@@ -141,13 +146,13 @@ class Buffer:
         trace = self._changed.pop(trace_id)
         is_rooted = trace.spans and not trace.missing
         if is_rooted or trace.has_own_spans:
-            found = self._gather(trace)
+            found = self._trees(trace)
             if len(trace.entries) > _LONG_TRACE:
                 trace.next_review = self._now + 1
-            if is_rooted and all(tree.looks_whole for tree in found):
+            if is_rooted and all(map(_looks_whole, found)):
                 self._pass(trace_id, found, list(trace.entries))
-            elif runs := [tree for tree in found if tree.is_whole_run]:
-                self._pass(trace_id, runs, [key for tree in runs for key in tree.keys])
+            elif runs := list(filter(_is_whole_run, found)):
+                self._pass(trace_id, runs, [(r.span_id, r.start, b"") for run in runs for r in run.records])
 
     def _make_room(self, now: float) -> None:
         """Traces that may never be whole get ten minutes, and half the room, so that others can come in."""
@@ -162,19 +167,20 @@ class Buffer:
         for trace_id in leaving:
             self._release(trace_id)
 
-    def _gather(self, trace: _Trace) -> list[Gathered]:
-        return list(gather((entry for entry, _ in trace.entries.values()), self.passed))
+    def _trees(self, trace: _Trace) -> list[Tree]:
+        keys = sorted(trace.entries, key=lambda key: key[:2])  # Log records of one time keep their order.
+        return list(trees_of(spans_of(trace.entries[key][0] for key in keys), self.passed))
 
     def _release(self, trace_id: int) -> None:
         trace = self._traces[trace_id]
-        self._pass(trace_id, self._gather(trace), list(trace.entries))
+        self._pass(trace_id, self._trees(trace), list(trace.entries))
 
-    def _pass(self, trace_id: int, found: list[Gathered], keys: list[Key]) -> None:
+    def _pass(self, trace_id: int, found: list[Tree], keys: list[Key]) -> None:
         trace, size = self._traces[trace_id], 0
         for entry, entry_size in map(trace.entries.pop, keys):
             size += entry_size
-            if entry.is_span:
-                self.passed.put((trace_id, entry.span_id), entry.time)
+            if isinstance(entry, SpanData):
+                self.passed.put((trace_id, entry.span_id), entry.start)
         self._on_leaving(trace_id, keys)
         trace.size -= size
         self._held_size -= size
@@ -194,7 +200,7 @@ class Buffer:
         while self._ready and self._ready[0].order[0] <= horizon:
             due.append(heapq.heappop(self._ready))
         continuing = {
-            r.serial: (loop, r.order[0]) for r in due if self._settle and (loop := r.tree.loop_continued)
+            r.serial: (loop, r.order[0]) for r in due if self._settle and (loop := _loop_continued(r.tree))
         }
         begun = self._loops_begun(max(start for _, start in continuing.values())) if continuing else {}
         for ready in due:
@@ -215,7 +221,51 @@ class Buffer:
             # A later round has had to settle, so a look that is younger than that has seen the one before.
             if trace.looked <= trace.touched and self._now - trace.looked >= self._settle:
                 trace.looked = self._now
-                trace.loops = {key for tree in self._gather(trace) for key in tree.loops}
+                trace.loops = {key for tree in self._trees(trace) for key in _loops(tree)}
             for key in trace.loops:
                 begun[key] = min(trace.start, begun.get(key, math.inf))
         return begun
+
+
+def _size(entry: Entry) -> int:
+    parts: list[SpanData | SpanEvent] = (
+        [entry, *entry.events] if isinstance(entry, SpanData) else [entry.event]
+    )
+    return _ENTRY_BYTES + sum(_FIELD_BYTES + len(str(v)) for part in parts for v in part.attributes.values())
+
+
+def _looks_whole(tree: Tree) -> bool:
+    """The root has come. Is all that was under it there, as far as can be told?"""
+    agents = [record for record in tree.records if isinstance(record, Agent)]
+    if any(agent.spans for agent in agents):
+        return not own_spans_missing(tree.records)
+    if not agents or any(agent.kept is False for agent in agents):
+        return True
+    calls = [record for record in tree.records if isinstance(record, ModelCall)]
+    asking = sum(bool(call.requested) and not call.forced for call in calls)
+    return bool(calls) and asking == sum(prompts.carries_results(call.input) for call in calls)
+
+
+def _is_whole_run(tree: Tree) -> bool:
+    """Whether the user marked the tree as a run, so that nothing around it matters, and all of it is here."""
+    root = tree.records[0]
+    return is_run(root) and reasons.AGENT_MISSING not in root.flaws and _looks_whole(tree)
+
+
+def _observed_calls(tree: Tree) -> Iterator[ModelCall]:
+    return (r for r in tree.records if isinstance(r, ModelCall) and r.source is not Source.HAND)
+
+
+def _loops(tree: Tree) -> Iterator[object]:
+    """The keys of the tool loops that the tree has a round of."""
+    for call in _observed_calls(tree):
+        if call.requested:
+            yield from filter(None, (prompts.turn_key(call.input or []), call.response_id))
+
+
+def _loop_continued(tree: Tree) -> object:
+    """The key of the tool loop that the tree begins in the middle of, if any."""
+    call = next(_observed_calls(tree), None)
+    if call is None or not prompts.carries_results(call.input):
+        return None
+    return (call.held and call.held.previous_id) or prompts.turn_key(call.input or [])

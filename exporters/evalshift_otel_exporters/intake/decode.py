@@ -1,15 +1,22 @@
-"""Reads a parsed OTLP/JSON export request. Unknown fields are ignored, as the protocol demands."""
+"""Reads an OTLP export request, in JSON or protobuf. Unknown fields are ignored, as the protocol demands."""
 
 from __future__ import annotations
 
 import base64
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any, TypeVar
+
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel.model.records import Service
-from evalshift_otel_exporters.dialects.span import SpanData, SpanEvent
-from evalshift_otel_exporters.intake.entries import Log, may_be_genai
+from evalshift_otel_exporters.dialects.span import SpanData, SpanEvent, may_be_genai
+from evalshift_otel_exporters.intake.entries import LogRecord, identified
 
 T = TypeVar("T")
 
@@ -37,10 +44,10 @@ def read_spans(document: Json, reject: Reject = _raise) -> Iterator[SpanData]:
     return each(_items(document, *SPAN_KEYS), lambda item: _span(*item), reject)
 
 
-def read_logs(document: Json, reject: Reject = _raise) -> Iterator[Log]:
+def read_logs(document: Json, reject: Reject = _raise) -> Iterator[LogRecord]:
     """The log records that are named events of some span. Errors are as for `read_spans`."""
     logs = (log for log, _, _ in _items(document, *LOG_KEYS))
-    return each(logs, _log, reject)
+    return identified(each(logs, _log, reject))
 
 
 def missing_key(holder: Json, keys: tuple[str, ...]) -> str | None:
@@ -106,16 +113,18 @@ def _span(span: Json, scope: str, service: Service) -> SpanData:
     )
 
 
-def _log(log: Json) -> Log | None:
-    trace_id, span_id = _id(log, "traceId", 16), _id(log, "spanId")
-    attributes = _attributes(log.get("attributes"))
-    name = text(log.get("eventName") or attributes.get("event.name"))
-    if not (trace_id and span_id and name):
-        return None
-    if (body := _value(log.get("body"))) is not None:
-        attributes["body"] = body
+def _log(log: Json) -> LogRecord | None:
     time = count(log.get("timeUnixNano")) or count(log.get("observedTimeUnixNano"))
-    return trace_id, span_id, SpanEvent(name, attributes, time)
+    event = SpanEvent(text(log.get("eventName")), _attributes(log.get("attributes")), time)
+    return log_record(_id(log, "traceId", 16), _id(log, "spanId"), event, _value(log.get("body")))
+
+
+def log_record(trace_id: int, span_id: int, event: SpanEvent, body: Json) -> LogRecord | None:
+    """None unless the record is a named event of some span."""
+    name = event.name or text(event.attributes.get("event.name"))
+    attributes = event.attributes if body is None else {**event.attributes, "body": body}
+    is_event = trace_id and span_id and name
+    return LogRecord(trace_id, span_id, SpanEvent(name, attributes, event.time)) if is_event else None
 
 
 def _id(item: Json, key: str, size: int = 8) -> int:
@@ -128,13 +137,6 @@ def _id(item: Json, key: str, size: int = 8) -> int:
     if given and len(raw) != size:
         raise Malformed(f"a {key} is not {2 * size} hex digits")
     return int.from_bytes(raw, "big")
-
-
-def hex_id(given: str) -> int:
-    """Outside OTLP, an id may have `0x` before it, or lack its leading zeros."""
-    if not 0 < (number := int(given, 16)) < 2**128:
-        raise Malformed("an id is out of range")
-    return number
 
 
 def count(value: Json) -> int:
@@ -177,3 +179,38 @@ _VALUES: dict[str, Callable[[Json], Json]] = {
     "arrayValue": lambda array: [_value(item) for item in _list(array.get("values"))],
     "kvlistValue": lambda pairs: _attributes(pairs.get("values")),
 }
+
+
+def from_protobuf(request: Any) -> Json:
+    """The request in its JSON form. What no run needs is taken out first, since the conversion is slow."""
+    for span in _protobuf_spans(request):
+        if not may_be_genai(pair.key for pair in span.attributes):
+            span.ClearField("attributes")
+            span.ClearField("events")
+    return MessageToDict(request)
+
+
+def from_any_signal(data: bytes) -> Json:
+    """A file does not say which signal it holds, and one often parses as another. Their times do not."""
+    with suppress(DecodeError):
+        traces = ExportTraceServiceRequest.FromString(data)
+        if any(span.start_time_unix_nano for span in _protobuf_spans(traces)):
+            return from_protobuf(traces)
+    with suppress(DecodeError):
+        logs = ExportLogsServiceRequest.FromString(data)
+        records = (
+            log for each in logs.resource_logs for scope in each.scope_logs for log in scope.log_records
+        )
+        if any(log.time_unix_nano or log.observed_time_unix_nano for log in records):
+            return from_protobuf(logs)
+    with suppress(DecodeError):
+        resources = ExportMetricsServiceRequest.FromString(data).resource_metrics
+        metrics = [metric for each in resources for scope in each.scope_metrics for metric in scope.metrics]
+        if metrics and all(metric.WhichOneof("data") for metric in metrics):
+            return {}
+    raise Malformed("this is no OTLP message in protobuf")
+
+
+def _protobuf_spans(request: Any) -> list[Any]:
+    resources = getattr(request, "resource_spans", ())
+    return [span for resource in resources for scope in resource.scope_spans for span in scope.spans]

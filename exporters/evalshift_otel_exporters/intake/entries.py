@@ -1,70 +1,74 @@
-"""What waits in the buffer: a span, or a log record made in one."""
+"""Entries, which are spans and the log records made in them, and their rows in SQLite.
+
+Their content is not masked.
+"""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from functools import partial
-from itertools import repeat
+import marshal
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 from evalshift_otel._internal.jsonio import fingerprint
+from evalshift_otel.model.records import Service
 from evalshift_otel_exporters.dialects.span import SpanData, SpanEvent
 
-Log = tuple[int, int, SpanEvent]
-"""A log record, after the ids of its trace and span."""
-Key = tuple[int, int, bytes]
-"""Tells the entries of one trace apart."""
+ENTRIES = """CREATE TABLE IF NOT EXISTS entries
+    (trace TEXT, span TEXT, time INTEGER, digest BLOB, is_genai INTEGER, size INTEGER, packed BLOB);"""
+INSERT = "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)"
+SELECT = "SELECT trace, span, digest, packed FROM entries"
+"""Selects the arguments of `entry_of`."""
 
-_ENTRY_BYTES, _FIELD_BYTES = 1000, 100  # What holding them costs, beside their content.
-# How the attributes begin by which a dialect knows a span, or its conversation.
-_GENAI = (
-    *("gen_ai.", "llm.", "ai.", "openinference.", "traceloop.", "evalshift.", "session.id"),
-    *("langfuse.", "langsmith.", "gcp.vertex.", "mlflow."),
-)
+_FIELDS = SpanData.__slots__
+_values = attrgetter(*_FIELDS)
 
 
-def may_be_genai(keys: Iterable[str]) -> bool:
-    """Of any other span only the place in its trace matters, so the rest is neither decoded nor kept."""
-    return any(map(str.startswith, keys, repeat(_GENAI)))
-
-
-class Entry(NamedTuple):
+class LogRecord(NamedTuple):
     trace_id: int
     span_id: int
-    time: int
-    digest: bytes
-    """Of a log record, which has no id of its own. Empty for a span."""
-    load: Callable[[], SpanData | SpanEvent]
-
-    @property
-    def is_span(self) -> bool:
-        return not self.digest
-
-    @property
-    def key(self) -> Key:
-        return self.span_id, self.time, self.digest
-
-    def size(self) -> int:
-        item = self.load()
-        parts: list[SpanData | SpanEvent] = [item, *item.events] if isinstance(item, SpanData) else [item]
-        return _ENTRY_BYTES + sum(_FIELD_BYTES + len(str(v)) for p in parts for v in p.attributes.values())
+    event: SpanEvent
+    digest: bytes = b""
+    """Stands for the id that a log record does not have. `identified` sets it."""
 
 
-def entries_of(spans: Iterable[SpanData], logs: Iterable[Log] = ()) -> Iterator[Entry]:
+Entry = SpanData | LogRecord
+Key = tuple[int, int, bytes]
+"""Tells the entries of one trace apart: the span's id, the time, and a log record's digest."""
+
+
+def key_of(entry: Entry) -> Key:
+    if isinstance(entry, SpanData):
+        return entry.span_id, entry.start, b""
+    return entry.span_id, entry.event.time, entry.digest
+
+
+def identified(logs: Iterable[LogRecord]) -> Iterator[LogRecord]:
     """For one request. Equal log records in it are numbered: a user may well say "yes" twice in a prompt."""
-    for span in spans:
-        if (span.attributes or span.events) and not may_be_genai(span.attributes):
-            span = replace(span, attributes={}, events=[])
-        yield Entry(span.trace_id, span.span_id, span.start, b"", partial(_same, span))
-    repeats: defaultdict[tuple[int, int, bytes], int] = defaultdict(int)
-    for trace_id, span_id, event in logs:
+    repeats: Counter[tuple[int, int, bytes]] = Counter()
+    for trace_id, span_id, event, _ in logs:
         digest = fingerprint(list(event))
         repeats[trace_id, span_id, digest] += 1
-        digest += b"%d" % repeats[trace_id, span_id, digest]
-        yield Entry(trace_id, span_id, event.time, digest, partial(_same, event))
+        yield LogRecord(trace_id, span_id, event, digest + b"%d" % repeats[trace_id, span_id, digest])
 
 
-def _same(item: SpanData | SpanEvent) -> SpanData | SpanEvent:
-    return item
+def row_of(entry: Entry) -> tuple[str, str, int, bytes, bool, int, bytes]:
+    """Fields are packed by name, so that a later version reads what this one left."""
+    if isinstance(entry, SpanData):
+        fields = dict(zip(_FIELDS, _values(entry), strict=True))
+        fields["events"], fields["service"] = list(map(tuple, entry.events)), tuple(entry.service)
+    else:
+        fields = entry.event._asdict()
+    span_id, time, digest = key_of(entry)
+    packed = marshal.dumps(fields, 4)
+    return hex(entry.trace_id), hex(span_id), time, digest, bool(fields["attributes"]), len(packed), packed
+
+
+def entry_of(trace: str, span: str, digest: bytes, packed: bytes) -> Entry:
+    fields = marshal.loads(packed)
+    if digest:
+        return LogRecord(int(trace, 16), int(span, 16), SpanEvent(**fields), digest)
+    fields["events"] = list(map(SpanEvent._make, fields["events"]))
+    fields["service"] = Service(*fields["service"])
+    return SpanData(**fields)

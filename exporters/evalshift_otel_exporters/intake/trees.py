@@ -1,26 +1,131 @@
-"""Splits the records of one trace into the trees that assembly takes."""
+"""Turns the entries of one trace into the trees of records that assembly takes."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from operator import attrgetter
+from typing import NamedTuple
 
-from evalshift_otel.model import prompts, reasons
-from evalshift_otel.model.records import Agent, ModelCall, Record, Role, Source, is_run
-from evalshift_otel_exporters.assembly.tree import own_spans_missing
-from evalshift_otel_exporters.dialects import own
+from evalshift_otel._internal import limits
+from evalshift_otel._internal.bounded import Recent
+from evalshift_otel._internal.guard import guard, ignoring
+from evalshift_otel._internal.outcomes import Refused
+from evalshift_otel.model import reasons
+from evalshift_otel.model.records import Agent, Record, Role, Source, is_run
+from evalshift_otel_exporters.dialects import own, translate
+from evalshift_otel_exporters.dialects.span import SpanData
+from evalshift_otel_exporters.intake.entries import Entry, LogRecord
+from evalshift_otel_exporters.pipeline import Pipeline
 
+KEPT_BYTES = 8 * limits.MIB  # Of one trace on disk. Further spans are read again when they are needed.
 _STAND_IN = 2**64  # No span has this id.
 
 
-def trees(records: Iterable[Record], dependent: Container[int]) -> list[list[Record]]:
+class _Shell(Record):
+    """Holds the place of a GenAI span whose content is not at hand."""
+
+    __slots__ = ()
+
+
+class Tree(NamedTuple):
+    """An outermost GenAI span and those under it, root first. A record that is in `unread` is a shell."""
+
+    records: list[Record]
+    unread: Mapping[Record, Callable[[], SpanData]]
+
+    @property
+    def order(self) -> tuple[int, int, int]:
+        root = self.records[0]
+        return root.start, root.trace_id, root.span_id
+
+    def deliver(self, pipeline: Pipeline, now: float, lasts: float = 0.0) -> None:
+        """A span that cannot be read loses its whole tree, which without it could be a wrong case."""
+        with guard:
+            size = sum(record.size for record in self.records)
+            if len(self.records) > limits.SPANS_PER_RUN or size > limits.WAITING_BYTES:
+                raise Refused(reasons.TOO_LARGE)
+            pipeline.accept(list(map(self._whole, self.records)), now, lasts)
+
+    def _whole(self, record: Record) -> Record:
+        if record not in self.unread:
+            return record
+        whole = translate(self.unread[record]())
+        whole.parent_id, whole.flaws, whole.origin = record.parent_id, record.flaws, record.origin
+        return whole
+
+
+def spans_of(entries: Iterable[Entry]) -> Iterator[SpanData]:
+    """Each span once, with its log records as events. `entries` are sorted by span id, and then by time."""
+    for _, group in groupby(entries, attrgetter("span_id")):
+        pieces = list(group)
+        spans = {span.start: span for span in pieces if isinstance(span, SpanData)}
+        logs = {log.digest: log.event for log in pieces if isinstance(log, LogRecord)}
+        for event in logs.values() if spans else ():
+            # A program that seeds `random` repeats its ids, so several spans may have this one.
+            start = max((start for start in spans if start <= event.time), default=min(spans))
+            spans[start] = replace(spans[start], events=[*spans[start].events, event])
+        yield from spans.values()
+
+
+def trees_of(
+    spans: Iterable[SpanData],
+    passed: Recent[tuple[int, int], int] | None = None,
+    reread: Callable[[int, int], SpanData] | None = None,
+) -> Iterator[Tree]:
+    """The trees of one trace. A parent whose ids are in `passed` has left already, and is not missing.
+
+    With `reread`, which finds a span by its id and start, only `KEPT_BYTES` of content are held.
+    """
+    names: dict[Record, str] = {}
+    unread: dict[Record, Callable[[], SpanData]] = {}
+    size, dependent = 0, set()
+    for span in spans:
+        if span.has_local_parent and not (passed and (span.trace_id, span.parent_id) in passed):
+            dependent.add(span.span_id)
+        record = None
+        with ignoring(Exception):  # It is raised again, and counted, when the tree is delivered.
+            record = translate(span)
+            size += record.size
+        if record is None or (reread and size > KEPT_BYTES and type(record) is not Record):
+            record = _shell(span, record or Record(source=Source.THIRD_PARTY))
+            unread[record] = partial(reread, span.span_id, span.start) if reread else partial(replace, span)
+        names[record] = span.name
+    for by_id in _without_repeated_ids(names):
+        above = {record: by_id.get(record.parent_id) for record in by_id.values()}
+        for records in _split(by_id, dependent):
+            if parent := above.get(records[0]):
+                records[0].origin = records[0].origin or names[parent]
+            yield Tree(records, unread)
+
+
+def _without_repeated_ids(records: Iterable[Record]) -> Iterator[dict[int, Record]]:
+    """The records by id, in time order. An id that comes again is the start of another trace."""
+    by_id: dict[int, Record] = {}
+    for record in sorted(records, key=_order):
+        if record.span_id in by_id:
+            yield by_id
+            by_id = {}
+        by_id[record.span_id] = record
+    yield by_id
+
+
+def _shell(span: SpanData, record: Record) -> Record:
+    if isinstance(record, Agent):
+        return replace(record, input=None, final_output=None)
+    place = {name: getattr(span, name) for name in ("trace_id", "span_id", "parent_id", "start", "end")}
+    return _Shell(**place, source=record.source, emitter=record.emitter, flaws=record.flaws, size=record.size)
+
+
+def _split(by_id: Mapping[int, Record], dependent: Container[int]) -> list[list[Record]]:
     """Split one trace at its outermost GenAI spans and, as in process, at each run that the user marked.
 
-    `dependent` has the ids of the spans whose parent should be among `records`. The trees are in time
-    order, each root first.
+    `dependent` has the ids of the spans whose parent should be there. The trees are in time order.
     """
-    by_id = {record.span_id: record for record in records}
     children: dict[int, list[Record]] = {}
-    for record in sorted(by_id.values(), key=_order):
+    for record in by_id.values():
         children.setdefault(record.parent_id, []).append(record)
 
     found: list[list[Record]] = []
@@ -28,7 +133,7 @@ def trees(records: Iterable[Record], dependent: Container[int]) -> list[list[Rec
     visited: set[int] = set()
     cut_off: set[int] = set()  # Spans whose line of parents, within their process, ends at a missing one.
     # Spans whose parents form a cycle have no top, and are reached last.
-    for top in sorted(by_id.values(), key=lambda record: (record.parent_id in by_id, _order(record))):
+    for top in sorted(by_id.values(), key=lambda record: record.parent_id in by_id):
         above = top.parent_id
         stack: list[tuple[Record, list[Record] | None, int]] = [(top, None, 0)]
         while stack:
@@ -76,15 +181,3 @@ def _stand_in(step: Record) -> Agent:
         end=step.end,
         service=step.service,
     )
-
-
-def has_its_descendants(records: Collection[Record]) -> bool:
-    """The root has come. Is all that was under it there, as far as can be told?"""
-    agents = [record for record in records if isinstance(record, Agent)]
-    if any(agent.spans for agent in agents):
-        return not own_spans_missing(records)
-    if not agents or any(agent.kept is False for agent in agents):
-        return True
-    calls = [record for record in records if isinstance(record, ModelCall)]
-    asking = sum(bool(call.requested) and not call.forced for call in calls)
-    return bool(calls) and asking == sum(prompts.carries_results(call.input) for call in calls)

@@ -11,16 +11,7 @@ from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from evalshift_otel._internal.jsonio import Json, parse
-from evalshift_otel.messages import (
-    anthropic,
-    bedrock_anthropic,
-    chat,
-    cohere,
-    converse,
-    gemini,
-    ollama,
-    responses,
-)
+from evalshift_otel.messages import anthropic, chat, cohere, converse, gemini, ollama, responses
 from evalshift_otel.messages.api import Api, server_events
 from evalshift_otel.model.attributes import CHAT, GENERATE_CONTENT
 from evalshift_otel.model.records import ModelCall, Source
@@ -73,7 +64,7 @@ _OLLAMA = Protocol(
     ollama.read_request, ollama.read_reply, ollama.decode, "ollama", reply_mark=rb'"done"\s*:|^{"error"'
 )
 _CONVERSE = Protocol(converse.read_request, converse.read_reply, converse.decode, _BEDROCK)
-_INVOKE = _ANTHROPIC._replace(decode=bedrock_anthropic.decode, provider=_BEDROCK)
+_INVOKE = _ANTHROPIC._replace(decode=anthropic.decode_bedrock, provider=_BEDROCK)
 
 
 class Endpoint(NamedTuple):

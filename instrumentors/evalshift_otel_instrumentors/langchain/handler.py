@@ -11,7 +11,7 @@ from uuid import UUID
 
 from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.patching import Patches
-from evalshift_otel.messages import langchain, langchain_models
+from evalshift_otel.messages import langchain
 from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.model import reasons
 from evalshift_otel.model.protocols import Redactor
@@ -94,11 +94,9 @@ class _Handler(BaseCallbackHandler):
             root = run.root.record if run.root else None
             tools = root.tools if isinstance(root, Agent) else None
             try:
-                if tools is None and langchain_models.reports_its_tools(_class_name(serialized)):
+                if tools is None and langchain.reports_its_tools(_class_name(serialized)):
                     tools = NO_TOOLS
-                langchain.read_request(
-                    call, messages[0], langchain_models.settings(serialized, parameters), tools
-                )
+                langchain.read_request(call, messages[0], langchain.settings(serialized, parameters), tools)
             except MALFORMED:
                 call.input = None
                 call.mark_incomplete(reasons.UNREADABLE)

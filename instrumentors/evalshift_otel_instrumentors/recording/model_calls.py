@@ -12,7 +12,7 @@ from evalshift_otel._internal import limits
 from evalshift_otel._internal.guard import ignoring
 from evalshift_otel._internal.jsonio import Json, equal_start
 from evalshift_otel._internal.outcomes import Refused
-from evalshift_otel.messages import generation, hand_recorded, tool_choice
+from evalshift_otel.messages import any_format, generation
 from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.messages.transcript import arguments_of
 from evalshift_otel.model import reasons
@@ -60,7 +60,7 @@ class HandCall:
             with ignoring(Exception):  # An array in a message may refuse to be compared.
                 if earlier := group.call_beginning_like(given):
                     known = earlier.input[: equal_start(earlier.input, given)]
-        rest = hand_recorded.readable(self._copy(given[len(known) :] if known else given))
+        rest = any_format.readable(self._copy(given[len(known) :] if known else given))
         return known + rest if known else rest
 
     def _copy(self, content: Any) -> Json:
@@ -85,7 +85,7 @@ class HandCall:
         plain = self._copier.copy(config)
         self._record.config = generation.pick(plain) if isinstance(plain, dict) else {}
         with suppress(*MALFORMED):
-            tool_choice.apply(self._record)
+            generation.apply_tool_choice(self._record)
 
     @guarded
     def set_usage(self, input_tokens: Any, output_tokens: Any, cost_usd: Any, latency_ms: Any) -> None:

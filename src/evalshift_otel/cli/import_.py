@@ -5,7 +5,6 @@ from __future__ import annotations
 import gc
 import logging
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
@@ -20,9 +19,7 @@ from evalshift_otel.settings import environment
 from evalshift_otel.settings.checks import check_suite
 
 if TYPE_CHECKING:
-    from evalshift_otel_exporters.intake.importing.importer import Progress
-
-_REDRAW_SECONDS = 0.1
+    from evalshift_otel_exporters.intake.importing.reading import Progress
 
 
 def command(
@@ -90,18 +87,10 @@ def _adds_to_the_summary(record: logging.LogRecord) -> bool:
 @contextmanager
 def _progress_bar() -> Iterator[Progress]:
     from rich.progress import Progress as Bar
-    from rich.progress import TaskID
 
-    display, drawn = console(stderr=True), 0.0
-    tasks: dict[str, TaskID] = {}
-    with Bar(console=display, transient=True, auto_refresh=False, disable=not display.is_terminal) as bar:
-
-        def show(stage: str, done: int, total: int) -> None:
-            nonlocal drawn
-            if stage not in tasks:
-                tasks[stage] = bar.add_task(stage, total=total or None)
-            if time.monotonic() - drawn >= _REDRAW_SECONDS or 0 < total == done:
-                drawn = time.monotonic()
-                bar.update(tasks[stage], completed=done, refresh=True)
-
-        yield show
+    display = console(stderr=True)
+    with Bar(console=display, transient=True, disable=not display.is_terminal) as bar:
+        task = bar.add_task("Reading", total=None)
+        yield lambda stage, done, total: bar.update(
+            task, description=stage, completed=done, total=total or None
+        )

@@ -93,7 +93,7 @@ async def _serve(receiver: Receiver, listener: socket.socket, grpc_port: int | N
     import uvicorn
 
     from evalshift_otel_exporters.intake.serving.keeper import SETTLE_SECONDS
-    from evalshift_otel_exporters.intake.serving.over_http import Endpoints
+    from evalshift_otel_exporters.intake.serving.receiver import Endpoints
 
     options = {"log_level": "warning", "timeout_graceful_shutdown": _LAST_REQUESTS_SECONDS, "ws": "none"}
     server = uvicorn.Server(uvicorn.Config(Endpoints(receiver).app, **options))  # type: ignore[arg-type]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from base64 import b64decode
 from collections.abc import Iterable
 
-from evalshift_otel._internal.jsonio import Json
-from evalshift_otel.messages import generation, replies
+from evalshift_otel._internal.jsonio import Json, parse
+from evalshift_otel.messages import api, generation, replies
 from evalshift_otel.messages.content import blocks_in, pieces
 from evalshift_otel.messages.transcript import Result, Turn, offer, prompt_of, reply
 from evalshift_otel.model.records import HeldHistory, ModelCall
@@ -83,3 +84,19 @@ def join_stream(events: Iterable[Json]) -> Json:
         elif streamed:
             part["input"] = streamed
     return {**body, "content": list(blocks.values())} if body.get("stop_reason") else None
+
+
+_GUARDRAIL = "amazon-bedrock-guardrailAction"
+
+
+def decode_bedrock(data: bytes) -> Json:
+    """A reply of this API as Bedrock's InvokeModel carries it, streamed or not."""
+    if data.lstrip().startswith(b"{"):
+        events = [body := parse(data)]
+    else:
+        chunks = (event["bytes"] for kind, event in api.events(data) if kind == "chunk")
+        body = join_stream(events := [parse(b64decode(chunk)) for chunk in chunks])
+    # A guardrail's own words come as if the model had said them.
+    if body and any(event.get(_GUARDRAIL) == "INTERVENED" for event in events):
+        body["stop_reason"] = "guardrail_intervened"
+    return body

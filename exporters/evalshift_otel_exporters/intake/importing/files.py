@@ -12,15 +12,19 @@ import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import orjson
 
 from evalshift_otel._internal import limits
 from evalshift_otel._internal.jsonio import Json, parse
-from evalshift_otel_exporters.intake import protobuf
+from evalshift_otel_exporters.intake import decode
 from evalshift_otel_exporters.intake.decode import Malformed
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 DOCUMENT_BYTES = 256 * limits.MIB
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
@@ -60,26 +64,21 @@ def files_in(folder: str, base: str, problems: list[str]) -> Iterator[str]:
         yield from filter(os.path.isfile, paths)
 
 
-def _zstd() -> Any:
-    return import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
-
-
 def documents(file: io.BufferedReader) -> Iterator[Document]:
     """Reading goes on after a broken document, but not after one that is too large."""
     stream: Any = file
     packing = ""
-    errors: tuple[type[Exception], ...] = (EOFError, gzip.BadGzipFile, zlib.error)
     head = file.peek(4)[:4]  # A pipe may not have all four yet.
     if head and _GZIP.startswith(head[:2]):
         packing, stream = "gzip", gzip.GzipFile(fileobj=file)
     elif head and _ZSTD.startswith(head):
-        packing, stream, errors = "zstd", _zstd().ZstdFile(file), (*errors, _zstd().ZstdError)
+        packing, stream = "zstd", zstd.ZstdFile(file)
     last = Document(0)
     try:
         # A frame begins with the high byte of its length, which is below any character that JSON has.
         for last in (_frames if stream.peek(1)[:1] < b"\t" else _lines)(stream):
             yield last
-    except errors:
+    except (EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError):
         number = last.number + last.data.rstrip().count(b"\n") * (not last.is_frame) + 1
         yield Document(number, b"", last.is_frame, f"the {packing} data is cut or damaged from here on")
 
@@ -101,8 +100,8 @@ def _frames(stream: io.BufferedReader) -> Iterator[Document]:
 
 def _decompressed(number: int, frame: bytes) -> Document:
     try:
-        data = _zstd().ZstdFile(io.BytesIO(frame)).read(DOCUMENT_BYTES + 1)
-    except (EOFError, _zstd().ZstdError):
+        data = zstd.ZstdFile(io.BytesIO(frame)).read(DOCUMENT_BYTES + 1)
+    except (EOFError, zstd.ZstdError):
         return Document(number, b"", True, "the zstd data is damaged")
     if len(data) > DOCUMENT_BYTES:
         return Document(number, b"", True, _too_large())
@@ -157,7 +156,7 @@ def value_of(document: Document) -> Json:
     if document.problem:
         raise Malformed(document.problem)
     if document.is_frame and not _JSON_FRAME.match(data):
-        return protobuf.of_any_signal(data)
+        return decode.from_any_signal(data)
     if _SIGNAL.search(data, 0, 40):  # OTLP has no integers past 64 bits, which orjson would round.
         with suppress(orjson.JSONDecodeError):
             return orjson.loads(data)

@@ -8,12 +8,10 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator
-from functools import partial
 from glob import escape, glob
 
 from evalshift_otel._internal import limits
-from evalshift_otel_exporters.intake.entries import Entry, Key
-from evalshift_otel_exporters.intake.rows import ENTRIES, INSERT, row_of, unpack
+from evalshift_otel_exporters.intake.entries import ENTRIES, INSERT, SELECT, Entry, Key, entry_of, row_of
 from evalshift_otel_exporters.sinks.atomic import make_private_folder
 
 JOURNAL_BYTES = 1024 * limits.MIB
@@ -87,9 +85,7 @@ class Journal:
             self._database.executemany(INSERT, map(row_of, entries))
 
     def entries(self) -> Iterator[Entry]:
-        query = "SELECT trace, span, time, digest, packed FROM entries ORDER BY rowid"
-        for trace, span, start, digest, packed in self._database.execute(query):
-            yield Entry(int(trace, 16), int(span, 16), start, digest, partial(unpack, packed))
+        return itertools.starmap(entry_of, self._database.execute(f"{SELECT} ORDER BY rowid"))
 
     def erased(self) -> Iterator[tuple[int, int, int]]:
         for trace, span, start in self._database.execute("SELECT * FROM erased ORDER BY rowid"):

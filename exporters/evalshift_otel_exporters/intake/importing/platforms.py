@@ -1,4 +1,4 @@
-"""A trace as Langfuse's UI and API give it, turned back into the spans that its SDK sends."""
+"""What LLM platforms let their users download, turned back into the spans that a dialect reads."""
 
 from __future__ import annotations
 
@@ -10,11 +10,10 @@ from functools import partial
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model.records import Service
-from evalshift_otel_exporters.dialects.fields import loose
-from evalshift_otel_exporters.dialects.span import SpanData
+from evalshift_otel_exporters.dialects.span import SpanData, loose
 from evalshift_otel_exporters.intake.decode import Reject, each, text
-from evalshift_otel_exporters.intake.entries import Entry, entries_of
-from evalshift_otel_exporters.intake.importing.shapes.mending import dropped, nanoseconds, with_types
+from evalshift_otel_exporters.intake.entries import Entry
+from evalshift_otel_exporters.intake.importing.shapes import exported_span, nanoseconds, with_types
 
 _SDK = "langfuse-sdk"
 _FIELDS = {
@@ -35,13 +34,13 @@ _INPUTS = re.compile(
 )
 
 
-def recognises(document: Json) -> bool:
+def is_langfuse(document: Json) -> bool:
     listed = document.get("observations")
     return isinstance(listed, list) and any(isinstance(o, dict) and "startTime" in o for o in listed)
 
 
-def read(document: Json, reject: Reject) -> Iterator[Entry]:
-    return entries_of(each(document["observations"], partial(_span, document.get("trace", document)), reject))
+def read_langfuse(document: Json, reject: Reject) -> Iterator[Entry]:
+    return each(document["observations"], partial(_span, document.get("trace", document)), reject)
 
 
 def _span(trace: Json, observation: Json) -> SpanData:
@@ -56,16 +55,14 @@ def _span(trace: Json, observation: Json) -> SpanData:
     if trace.get("sessionId"):
         attributes.setdefault(names.SESSION_ID, trace["sessionId"])
     parent, has_failed = observation.get("parentObservationId"), observation.get("level") == "ERROR"
-    return SpanData(
+    return exported_span(
         trace_id=_id(observation.get("traceId") or trace["id"], 32),
         span_id=_id(observation["id"], 16),
         parent_id=_id(parent, 16) if parent else 0,
-        is_local_root=not parent,
         name=text(observation.get("name")),
         start=nanoseconds(observation["startTime"]),
         end=nanoseconds(observation.get("endTime") or observation["startTime"]),
         attributes=attributes,
-        dropped_attributes=dropped(original),
         error=text(observation.get("statusMessage")) if has_failed else None,
         scope=emitter,
         service=service,

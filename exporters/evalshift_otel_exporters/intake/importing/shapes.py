@@ -1,0 +1,213 @@
+"""The shapes in which OpenTelemetry's spans are saved: OTLP, Jaeger's download, and console output.
+
+Each has a function that recognises a document, and one that reads it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from datetime import datetime, timedelta, timezone
+from functools import partial
+from typing import Any
+
+from evalshift_otel._internal.jsonio import Json, parse
+from evalshift_otel.model import attributes as names
+from evalshift_otel.model.records import Service
+from evalshift_otel_exporters.dialects import smolagents
+from evalshift_otel_exporters.dialects.span import SpanData, SpanEvent
+from evalshift_otel_exporters.intake import decode
+from evalshift_otel_exporters.intake.decode import Malformed, Reject, count, each, text
+from evalshift_otel_exporters.intake.entries import Entry, identified
+
+_SIGNALS = frozenset({"resourceSpans", "resourceLogs", "resourceMetrics", "resourceProfiles", "batches"})
+_TEMPO_LIMIT = 2048  # Its default `max_attribute_bytes`.
+# Jaeger's tags that stand for fields of the span.
+_JAEGER_FIELDS = ("otel.", "span.kind", "internal.span.format", "w3c.tracestate")
+_SDK_ATTRIBUTES = 128
+_NOT_TEXT = re.compile(
+    r"(finish_reasons|stop_sequences|is_streaming|cache_hit|truncated|compacted)$|^ai\.prompt\.tools$"
+    r"|^llm\.(token_count|cost)\.|^(gen_)?ai\.(usage|settings|cost)\.|^gen_ai\.request\.(?!model)"
+)
+_EPOCH = datetime.fromtimestamp(0, timezone.utc)
+
+
+def nanoseconds(text: str) -> int:
+    """From ISO 8601. Without a zone it is UTC."""
+    moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
+    since = moment.replace(tzinfo=moment.tzinfo or timezone.utc) - _EPOCH
+    return count(since // timedelta(microseconds=1) * 1000)
+
+
+def with_types(attributes: Mapping[str, Json]) -> dict[str, Json]:
+    """With the lists, numbers and booleans back that a backend stored as JSON text."""
+    typed = dict(attributes)
+    for key, value in attributes.items():
+        if isinstance(value, str) and _NOT_TEXT.search(key):
+            with suppress(ValueError):
+                typed[key] = parse(value)
+    return typed
+
+
+def exported_span(*, parent_id: int, attributes: Mapping[str, Json], **fields: Any) -> SpanData:
+    """A span from outside OTLP, which tells neither where its parent is nor what its SDK dropped.
+
+    A span that is just as full as the SDKs allow must have lost some attributes.
+    """
+    span = SpanData(parent_id=parent_id, is_local_root=not parent_id, attributes=attributes, **fields)
+    span.dropped_attributes = span.dropped_attributes or int(len(attributes) == _SDK_ATTRIBUTES)
+    return span
+
+
+def _hex_id(given: str) -> int:
+    """Outside OTLP, an id may have `0x` before it, or lack its leading zeros."""
+    if not 0 < (number := int(given, 16)) < 2**128:
+        raise Malformed("an id is out of range")
+    return number
+
+
+def _otlp_request(document: Json) -> Json:
+    """The APIs of Tempo and Jaeger wrap it."""
+    return document.get("trace") or document.get("result") or document
+
+
+def is_otlp(document: Json) -> bool:
+    request = _otlp_request(document)
+    return isinstance(request, dict) and (not request or not _SIGNALS.isdisjoint(request))
+
+
+def read_otlp(document: Json, reject: Reject) -> Iterator[Entry]:
+    request = _otlp_request(document)
+    if "batches" in request:
+        request = {"resourceSpans": list(map(_modern, request["batches"]))}
+    if document.get("status") == "PARTIAL":
+        reject(Malformed("Tempo returned only a part of this trace"))
+    spans = decode.read_spans(request, reject)
+    yield from map(_with_tempos_limit, spans) if "batches" in document or "trace" in document else spans
+    yield from decode.read_logs(request, reject)
+
+
+def _modern(batch: Json) -> Json:
+    """Grafana's download still has the names from before OTLP 1.0."""
+    old = batch.get("instrumentationLibrarySpans") or ()
+    return {"scopeSpans": [{"scope": each.get("instrumentationLibrary"), **each} for each in old], **batch}
+
+
+def _with_tempos_limit(span: SpanData) -> SpanData:
+    """Tempo cuts by bytes, perhaps inside a character, and dialects tell a cut by the count of characters."""
+    for value in span.attributes.values():
+        if isinstance(value, str) and len(value) <= _TEMPO_LIMIT:
+            whole = value.rstrip("\ufffd")
+            short = _TEMPO_LIMIT - len(whole.encode(errors="replace"))
+            if short == 0 or (whole != value and 0 < short < 4):
+                span.length_limit = len(value)
+    return span
+
+
+def is_jaeger(document: Json) -> bool:
+    traces = document.get("data", [document])
+    return isinstance(traces, list) and any(isinstance(t, dict) and "processes" in t for t in traces)
+
+
+def read_jaeger(document: Json, reject: Reject) -> Iterator[Entry]:
+    for trace in document.get("data", [document]):
+        services = {
+            key: Service.of({**_tags(process.get("tags")), names.SERVICE_NAME: process["serviceName"]})
+            for key, process in trace["processes"].items()
+        }
+        yield from each(trace["spans"], partial(_jaeger_span, services), reject)
+
+
+def _jaeger_span(services: dict[str, Service], span: Json) -> SpanData:
+    tags, trace_id, start = _tags(span.get("tags")), _hex_id(span["traceID"]), _jaeger_time(span["startTime"])
+    attributes = {
+        key: value for key, value in tags.items() if key != "error" and not key.startswith(_JAEGER_FIELDS)
+    }
+    parents = (
+        _hex_id(link["spanID"])
+        for link in span.get("references") or ()
+        if link["refType"] == "CHILD_OF" and _hex_id(link["traceID"]) == trace_id
+    )
+    has_failed = tags.get("otel.status_code") == "ERROR" or tags.get("error") in (True, "true")
+    return exported_span(
+        trace_id=trace_id,
+        span_id=_hex_id(span["spanID"]),
+        parent_id=next(parents, 0),
+        name=text(span.get("operationName")),
+        start=start,
+        end=count(start + _jaeger_time(span["duration"])),
+        attributes=with_types(attributes),
+        events=[_jaeger_event(_tags(log["fields"])) for log in span.get("logs") or ()],
+        dropped_attributes=count(tags.get("otel.dropped_attributes_count")),
+        dropped_events=count(tags.get("otel.dropped_events_count")),
+        error=text(tags.get("otel.status_description")) if has_failed else None,
+        is_marked_ok=tags.get("otel.status_code") == "OK",
+        scope=text(tags.get("otel.scope.name") or tags.get("otel.library.name")),
+        service=services.get(span.get("processID"), Service()),
+    )
+
+
+def _jaeger_time(microseconds: Json) -> int:
+    return count(count(microseconds) * 1000)
+
+
+def _jaeger_event(fields: dict[str, Json]) -> SpanEvent:
+    return SpanEvent(str(fields.pop("event", None) or fields.pop("message", "")), fields)
+
+
+def _tags(tags: Json) -> dict[str, Json]:
+    return {text(tag["key"]): tag.get("value") for tag in tags or ()}
+
+
+def is_console(document: Json) -> bool:
+    """The Python SDK's console exporters print one span, log record or set of metrics at a time."""
+    kinds = {"context", "parent_id"}, {"severity_number", "span_id"}, {"resource_metrics"}
+    return any(document.keys() >= keys for keys in kinds)
+
+
+def read_console(document: Json, reject: Reject) -> Iterable[Entry]:
+    if "context" in document:
+        return [_console_span(document)]
+    if not int(document.get("span_id") or "0", 16):
+        return []
+    time = nanoseconds(document["timestamp"] or document["observed_timestamp"])
+    event = SpanEvent(text(document.get("event_name")), {**(document["attributes"] or {})}, time)
+    ids = _hex_id(document["trace_id"]), _hex_id(document["span_id"])
+    return identified(filter(None, [decode.log_record(*ids, event, document["body"])]))
+
+
+def _console_span(span: Json) -> SpanData:
+    attributes, status = {**(span["attributes"] or {})}, span["status"]
+    return exported_span(
+        trace_id=_hex_id(span["context"]["trace_id"]),
+        span_id=_hex_id(span["context"]["span_id"]),
+        parent_id=_hex_id(span["parent_id"]) if span["parent_id"] else 0,
+        name=text(span["name"]),
+        start=nanoseconds(span["start_time"]),
+        end=nanoseconds(span["end_time"]),
+        attributes=attributes,
+        events=[SpanEvent(text(event["name"]), {**(event["attributes"] or {})}) for event in span["events"]],
+        error=text(status.get("description")) if status["status_code"] == "ERROR" else None,
+        is_marked_ok=status["status_code"] == "OK",
+        scope=_guessed_scope(span["name"], attributes),
+        service=Service.of(span["resource"]["attributes"]),
+    )
+
+
+def _guessed_scope(name: str, attributes: dict[str, Json]) -> str:
+    """The scope is not printed. These are the emitters whose spans would be misread without it."""
+    if names.RECORD in attributes:
+        return names.SCOPE
+    if name in ("litellm_request", "raw_gen_ai_request"):
+        return "litellm"
+    if names.OPENINFERENCE_KIND in attributes:
+        if name.endswith(("Model.generate", "Model.generate_stream")):
+            return smolagents.SCOPE
+        is_gemini = name.endswith(("GenerateContent", "GenerateContentStream"))
+        return f"openinference.instrumentation.{'google_genai' if is_gemini else 'unknown'}"
+    if "strands-agents" in (attributes.get(names.SYSTEM), attributes.get(names.PROVIDER)):
+        return "strands.unknown"
+    if name == "openai.response" or "openai.api.type" in attributes:
+        return "opentelemetry.instrumentation.openai"
+    return "console"
