@@ -1,0 +1,110 @@
+"""The cases that the gate replays, read straight from the captures. The user's own suites play no part."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from evalshift_otel._internal.jsonio import Json, fingerprint
+from evalshift_otel._internal.outcomes import Reason
+from evalshift_otel.cli.promotion import files, findings
+from evalshift_otel.cli.promotion.project import plain_name
+from evalshift_otel.cli.promotion.prompts import CaseCall, CaseMessage, prompt_of
+from evalshift_otel.cli.promotion.single_case import Expected, PredictedCase
+from evalshift_otel.format import envelope as fmt
+from evalshift_otel.messages.transcript import as_text
+
+_NEWEST = 20  # Today's model is the most common one in this many of the newest captures.
+_UNREPLAYABLE = (findings.EMPTY_QUESTION, findings.OWN_VARIABLES, findings.TOOLSET_DAMAGED)
+_OTHER_MODEL = Reason("other_model", "Another model made the run. Gate each model by itself, with --from.")
+
+
+class Round(NamedTuple):
+    """One reply of a model. Words beside a tool call are not kept."""
+
+    calls: list[CaseCall]
+    answer: str = ""
+
+
+@dataclass(eq=False)
+class Case:
+    capture: PredictedCase
+    messages: list[CaseMessage]  # The last is the question.
+    rounds: list[Round]
+    results: list[list[Json]]  # The result and the error of each call, in every round but the last.
+    toolset_ref: str
+    settings: dict[str, Json]
+    reply_tokens: int
+
+
+@dataclass
+class Suite:
+    name: str
+    model: str
+    cases: list[Case] = field(default_factory=list)
+    captures: int = 0
+    left_out: Counter[Reason] = field(default_factory=Counter)
+    set_aside: int = 0  # The captures of a model that was replaced, or that --from does not name.
+    faults: Counter[str] = field(default_factory=Counter)  # The replies and judgements that failed.
+    ignored: list[str] = field(default_factory=list)  # The name of each part that was left out.
+
+
+def suite_of(name: str, captures: list[PredictedCase], today: str | None) -> Suite:
+    """`today` is the model that the user named, if any."""
+    captures = sorted(captures, key=lambda capture: (capture.created_at, capture.turn_index or 0))
+    newest = [capture.model for capture in reversed(captures) if not capture.refusal][:_NEWEST]
+    suite = Suite(name, today or max(newest, key=newest.count, default=""))
+    # Where no capture names the model, as with a deployment's name, all count as that model's.
+    is_todays = [plain_name(capture.model) == plain_name(suite.model) for capture in captures]
+    since = is_todays.index(True) if any(is_todays) else None
+    earlier_turns: dict[str | None, list[CaseMessage]] = defaultdict(list)
+    distinct: dict[bytes, Case] = {}
+    for place, capture in enumerate(captures):
+        flaws = [f.reason for f in capture.findings if capture.refusal or f.reason in _UNREPLAYABLE]
+        if flaws in ([findings.NOT_A_CAPTURE], [findings.MISPLACED]):
+            continue
+        if since is not None and not is_todays[place] and capture.model:
+            if today or place < since:
+                suite.set_aside += 1
+                continue
+            flaws.append(_OTHER_MODEL)
+        suite.captures += 1
+        if flaws:
+            suite.left_out[flaws[0]] += 1
+            continue
+        case = _case(capture, earlier_turns[capture.conversation_id])
+        earlier_turns[capture.conversation_id] += [m for m in capture.exchange if m.role != "system"]
+        # A repeated prompt is no new evidence, so only its newest capture counts.
+        distinct[fingerprint([[m.text for m in case.messages], case.toolset_ref, case.results])] = case
+    suite.cases = list(distinct.values())
+    return suite
+
+
+def _case(capture: PredictedCase, earlier_turns: list[CaseMessage]) -> Case:
+    events = files.capture_of(files.read_json(capture.file.path)[0]).trace.events
+    calls = [event for event in events if event.type == "model_call"]
+    prompt, expected = prompt_of(calls[0].input), Expected.of(events, calls)
+    history = earlier_turns if prompt.history is None else prompt.history
+    rounds = [Round(requests) for requests in expected.rounds] + _answer(events, calls, expected.answer)
+    rounds = rounds[: len(expected.results) + 1]  # Replay reaches no round that follows a missing result.
+    settings = calls[0].metadata.get("generation_config")
+    # Imported and hand-recorded calls may have no count of tokens.
+    tokens = max(c.output_tokens or len(as_text([c.output, c.requested_tool_calls])) // 3 for c in calls)
+    messages, results = [*history, CaseMessage("user", prompt.question)], expected.results[: len(rounds) - 1]
+    ref = calls[0].toolset_ref or ""
+    return Case(capture, messages, rounds, results, ref, settings if type(settings) is dict else {}, tokens)
+
+
+def _answer(events: list[fmt.Event], calls: list[fmt.ModelCallEvent], final: str | None) -> list[Round]:
+    """The model's reply after its last tool call, if any. By hand, `final` is what a function returned."""
+    by_request = all(call.requested_tool_calls is not None for call in calls)
+    replies: list[Json] = []
+    for event in events:
+        if event.type == "model_call" and not event.requested_tool_calls:
+            replies.append(event.output)
+        elif event.type == ("model_call" if by_request else "tool_call"):
+            replies.clear()
+    return [
+        Round([], as_text((final if final in replies else reply or final) or "")) for reply in replies[:1]
+    ]

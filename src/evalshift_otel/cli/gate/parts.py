@@ -1,0 +1,136 @@
+"""Takes a recording apart, and compares both models' replies with it part by part."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from itertools import product
+from typing import NamedTuple
+
+from evalshift_otel._internal.jsonio import Json, parse
+from evalshift_otel.cli.gate.cases import Case, Round
+from evalshift_otel.cli.promotion.prompts import CaseCall
+from evalshift_otel.format.traits import ANSWER, answer_schema, described, is_enum
+
+TOOLS = "choice of tools"
+NOT_GIVEN = object()  # In place of a value whose whole call or answer is missing.
+_FENCED = re.compile(r"\A\s*```\w*\s|```\s*\Z")
+# Thai, Lao, Burmese, Khmer, Japanese and Chinese prose has no spaces.
+_PROSE = re.compile(r"[\s\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+
+
+class Part(NamedTuple):
+    """A round's choice of tools, an argument, a JSON field or an answer. Side 0 is today's model."""
+
+    name: str
+    round: int
+    recorded: Json
+    given: list[Json]
+    agrees: list[bool | None]  # None for a side whose reply failed, or whose prose is not judged yet.
+
+
+def compare(case: Case, tools: Sequence[Json], replies: Sequence[list[Round] | str]) -> Iterator[Part]:
+    """`tools` were offered. `replies` has each side's rounds, or why there are none."""
+    schemas = {tool["name"]: tool.get("input_schema") for tool in tools}
+    for number, recorded in enumerate(case.rounds):
+        rounds = [recorded if isinstance(reply, str) else reply[number] for reply in replies]
+        for name, (value, *given), exact in _values(recorded, rounds, schemas, answer_schema(case.settings)):
+            given = [NOT_GIVEN if isinstance(r, str) else g for r, g in zip(replies, given, strict=True)]
+            agrees = [_agrees(value, g, exact) for g in given]
+            known = [None if isinstance(r, str) else a for r, a in zip(replies, agrees, strict=True)]
+            yield Part(name, number, value, given, known)
+
+
+def _values(
+    recorded: Round, rounds: list[Round], schemas: dict[str, Json], schema: Json
+) -> Iterator[tuple[str, list[Json], bool]]:
+    """Each part's name, its value in the recording and on each side, and whether an enum applies to it."""
+    answers = [round_.answer if round_.answer.strip() else NOT_GIVEN for round_ in (recorded, *rounds)]
+    # Without tools, the only choice is to stay mute. That is a loss even where no wording is reproduced.
+    if schemas or NOT_GIVEN in answers:
+        names = [sorted(call.name for call in round_.calls) for round_ in (recorded, *rounds)]
+        yield TOOLS, [n or [ANSWER] * (a is not NOT_GIVEN) for n, a in zip(names, answers, strict=True)], True
+    partners = [_paired(recorded.calls, round_.calls) for round_ in rounds]
+    for place, call in enumerate(recorded.calls):
+        arguments = [call.arguments, *(partner.get(place, NOT_GIVEN) for partner in partners)]
+        yield from (
+            part for part in _fields(call.name, arguments, schemas.get(call.name)) if part[0] != call.name
+        )
+    values = list(map(_decoded, answers))
+    if isinstance(values[0], (dict, list)):
+        yield from _fields(ANSWER, [v if type(v) is type(values[0]) else NOT_GIVEN for v in values], schema)
+    elif answers[0] is not NOT_GIVEN:
+        alike = [
+            answers[0] if _exact(v) == _exact(values[0]) else a for a, v in zip(answers, values, strict=True)
+        ]
+        yield from _fields(ANSWER, alike, schema)
+
+
+def _fields(owner: str, values: list[Json], schema: Json) -> Iterator[tuple[str, list[Json], bool]]:
+    """A field that only a reply has is a part too. A field that is left out has its default, or is null."""
+    schemas = {name: options for value in values for name, _, options in described(value, schema)}
+    sides = [None if value is NOT_GIVEN else _leaves(value) for value in values]
+    for place in dict.fromkeys(place for leaves in sides for place in leaves or ()):
+        name = ".".join(step for step in place if isinstance(step, str))
+        default = next((option["default"] for option in schemas.get(name, ()) if "default" in option), None)
+        found = [leaves.get(place) if leaves else NOT_GIVEN for leaves in sides]
+        filled = [default if value is None else value for value in found]
+        yield f"{owner}.{name}" if name else owner, filled, is_enum(schemas.get(name, []))
+
+
+def _agrees(recorded: Json, given: Json, exact: bool) -> bool | None:
+    """None if the two are prose that differs."""
+    if not (isinstance(recorded, str) and isinstance(given, str)):
+        return _exact(recorded) == _exact(given)
+    one, other = " ".join(recorded.split()), " ".join(given.split())
+    if one == other or exact or not (one and other and _PROSE.search(one + other)):
+        return one == other
+    # JSON may come as the text of an argument.
+    return (one[0] in "{[" and _exact(_decoded(recorded)) == _exact(_decoded(given))) or None
+
+
+def _decoded(text: Json) -> Json:
+    try:
+        return parse(_FENCED.sub("", text)) if isinstance(text, str) else text
+    except ValueError:
+        return text
+
+
+def _leaves(value: Json) -> dict[tuple[str | int, ...], Json]:
+    leaves = {}
+    pending: list[tuple[tuple[str | int, ...], Json]] = [((), value)]
+    for place, item in pending:  # The list grows as nested values are met.
+        if item and isinstance(item, (dict, list)):
+            inner = item.items() if isinstance(item, dict) else enumerate(item)
+            pending += [((*place, step), nested) for step, nested in inner]
+        else:
+            leaves[place] = item
+    return leaves
+
+
+def _exact(value: Json) -> object:
+    """A form in which 50 equals 50.0, but `true` does not equal 1."""
+    return {place: (isinstance(leaf, bool), leaf) for place, leaf in _leaves(value).items()}
+
+
+def _paired(recorded: list[CaseCall], given: list[CaseCall]) -> dict[int, Json]:
+    """The arguments of each recorded call's partner: the call to the same tool that is most like it."""
+    ours, theirs = list(map(_words, recorded)), list(map(_words, given))
+    partners: dict[int, int] = {}
+    pairs = product(range(len(ours)), range(len(theirs)))
+    for place, partner in sorted(pairs, key=lambda pair: len(ours[pair[0]] ^ theirs[pair[1]])):
+        is_free = place not in partners and partner not in partners.values()
+        if is_free and recorded[place].name == given[partner].name:
+            partners[place] = partner
+    return {place: given[partner].arguments for place, partner in partners.items()}
+
+
+def _words(call: CaseCall) -> set[Json]:
+    """Each argument's number or words, with its place."""
+    leaves = _leaves(call.arguments).items()
+    return {(p, w) for p, v in leaves for w in ([v] if isinstance(v, (int, float)) else str(v).split())}
+
+
+def is_named(name: str, fields: Collection[str]) -> bool:
+    """Whether the part is, or is within, one of `fields`: `body`, `send_mail.body` or `items.sku`."""
+    return name != TOOLS and any(f".{field.strip()}.".lower() in f".{name}.".lower() for field in fields)
