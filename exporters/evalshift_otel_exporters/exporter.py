@@ -1,17 +1,22 @@
-"""The span exporter."""
+"""The span exporter, and the metrics on what became of each run. The pipeline loads once capture is on."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
 
+from opentelemetry import metrics
+from opentelemetry.metrics import CallbackOptions, Observation
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from evalshift_otel._internal import lifecycle
+from evalshift_otel import __version__
+from evalshift_otel._internal import lifecycle, outcomes
 from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.serial import serially
-from evalshift_otel_exporters import runtime
+from evalshift_otel.model import attributes
+from evalshift_otel.settings import switch
+from evalshift_otel_exporters.handover import TrackedSpans
 
 
 class EvalShiftSpanExporter(SpanExporter):
@@ -23,11 +28,17 @@ class EvalShiftSpanExporter(SpanExporter):
 
     def __init__(self) -> None:
         with guard:
-            runtime.current().prepare()
+            prepare()
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         with guard:
-            serially(partial(runtime.current().export, list(spans)))
+            if switch.was_on or switch.is_on():
+                from evalshift_otel_exporters import runtime
+
+                if isinstance(spans, TrackedSpans):
+                    serially(partial(runtime.current().accept, spans))
+                else:
+                    serially(partial(runtime.current().receive, list(spans)))
             return SpanExportResult.SUCCESS
         return SpanExportResult.FAILURE
 
@@ -37,6 +48,40 @@ class EvalShiftSpanExporter(SpanExporter):
 
     def shutdown(self) -> None:
         """No more spans will come, so what is in the buffer is written as it is."""
-        serially(runtime.current().release_buffer)
+        if switch.was_on:
+            from evalshift_otel_exporters import runtime
+
+            serially(runtime.current().release_buffer)
         if lifecycle.exiting():  # The provider's exit handler may run after ours.
             lifecycle.finish()
+
+
+def prepare() -> None:
+    """Do at start-up what would otherwise fall to the first run."""
+    _publish_metrics()
+    if switch.is_on():
+        from evalshift_otel_exporters import runtime
+
+        runtime.current().pipeline.prepare()
+
+
+def _observe(options: CallbackOptions) -> Iterator[Observation]:
+    for (outcome, reason), runs in outcomes.tally().items():
+        yield Observation(runs, {"evalshift.outcome": outcome, "evalshift.reason": reason.name})
+
+
+def _observe_lost(options: CallbackOptions) -> Iterator[Observation]:
+    yield Observation(sum(outcomes.stats()["lost"].values()))
+
+
+@cache
+def _publish_metrics() -> None:
+    """The counts of `stats()` go to the host's meter provider, whenever that appears."""
+    meter = metrics.get_meter(attributes.SCOPE, __version__)
+    # A series by reason appears only with its first run, which an alert on its increase would miss.
+    meter.create_observable_counter(
+        "evalshift.runs.lost", [_observe_lost], unit="{run}", description="Runs lost."
+    )
+    meter.create_observable_counter(
+        "evalshift.runs", [_observe], unit="{run}", description="Agent runs, by what became of them."
+    )

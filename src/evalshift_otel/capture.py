@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
 from evalshift_otel.settings.checks import check_redact, check_suite
-from evalshift_otel_instrumentors.recording import declared, loader
-from evalshift_otel_instrumentors.recording.blocks import ConversationBlock, ModelCallRecorder, Session
-from evalshift_otel_instrumentors.recording.options import RunOptions
+from evalshift_otel_instrumentors.recording import declared, entry
+from evalshift_otel_instrumentors.recording.declared import Binder, Declared, RunOptions
+from evalshift_otel_instrumentors.recording.entry import ConversationBlock, ModelCallRecorder, Session
 from evalshift_otel_instrumentors.recording.wrappers import wrap
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -40,8 +40,8 @@ def agent(
     options = RunOptions(suite, redact, tools, code_version, conversation_id, turn_index, parent_capture_id)
 
     def decorate(function: F) -> F:
-        loader.preload()
-        return wrap(function, declared.Declared(loader.begin_run, options), is_tool=False)
+        entry.preload()
+        return wrap(function, Declared(entry.begin_step, options, Binder(function)), is_tool=False)
 
     return decorate
 
@@ -86,7 +86,7 @@ def tool(function: Any = None, *, name: str | None = None) -> Any:
         return lambda function: tool(function, name=name)
 
     label = name or declared.name_of(function)
-    wrapper = wrap(function, declared.Declared(loader.begin_tool, label), is_tool=True)
+    wrapper = wrap(function, Declared(entry.begin_step, label, Binder(function)), is_tool=True)
     declared.tool(label, wrapper)
     return wrapper
 
@@ -109,7 +109,7 @@ def record_model_call(
     `input` is the whole prompt, best as a list of messages. `requested_tool_calls` is a list of
     `{name, arguments, call_id}`: `[]` if the model asked for none, and None if that is not known.
     """
-    if call := loader.hand_call(model_id, input, tools, generation_config):
+    if call := entry.hand_call(model_id, input, tools, generation_config):
         call.set_usage(input_tokens, output_tokens, cost_usd, latency_ms or 0)
         call.set_requested(requested_tool_calls)
         call.record_at_once(output)
@@ -119,4 +119,4 @@ def model_call(
     *, model_id: str, input: Any = None, tools: Any = None, generation_config: Any = None
 ) -> ModelCallRecorder:
     """Record a streamed model call, as a `with` or `async with` block that is timed."""
-    return ModelCallRecorder(loader.hand_call(model_id, input, tools, generation_config))
+    return ModelCallRecorder(entry.hand_call(model_id, input, tools, generation_config))

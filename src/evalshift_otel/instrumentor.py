@@ -11,7 +11,7 @@ from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel.controls import configure
-from evalshift_otel_exporters import runtime
+from evalshift_otel_exporters import exporter
 from evalshift_otel_instrumentors import registry
 from evalshift_otel_instrumentors.tracing import threads
 from evalshift_otel_instrumentors.tracing.providers import providers
@@ -48,10 +48,10 @@ class EvalShiftInstrumentor(BaseInstrumentor):
             providers.instrument(tracer_provider)
             threads.install()
             registry.install()
-            runtime.current().prepare()
+            exporter.prepare()
 
     def _uninstrument(self, **kwargs: Any) -> None:
         with guard:
             registry.uninstall()
-            threads.uninstall()
+            threads.patches.restore()
             providers.uninstrument()

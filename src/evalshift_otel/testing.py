@@ -25,6 +25,7 @@ def evalshift_captures(monkeypatch: pytest.MonkeyPatch) -> Iterator[MemorySink]:
     from evalshift_otel.settings.configuration import Configuration
     from evalshift_otel.settings.environment import MaskKey
     from evalshift_otel_exporters.runtime import Runtime
+    from evalshift_otel_instrumentors.tracing.tracker import tracker
 
     class Captures(MemorySink):
         def flush(self) -> list[CaptureEnvelope]:
@@ -37,3 +38,4 @@ def evalshift_captures(monkeypatch: pytest.MonkeyPatch) -> Iterator[MemorySink]:
     sink = Captures()
     with Runtime(Configuration(sink=sink, mask_key=MaskKey("pytest"))).in_use() as runtime:
         yield sink
+        tracker.finish()  # A run that the test left open must not reach the real sink at exit.

@@ -10,7 +10,8 @@ import pytest
 from opentelemetry import context
 
 from evalshift_otel import FileSink, capture, configure, flush_captures, stats
-from evalshift_otel_instrumentors.tracing import conversation_block
+from evalshift_otel.model.conversations import current_block
+from tests.core.test_one_path import relayed
 from tests.support.captures import events, kinds
 from tests.support.recording import ask, run
 
@@ -129,7 +130,7 @@ def test_after_an_interrupt_at_any_point_the_next_run_is_captured(agent, error, 
             agent(f"hit {number}")
             swallowed += place
         gc.collect(0)
-        assert conversation_block.current.get() is None
+        assert current_block.get() is None
         agent(f"next {number}")
 
     assert swallowed == []
@@ -143,8 +144,11 @@ def test_after_an_interrupt_at_any_point_the_next_run_is_captured(agent, error, 
     assert all(kinds(each) == whole or "error" in kinds(each) for each in written.values())
 
 
-def test_an_interrupt_on_the_way_to_the_sink_leaves_nothing_for_a_flush_to_wait_for():
+@pytest.mark.parametrize(("is_relayed", "least"), [(False, 5), (True, 20)])
+def test_an_interrupt_on_the_way_to_the_sink_leaves_nothing_for_a_flush_to_wait_for(is_relayed, least):
     places = []
+    if is_relayed:
+        relayed(lambda spans, export: export(spans))
 
     def interrupt(frame):
         raise KeyboardInterrupt
@@ -160,4 +164,4 @@ def test_an_interrupt_on_the_way_to_the_sink_leaves_nothing_for_a_flush_to_wait_
             run(f"hit {number}")
         run(f"next {number}")
         places += [] if flush_captures(0) else [number]
-    assert calls[0] > 20 and places == []
+    assert calls[0] > least and places == []

@@ -24,7 +24,7 @@ from evalshift_otel.settings.configuration import Configuration
 from evalshift_otel_exporters.runtime import Runtime
 from tests.support.captures import events, gap
 from tests.support.hosts import Host
-from tests.support.processes import python
+from tests.support.processes import ROOT, python
 from tests.support.recording import ask, run
 
 
@@ -198,3 +198,40 @@ def test_with_the_gate_off_the_controls_load_no_opentelemetry():
         assert not [name for name in sys.modules if name.startswith("opentelemetry")]
     """
     python(source, EVALSHIFT_CAPTURE=None)
+
+
+def test_with_capture_off_little_is_loaded_and_a_late_switch_still_captures(llm, captures):
+    source = """
+        import json, os, sys, httpx
+        from langchain_core.language_models import FakeListChatModel
+        from opentelemetry import trace
+        from opentelemetry.sdk.trace import TracerProvider
+        from evalshift_otel import EvalShiftInstrumentor
+
+        def work(question):
+            messages = [{"role": "user", "content": f"hooked {question}"}]
+            httpx.post(sys.argv[1] + "/v1/chat/completions", json={"model": "m", "messages": messages})
+            FakeListChatModel(responses=["ok"]).invoke(f"langchain {question}")
+
+        trace.set_tracer_provider(TracerProvider())
+        EvalShiftInstrumentor().instrument()
+        tracer = trace.get_tracer("app")
+        with tracer.start_as_current_span("request"):
+            work("early")
+        print(sum(name.startswith("evalshift_otel") for name in sys.modules))
+
+        os.environ["EVALSHIFT_CAPTURE"] = "1"
+        tracer.start_span("chat", attributes=json.loads(sys.argv[2])).end()
+        work("late")
+    """
+    result = python(source, llm, json.dumps(chat("emitted late")), EVALSHIFT_CAPTURE=None)
+    assert int(result.stdout) <= 40
+    asked = [events(written)[0]["input"][0]["content"] for written in captures.all()]
+    assert asked == ["emitted late", "hooked late", "langchain late"]
+
+
+def test_only_the_public_names_and_the_commands_import_the_instrumentors():
+    """import-linter leaves out what is imported for type checkers."""
+    lower = [*ROOT.glob("exporters/**/*.py"), *ROOT.glob("src/evalshift_otel/*/**/*.py")]
+    importing = [path for path in lower if b"evalshift_otel_instrumentors" in path.read_bytes()]
+    assert len(lower) > 50 and [path for path in importing if "cli" not in path.parts] == []

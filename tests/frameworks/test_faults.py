@@ -31,12 +31,12 @@ pytestmark = pytest.mark.faults
 
 # No fault is injected at the entry of these, which is outside their own `try`. All that they call gets one.
 GUARDS = re.compile(
-    r"guard\.py:_Guard\.|faults\.py:guarded\.|attempt\.py:Attempt\.end$|tee\.py:_Body\._feed"
-    r"|sending\.py:(_sending|_Sending\.(begin|succeed|fail))$|retries\.py:_Retrying\.give_up"
+    r"guard\.py:_Guard\.|wrappers\.py:guarded\.|exchange\.py:Attempt\.end$|tee\.py:_Body\._feed"
+    r"|sending\.py:_Sending\.(begin|succeed|fail)$|sending\.py:_Retrying\.give_up"
 )
 # Nor at that of these, which only hold their arguments, or stand where the application's own call would.
 HOLDERS = re.compile(
-    r"blocks\.py:\w+\.__(init|enter|exit)__|retries\.py:_Retrying\.open|(wrappers|sending)\.py:.*<lambda>"
+    r"(entry|sending)\.py:\w+\.__(init|enter|exit)__|sending\.py:_Retrying\.open|(wrappers|sending)\.py:.*<lambda>"
     r"|tee\.py:(_StandIn\.|\w+\.(__getattr__|__a?iter__|__next__|_iterate|_pull|_read_some|_close)$)"
 )
 
@@ -231,10 +231,10 @@ def file_of(code):
 @pytest.mark.parametrize(
     ("make", "callers", "only"),
     [
-        (by_hand, "wrappers span_steps spans sampler processor tracker handover pipeline writer file", False),
-        (hooked, "sending retries exchange tee protocols handler", False),
-        (wrapped, "wrappers responses", True),
-        (libraries, "httpx requests aiohttp sending attempt exchange tee", True),
+        (by_hand, "wrappers steps spans sampler processor tracker runtime pipeline writer file", False),
+        (hooked, "sending exchange tee protocols handler", False),
+        (wrapped, "wrappers", True),
+        (libraries, "libraries sending exchange tee", True),
     ],
     ids=lambda given: getattr(given, "__name__", ""),
 )

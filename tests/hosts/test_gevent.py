@@ -24,7 +24,7 @@ BEFORE_PATCHING = {
     "nothing": "",
     "a run": EARLY,
     "an upload": EARLY + "import evalshift_otel; assert evalshift_otel.flush_captures(60)",
-    "our timer": EARLY + "from evalshift_otel import runtime; runtime.current().ticker.wake()",
+    "our timer": EARLY + "from evalshift_otel_exporters import runtime; runtime.current().ticker.wake()",
 }
 
 

@@ -1,33 +1,55 @@
-"""The wrappers on an HTTP library's method that sends a request and returns its response."""
+"""The wrappers on an HTTP library's method that sends a request, and on a client's method that retries it."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextvars import ContextVar
 from io import BytesIO
+from types import ModuleType
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from evalshift_otel._internal.guard import guard
-from evalshift_otel._internal.patching import Wrapper
-from evalshift_otel.settings import switch
-from evalshift_otel_instrumentors.http import retries
-from evalshift_otel_instrumentors.http.attempt import Attempt
-from evalshift_otel_instrumentors.http.exchange import Exchange
+from evalshift_otel_instrumentors.http import tee
+from evalshift_otel_instrumentors.http.exchange import Attempt, Exchange
+
+Request = tuple[str, object]
+"""A URL and a body."""
 
 
-class Request(NamedTuple):
-    url: str
-    body: Callable[[], object]
+class Library:
+    """An instance is the wrapper on one sending method, which may have to be awaited."""
 
-
-class Library(NamedTuple):
-    look: Callable[..., Request | None]
-    """Takes the method's arguments. None for a request that cannot be a model call."""
-    watch: Callable[[Any, Attempt], None]
-    """Has the response's status and body go to the attempt."""
-    is_outermost: bool = True
+    is_outermost = True
     """Whether OpenTelemetry's span for the request begins inside the method, and so belongs under ours."""
+    look: Callable[..., Request | None]
+    """Takes the method's arguments, and returns None for a request that cannot be a model call."""
+    watch: Callable[..., None]
+    """Takes the response and an `Attempt`, to which it has the status and the body go."""
+
+    def __init__(self, module: ModuleType, is_async: bool) -> None:
+        self.module, self._is_async = module, is_async
+        self.tee = tee.AsyncBody if is_async else tee.Body
+
+    def __call__(self, send: Callable[..., Any], client: object, args: Any, kwargs: Any) -> Any:
+        if self._is_async:
+            return self._send_async(send, client, args, kwargs)
+        sending = _Sending(self)
+        try:
+            sending.begin(client, args, kwargs)
+            return sending.succeed(send(*args, **kwargs))
+        except BaseException as error:
+            sending.fail(error)
+            raise
+
+    async def _send_async(self, send: Callable[..., Any], client: object, args: Any, kwargs: Any) -> Any:
+        sending = _Sending(self)
+        try:
+            sending.begin(client, args, kwargs)
+            return sending.succeed(await send(*args, **kwargs))
+        except BaseException as error:
+            sending.fail(error)
+            raise
 
 
 class _Sent(NamedTuple):
@@ -53,26 +75,27 @@ def _bytes_of(body: object) -> bytes | None:
 class _Sending:
     """Not a context manager: a `KeyboardInterrupt` in `begin` or `succeed` must reach `fail` too."""
 
-    def __init__(self, library: Library, request: Request) -> None:
-        self._library, self._request = library, request
+    def __init__(self, library: Library) -> None:
+        self._library = library
         self._exchange: Exchange | None = None
-        self._entered: Any = None
         self._flight: list[_Sent] = []
 
-    def begin(self) -> None:
+    def begin(self, client: object, args: Any, kwargs: Any) -> None:
         with guard:
-            url, body = self._request.url, _bytes_of(self._request.body())
+            if (request := self._library.look(client, *args, **kwargs)) is None:
+                return
+            url, body = request[0], _bytes_of(request[1])
             plain_url = unquote(url.partition("?")[0])
             outer = next((sent for sent in _in_flight.get() or () if sent.body == body), None)
             if outer and outer.url == plain_url:  # One library is another's transport.
                 return
-            exchange = self._exchange = retries.begin(url, body)
+            exchange = self._exchange = _begin_or_retry(url, body)
             # Another service may run in this process, as under a test client, and call models itself.
             if exchange is not None and exchange.is_certain and self._library.is_outermost:
-                self._entered = exchange.scope.enter()
+                exchange.scope.enter()
             if exchange is not None and outer and outer.unnested:
                 outer.unnested.was_sent_on = True
-            unnested = exchange.attempt if exchange is not None and self._entered is None else None
+            unnested = exchange.attempt if exchange is not None and not exchange.scope.entered else None
             self._flight.append(_Sent(plain_url, body, unnested))
             _in_flight.set(self._flight)
 
@@ -80,7 +103,7 @@ class _Sending:
         self._flight.clear()
         if (exchange := self._exchange) is not None:
             try:
-                self._leave(exchange)
+                exchange.scope.leave()
                 self._library.watch(response, exchange.attempt)
                 exchange.await_reply()
             except BaseException as fault:
@@ -91,49 +114,79 @@ class _Sending:
         self._flight.clear()
         if (exchange := self._exchange) is not None:
             with guard:
-                self._leave(exchange)
+                exchange.scope.leave()
                 exchange.attempt.error = type(error).__name__
                 exchange.attempt.end()
 
-    def _leave(self, exchange: Exchange) -> None:
-        if self._entered is not None:
-            exchange.scope.leave(self._entered)
-            self._entered = None
+
+_retrying: ContextVar[_Retrying | None] = ContextVar("evalshift_retrying", default=None)
 
 
-def _sending(library: Library, client: object, args: Any, kwargs: Any) -> _Sending | None:
-    with guard:
-        if (request := library.look(client, *args, **kwargs)) and (switch.was_on or switch.is_on()):
-            return _Sending(library, request)
-    return None
+class _Retrying:
+    """While a client's retrying method is open, an exchange that fails waits for the next attempt.
+
+    Where a client is not hooked, each attempt is a span of its own, and assembly makes one call of them.
+    """
+
+    is_open = False
+    exchange: Exchange | None = None
+    error = ""
+
+    def open(self) -> None:
+        if (outer := _retrying.get()) is None or not outer.is_open:
+            _retrying.set(self)
+            self.is_open = True
+
+    def holds(self, exchange: Exchange) -> bool:
+        return self.is_open and self.exchange is exchange
+
+    def give_up(self) -> None:
+        exchange, self.exchange = self.exchange, None
+        if exchange is not None:
+            with guard:
+                if exchange.attempt.has_failed:
+                    exchange.attempt.error = self.error or exchange.attempt.error
+                    exchange.finish()
 
 
-def wrapper(library: Library) -> Wrapper:
-    def send(wrapped: Callable[..., Any], client: object, args: Any, kwargs: Any) -> Any:
-        if (sending := _sending(library, client, args, kwargs)) is None:
-            return wrapped(*args, **kwargs)
-        try:
-            sending.begin()
-            return sending.succeed(wrapped(*args, **kwargs))
-        except BaseException as error:
-            sending.fail(error)
-            raise
+def _begin_or_retry(url: str, request: bytes | None) -> Exchange | None:
+    """The exchange that this request tries again, or else a new one."""
+    retrying = _retrying.get()
+    if retrying is None or not retrying.is_open:
+        return Exchange.begin(url, request)
+    last = retrying.exchange
+    if last is not None and last.is_open and last.attempt.has_failed:
+        if last.request == request:
+            last.retry()
+            return last
+        last.finish()
+    if exchange := Exchange.begin(url, request):
+        retrying.exchange = exchange
+        exchange.may_be_retried = retrying.holds
+    return exchange
 
-    return send
+
+def around_retries(wrapped: Callable[..., Any], client: object, args: Any, kwargs: Any) -> Any:
+    retrying = _Retrying()
+    try:
+        retrying.open()
+        return wrapped(*args, **kwargs)
+    except BaseException as error:
+        retrying.error = type(error).__name__
+        raise
+    finally:
+        retrying.is_open = False  # Not in a method, which a `KeyboardInterrupt` could keep from starting.
+        retrying.give_up()
 
 
-def async_wrapper(library: Library) -> Wrapper:
-    async def record(sending: _Sending, send: Callable[[], Awaitable[Any]]) -> Any:
-        try:
-            sending.begin()
-            return sending.succeed(await send())
-        except BaseException as error:
-            sending.fail(error)
-            raise
-
-    def send(wrapped: Callable[..., Any], client: object, args: Any, kwargs: Any) -> Any:
-        if (sending := _sending(library, client, args, kwargs)) is None:
-            return wrapped(*args, **kwargs)
-        return record(sending, lambda: wrapped(*args, **kwargs))
-
-    return send
+async def around_retries_async(wrapped: Callable[..., Any], client: object, args: Any, kwargs: Any) -> Any:
+    retrying = _Retrying()
+    try:
+        retrying.open()
+        return await wrapped(*args, **kwargs)
+    except BaseException as error:
+        retrying.error = type(error).__name__
+        raise
+    finally:
+        retrying.is_open = False
+        retrying.give_up()

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from evalshift_otel._internal.guard import guard, report
-from evalshift_otel_instrumentors.http.attempt import Attempt
+from evalshift_otel_instrumentors.http.exchange import Attempt
 
 
 class _StandIn:

@@ -1,35 +1,202 @@
-"""LangChain and LangGraph, through a callback handler. It can be imported without them."""
+"""Records LangChain's runs as scopes. All handlers share the runs in progress, so two record a run once."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import wraps
-from importlib.util import find_spec
-from types import ModuleType
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 from uuid import UUID
 
+from opentelemetry import context
+from opentelemetry.context import Context
+
+from evalshift_otel._internal import lifecycle, limits
+from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.guard import guard
-from evalshift_otel._internal.patching import Patches
+from evalshift_otel._internal.suppression import is_suppressed
 from evalshift_otel.messages import langchain
 from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.model import reasons
+from evalshift_otel.model.conversations import Conversation
 from evalshift_otel.model.protocols import Redactor
-from evalshift_otel.model.records import Agent, ModelCall, Retrieval, Source, ToolRun
+from evalshift_otel.model.records import Agent, ModelCall, Record, Retrieval, Role, Source, ToolRun
 from evalshift_otel.model.toolsets import NO_TOOLS
 from evalshift_otel.model.values import Copier, snapshot, text_of
-from evalshift_otel.settings import switch
 from evalshift_otel.settings.checks import check_redact, check_suite
-from evalshift_otel_instrumentors.langchain import runs_in_progress
-from evalshift_otel_instrumentors.langchain.runs_in_progress import LangChainRun, model_call, runs
+from evalshift_otel_instrumentors.langchain import BaseHandler
 from evalshift_otel_instrumentors.recording import declared
 from evalshift_otel_instrumentors.recording.function_schemas import given_toolset
-from evalshift_otel_instrumentors.tracing import tracker
+from evalshift_otel_instrumentors.tracing import spans
+from evalshift_otel_instrumentors.tracing.scope import Scope
+from evalshift_otel_instrumentors.tracing.tracker import tracker
 
-if TYPE_CHECKING or find_spec("langchain_core"):
-    from langchain_core.callbacks import BaseCallbackHandler
-else:
-    BaseCallbackHandler = object
+Claim = Callable[[Agent], bool]
+"""Puts a handler's options on a root run's record, and says whether it had any."""
+
+
+@dataclass(slots=True)
+class LangChainRun:
+    scope: Scope
+    """Its own span's or, for a chain that has none, that of the run around it."""
+    has_span: bool
+    name: str = ""
+    wrapper: Scope | None = None
+    """The agent span made around a root run that is not a chain."""
+    root: Scope | None = None
+    thread_id: object = None
+    answering: bool = False
+    """A model's first token has come. What runs in its context from now on is the stream's consumer."""
+
+
+runs: Recent[UUID | None, LangChainRun] = Recent(10 * limits.OPEN_RUNS)
+
+model_call: ContextVar[UUID | None] = ContextVar("evalshift_langchain_call", default=None)
+"""The model run begun last in this context. LangChain's own context does not reach inside model calls."""
+
+
+def _config_here() -> Mapping[str, Any]:
+    """The config that LangChain hands down to what is called at this point."""
+    module = sys.modules.get("langchain_core.runnables.config")
+    return (module and module.var_child_runnable_config.get()) or {}
+
+
+def _innermost() -> Scope | None:
+    """Lets client hooks and `@capture.tool` find the LangChain run that they are called from."""
+    parent_id = getattr(_config_here().get("callbacks"), "parent_run_id", None)
+    found = [
+        run.scope for run in (runs.get(parent_id), runs.get(model_call.get())) if run and not run.answering
+    ]
+    return max(found, key=lambda scope: scope.order, default=None)
+
+
+def _begin(
+    claim: Claim, details: Mapping[str, Any], record: Record | None = None, name: str = ""
+) -> LangChainRun | None:
+    """Note a run's start. A chain has a `name` and no `record`. Returns None if it needs nothing more."""
+    run_id, parent = details["run_id"], runs.get(details.get("parent_run_id"))
+    if (known := runs.get(run_id)) is not None:
+        if known.root and isinstance(root := known.root.record, Agent) and not root.suite:
+            # The user's handler is on a part of a run that another has begun. It may not unmask the rest.
+            redact = root.redact
+            claim(root)
+            root.redact = root.redact or redact
+        return None
+    ctx = context.get_current()
+    if is_suppressed(ctx):
+        return None
+    inner = tracker.enclosing(ctx)
+    if parent is None or parent.scope.group is None or parent.scope.group.is_over:
+        if inner is None and not spans.may_begin_run(ctx):
+            return None
+        run = _begin_root(claim, record, name, details.get("metadata") or {}, inner, ctx)
+    else:
+        run = _begin_child(record, name, details, parent, inner, ctx)
+    run.thread_id = (details.get("metadata") or {}).get("thread_id")
+    runs.put(run_id, run)
+    return run if run.scope.record.kept is not False else None
+
+
+def _begin_root(
+    claim: Claim,
+    record: Record | None,
+    name: str,
+    metadata: Mapping[str, Any],
+    inner: Scope | None,
+    ctx: Context,
+) -> LangChainRun:
+    agent = Agent(
+        source=Source.FRAMEWORK,
+        role=Role.AGENT if name and metadata.get("lc_agent_name") == name else Role.FLOW,
+        name=_if_chosen(name),
+        conversation=_conversation(metadata),
+    )
+    claimed = claim(agent)
+    if claimed and not isinstance(record, ModelCall):  # That may be one round of the user's own loop.
+        agent.role, agent.resumable = Role.AGENT if inner else Role.RUN, False
+    if record is not None and not claimed:
+        record.conversation = agent.conversation
+        return LangChainRun(spans.begin(Scope(record, inner), ctx), has_span=True)
+    root = spans.begin(Scope(agent, inner), ctx)
+    if record is None:
+        return LangChainRun(root, has_span=True, root=root)
+    return LangChainRun(spans.begin(Scope(record, root), ctx), has_span=True, wrapper=root, root=root)
+
+
+def _end(run_id: UUID, read: Callable[[Any], None] | None, error: BaseException | None = None) -> None:
+    run = runs.pop(run_id)
+    if run is None or not run.has_span:
+        return
+    record = run.scope.record
+    if _is_control_flow(error):
+        if isinstance(record, Agent):
+            record.abandoned, record.resumable = isinstance(error, GeneratorExit), True
+        elif isinstance(record, ModelCall):
+            record.mark_incomplete(reasons.CUT_SHORT)
+        error = None
+    try:
+        if read is not None and record.kept is not False:
+            read(record)
+        if run.wrapper and isinstance(agent := run.wrapper.record, Agent):
+            said = record.output if isinstance(record, ModelCall) else getattr(record, "result", None)
+            agent.final_output = said if said and isinstance(said, str) else None
+    except Exception as fault:
+        tracker.drop(run.scope.group, fault)
+    spans.finish(run.scope, error)
+    if run.wrapper:
+        spans.finish(run.wrapper, error)
+
+
+def _begin_child(
+    record: Record | None,
+    name: str,
+    details: Mapping[str, Any],
+    parent: LangChainRun,
+    inner: Scope | None,
+    ctx: Context,
+) -> LangChainRun:
+    if not parent.has_span and _if_chosen(parent.name) and _is_graph_node(details):
+        subgraph = Agent(source=Source.FRAMEWORK, name=parent.name)  # Only its first node shows what it is.
+        parent.scope, parent.has_span = spans.begin(Scope(subgraph, parent.scope), ctx), True
+    # The application may have begun a run or tool of its own between two of LangChain's.
+    between = inner and inner.record.source is not Source.FRAMEWORK and inner.is_in(parent.scope)
+    around = inner if inner and between else parent.scope
+    metadata = details.get("metadata") or {}
+    if record is None and metadata.get("thread_id") not in (None, parent.thread_id):  # A thread of its own.
+        record = Agent(source=Source.FRAMEWORK, name=_if_chosen(name), conversation=_conversation(metadata))
+    elif parent.root is parent.scope and parent.scope.record.conversation is None:
+        # Only LangGraph copies the thread id into the metadata, which is all that a root run's start shows.
+        parent.scope.record.conversation = _conversation(_config_here().get("configurable") or {})
+    if record is None and isinstance(around.record, ToolRun):  # A sub-agent, perhaps.
+        record = Agent(source=Source.FRAMEWORK, role=Role.FLOW, name=_if_chosen(name))
+    scope = around if record is None else spans.begin(Scope(record, around), ctx)
+    return LangChainRun(scope, has_span=record is not None, name=name, root=parent.root)
+
+
+def _conversation(fields: Mapping[str, Any]) -> Conversation | None:
+    thread_id = fields.get("thread_id")
+    return None if thread_id in (None, "") else Conversation.named(text_of(thread_id))
+
+
+def _if_chosen(name: str) -> str:
+    """A chain's name if the user chose it, and else ""."""
+    return "" if name.startswith(("Runnable", "LangGraph", "AgentExecutor")) else name
+
+
+def _is_graph_node(details: Mapping[str, Any]) -> bool:
+    return any(tag.startswith("graph:step:") for tag in details.get("tags") or ())
+
+
+def _is_control_flow(error: BaseException | None) -> bool:
+    """A closed stream, or LangGraph's way to pause for a human or to hand over."""
+    return any(kind.__name__ in ("GeneratorExit", "GraphBubbleUp") for kind in type(error).__mro__)
+
+
+tracker.finders.append(_innermost)
+lifecycle.after_fork(runs.reset)
+
 
 F = TypeVar("F", bound=Callable[..., None])
 
@@ -54,18 +221,15 @@ def _run_of(details: Mapping[str, Any]) -> LangChainRun | None:
     return runs.get(details.get("run_id")) or runs.get(details.get("parent_run_id"))
 
 
-class _Handler(BaseCallbackHandler):
+class _Handler(BaseHandler):
     """The handler that `instrument()` attaches, which names no suite."""
-
-    run_inline = True  # In the caller's context, and in order.
-    raise_error = True  # Only the application's own exceptions, such as a timeout, leave our callbacks.
 
     def _claim(self, agent: Agent) -> bool:
         return False
 
     @_callback
     def on_chain_start(self, serialized: Any, inputs: Any, **details: Any) -> None:
-        runs_in_progress.begin(self._claim, details, name=_name(serialized, details))
+        _begin(self._claim, details, name=_name(serialized, details))
 
     @_callback
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **details: Any) -> None:
@@ -76,7 +240,7 @@ class _Handler(BaseCallbackHandler):
                 issubclass(type(outputs), Mapping) and "messages" in outputs
             )
 
-        runs_in_progress.end(run_id, read)
+        _end(run_id, read)
 
     @_callback
     def on_chat_model_start(self, serialized: Any, messages: Any, **details: Any) -> None:
@@ -88,7 +252,7 @@ class _Handler(BaseCallbackHandler):
             model=text_of(next(filter(None, names), _name(serialized, details))),
             provider=text_of(metadata.get("ls_provider", "")),
         )
-        run = runs_in_progress.begin(self._claim, details, call)
+        run = _begin(self._claim, details, call)
         model_call.set(details["run_id"])
         if run is not None:
             root = run.root.record if run.root else None
@@ -120,7 +284,7 @@ class _Handler(BaseCallbackHandler):
             except MALFORMED:
                 call.mark_incomplete(reasons.UNREADABLE)
 
-        runs_in_progress.end(run_id, read)
+        _end(run_id, read)
 
     @_callback
     def on_tool_start(self, serialized: Any, input_str: str, **details: Any) -> None:
@@ -130,18 +294,18 @@ class _Handler(BaseCallbackHandler):
             name=_name(serialized, details),
             call_id=text_of(call_id) if call_id else None,
         )
-        if runs_in_progress.begin(self._claim, details, tool):
+        if _begin(self._claim, details, tool):
             inputs = details.get("inputs")
             tool.arguments = snapshot(inputs if isinstance(inputs, dict) else {"input": input_str})
 
     @_callback
     def on_tool_end(self, output: Any, *, run_id: UUID, **details: Any) -> None:
-        runs_in_progress.end(run_id, lambda tool: langchain.read_tool_result(tool, output))
+        _end(run_id, lambda tool: langchain.read_tool_result(tool, output))
 
     @_callback
     def on_retriever_start(self, serialized: Any, query: str, **details: Any) -> None:
         retrieval = Retrieval(source=Source.FRAMEWORK, name=_name(serialized, details), query=text_of(query))
-        runs_in_progress.begin(self._claim, details, retrieval)
+        _begin(self._claim, details, retrieval)
 
     @_callback
     def on_retriever_end(self, documents: Any, *, run_id: UUID, **details: Any) -> None:
@@ -157,11 +321,11 @@ class _Handler(BaseCallbackHandler):
                 for found in documents
             ]
 
-        runs_in_progress.end(run_id, read)
+        _end(run_id, read)
 
     @_callback
     def _on_error(self, error: BaseException, *, run_id: UUID, **details: Any) -> None:
-        runs_in_progress.end(run_id, None, error)
+        _end(run_id, None, error)
 
     on_chain_error = on_llm_error = on_tool_error = on_retriever_error = _on_error
 
@@ -199,22 +363,4 @@ def _class_name(serialized: Mapping[str, Any]) -> Any:
     return (serialized.get("id") or [""])[-1]
 
 
-class _Attached:
-    """What LangChain asks for a handler to add to each run. It expects a context variable."""
-
-    handler = _Handler()
-
-    def get(self) -> _Handler | None:
-        with guard:
-            return self.handler if switch.is_on() else None
-        return None
-
-
-def hook(module: ModuleType, patches: Patches) -> None:
-    attached = _Attached()
-    module.register_configure_hook(attached, inheritable=True, handle_class=_Handler)
-
-    def detach() -> None:
-        module._configure_hooks[:] = [entry for entry in module._configure_hooks if entry[0] is not attached]
-
-    patches.on_restore(detach)
+ATTACHED = _Handler()

@@ -1,1 +1,1 @@
-"""The machinery behind `capture`. What needs OpenTelemetry is reached through `loader`."""
+"""The machinery behind `capture`. What needs OpenTelemetry is reached through `entry`."""

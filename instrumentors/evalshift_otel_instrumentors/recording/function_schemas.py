@@ -28,7 +28,9 @@ def given_toolset(tools: Any) -> Toolset | None:
                 return None
             if isinstance(tools, Mapping) or callable(tools) or hasattr(tools, "model_dump"):
                 tools = [tools]
-        return read_toolset([_definition(tool) if callable(tool) else tool for tool in tools])
+        if any(map(callable, tools := list(tools))):
+            tools = [_definition(tool) if callable(tool) else tool for tool in tools]
+        return read_toolset(tools)
     except (NotAFunction, TypeError):
         return None
 

@@ -1,4 +1,4 @@
-"""One lifecycle (begin, enter, leave, finish) around each kind of Python callable."""
+"""One lifecycle (begin, enter, leave, finish) around each kind of callable, and the streams it returns."""
 
 from __future__ import annotations
 
@@ -6,20 +6,48 @@ import functools
 import inspect
 import sys
 import weakref
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from types import CoroutineType, GeneratorType
-from typing import Any, TypeVar, cast
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator
+from itertools import chain, islice
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
-from evalshift_otel_instrumentors.recording import responses
-from evalshift_otel_instrumentors.recording.arguments import Binder
-from evalshift_otel_instrumentors.recording.faults import guarded
-from evalshift_otel_instrumentors.recording.protocol import YIELDED, Step
+from evalshift_otel._internal.guard import ignoring, report
+from evalshift_otel.model.values import is_proxy
+
+if TYPE_CHECKING:
+    from evalshift_otel_instrumentors.recording.steps import Step
 
 F = TypeVar("F", bound=Callable[..., Any])
+P = ParamSpec("P")
+T = TypeVar("T")
+Begin = Callable[[tuple[Any, ...], dict[str, Any]], "Step | None"]
 
+YIELDED: Any = object()
+"""Stands for a generator's result, which is what it yielded."""
 
-Begin = Callable[[Any, tuple[Any, ...], dict[str, Any]], Step | None]
 _FUTURE_MODULES = ("_asyncio", "asyncio.tasks", "asyncio.futures", "concurrent.futures._base")
+
+
+def guarded(function: Callable[P, T]) -> Callable[P, T | None]:
+    """On a fault, return None and drop the run: the first argument's if that is a scope, or else this one."""
+
+    @functools.wraps(function)
+    def guard(*args: P.args, **kwargs: P.kwargs) -> T | None:
+        try:
+            return function(*args, **kwargs)
+        except BaseException as error:
+            _drop_run(args[0] if args else None, error)
+            return None
+
+    return guard
+
+
+def _drop_run(subject: Any, error: BaseException) -> None:
+    tracker = getattr(sys.modules.get("evalshift_otel_instrumentors.tracing.tracker"), "tracker", None)
+    if tracker is None:  # Capture is off, or OpenTelemetry cannot be imported, so there is no run.
+        report(error)
+    else:
+        tracker.drop_run_of(subject, error)
 
 
 def wrap(function: F, begin: Begin, *, is_tool: bool) -> F:
@@ -41,10 +69,8 @@ def wrap(function: F, begin: Begin, *, is_tool: bool) -> F:
 
 
 def _plain(function: Callable[..., Any], begin: Begin, is_tool: bool) -> Callable[..., Any]:
-    binder = Binder(function)
-
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        step = begin(binder, args, kwargs)
+        step = begin(args, kwargs)
         if step is None:
             return function(*args, **kwargs)
         try:
@@ -72,17 +98,17 @@ def _finish_or_follow(step: Step, result: Any, is_tool: bool) -> Any:
         return _awaited(step, result, is_tool)
     if is_tool or kind is str or result is None:
         step.finish(result, None)
-    elif kind in responses.GENERATORS:
+    elif kind in GENERATORS:
         return _followed(step, result)
-    elif kind is tuple and result and type(result[0]) in responses.GENERATORS:  # Flask's (body, status).
+    elif kind is tuple and result and type(result[0]) in GENERATORS:  # Flask's (body, status).
         return (_followed(step, result[0]), *result[1:])
     elif kind.__module__ in _FUTURE_MODULES and hasattr(kind, "add_done_callback"):
         # Not `exception()`, after which asyncio would no longer report one that nobody retrieves.
         result.add_done_callback(
             lambda done: step.finish(None, GeneratorExit() if done.cancelled() else done._exception)
         )
-    elif not responses.replace_body(result, functools.partial(_followed, step)):
-        if responses.holds_stream(result):
+    elif not replace_body(result, functools.partial(_followed, step)):
+        if holds_stream(result):
             step.outlived()
         step.finish(result, None)
     return None
@@ -114,13 +140,11 @@ async def _awaited(step: Step, work: Awaitable[Any], is_tool: bool) -> Any:
 
 
 def _coroutine(function: Callable[..., Any], begin: Begin, is_tool: bool) -> Callable[..., Any]:
-    binder = Binder(function)
-
     async def call(args: Any, kwargs: Any) -> Any:  # So that wrong arguments raise inside the step.
         return await function(*args, **kwargs)
 
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
-        step = begin(binder, args, kwargs)
+        step = begin(args, kwargs)
         if step is None:
             return await function(*args, **kwargs)
         return await _awaited(step, call(args, kwargs), is_tool)
@@ -129,11 +153,9 @@ def _coroutine(function: Callable[..., Any], begin: Begin, is_tool: bool) -> Cal
 
 
 def _generator(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
-    binder = Binder(function)
-
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         body = function(*args, **kwargs)
-        step = begin(binder, args, kwargs)
+        step = begin(args, kwargs)
         if step is None:
             return (yield from body)
         advance, value, closing = body.send, None, None
@@ -159,11 +181,9 @@ def _generator(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]
 
 
 def _async_generator(function: Callable[..., Any], begin: Begin) -> Callable[..., Any]:
-    binder = Binder(function)
-
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         body = function(*args, **kwargs)
-        step, closing = begin(binder, args, kwargs), None
+        step, closing = begin(args, kwargs), None
         # It starts unknown to the event loop, which at shutdown would close it and its wrapper at once.
         hooks = sys.get_asyncgen_hooks()
         try:
@@ -205,3 +225,63 @@ def _ended(step: Step | None, error: BaseException | None) -> None:
     if step is not None:
         step.pause()
         step.finish(YIELDED, error)
+
+
+GENERATORS = (GeneratorType, AsyncGeneratorType)
+
+_BODIES = {
+    "starlette": "body_iterator",
+    "werkzeug": "response",
+    "django": "streaming_content",
+}
+"""By the package of a response's class, or of a base: the public attribute that has its stream."""
+
+_LOOK_AT = 32
+
+
+def _body_of(result: Any) -> tuple[Any, str]:
+    """If `result` is a web framework's response: that, and the attribute in which it may have a stream."""
+    response = result[0] if type(result) is tuple and result else result  # Flask's (response, status).
+    own: Any = type(response)
+    for kind in () if is_proxy(own) else own.__mro__:
+        if name := _BODIES.get(str(kind.__module__).partition(".")[0]):
+            return response, name
+    return response, ""
+
+
+def replace_body(result: Any, follow: Callable[[Any], Any]) -> bool:
+    """If `result` is a streaming response, pass its body through `follow`, which takes a generator."""
+    response, name = _body_of(result)
+    body = getattr(response, name, None) if name else None
+    if type(body) is map:  # Django wraps a sync stream in one.
+        body = (item for item in body)
+    if type(body) in GENERATORS:
+        setattr(response, name, follow(body))
+    return type(body) in GENERATORS
+
+
+def holds_stream(result: Any) -> bool:
+    """Whether the result, its body, or one of their own items or attributes has work left to do."""
+    response, name = _body_of(result)
+    if name:
+        result = getattr(response, name, None)
+        if isinstance(result, (Iterator, AsyncIterator)):
+            return not getattr(response, "direct_passthrough", False)  # Werkzeug's word for a file.
+    return any(map(_is_lazy, (result, *_parts(result))))
+
+
+def _parts(result: Any) -> tuple[Any, ...]:
+    kind = type(result)
+    with ignoring(AttributeError, RuntimeError):  # A proxy without a dict, or one that a thread changes.
+        if kind.__dictoffset__:
+            result, kind = object.__getattribute__(result, "__dict__"), dict
+        if kind in (tuple, list, dict):
+            return tuple(islice(result.values() if kind is dict else result, _LOOK_AT))
+    return ()
+
+
+def _is_lazy(part: Any) -> bool:
+    kind = type(part)
+    if kind in GENERATORS:
+        return (part.gi_frame if kind is GeneratorType else part.ag_frame) is not None
+    return kind in (map, filter, chain)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import threading
+from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from opentelemetry import trace
 from opentelemetry.sdk.resources import OTELResourceDetector
 from opentelemetry.sdk.trace import SpanLimits, Tracer, TracerProvider
-from opentelemetry.sdk.trace.id_generator import IdGenerator, RandomIdGenerator
-from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ALWAYS_ON, DEFAULT_ON, Sampler
+from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ALWAYS_ON, DEFAULT_ON
 
 from evalshift_otel import __version__
 from evalshift_otel._internal import lifecycle
@@ -22,7 +23,7 @@ from evalshift_otel.settings import switch
 from evalshift_otel_instrumentors.tracing.processor import EvalShiftSpanProcessor
 from evalshift_otel_instrumentors.tracing.sampler import ConversationSampler, rng
 
-_KEEP_ROOTS: list[Sampler] = [DEFAULT_ON, ALWAYS_ON]
+_KEEP_ROOTS = (DEFAULT_ON.get_description(), ALWAYS_ON.get_description())  # type: ignore[no-untyped-call]
 
 
 class Outlet(NamedTuple):
@@ -34,15 +35,9 @@ class Outlet(NamedTuple):
     """Whether the host samples every new trace."""
 
 
-class _Ids(IdGenerator):
-    def generate_span_id(self) -> int:
-        return rng.getrandbits(64) or 1
-
-    def generate_trace_id(self) -> int:
-        return rng.getrandbits(128) or 1
-
-    def is_trace_id_random(self) -> bool:
-        return True
+class _Ids(RandomIdGenerator):
+    generate_span_id = staticmethod(partial(rng.getrandbits, 64))
+    generate_trace_id = staticmethod(partial(rng.getrandbits, 128))
 
 
 class _GuestProcessor(EvalShiftSpanProcessor):
@@ -56,7 +51,7 @@ class _Private(TracerProvider):
     """Never global, and its spans are never current: that would put a `traceparent` on outgoing requests."""
 
 
-class _Providers(lifecycle.Resident):
+class _Providers(lifecycle.Listener):
     """There is one for the process, as there is one global provider."""
 
     def __init__(self) -> None:
@@ -107,7 +102,7 @@ class _Providers(lifecycle.Resident):
 
     def _follow(self, provider: trace.TracerProvider) -> None:
         with self._lock:
-            if not self._patches:
+            if not self._patches.undoings:
                 self._patches.wrap(TracerProvider, "get_tracer", self._on_get_tracer)
             self._host = None
             # The hook sees the SDK provider behind any proxy. Logfire's asks again for each tracer that is
@@ -141,11 +136,9 @@ def _outlet(tracer: Any) -> Outlet:
         tracer.sampler = ConversationSampler(host=tracer.sampler)
     if type(tracer.id_generator) is RandomIdGenerator:
         tracer.id_generator = _Ids()
-    keeps_roots = (tracer.sampler.host or DEFAULT_ON).get_description() in [
-        s.get_description() for s in _KEEP_ROOTS
-    ]
+    keeps_roots = (tracer.sampler.host or DEFAULT_ON).get_description() in _KEEP_ROOTS
     return Outlet(tracer, Service.of(tracer.resource.attributes), keeps_roots)
 
 
 providers = _Providers()
-lifecycle.residents.append(providers)
+lifecycle.add_listener(providers)

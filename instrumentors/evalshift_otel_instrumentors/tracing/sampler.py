@@ -19,11 +19,10 @@ from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.conversations import Conversation, Draw
 from evalshift_otel.model.records import Record, Source, is_run
-from evalshift_otel.settings import switch
+from evalshift_otel.settings import configuration, switch
 from evalshift_otel.settings.checks import check_rate
-from evalshift_otel_exporters import runtime
-from evalshift_otel_instrumentors.tracing import inheritance
-from evalshift_otel_instrumentors.tracing.scope import Scope
+from evalshift_otel_instrumentors.tracing.scope import Scope, conversation_here
+from evalshift_otel_instrumentors.tracing.tracker import tracker
 
 STARTING = context.create_key("evalshift-starting")
 """While one of our own spans starts: its scope, on whose record the sampler notes its decision."""
@@ -86,14 +85,12 @@ class ConversationSampler(Sampler):
                 return SamplingResult(decision, shown, result.trace_state)
         return result
 
-    def _draw(self) -> Draw:
-        return Draw(_rate(self), rng.random())
-
     def _keeps_own(self, scope: Scope, ctx: Context) -> bool:
         """False only if the run is left out for sure. For the rest, assembly reads the draw."""
         record, outer = scope.record, scope.parent and scope.parent.group
         if record.draw is None:
-            record.draw, record.kept = self._draw(), False if _is_in_dropped_run(ctx) else None
+            record.draw = Draw(_rate(self), rng.random())
+            record.kept = False if _dropped and _is_in_dropped_run(ctx) else None
         if is_run(record) and record.source is Source.HAND:
             if record.conversation and record.conversation.folder:
                 record.kept = record.draw.keeps(record.conversation)
@@ -108,7 +105,7 @@ class ConversationSampler(Sampler):
         if not switch.is_on():
             return None, attributes
         genai = names.is_genai(attributes)
-        if (run := runtime.current().tracker.enclosing(ctx)) is not None:
+        if (run := tracker.enclosing(ctx)) is not None:
             if run.record.kept is False:
                 return False if genai else None, attributes
             # A span with no attributes yet may turn out to be the run's model call.
@@ -117,12 +114,12 @@ class ConversationSampler(Sampler):
             return None, attributes
         if _is_in_dropped_run(ctx):
             return False, attributes
-        draw, above = self._draw(), get_current_span(ctx)
+        draw, above = Draw(_rate(self), rng.random()), get_current_span(ctx)
         is_agent = attributes.get(names.OPERATION) in (names.INVOKE_AGENT, names.INVOKE_WORKFLOW)
         if draw.rate is None or not is_agent:  # A lone call may be any round of its loop.
             return True, attributes
         named = names.conversation_id(attributes)
-        conversation = Conversation.named(named) if named else inheritance.conversation_here(None, ctx)
+        conversation = Conversation.named(named) if named else conversation_here(None, ctx)
         if _is_in_kept_run(ctx) or draw.keeps(conversation):
             return True, {**attributes, names.KEPT: True}
         _dropped.put(trace_id, above.get_span_context().span_id)
@@ -132,12 +129,10 @@ class ConversationSampler(Sampler):
 
 def _rate(sampler: object) -> float | None:
     rate = sampler.explicit_rate if isinstance(sampler, ConversationSampler) else None
-    return runtime.current().settings().sample_rate if rate is None else rate
+    return configuration.settings().sample_rate if rate is None else rate
 
 
 def _is_in_dropped_run(ctx: Context) -> bool:
-    if not _dropped:
-        return False
     span = get_current_span(ctx)
     ids = span.get_span_context()
     return not span.is_recording() and _dropped.get(ids.trace_id) not in (None, ids.span_id)

@@ -5,66 +5,54 @@ from __future__ import annotations
 import itertools
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from opentelemetry import context
+from opentelemetry import baggage, context
 from opentelemetry.context import Context
 from opentelemetry.trace import get_current_span, set_span_in_context
 
+from evalshift_otel._internal import lifecycle
 from evalshift_otel.model import attributes
+from evalshift_otel.model.conversations import Conversation, current_block
 from evalshift_otel.model.records import ModelCall, Record
+from evalshift_otel_exporters.handover import TrackedSpans
 
 if TYPE_CHECKING:
-    from opentelemetry.sdk.trace import ReadableSpan
-
     from evalshift_otel_exporters.masking.renamer import Renamer
-    from evalshift_otel_instrumentors.tracing.tracker import Tracker
 
 KEY = context.create_key("evalshift-scope")
 """Under this key the innermost of our scopes travels in the OpenTelemetry context."""
 
-Ended = list[tuple["ReadableSpan", Record]]
-"""Spans, each with what we know beside it: all the content of one of ours, and the place of any other."""
-
-_order = itertools.count()
+_forks: list[None] = []  # One item for each fork that led to this process.
+lifecycle.after_fork(lambda: _forks.append(None))
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Group:
     """A root span, and the GenAI spans under it."""
 
-    __slots__ = (
-        "_clock",
-        "closed",
-        "dropped",
-        "ended",
-        "indexed",
-        "open",
-        "own_spans",
-        "prompts",
-        "renamer",
-        "root",
-        "size",
-        "tracker",
-    )
-
-    def __init__(self, root: Scope, tracker: Tracker) -> None:
-        self.root, self.tracker = root, tracker
-        self.ended: Ended = []
-        self.open: dict[Scope, None] = {}
-        self.indexed: list[tuple[int, int]] = []
-        self.prompts: list[ModelCall] = []
-        """The latest call of each of its last few dialogues, whose messages the next call may share."""
-        self.size = self.own_spans = 0
-        self.dropped = False
-        """Past a limit or after a fault. It goes on absorbing its spans, or each would become a run."""
-        self.closed = False
-        self.renamer: Renamer | None = None
-        """What masking has learned from the spans that were exported with their content."""
-        self._clock = 0
+    root: Scope
+    ended: TrackedSpans = field(default_factory=TrackedSpans)
+    open: dict[Scope, None] = field(default_factory=dict)
+    third_party: list[tuple[int, int]] = field(default_factory=list)
+    """The trace and span ids of other emitters' spans in the group."""
+    prompts: list[ModelCall] = field(default_factory=list)
+    """The latest call of each of the last few dialogues, whose messages the next call may share."""
+    size: int = 0
+    own_spans: int = 0
+    dropped: bool = False
+    """The run is past a limit, or met a fault. The group goes on absorbing spans, or each would be a run."""
+    closed: bool = False
+    renamer: Renamer | None = None
+    """What masking has learned from the spans that were exported with their content."""
+    _clock: int = 0
+    _forks: int = field(default_factory=_forks.__len__)
 
     @property
     def is_over(self) -> bool:
-        return self.closed or self.tracker.retired
+        """In a forked child, the runs that were in progress stay the parent's."""
+        return self.closed or self._forks != len(_forks)
 
     def call_beginning_like(self, prompt: list[Any]) -> ModelCall | None:
         """An agent's rounds begin alike, and a classifier's call between two of them does not."""
@@ -79,48 +67,49 @@ class Group:
         return now
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Scope:
-    """One span in progress."""
+    """One span in progress: ours, unless `own` is false."""
 
-    __slots__ = (
-        "beneath",
-        "ended",
-        "export",
-        "group",
-        "named",
-        "order",
-        "own",
-        "parent",
-        "record",
-        "settle",
-        "span",
-    )
-
-    def __init__(
-        self, record: Record, parent: Scope | None, export: Callable[[Ended], None], *, own: bool
-    ) -> None:
-        self.record = record
-        self.parent = parent
-        self.export = export
-        """Of the processor that has its span. A root's gets the whole group."""
-        self.own = own
-        self.order = next(_order)
-        self.span: Any = None
-        self.group: Group | None = None
-        self.ended = False
-        self.beneath: object = None
-        """The span that stays current while this scope is entered, if its own must not become so."""
-        self.named: object = parent.named if parent else None
-        """The `capture.conversation` block that the run has taken as its own."""
-        self.settle: Callable[[bool], None] | None = None
-        """For a stream: ends the scope if the reply is whole already or, given true, in any case."""
+    record: Record
+    parent: Scope | None
+    own: bool = True
+    span: Any = None
+    group: Group | None = None
+    ended: bool = False
+    export: Callable[[TrackedSpans], None] | None = None
+    """The export method of the span's processor. Only the root's is called, with all of the run's spans."""
+    beneath: object = None
+    """The span that stays current while this scope is entered, if its own must not become so."""
+    settle: Callable[[bool], None] | None = None
+    """For a stream: ends the scope if the reply is whole already or, given true, in any case."""
+    order: int = field(default_factory=itertools.count().__next__)
+    block: list[str] | None = field(default_factory=current_block.get)
+    """The `capture.conversation` block in which the span began."""
+    entered: tuple[Context, Context, list[str] | None] | None = None
+    """While the scope is entered: the contexts outside and inside it, and the conversation block outside."""
+    _paused: tuple[Context | None, list[str] | None] | None = None
 
     def __reduce__(self) -> tuple[type[None], tuple[()]]:
         """An application may pickle or copy its OpenTelemetry context. Our part of it does not travel."""
         return type(None), ()
 
+    def inherit(self, ctx: Context) -> None:
+        """Take the parent, conversation, sampling decision and redactor from the code around the span."""
+        record, parent = self.record, self.parent
+        record.conversation = record.conversation or conversation_here(parent, ctx)
+        if parent is not None:
+            record.parent_id = parent.record.span_id
+            record.draw, record.kept = parent.record.draw, parent.record.kept
+            if self.own and not parent.own and record.conversation is None:
+                record.conversation = parent.record.conversation  # Their span is exported without it.
+        # A task that outlives its run is no longer part of it, but its data is as sensitive.
+        source: Any = parent or ctx.get(KEY)
+        if record.redact is None and source and (parent or callable(source.record.redact)):
+            record.redact = source.record.redact
+
     def is_genai(self) -> bool:
-        """Asked late and often: most emitters set attributes after a span starts."""
+        """This is asked late and often, since most emitters set attributes after a span starts."""
         if self.own or attributes.is_genai(self.span.attributes):
             return True
         # OpenInference sets them only at the end, and the others have spans with none that we could name.
@@ -129,7 +118,7 @@ class Scope:
 
     @property
     def is_wanted(self) -> bool:
-        """Whether its content may still reach a capture."""
+        """Whether the span's content may still reach a capture."""
         return self.record.kept is not False and self.group is not None and not self.group.dropped
 
     def is_in(self, other: Scope) -> bool:
@@ -138,23 +127,49 @@ class Scope:
             scope = scope.parent
         return scope is other
 
-    def enter(self) -> tuple[Context, Context]:
-        """Make this the innermost scope. Returns the contexts before and after, for `leave`."""
-        outer = context.get_current()
+    def enter(self) -> None:
+        """Make this the innermost scope. A generator keeps its context, whoever resumes it."""
+        outer, outer_block = context.get_current(), current_block.get()
         inner = context.set_value(KEY, self, outer)
         if self.beneath is None:
             inner = set_span_in_context(self.span, inner)
-        context.attach(inner)
-        return outer, inner
+        self.entered = outer, inner, outer_block  # Set first, so that `leave` works after an interrupt.
+        resumed, block = self._paused or (None, self.block)
+        context.attach(inner if resumed is None else resumed)
+        if block is not outer_block:
+            current_block.set(block)
 
-    def leave(self, entered: tuple[Context, Context]) -> None:
+    def leave(self) -> None:
+        """Undo `enter`, if that is not done yet. What the application has attached meanwhile stays."""
+        if self.entered is None:
+            return
         # Not `detach`, which logs an error when a generator is closed by another task than its first.
-        outer, inner = entered
-        now = context.get_current()
+        (outer, inner, outer_block), now = self.entered, context.get_current()
         innermost: Any = now.get(KEY)
         if now is inner:
             context.attach(outer)
-        elif innermost is not None and innermost.is_in(self):  # What the application has attached stays.
+        elif innermost is not None and innermost.is_in(self):
             if get_current_span(now) is self.span:
                 now = set_span_in_context(get_current_span(outer), now)
             context.attach(context.set_value(KEY, outer.get(KEY), now))
+        if outer_block is not self.block:
+            current_block.set(outer_block)
+        self.entered = None
+
+    def pause(self) -> None:
+        """Leave at a generator's `yield`, remembering the context that its body has built."""
+        if self.entered is not None:
+            (outer, inner, outer_block), now = self.entered, context.get_current()
+            self._paused = None if now is inner else now, current_block.get()
+            context.attach(outer)
+            current_block.set(outer_block)
+            self.entered = None
+
+
+def conversation_here(parent: Scope | None, ctx: Context) -> Conversation | None:
+    """The conversation named around this point, unless it is already that of an enclosing run."""
+    block = current_block.get()
+    if block and (parent is None or block is not parent.block):
+        return Conversation.named(block[0])
+    name = parent is None and ctx and attributes.conversation_id(baggage.get_all(ctx))
+    return Conversation.named(name) if name else None

@@ -2,49 +2,61 @@
 
 from __future__ import annotations
 
-from typing import Any
+from itertools import compress
+from typing import Any, TypeVar
 
 from opentelemetry import context
 from opentelemetry.context import Context
-from opentelemetry.trace import INVALID_SPAN, SpanKind, StatusCode, get_current_span, set_span_in_context
+from opentelemetry.trace import SpanKind, StatusCode, get_current_span, set_span_in_context
 
 from evalshift_otel._internal import lifecycle, outcomes
-from evalshift_otel._internal.guard import guard, report
+from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.suppression import is_suppressed
+from evalshift_otel.messages.generation import RECORDED
 from evalshift_otel.model import attributes as names
-from evalshift_otel.model.records import Agent, Failure, ModelCall, Record, Source, is_run
+from evalshift_otel.model.records import (
+    Agent,
+    Failure,
+    ModelCall,
+    Record,
+    Retrieval,
+    Role,
+    Source,
+    ToolRun,
+    is_run,
+)
 from evalshift_otel.model.values import text_of
-from evalshift_otel.settings import switch
-from evalshift_otel_exporters import runtime
-from evalshift_otel_instrumentors.tracing import describe, inheritance, threads
+from evalshift_otel.settings import configuration, switch
+from evalshift_otel_exporters import handover
+from evalshift_otel_exporters.envelope import span_content
+from evalshift_otel_exporters.masking.renamer import Renamer
+from evalshift_otel_instrumentors.tracing import threads
 from evalshift_otel_instrumentors.tracing.call_site import call_site
 from evalshift_otel_instrumentors.tracing.providers import Outlet, providers
 from evalshift_otel_instrumentors.tracing.sampler import STARTING
 from evalshift_otel_instrumentors.tracing.scope import Group, Scope
-from evalshift_otel_instrumentors.tracing.tracker import drop
+from evalshift_otel_instrumentors.tracing.tracker import tracker
+
+S = TypeVar("S", bound=Scope)
 
 _EMITTERS = {source: f"{names.SCOPE}.{source.name}" for source in Source}
-
-
-def enclosing(ctx: Context) -> Scope | None:
-    """The innermost GenAI span of a run in progress, as seen from `ctx`."""
-    return runtime.current().tracker.enclosing(ctx)
 
 
 def may_begin_run(ctx: Context) -> bool:
     if not switch.is_on() or is_suppressed(ctx):
         return False
-    if runtime.current().settings().sdk_disabled:
+    if configuration.settings().sdk_disabled:
         outcomes.warn_once("EVALSHIFT_CAPTURE is on, but so is OTEL_SDK_DISABLED. Unset it to get captures.")
         return False
     return True
 
 
-def begin(record: Record, parent: Scope | None, ctx: Context) -> Scope:
-    """Start the span for `record`. Whoever calls this must `finish` the scope, or `abandon` it."""
-    scope = Scope(record, parent, providers.processor.export, own=True)
+def begin(scope: S, ctx: Context) -> S:
+    """Start the scope's span. Whoever calls this must `finish` the scope, or `abandon` it."""
+    record, parent = scope.record, scope.parent
     marked, redact = is_run(record), record.redact
-    inheritance.inherit(scope, ctx)
+    scope.export = providers.processor.export
+    scope.inherit(ctx)
     if marked:
         record.redact = redact
     is_observed = record.source is not Source.HAND and record.kept is not False
@@ -53,7 +65,7 @@ def begin(record: Record, parent: Scope | None, ctx: Context) -> Scope:
     if parent is None or parent.group is None or marked:
         threads.install()
         lifecycle.arm_exit()
-        group = Group(scope, runtime.current().tracker)
+        group = Group(scope)
     else:
         group = parent.group
     scope.group = group
@@ -65,22 +77,12 @@ def begin(record: Record, parent: Scope | None, ctx: Context) -> Scope:
         ids = scope.span.get_span_context()
         record.trace_id, record.span_id = ids.trace_id, ids.span_id
         if group.root is scope and record.kept is not False:
-            group.tracker.hold(group)
+            tracker.hold(group)
     except BaseException as error:
         abandon(scope, error)
         raise outcomes.Counted from None
     if not group.dropped:
         group.open[scope] = None
-    return scope
-
-
-def dropped_run(fault: BaseException) -> Scope:
-    """For a run that could not begin. What it calls must not pass for runs of their own, unmasked."""
-    scope = Scope(Agent(kept=False), None, providers.processor.export, own=True)
-    scope.span = scope.beneath = INVALID_SPAN
-    scope.group = Group(scope, runtime.current().tracker)
-    scope.group.dropped = True
-    report(fault)
     return scope
 
 
@@ -91,7 +93,7 @@ def _start_span(scope: Scope, ctx: Context) -> None:
     if parent and (host is None or current is parent.beneath or parent.record.source is Source.FRAMEWORK):
         ctx = set_span_in_context(parent.span, ctx)
     ctx = context.set_value(STARTING, scope, ctx)
-    name, found = describe.name_and_attributes(record)
+    name, found = _name_and_attributes(record)
     kind = SpanKind.CLIENT if isinstance(record, ModelCall) else SpanKind.INTERNAL
     outlet = host or providers.private()
     record.service = outlet.service
@@ -107,10 +109,10 @@ def _may_be_current(scope: Scope, current: Any, host: Outlet) -> bool:
     above = current.get_span_context()
     if not (_is_exported(scope.span) and (above.trace_flags.sampled if above.is_valid else host.keeps_roots)):
         return False
-    is_the_hosts = current.is_recording() and not (
+    belongs_to_host = current.is_recording() and not (
         scope.parent and scope.parent.own and current is scope.parent.span
     )
-    return scope.record.source is Source.HOOK or not is_the_hosts
+    return scope.record.source is Source.HOOK or not belongs_to_host
 
 
 def _is_exported(span: Any) -> bool:
@@ -127,42 +129,76 @@ def finish(scope: Scope, error: BaseException | None = None) -> None:
             record.failure = Failure(type(error).__name__, text_of(error))
         record.end = record.end or group.now()
         if span.is_recording():
-            _complete(scope)
-            key, by_span = (record.trace_id, record.span_id), runtime.current().tracker.by_span
-            by_span.put(key, scope)
-            try:
-                span.end(record.end)
-            finally:
-                by_span.pop(key)
-        group.tracker.end(scope, span)
+            # Attributes cost, so they are set at the start. Only a failure, or a model's reply, adds any.
+            if record.failure or (isinstance(record, ModelCall) and record.end != record.start):
+                _describe_end(scope)
+            if span.context.trace_flags.sampled:
+                _prepare_for_host(scope, group)
+            span.end(record.end)
+        tracker.end(scope, span)
     except BaseException as fault:
         abandon(scope, fault)
 
 
-def _complete(scope: Scope) -> None:
-    record, span, current = scope.record, scope.span, runtime.current()
-    late = {}
-    # Attributes cost, so they are set at the start. Only a failure, or a model's reply, adds any.
-    if record.failure or (isinstance(record, ModelCall) and record.end != record.start):
-        known, (_, found) = span.attributes.copy(), describe.name_and_attributes(record)
-        late = {key: value for key, value in found.items() if known.get(key) != value}
-    if current.settings().export_content and _is_exported(span) and scope.group:
-        if isinstance(record, Agent) and scope.group.root is scope:
-            record.spans = scope.group.own_spans
-        late.update(current.content_attributes(record, scope.group))
-    if late:
-        span.set_attributes(late)
-    if record.failure:
-        span.set_status(StatusCode.ERROR)  # With no description: an exception's text is content.
+def _describe_end(scope: Scope) -> None:
+    known, (_, found) = scope.span.attributes.copy(), _name_and_attributes(scope.record)
+    scope.span.set_attributes({key: value for key, value in found.items() if known.get(key) != value})
+    if scope.record.failure:
+        scope.span.set_status(StatusCode.ERROR)  # With no description: an exception's text is content.
+
+
+def _prepare_for_host(scope: Scope, group: Group) -> None:
+    """Add the masked attributes to a span that the host exports."""
+    record, settings = scope.record, configuration.settings()
+    handover.handled.put((record.trace_id, record.span_id), None)
+    scope.span.set_attributes(span_content.masked_attributes(record, settings))
+    if settings.export_content:
+        if isinstance(record, Agent) and group.root is scope:
+            record.spans = group.own_spans
+        group.renamer = group.renamer or Renamer(settings)
+        scope.span.set_attributes(span_content.content_attributes(record, settings, group.renamer))
 
 
 def abandon(scope: Scope, fault: BaseException) -> None:
     """Drop the scope's whole run because of a limit or a fault, and end its span."""
     try:
-        drop(scope.group, fault)
+        tracker.drop(scope.group, fault)
     finally:
         with guard:
             if scope.group is not None:
-                scope.group.tracker.end(scope, scope.span)
+                tracker.end(scope, scope.span)
             if scope.span is not None and scope.span.is_recording():
                 scope.span.end()
+
+
+def _name_and_attributes(record: Record) -> tuple[str, dict[str, Any]]:
+    """All that is known of the span so far, and needs no masking. No content is among it."""
+    known: dict[str, Any]
+    if isinstance(record, ModelCall):
+        kind, subject = record.operation, record.deployment or record.model
+        known = {
+            names.REQUEST_MODEL: subject,
+            names.PROVIDER: record.provider,
+            names.RESPONSE_MODEL: record.deployment and record.model,
+            names.RESPONSE_ID: record.response_id,
+            names.INPUT_TOKENS: record.input_tokens,
+            names.OUTPUT_TOKENS: record.output_tokens,
+        }
+    elif isinstance(record, ToolRun):
+        kind, subject = names.EXECUTE_TOOL, record.name
+        known = {names.TOOL_NAME: subject, names.TOOL_CALL_ID: record.call_id}
+    elif isinstance(record, Retrieval):
+        kind, subject = names.RETRIEVAL, record.name
+        known = {names.DATA_SOURCE: subject}
+    else:
+        assert isinstance(record, Agent)
+        is_flow, subject = record.role is Role.FLOW, record.name
+        kind = names.INVOKE_WORKFLOW if is_flow else names.INVOKE_AGENT
+        known = {names.WORKFLOW_NAME if is_flow else names.AGENT_NAME: subject, names.SUITE: record.suite}
+    known[names.ERROR_TYPE] = record.failure and record.failure.category
+    found: dict[str, Any] = {names.OPERATION: kind, **dict(compress(known.items(), known.values()))}
+    if isinstance(record, ModelCall) and record.config:
+        for key in RECORDED[:3]:
+            if type(value := record.config.get(key)) in (int, float):
+                found[f"gen_ai.request.{key}"] = value
+    return f"{kind} {subject}" if subject else kind, found

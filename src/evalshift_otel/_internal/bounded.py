@@ -10,7 +10,6 @@ from typing import Generic, TypeVar
 
 K = TypeVar("K")
 V = TypeVar("V")
-_NOTHING = None, 0
 
 
 class Recent(Generic[K, V]):
@@ -18,13 +17,16 @@ class Recent(Generic[K, V]):
 
     def __init__(self, count: int, size: float = math.inf) -> None:
         self._count, self._size = count, size
+        self._entries: OrderedDict[K, V] = OrderedDict()
+        self.get: Callable[[K], V | None] = self._entries.get
         self.reset()
 
     def reset(self) -> None:
         """Forget everything. Safe in a forked child, where the old lock may be held for ever."""
-        self._entries: OrderedDict[K, tuple[V, int]] = OrderedDict()
-        self._used = 0
         self._lock = threading.RLock()
+        self._sizes: dict[K, int] = {}
+        self._used = 0
+        self._entries.clear()
 
     def __contains__(self, key: K) -> bool:
         return key in self._entries
@@ -32,13 +34,9 @@ class Recent(Generic[K, V]):
     def __len__(self) -> int:
         return len(self._entries)
 
-    def get(self, key: K) -> V | None:
-        entry = self._entries.get(key)
-        return None if entry is None else entry[0]
-
     def values(self) -> list[V]:
         with self._lock:
-            return [value for value, _ in self._entries.values()]
+            return list(self._entries.values())
 
     def setdefault(self, key: K, make: Callable[[K], V]) -> V:
         with self._lock:
@@ -56,13 +54,15 @@ class Recent(Generic[K, V]):
 
     def put(self, key: K, value: V, size: int = 0) -> None:
         with self._lock:
-            self._used += size - self._entries.pop(key, _NOTHING)[1]
-            self._entries[key] = (value, size)
-            while len(self._entries) > self._count or self._used > self._size:
-                self._used -= self._entries.popitem(last=False)[1][1]
+            self._used += size - self._sizes.pop(key, 0)
+            if size:
+                self._sizes[key] = size
+            self._entries.pop(key, None)
+            self._entries[key] = value
+            while self._entries and (len(self._entries) > self._count or self._used > self._size):
+                self._used -= self._sizes.pop(self._entries.popitem(last=False)[0], 0)
 
     def pop(self, key: K) -> V | None:
         with self._lock:
-            value, size = self._entries.pop(key, _NOTHING)
-            self._used -= size
-            return value
+            self._used -= self._sizes.pop(key, 0)
+            return self._entries.pop(key, None)

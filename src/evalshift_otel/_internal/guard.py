@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+from contextlib import AbstractContextManager, suppress
 from itertools import pairwise
 from traceback import walk_tb
 from types import FrameType, TracebackType
+from typing import Any
 
 from evalshift_otel._internal.outcomes import FAULT, INTERRUPTED, Counted, Refused, count
 
@@ -56,11 +58,8 @@ def _count_fault(error: BaseException) -> None:
         count("lost", FAULT, f"({type(error).__name__}{place})")
 
 
-class _Guard:
+class _Guard(AbstractContextManager["_Guard"]):
     """`with guard:` keeps an exception of ours from the application."""
-
-    def __enter__(self) -> None:
-        return None
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
         if error is not None:
@@ -71,14 +70,8 @@ class _Guard:
 guard = _Guard()
 
 
-class ignoring:
+class ignoring(suppress):
     """As `contextlib.suppress`, but for the application's own: its alarm's `TimeoutError` is an `OSError`."""
 
-    def __init__(self, *kinds: type[Exception]) -> None:
-        self._kinds = kinds
-
-    def __enter__(self) -> None:
-        return None
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
-        return isinstance(error, self._kinds) and not raised_by_application(error)
+    def __exit__(self, kind: Any, error: BaseException | None, trace: TracebackType | None) -> bool:
+        return error is not None and not raised_by_application(error) and super().__exit__(kind, error, trace)

@@ -8,53 +8,20 @@ import signal
 import sys
 import threading
 import time
+from bisect import insort
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.patching import Patches
 
-_armed: set[object] = set()
 
+class Listener:
+    """Holds state for as long as the process lives, and is told of its forks, resets, flushes and exit."""
 
-def arm(finish: Callable[[], None]) -> None:
-    """Have each such host that the application has imported call `finish` at the end."""
-    multiprocessing = sys.modules.get("multiprocessing")
-    if multiprocessing and multiprocessing.parent_process() and os.getpid() not in _armed:
-        from multiprocessing.util import Finalize
-
-        Finalize(None, finish, exitpriority=-1)
-        _armed.add(os.getpid())  # A child inherits the other two hooks, but not this one.
-    for module, name, hook in _HOSTS:
-        if module not in _armed and (target := getattr(sys.modules.get(module), name, None)):
-            hook(target, finish)
-            _armed.add(module)
-
-
-def _hook_celery(shutdown: Any, finish: Callable[[], None]) -> None:
-    """A process of its pool ends by `os._exit`."""
-    shutdown.connect(lambda **details: finish(), weak=False)
-
-
-def _hook_uvicorn(server_class: type, finish: Callable[[], None]) -> None:
-    """After its shutdown it raises SIGTERM again. Stopped in another way, the program may go on."""
-
-    async def shutdown(wrapped: Any, server: object, args: Any, kwargs: Any) -> None:
-        await wrapped(*args, **kwargs)
-        if signal.SIGTERM in getattr(server, "_captured_signals", ()):
-            finish()
-
-    Patches().wrap(server_class, "shutdown", shutdown)
-
-
-_HOSTS: tuple[tuple[str, str, Callable[[Any, Callable[[], None]], None]], ...] = (
-    ("celery.signals", "worker_process_shutdown", _hook_celery),
-    ("uvicorn.server", "Server", _hook_uvicorn),
-)
-
-
-class Resident:
-    """Holds state for as long as the process lives: the runtime, or what all sinks of one kind share."""
+    stage = 2
+    """Each stage feeds the next, and so is told before it: the tracker, the runtime, and then storage."""
 
     def after_fork(self) -> None:
         """In the child: leave the parent's work to the parent, and replace locks, which may be held."""
@@ -70,8 +37,14 @@ class Resident:
         """At exit, perhaps more than once: end whatever is still waiting, and store it."""
 
 
-residents: list[Resident] = []
-"""Each feeds those after it, so runtimes go in at the front."""
+listeners: list[Listener] = []
+Resident = Listener
+residents = listeners
+_armed: set[object] = set()
+
+
+def add_listener(listener: Listener) -> None:
+    insort(listeners, listener, key=attrgetter("stage"))
 
 
 def after_fork(action: Callable[[], object]) -> None:
@@ -81,8 +54,27 @@ def after_fork(action: Callable[[], object]) -> None:
 
 
 def arm_exit() -> None:
-    """Make sure that this process runs `finish`, even if its host skips `atexit`."""
-    arm(finish)
+    """Make sure that this process runs `finish`, even under a host that skips `atexit`."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    if multiprocessing and multiprocessing.parent_process() and os.getpid() not in _armed:
+        from multiprocessing.util import Finalize
+
+        Finalize(None, finish, exitpriority=-1)
+        _armed.add(os.getpid())  # A child inherits the other two hooks, but not this one.
+    celery = getattr(sys.modules.get("celery.signals"), "worker_process_shutdown", None)
+    if celery and "celery" not in _armed:
+        celery.connect(lambda **details: finish(), weak=False)  # A process of its pool ends by `os._exit`.
+        _armed.add("celery")
+    if (server := getattr(sys.modules.get("uvicorn.server"), "Server", None)) and server not in _armed:
+        Patches().wrap(server, "shutdown", _on_uvicorn_shutdown)
+        _armed.add(server)
+
+
+async def _on_uvicorn_shutdown(shutdown: Any, server: object, args: Any, kwargs: Any) -> None:
+    """After its shutdown uvicorn raises SIGTERM again. Stopped in another way, the program may go on."""
+    await shutdown(*args, **kwargs)
+    if signal.SIGTERM in getattr(server, "_captured_signals", ()):
+        finish()
 
 
 def exiting() -> bool:
@@ -90,30 +82,30 @@ def exiting() -> bool:
 
 
 def reset() -> None:
-    for resident in residents:
-        resident.reset()
+    for listener in listeners:
+        listener.reset()
 
 
 def flush(timeout: float | None) -> bool:
     deadline = None if timeout is None else time.monotonic() + timeout
     stored = True
-    for resident in residents:
+    for listener in listeners:
         done = False
         with guard:
-            done = resident.flush(None if deadline is None else max(0.0, deadline - time.monotonic()))
+            done = listener.flush(None if deadline is None else max(0.0, deadline - time.monotonic()))
         stored = stored and done
     return stored
 
 
 def finish() -> None:
-    for resident in residents:
+    for listener in listeners:
         with guard:
-            resident.finish()
+            listener.finish()
 
 
 def _forked() -> None:
-    for resident in residents:
-        resident.after_fork()
+    for listener in listeners:
+        listener.after_fork()
 
 
 after_fork(_forked)

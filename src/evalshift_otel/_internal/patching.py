@@ -11,13 +11,7 @@ Wrapper = Callable[[Callable[..., Any], Any, tuple[Any, ...], dict[str, Any]], A
 
 class Patches:
     def __init__(self) -> None:
-        self._undo: list[Callable[[], None]] = []
-
-    def __bool__(self) -> bool:
-        return bool(self._undo)
-
-    def on_restore(self, undo: Callable[[], None]) -> None:
-        self._undo.append(undo)
+        self.undoings: list[Callable[[], None]] = []
 
     def wrap(self, owner: type, name: str, wrapper: Wrapper) -> None:
         import wrapt  # No sooner, as it imports `ssl`, which the application may have yet to patch.
@@ -47,8 +41,8 @@ class Patches:
 
         patch = FunctionWrapper(original, switched)
         setattr(owner, name, patch)
-        self.on_restore(undo)
+        self.undoings.append(undo)
 
     def restore(self) -> None:
-        while self._undo:
-            self._undo.pop()()
+        while self.undoings:
+            self.undoings.pop()()

@@ -5,19 +5,10 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from evalshift_otel._internal.guard import guard
 
 _thread = threading.local()
-
-
-def _this_thread() -> dict[str, Any]:
-    global _thread
-    # If gevent has patched since, all greenlets would share the old one.
-    if type(_thread) is not threading.local:
-        _thread = threading.local()
-    return _thread.__dict__
 
 
 def serially(work: Callable[[], object]) -> None:
@@ -25,7 +16,10 @@ def serially(work: Callable[[], object]) -> None:
 
     The garbage collector can end a generator's run at any allocation, also while we hold a lock.
     """
-    state = _this_thread()
+    global _thread
+    if type(_thread) is not threading.local:  # gevent has patched since, and all greenlets would share it.
+        _thread = threading.local()
+    state = _thread.__dict__
     state.setdefault("queue", deque()).append(work)
     # The interpreter keeps `gi_running`. A flag of ours could be left set by a KeyboardInterrupt.
     if not ("worker" in state and state["worker"].gi_running):

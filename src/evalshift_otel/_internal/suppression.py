@@ -7,7 +7,8 @@ from opentelemetry.context import Context
 
 OWN_WORK = context.create_key("evalshift-own-work")
 _SUPPRESS = context._SUPPRESS_INSTRUMENTATION_KEY
-_SUPPRESSED = Context({OWN_WORK: True, _SUPPRESS: True, "suppress_instrumentation": True})
+SUPPRESSED = Context({OWN_WORK: True, _SUPPRESS: True, "suppress_instrumentation": True})
+"""A context for our own work, which no instrumentation should record."""
 
 
 def is_suppressed(ctx: Context) -> bool:
@@ -16,4 +17,4 @@ def is_suppressed(ctx: Context) -> bool:
 
 def suppressed() -> Context:
     """A context for our own work, which no instrumentation should record."""
-    return _SUPPRESSED
+    return SUPPRESSED

@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
+from contextvars import ContextVar
 from functools import lru_cache
 from typing import NamedTuple
 
 FOLDER = re.compile(r"conv_[0-9a-f]{16}")
+
+current_block: ContextVar[list[str] | None] = ContextVar("evalshift_conversation", default=None)
+"""Holds the id of the innermost `capture.conversation` block. Two blocks with one id are still two lists."""
+
+if hasattr(os, "register_at_fork"):
+    # A pool forks its workers inside whichever request comes first, and they go on to serve others.
+    os.register_at_fork(after_in_child=lambda: current_block.set(None))
 
 
 class Conversation(NamedTuple):

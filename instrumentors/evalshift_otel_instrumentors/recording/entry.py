@@ -1,35 +1,59 @@
-"""The `with` blocks of the recording API. Each serves `async with` too."""
+"""The ways into recording. The modules that need OpenTelemetry load only once capture is on."""
 
 from __future__ import annotations
 
 import sys
 import weakref
+from contextlib import AbstractContextManager
+from functools import cache
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from evalshift_otel_instrumentors.recording import loader
-from evalshift_otel_instrumentors.recording.faults import guarded
-from evalshift_otel_instrumentors.recording.options import RunOptions
-from evalshift_otel_instrumentors.tracing import conversation_block
+from evalshift_otel.model.conversations import current_block
+from evalshift_otel.settings import switch
+from evalshift_otel_instrumentors.recording.declared import Binder, RunOptions
+from evalshift_otel_instrumentors.recording.wrappers import guarded
 
 if TYPE_CHECKING:
-    from evalshift_otel_instrumentors.recording.model_calls import HandCall
-    from evalshift_otel_instrumentors.recording.protocol import Step
+    from evalshift_otel_instrumentors.recording.steps import HandCall, RunStep, Step
 
 T = TypeVar("T")
 
 
-class _Block(Generic[T]):
-    def __enter__(self) -> T:
-        raise NotImplementedError
+@cache
+def _steps() -> Any:
+    from evalshift_otel_instrumentors.recording import steps
 
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        raise NotImplementedError
+    return steps
+
+
+@guarded
+def preload() -> None:
+    """Import at start-up rather than in the first request."""
+    if switch.is_on():
+        _steps().prepare()
+
+
+@guarded
+def begin_step(declared: RunOptions | str, binder: Binder, args: Any, kwargs: Any) -> Step | None:
+    """Begin a call of a decorated agent, or of the tool with this name."""
+    if isinstance(declared, str):
+        return _steps().begin_tool(declared, binder, args, kwargs) if switch.was_on else None
+    return _steps().begin_run(declared, binder, args, kwargs) if switch.is_on() else None
+
+
+@guarded
+def hand_call(model_id: Any, input: Any, tools: Any, config: Any) -> HandCall | None:
+    return _steps().hand_call(model_id, input, tools, config) if switch.was_on else None
+
+
+class _Block(AbstractContextManager[T]):
+    """A `with` block that serves `async with` too."""
 
     async def __aenter__(self) -> T:
         return self.__enter__()
 
-    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+    async def __aexit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:
         self.__exit__(kind, error, trace)
 
 
@@ -37,7 +61,7 @@ class Session(_Block[object | None]):
     def __init__(self, options: RunOptions, agent_input: Any) -> None:
         self._options = options
         self._input = agent_input
-        self._step: Step | None = None
+        self._step: RunStep | None = None
 
     def __enter__(self) -> object | None:
         return self._enter(sys._getframe(1))
@@ -47,11 +71,11 @@ class Session(_Block[object | None]):
 
     @guarded
     def _enter(self, caller: FrameType) -> object | None:
-        self._step = loader.begin_run(self._options, None, self._input, caller)
-        if self._step is None:
+        step = self._step = _steps().begin_run(self._options, None, self._input) if switch.is_on() else None
+        if step is None:
             return None
-        self._step.enter()
-        return self if self._step.recording else None
+        step.enter_block(self, caller)
+        return None if step.record.kept is False else self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if self._step is not None:
@@ -66,11 +90,11 @@ class ConversationBlock(_Block[None]):
         self._id = conversation_id
 
     def __enter__(self) -> None:
-        self._ids = loader.name_conversation(self._id), conversation_block.current.get()
+        self._ids = _name_conversation(self._id), current_block.get()
         # An interrupt can skip the block's exit, and later runs must not take on its conversation.
         self._collected = weakref.finalize(self, _leave_conversation, *self._ids)
         self._collected.atexit = False
-        conversation_block.current.set(self._ids[0])
+        current_block.set(self._ids[0])
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         _leave_conversation(*self._ids)
@@ -78,9 +102,17 @@ class ConversationBlock(_Block[None]):
 
 
 @guarded
+def _name_conversation(conversation_id: object) -> list[str] | None:
+    if switch.is_on():
+        conversation_id = _steps().name_conversation(conversation_id)
+    # Even with capture off the block counts, since capture may be switched on inside it.
+    return [conversation_id] if isinstance(conversation_id, str) and conversation_id else None
+
+
+@guarded
 def _leave_conversation(mine: list[str] | None, outer: list[str] | None) -> None:
-    if conversation_block.current.get() is mine:  # Not so if a generator is closed by another task.
-        conversation_block.current.set(outer)
+    if current_block.get() is mine:  # Not so if a generator is closed by another task.
+        current_block.set(outer)
 
 
 class ModelCallRecorder(_Block["ModelCallRecorder"]):
