@@ -69,14 +69,14 @@ class Relay:
 
     def send(self, spans: TrackedSpans, export: Callable[[list[Any]], object]) -> None:
         """Call the user's `export`, which may pass the spans on now, later or never."""
-        records = {(record.trace_id, record.span_id): record for record in spans.records}
-        run = _Relayed(records, sum(record.size for record in spans.records))
+        run = _Relayed({}, sum(record.size for record in spans.records))
 
         def hand_over() -> None:
             with self._lock:
+                run.awaited = {(record.trace_id, record.span_id): record for record in spans.records}
                 self.runs[run] = None
                 self._size += run.size
-                self._by_span.update(dict.fromkeys(records, run))
+                self._by_span.update(dict.fromkeys(run.awaited, run))
             export(list(spans))
             self.expire(time.monotonic())
 
