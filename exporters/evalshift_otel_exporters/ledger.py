@@ -12,12 +12,13 @@ from typing import NamedTuple
 from evalshift_otel._internal import limits, outcomes
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.jsonio import fingerprint
-from evalshift_otel._internal.outcomes import Outcome, Reason
+from evalshift_otel._internal.outcomes import Outcome
 from evalshift_otel.model import reasons
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly import rejections
 from evalshift_otel_exporters.assembly.agents import ToolUse, tool_use
 from evalshift_otel_exporters.assembly.run import Run
+from evalshift_otel_exporters.replay.case import Case
 from evalshift_otel_exporters.sinks.eviction import CLI_MAX_AGE
 
 Key = tuple[str, str]
@@ -132,11 +133,11 @@ class Ledger:
         outcomes.count("skipped", reasons.DUPLICATE)
         return entry
 
-    def claim(self, entry: Entry, run: Run, flaw: Reason | None, settings: Settings) -> bool:
+    def claim(self, entry: Entry, run: Run, case: Case, settings: Settings) -> bool:
         """False for a duplicate. Claiming comes before writing, so that of runs that race only one wins."""
         if entry.claim:
             self.release(entry)
-        identity = _identity(run, flaw) if settings.dedup and not run.withdrawn else None
+        identity = _identity(run, case) if settings.dedup and not run.withdrawn else None
         if identity is None:
             return True
         if (held := self.claims.get(identity)) and not held.keeps_out(run, settings):
@@ -152,7 +153,7 @@ class Ledger:
         entry.claim = None
 
 
-def _identity(run: Run, flaw: Reason | None) -> bytes | None:
+def _identity(run: Run, case: Case) -> bytes | None:
     """What a duplicate has in common with this run, or None if it can have none."""
     place, call = run.destination, run.rounds[0].call if run.rounds else None
     if place.conversation and place.conversation.folder and place.turn_index is None:
@@ -161,7 +162,8 @@ def _identity(run: Run, flaw: Reason | None) -> bytes | None:
         return None
     turn = place.conversation and [place.conversation.id, place.turn_index]
     asked = [place.input_hash or place.input, turn, call and call.input, call and call.model]
-    return fingerprint([place.suite, asked, bool(run.failure or flaw), bool(run.shortened)])
+    is_refused = run.failure or case.flaw or (call and call.tools is None)
+    return fingerprint([place.suite, asked, bool(is_refused), bool(case.shortened)])
 
 
 def _attempt(key: Key, run: Run) -> _Attempt | None:

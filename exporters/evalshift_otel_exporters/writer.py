@@ -5,16 +5,16 @@ from __future__ import annotations
 from evalshift_otel._internal import lifecycle, outcomes
 from evalshift_otel._internal.guard import report, reraise_if_application
 from evalshift_otel._internal.outcomes import Counted, Reason, Refused
-from evalshift_otel.format.envelope import CaptureEnvelope
+from evalshift_otel.format.envelope import CaptureEnvelope, refusal
 from evalshift_otel.model import reasons
 from evalshift_otel.model.protocols import Sink
 from evalshift_otel.model.records import Source
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly.run import Run
-from evalshift_otel_exporters.envelope.build import envelope_of, masker_of
+from evalshift_otel_exporters.envelope.build import envelope_of
 from evalshift_otel_exporters.ledger import Entry, Ledger
 from evalshift_otel_exporters.masking.related import Related
-from evalshift_otel_exporters.replay import replay_check
+from evalshift_otel_exporters.replay.case import decide
 from evalshift_otel_exporters.sinks.choice import SinkChoice
 from evalshift_otel_exporters.sinks.file import FolderSink
 
@@ -61,22 +61,20 @@ class Writer:
         return None
 
     def _store(self, run: Run, entry: Entry, settings: Settings) -> None:
-        run = replay_check.check(run)
-        flaw = replay_check.refusal(run)
+        case = decide(run)
         # A stored capture must be replaced even by a version that is a duplicate.
-        if not (self.ledger.claim(entry, run, flaw, settings) or entry.is_stored):
+        if not (self.ledger.claim(entry, run, case, settings) or entry.is_stored):
             if "skipped" not in entry.counted:
                 entry.counted.add("skipped")
                 outcomes.count("skipped", reasons.DUPLICATE)
             return
-        sink, mask = self.sinks.of(settings), masker_of(run, settings, self.related.clues_for(run))
-        if (masked := replay_check.check_masked(run, mask)) is not run:
-            run, flaw = masked, replay_check.refusal(masked)
-        envelope = envelope_of(run, mask)
+        sink = self.sinks.of(settings)
+        envelope = envelope_of(run, case, settings, self.related.clues_for(run))
         envelope.provisional, envelope.revision = run.provisional, entry.revision
         envelope.spool_entries = entry.spool_entries
         lifecycle.arm_exit()
         _put(envelope, sink, entry)
+        flaw = refusal(envelope.trace.events) if run.rounds and not run.failure else None
         self._count(run, entry, envelope, flaw, settings)
 
     def _count(

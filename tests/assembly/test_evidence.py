@@ -11,7 +11,7 @@ from evalshift_otel import capture, configure, record_model_call, stats
 from evalshift_otel._internal import lifecycle
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly.assembler import Assembler
-from evalshift_otel_exporters.replay import replay_check
+from evalshift_otel_exporters.replay.case import decide
 from fake_llm import ANSWER, CALLS, Call
 from tests.support import agents, oracle
 from tests.support.calls import asks, hooked, user
@@ -121,7 +121,7 @@ def test_a_hooked_call_and_one_by_hand_that_ask_for_different_tools_are_two(mode
 def assembled(calls):
     assembler = Assembler()
     runs = [run for call in calls for run in assembler.accept([call], Settings(), 0).runs]
-    return [replay_check.check(run) for run in runs + assembler.expire(math.inf) if not run.lost]
+    return [run for run in runs + assembler.expire(math.inf) if not run.lost]
 
 
 @pytest.mark.parametrize("in_history", [(None, None), ("fc_1", "fc_2")])
@@ -140,7 +140,7 @@ def test_history_calls_without_the_ids_of_their_results_are_paired_by_the_reply(
         ("Bern",) * 2,
         ("Oslo",) * 2,
     ]
-    assert (len(loop.rounds), loop.shortened) == (2, None)
+    assert (len(loop.rounds), decide(loop).shortened) == (2, None)
     assert {call["id"] for call in next_turn.first.input[1]["tool_calls"]} == set(cities)
 
 

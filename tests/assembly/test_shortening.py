@@ -6,7 +6,7 @@ from evalshift_otel import stats
 from evalshift_otel._internal import lifecycle
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly.assembler import Assembler
-from evalshift_otel_exporters.replay import replay_check
+from evalshift_otel_exporters.replay.case import decide
 from fake_llm import CALLS, Canned
 from tests.support import oracle
 from tests.support.calls import asks, hooked, user
@@ -107,4 +107,4 @@ def test_without_ids_instructions_may_gain_lines(later, joined):
 def test_the_replay_check_leaves_its_run_as_it_is():
     run = two_rounds("call_0", "call_0", model="larger")
     before = repr(run)
-    assert (len(replay_check.check(run).rounds), repr(run)) == (1, before)
+    assert (decide(run).rounds, repr(run)) == (1, before)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import evalshift_otel as otel
 from evalshift_otel import capture, record_model_call
 from evalshift_otel._internal.jsonio import encode
-from evalshift_otel.format import repeats
+from evalshift_otel.format.envelope import REPEATED_BYTES, REPEATS
 from tests.support.captures import events
 
 STORED = Path(__file__).with_name("stored") / "long_loop.json"
@@ -44,11 +44,11 @@ def test_a_long_loops_file_grows_linearly_and_reads_back_whole(captures):
     prompts = record_loop(40, 3000)
     [path] = captures.paths()
     raw = path.read_bytes()
-    assert len(raw) < repeats.REPEATED_BYTES + 3 * len(encode(prompts[-1])) < len(encode(prompts)) / 3
+    assert len(raw) < REPEATED_BYTES + 3 * len(encode(prompts[-1])) < len(encode(prompts)) / 3
 
     loaded = otel.load_capture(raw)
     assert prompts_of(loaded) == prompts
-    assert repeats.MARKER not in json.dumps(loaded)
+    assert REPEATS not in json.dumps(loaded)
     assert prompts_of(loaded)[-1][30] is prompts_of(loaded)[-2][30]
     assert otel.load_envelope(raw).to_json() == raw
 
@@ -57,7 +57,7 @@ def test_a_sink_gets_whole_prompts_and_writing_leaves_them_so():
     otel.configure(sink=(sink := otel.MemorySink()))
     prompts = record_loop(8, 20_000)
     [envelope] = sink.captures
-    assert repeats.MARKER.encode() in envelope.to_json()
+    assert REPEATS.encode() in envelope.to_json()
     assert prompts_of(asdict(envelope)) == prompts
 
 
@@ -71,7 +71,7 @@ message = st.sampled_from([{"n": 1}, {"n": True}, {"n": 1.0}, "text", None])
 
 @given(st.lists(st.lists(message, max_size=4) | message, min_size=5, max_size=5))
 def test_any_prompts_read_back_exactly(monkeypatch, prompts):
-    monkeypatch.setattr(repeats, "REPEATED_BYTES", 0)
+    monkeypatch.setattr("evalshift_otel.format.envelope.REPEATED_BYTES", 0)
     envelope = otel.load_envelope(STORED.read_bytes())
     calls = [event for event in envelope.trace.events if event.type == "model_call"]
     for call, prompt in zip(calls, prompts, strict=True):
@@ -100,6 +100,6 @@ def test_a_stored_long_loop_opens_whole():
 @pytest.mark.parametrize("load", [otel.load_capture, otel.load_envelope])
 def test_a_damaged_marker_is_a_migration_error(load, damage):
     stored = json.loads(STORED.read_bytes())
-    events(stored)[-1]["metadata"]["evalshift"][repeats.MARKER].update(damage)
-    with pytest.raises(otel.MigrationError, match=repeats.MARKER):
+    events(stored)[-1]["metadata"]["evalshift"][REPEATS].update(damage)
+    with pytest.raises(otel.MigrationError, match=REPEATS):
         load(json.dumps(stored))

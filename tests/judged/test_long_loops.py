@@ -4,7 +4,7 @@ import tracemalloc
 
 from evalshift_otel import capture, record_model_call
 from evalshift_otel._internal import limits
-from evalshift_otel.format import repeats
+from evalshift_otel.format.envelope import REPEATS
 from tests.core.test_long_loops import record_loop
 from tests.core.test_memory import memory  # noqa: F401
 from tests.support import oracle
@@ -13,7 +13,7 @@ from tests.support.captures import rounds
 
 def test_the_cli_replays_every_round_of_a_long_loop(captures):
     record_loop(8, 20_000)
-    assert repeats.MARKER.encode() in captures.every_byte()
+    assert REPEATS.encode() in captures.every_byte()
     [case] = oracle.assert_replays(captures)
     assert len(case["tool_result_fixtures"]) == 8
 

@@ -166,15 +166,11 @@ def test_a_request_that_is_approved_elsewhere_is_a_case_of_that_round(agent, cap
     assert (shortened(captures.one()), events(captures.one())[-1]["text"]) == ("unanswered_request", "")
 
 
-@pytest.mark.parametrize(
-    ("words", "reason"), [("Let me look up A-17.", None), ("I pick BERN at random.", "words_dropped")]
-)
-def test_words_beside_a_call_end_the_case_only_if_a_later_call_needs_them(
-    words, reason, agent, captures, llm
-):
+@pytest.mark.parametrize("words", ["Let me look up A-17.", "I pick BERN at random."])
+def test_words_beside_a_call_do_not_end_the_case(words, agent, captures, llm):
     agent([(words, ORDER), *LOOP[1:]])
     [case] = oracle.assert_replays(captures, llm.exchanges)
-    assert (len(rounds(case)), shortened(captures.one())) == (1 if reason else 2, reason)
+    assert (len(rounds(case)), shortened(captures.one())) == (2, None)
 
 
 @pytest.mark.parametrize("role", ["system", "developer"])

@@ -7,7 +7,6 @@ it ended, or that it gives no case after all (`withdrawn`). What that means for 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from evalshift_otel._internal import limits
@@ -18,7 +17,7 @@ from evalshift_otel.model.records import ABSENT, Agent, ModelCall, Record, Sourc
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly import observers, rejections
 from evalshift_otel_exporters.assembly.agents import Agents
-from evalshift_otel_exporters.assembly.conclusion import conclude
+from evalshift_otel_exporters.assembly.conclusion import conclude, so_far
 from evalshift_otel_exporters.assembly.history import History
 from evalshift_otel_exporters.assembly.loops import TWIN, Arrival, has_failed
 from evalshift_otel_exporters.assembly.naming import Naming
@@ -173,7 +172,7 @@ class Assembler:
         is_whole = run.last.input is not None and not has_failed(run.last)
         wanted = settings.store_early and run.destination.kept and not run.lost and is_whole
         if wanted and any(rejections.is_structured(round_.call) for round_ in reversed(run.rounds)):
-            return [conclude(replace(run.copy(), provisional=True))]
+            return [so_far(run)]
         return []
 
     def _end(self, run: Run) -> Run:

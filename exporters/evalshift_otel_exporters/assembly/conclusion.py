@@ -1,82 +1,91 @@
-"""The last look at a run that has ended: is it whole?"""
+"""The last step of assembly: gives a run's rounds their tools, and finds what is wrong with its record.
+
+Afterwards, rounds that were recorded by hand have the same form as those that were observed.
+"""
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections import deque
+from copy import copy
+from dataclasses import replace
+from itertools import count
+from typing import Any
 
-from evalshift_otel.messages import generation
-from evalshift_otel.messages.api import MALFORMED
+from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.model import reasons
-from evalshift_otel.model.records import Guardrail, ModelCall, ToolRun
-from evalshift_otel_exporters.assembly import echoes, rejections, results
-from evalshift_otel_exporters.assembly.run import Run
+from evalshift_otel.model.records import ABSENT, Guardrail, Message, ModelCall, Record, ToolRun
+from evalshift_otel_exporters.assembly import echoes, hand_records, rejections, results
+from evalshift_otel_exporters.assembly.run import Round, Run
 
-# The others tell of damage to the record, which may have touched earlier rounds unseen.
+# Any other flaw tells of damage to the record, which may have touched earlier rounds unseen.
 _OF_ONE_ROUND = {
     *(reasons.CUT_SHORT, reasons.REPLY_STOPPED, reasons.REPLY_REJECTED, reasons.CACHED_REPLY),
     *(reasons.NON_TEXT, reasons.BUILT_IN_TOOL, reasons.CONTEXT_HIDDEN, reasons.HISTORY_LOST),
     *(reasons.UNREADABLE, reasons.SCHEMA_UNKNOWN, reasons.NO_SUCH_TOOL),
 }
+_ID_LENGTH = 40  # OpenAI takes no longer id, and Anthropic none that repeats.
+_SERVER_ID = "srvtoolu_"  # Anthropic would be told that its own server had run the tool.
 
 
 def conclude(run: Run) -> Run:
-    run.end = max([run.end, *(round_.call.end for round_ in run.rounds)])
-    if run.by_hand:
-        _conclude_by_hand(run)
-    else:
-        _conclude_loop(run)
-    if run.incomplete_reason is reasons.NO_CONTENT:
-        run.lost = reasons.NO_CONTENT
+    """Complete a run that has ended, in place."""
+    flaws: set[Reason] = set()
+    for round_ in run.rounds:
+        run.end = max(run.end, round_.call.end)
+    (hand_records.complete_rounds if run.by_hand else _complete_rounds)(run)
+    for round_ in run.rounds:
+        flaws |= round_.call.flaws
+    if flaws and not (flaws <= _OF_ONE_ROUND and _begins_soundly(run)):
+        run.mark_incomplete(*flaws)
+    reason = run.incomplete_reason if run.flaws else None
+    if reason is reasons.NO_CONTENT or (run.lost and reason is reasons.TRUNCATED):
+        run.lost = reason
     return run
 
 
-def _conclude_by_hand(run: Run) -> None:
-    # A failed attempt that another followed leaves no event.
-    run.rounds = [round_ for round_ in run.rounds if not round_.call.failure or round_ is run.rounds[-1]]
-    _end_before_flaw(run)
-    results.pair_by_hand(run)
-    calls = [round_.call for round_ in run.rounds]
-    run.mark_incomplete(*(flaw for record in (*calls, *run.others) for flaw in record.flaws))
-    # The text so far is no answer if the stream broke, or if the agent was stopped with more to do.
-    if (calls and calls[-1].failure) or (run.abandoned and not (calls and calls[-1].requested == [])):
-        run.mark_incomplete(reasons.CUT_SHORT)
-
-    if any(call.tools_inferred for call in calls):
-        shown = {record.name for record in run.others if isinstance(record, ToolRun)}
-        shown.update(request.name for call in calls for request in call.requested or ())
-        for call in calls:
-            if call.tools_inferred and call.tools and not shown.issubset(call.tools.names):
-                call.tools = None
-    for call in calls:  # Only now are the tools known that a choice may narrow.
-        if call.config:
-            with suppress(*MALFORMED):
-                generation.apply_tool_choice(call)
+def so_far(run: Run) -> Run:
+    """A provisional conclusion for a run that may go on. It has records of its own, which share content."""
+    own: dict[Record | None, Any] = {r: copy(r) for r in (*run.others, *(each.call for each in run.rounds))}
+    for record in own.values():
+        record.within = own.get(record.within, record.within)
+    rounds = [Round(own[each.call], each.echoed, each.rejected) for each in run.rounds]
+    return conclude(replace(run, rounds=rounds, others=[own[r] for r in run.others], provisional=True))
 
 
-def _conclude_loop(run: Run) -> None:
-    if run.first.input:
-        run.first.input = echoes.mended(run.first.input)
+def _begins_soundly(run: Run) -> bool:
+    """Whether the first flaw follows a tool request. The case can then end on that request."""
+    number = next(number for number, round_ in enumerate(run.rounds) if round_.call.flaws)
+    is_whole = not (run.failure or run.flaws or run.lost)
+    return is_whole and number > 0 and bool(run.rounds[number - 1].call.requested)
+
+
+def _complete_rounds(run: Run) -> None:
     if len(run.rounds) > 1:  # A later round has this flaw too, unless the application resends its history.
         run.first.flaws -= {reasons.HISTORY_UNKNOWN}
     run.failure = run.failure or run.last.failure
     if _gave_up(run):
         run.last.mark_incomplete(reasons.REPLY_STOPPED)
+    if run.first.input:
+        run.first.input = echoes.mended(run.first.input)
     for round_ in run.rounds:
+        round_.prompt, round_.asked = round_.call.input, results.identify_requests(round_.call)
         if _calls_no_such_tool(round_.call):
             round_.call.mark_incomplete(reasons.NO_SUCH_TOOL)
+    if run.first.input:
+        run.first.input = _with_portable_ids(run.first.input)
     rejections.mark_rejected(run)
-    _end_before_flaw(run)
     results.pair(run)
-    run.mark_incomplete(*(flaw for round_ in run.rounds for flaw in round_.call.flaws))
+
+    for round_ in run.rounds:
+        round_.tools = list(filter(_tells_something, round_.tools))
+    run.others = list(filter(_tells_something, run.others))
     for record in run.others:  # OpenAI Agents names a tripped guardrail only in the agent's error.
         if run.failure and isinstance(record, Guardrail) and f"'{record.name}'" in run.failure.message:
             record.verdict, record.reason = "fail", run.failure.message
-    if run.lost and run.incomplete_reason in (reasons.TRUNCATED, reasons.NO_CONTENT):
-        run.lost = run.incomplete_reason
 
 
 def _gave_up(run: Run) -> bool:
-    """The model called no tool although it had to, or it met the question with nothing at all."""
+    """Whether the model called no tool although it had to, or met the question with nothing at all."""
     last = run.last
     if last.requested != [] or last.flaws or last.failure or not (last.tools and last.tools.tools):
         return False
@@ -89,12 +98,26 @@ def _calls_no_such_tool(call: ModelCall) -> bool:
     return not {request.name for request in call.requested}.issubset(call.tools.names)
 
 
-def _end_before_flaw(run: Run) -> None:
-    """A flaw in a later round takes nothing from the tool requests before it."""
-    if run.failure or run.flaws or run.lost or any(r.call.flaws - _OF_ONE_ROUND for r in run.rounds):
-        return
-    for number, round_ in enumerate(run.rounds):
-        if reason := round_.call.incomplete_reason:
-            if number and run.rounds[number - 1].call.requested:
-                run.shorten(number, reason)
-            return
+def _tells_something(record: Record) -> bool:
+    return not isinstance(record, ToolRun) or record.result is not ABSENT or record.failure is not None
+
+
+def _with_portable_ids(prompt: list[Message]) -> list[Message]:
+    """Replay sends the history's call ids as they are. If some provider would not take them, number them."""
+    ids = [call["id"] for message in prompt for call in message.get("tool_calls", ())]
+    if len(set(ids)) == len(ids) and not any(len(id) > _ID_LENGTH or id.startswith(_SERVER_ID) for id in ids):
+        return prompt
+    numbers, renamed = count(1), []
+    waiting: dict[str, deque[str]] = {}
+    for original in prompt:
+        message = original.copy()
+        if "tool_calls" in message:
+            waiting.clear()
+            message["tool_calls"] = [call.copy() for call in message["tool_calls"]]
+            for call in message["tool_calls"]:
+                waiting.setdefault(call["id"], deque()).append(number := f"call_{next(numbers)}")
+                call["id"] = number
+        elif answered := waiting.get(message.get("tool_call_id", "")):
+            message["tool_call_id"] = answered.popleft()
+        renamed.append(message)
+    return renamed

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from collections import defaultdict, deque
-from itertools import islice
+from bisect import bisect_left, bisect_right
+from itertools import product
+from operator import attrgetter
 
 from evalshift_otel._internal.jsonio import parse
 from evalshift_otel.model.records import ABSENT, Failure, Message, ModelCall, ToolRequest, ToolRun
 from evalshift_otel_exporters.assembly.run import Round, Run
+
+_LOOK_AHEAD = 100  # Tools that a request is compared with. Without a limit, pairing takes quadratic time.
 
 
 def fits(request: ToolRequest, tool: ToolRun) -> bool:
@@ -22,108 +24,77 @@ def fits(request: ToolRequest, tool: ToolRun) -> bool:
     )
 
 
-def _identified(call: ModelCall) -> list[ToolRequest]:
-    """Give the requests ids where they have none, or share one."""
-    requests, taken = call.requested or [], set()
-    for index, request in enumerate(requests):
-        if not request.call_id or request.call_id in taken:
-            requests[index] = ToolRequest(
-                request.name, request.arguments, f"call_{call.span_id:016x}_{index}"
-            )
-        taken.add(request.call_id)
+def identify_requests(call: ModelCall) -> list[ToolRequest]:
+    """Give the call's requests ids where they have none, or share one. Returns the requests."""
+    requests, taken = list(call.requested or ()), set()
+    for index, (name, arguments, call_id) in enumerate(requests):
+        if not call_id or call_id in taken:
+            requests[index] = ToolRequest(name, arguments, f"call_{call.span_id:016x}_{index}")
+        taken.add(call_id)
+    call.requested = call.requested and requests
     return requests
 
 
-def _own_id(tool: ToolRun) -> str:
+def own_id(tool: ToolRun) -> str:
     return f"call_{tool.span_id:016x}"
 
 
-def pair_by_hand(run: Run) -> None:
-    """Each tool takes the id of the first unclaimed request that has its name and fits its arguments."""
-    unclaimed: dict[str, deque[ToolRequest]] = defaultdict(deque)
-    budget = 100_000  # Comparisons. Thousands of requests that fit no tool would take quadratic time.
-    for record in sorted([*(r.call for r in run.rounds), *run.others], key=lambda record: record.start):
-        if isinstance(record, ModelCall):
-            for request in _identified(record):
-                unclaimed[request.name].append(request)
-        elif isinstance(record, ToolRun):
-            record.call_id = record.call_id or _own_id(record)
-            waiting = unclaimed[record.name]
-            for index, request in enumerate(islice(waiting, max(budget, 4))):
-                budget -= 1
-                if fits(request, record):
-                    record.call_id = request.call_id
-                    del waiting[index]
-                    break
+def tools_by_round(run: Run) -> list[list[ToolRun]]:
+    """The unpaired tools that began before the first call, and then those after each call."""
+    starts = list(map(attrgetter("call.start"), run.rounds))
+    # An observed tool that ties with a call is the earlier round's: JavaScript times in whole milliseconds.
+    bisect = bisect_right if run.by_hand else bisect_left
+    tools: list[list[ToolRun]] = [[] for _ in range(len(starts) + 1)]
+    for record in run.others:
+        if isinstance(record, ToolRun):
+            tools[bisect(starts, record.start)].append(record)
+    return tools
 
 
 def pair(run: Run) -> None:
-    """Move each requested tool's span into its round, or make one from the next request."""
-    starts = [round_.call.start for round_ in run.rounds]
-    spans: list[list[ToolRun]] = [[] for _ in range(len(starts) + 1)]
-    for record in run.others:
-        if isinstance(record, ToolRun) and record.within is None:
-            # On a tie it is the earlier round's: JavaScript gives start times in whole milliseconds.
-            spans[bisect_left(starts, record.start)].append(record)
-    paired: set[object] = set()
-    for round_, tools, until in zip(run.rounds, spans[1:], [*starts[1:], run.end], strict=True):
-        paired.update(_pair_round(round_, tools, until))
-
-    # What is left gets an id of its own, so that it is never taken for a request's result.
-    run.others = [record for record in run.others if record not in paired and _is_told(record)]
-    for record in run.others:
-        if isinstance(record, ToolRun):
-            record.call_id = _own_id(record)
-
-
-def _is_told(record: object) -> bool:
-    return not isinstance(record, ToolRun) or record.result is not ABSENT or record.failure is not None
-
-
-def _pair_round(round_: Round, free: list[ToolRun], until: int) -> list[ToolRun]:
-    free.sort(key=lambda tool: tool.result is ABSENT)  # A tool that was tried again has several spans.
-    asked = list(round_.call.requested or ())
-    matches: dict[int, tuple[ToolRun, bool]] = {}
-    for test in (_same_call, _same_id, fits, lambda request, tool: True):
-        for index, request in enumerate(asked):
-            found = (
-                [] if index in matches else [t for t in free if t.name == request.name and test(request, t)]
-            )
-            if found:
-                rivals = sum(other.name == request.name and test(other, found[0]) for other in asked)
-                matches[index] = (found[0], len(found) == 1 and rivals == 1)
-                free.remove(found[0])
-
-    call = round_.call
-    for index, request in enumerate(_identified(call)):
-        tool, sure = matches.get(index, (None, False))
-        echoed = round_.echoed.get(index)
-        if echoed is not None and not (tool and sure and _agrees(tool, echoed)):
-            tool = tool or ToolRun(
-                name=request.name, trace_id=call.trace_id, span_id=call.span_id, start=call.end, end=call.end
-            )
-            tool.end = tool.end if index in matches else max(until, call.end)
-            _take_result(tool, echoed)
-        if tool is not None and _is_told(tool):
+    """Move each requested tool into its round, with its result as the model was sent it."""
+    unpaired = dict.fromkeys(run.others)
+    for number, (round_, tools) in enumerate(zip(run.rounds, tools_by_round(run)[1:], strict=True), 1):
+        call, matches = round_.call, _match(round_, tools) if tools else {}
+        for index, request in enumerate(round_.asked):
+            tool, echoed = matches.get(index), round_.echoed.get(index)
+            if tool:
+                del unpaired[tool]
+            elif echoed and not run.by_hand:  # No span shows the tool, so the next request stands in for one.
+                until = run.rounds[number].call.start if number < len(run.rounds) else run.end
+                tool = ToolRun(name=request.name, trace_id=call.trace_id, span_id=call.span_id)
+                tool.start, tool.end = call.end, max(call.end, until)
+            else:
+                continue
+            if echoed and not _agrees(tool, echoed):
+                _take_result(tool, echoed)
+                if len(round_.asked) > 1 and not fits(request, tool):  # The span may be another request's.
+                    tool.arguments = None
             tool.call_id = request.call_id
-            if tool.arguments is None or not sure:
-                tool.arguments = request.arguments
+            tool.arguments = request.arguments if tool.arguments is None else tool.arguments
             round_.tools.append(tool)
-    return [tool for tool, _ in matches.values()]
+    run.others = list(unpaired)
+    for record in run.others:  # With an id of its own, a tool is never taken for a request's result.
+        if isinstance(record, ToolRun):
+            record.call_id = own_id(record)
 
 
-def _same_id(request: ToolRequest, tool: ToolRun) -> bool:
-    return request.call_id is not None and request.call_id == tool.call_id
-
-
-def _same_call(request: ToolRequest, tool: ToolRun) -> bool:
-    return _same_id(request, tool) and fits(request, tool)
-
-
-def take_as_sent(tool: ToolRun, message: Message) -> None:
-    """Make a tool's result the one that the model was sent."""
-    if not _agrees(tool, message):
-        _take_result(tool, message)
+def _match(round_: Round, tools: list[ToolRun]) -> dict[int, ToolRun]:
+    """By the request's position, its tool. The best evidence goes first, and the name alone last."""
+    free: dict[str, list[ToolRun]] = {}
+    for has_result in (True, False):  # A tool that was tried again has several spans.
+        for tool in tools:
+            if tool.within is None and (tool.result is not ABSENT) is has_result:
+                free.setdefault(tool.name, []).append(tool)
+    matches = {}
+    for any_id, any_arguments in product((False, True), repeat=2):
+        for index, request in enumerate(round_.asked):
+            named = [] if index in matches else free.get(request.name, [])
+            for place, tool in enumerate(named[:_LOOK_AHEAD]):
+                if (any_id or tool.call_id == request.call_id) and (any_arguments or fits(request, tool)):
+                    matches[index] = named.pop(place)
+                    break
+    return matches
 
 
 def _agrees(tool: ToolRun, message: Message) -> bool:

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
-from copy import copy
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.model.conversations import Conversation
 from evalshift_otel.model.protocols import Redactors, union
-from evalshift_otel.model.records import Agent, Failure, MayBeIncomplete, Message, ModelCall, Record, ToolRun
+from evalshift_otel.model.records import (
+    Agent,
+    Failure,
+    MayBeIncomplete,
+    Message,
+    ModelCall,
+    Record,
+    ToolRequest,
+    ToolRun,
+)
 from evalshift_otel.model.toolsets import Toolset
 
 
@@ -44,9 +52,14 @@ class Round:
     call: ModelCall
     echoed: dict[int, Message] = field(default_factory=dict)
     """By the request's position, its result as the next call sent it to the model."""
-    tools: list[ToolRun] = field(default_factory=list)
     rejected: bool = False
     """The application would not take the reply, and asked for another."""
+
+    # The conclusion fills in these three.
+    prompt: list[Message] | None = None
+    """The call's input as messages, or None if the record does not show them."""
+    asked: list[ToolRequest] = field(default_factory=list)
+    tools: list[ToolRun] = field(default_factory=list)
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -71,8 +84,6 @@ class Run(MayBeIncomplete):
     final_output: str | None = None
     abandoned: bool = False
     failure: Failure | None = None
-    shortened: Reason | None = None
-    """Why its case ends before the run did."""
     lost: Reason | None = None
     """Why it is not written."""
 
@@ -82,8 +93,6 @@ class Run(MayBeIncomplete):
     """The provisional copy waits for a tool's result, so it is only an early copy."""
     withdrawn: bool = False
     """The run with this id turned out to give no case. This replaces its capture, if there is one."""
-    revision: int = 0
-    """How many such copies came before it. It takes the place of the last."""
 
     @property
     def first(self) -> ModelCall:
@@ -93,25 +102,9 @@ class Run(MayBeIncomplete):
     def last(self) -> ModelCall:
         return self.rounds[-1].call
 
-    def copy(self) -> Run:
-        """One that can be concluded and shortened while this one stays as it is. They share their content."""
-        records = [*self.others, *(record for r in self.rounds for record in (r.call, *r.tools))]
-        copies: dict[Record | None, Any] = {record: replace(record) for record in records}
-        for record in copies.values():
-            record.within = copies.get(record.within, record.within)
-            if isinstance(record, ModelCall):
-                record.requested = copy(record.requested)
-        rounds = [replace(r, call=copies[r.call], tools=[copies[t] for t in r.tools]) for r in self.rounds]
-        return replace(self, rounds=rounds, others=[copies[record] for record in self.others])
-
-    def shorten(self, count: int, reason: Reason) -> None:
-        """Keep that many rounds, and what happened before the next."""
-        cut = self.rounds[count].call.start
-        self.rounds, self.others = self.rounds[:count], [r for r in self.others if r.start < cut]
-        self.shortened = reason
-
     def mask_by(self, *redactors: Redactors) -> None:
         self.redactors = union(self.redactors, *redactors)
 
-    def toolsets(self) -> tuple[Toolset, ...]:
-        return tuple({r.call.tools.ref: r.call.tools for r in self.rounds if r.call.tools}.values())
+    def toolsets(self, rounds: int | None = None) -> tuple[Toolset, ...]:
+        """The different toolsets of so many rounds, or of all."""
+        return tuple({r.call.tools.ref: r.call.tools for r in self.rounds[:rounds] if r.call.tools}.values())

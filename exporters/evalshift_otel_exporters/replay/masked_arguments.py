@@ -10,11 +10,10 @@ from operator import attrgetter, itemgetter
 
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel.model.records import ABSENT, contents_of
+from evalshift_otel_exporters.assembly.hand_records import values
 from evalshift_otel_exporters.assembly.run import Run
 from evalshift_otel_exporters.masking import spelling
 from evalshift_otel_exporters.masking.masker import Masker
-from evalshift_otel_exporters.replay.hand_records import tools_after
-from evalshift_otel_exporters.replay.rounds import values
 
 _WORD = re.compile(r"[^\W_]{3,}")
 _LAST_FOUR = re.compile(r"(?<=\d)\d{4}(?!\d)")
@@ -25,7 +24,7 @@ def first_round_out_of_reach(run: Run, mask: Masker) -> int | None:
     """The first round with an argument that the model could read from its prompt, and none can at replay."""
     if not (stand_ins := mask.stand_ins()):
         return None
-    ran = tools_after(run) if run.by_hand else list(map(attrgetter("tools"), run.rounds))
+    ran = list(map(attrgetter("tools"), run.rounds))
     asked = []
     for round_, tools in zip(run.rounds, ran, strict=True):
         calls = tools if round_.call.requested is None else round_.call.requested

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from itertools import pairwise
 from typing import Literal, TypeAlias
 
 from evalshift_otel._internal.jsonio import Json, encode
-from evalshift_otel.format import repeats
-from evalshift_otel.model.toolsets import Toolset
+from evalshift_otel._internal.outcomes import Reason
+from evalshift_otel.model import reasons
+from evalshift_otel.model.prompts import equal_start
+from evalshift_otel.model.toolsets import NO_TOOLS, Toolset
 
 SCHEMA_VERSION = "2.1.0"
 INCOMPLETE = "IncompleteCapture"
 """The `category` of the error event that keeps an incomplete run from becoming a case."""
+REPEATS = "input_repeats"
+"""In `metadata.evalshift`: the prompt starts with that many `messages` of the call at `sequence_index`."""
+REPEATED_BYTES = 256 * 1024
+"""How much repetition a file holds before calls leave it out."""
+NOT_IN_FILE = ("toolsets", "conversation_folder", "provisional", "revision", "spool_entries")
 
 
 @dataclass(kw_only=True)
@@ -108,7 +115,7 @@ class AgentTrace:
 
 @dataclass(kw_only=True)
 class CaptureEnvelope:
-    """One run. The last five fields are for sinks, and are not in the file."""
+    """One run. The fields in `NOT_IN_FILE` are for sinks."""
 
     schema_version: str = SCHEMA_VERSION
     capture_id: str
@@ -134,24 +141,47 @@ class CaptureEnvelope:
 
     def to_json(self) -> bytes:
         """The capture file's content."""
-        fields = dict(vars(self))
-        del fields["toolsets"], fields["conversation_folder"], fields["provisional"], fields["revision"]
-        del fields["spool_entries"]
-        fields["trace"] = _without_repeats(self.trace)
+        fields = {**vars(self), "trace": {**vars(self.trace), "events": _without_repeats(self.trace.events)}}
+        for name in NOT_IN_FILE:
+            del fields[name]
         return encode(fields)
 
 
-def _without_repeats(trace: AgentTrace) -> AgentTrace:
-    calls = [(place, event) for place, event in enumerate(trace.events) if isinstance(event, ModelCallEvent)]
-    counts = repeats.repeated_messages([call.input for _, call in calls])
-    if not any(counts):
-        return trace
-    events = list(trace.events)
-    for ((_, before), (place, call)), count in zip(pairwise(calls), counts[1:], strict=True):
-        if count:
-            marker = {"sequence_index": before.sequence_index, "messages": count}
-            ours = {**call.metadata.get("evalshift", {}), repeats.MARKER: marker}
-            events[place] = replace(
-                call, input=call.input[count:], metadata={**call.metadata, "evalshift": ours}
-            )
-    return replace(trace, events=events)
+def refusal(events: Sequence[Event]) -> Reason | None:
+    """Why a capture gives no case, or None if it gives one. The counts, retention and `check` ask here."""
+    refs, requests, ran = [], [], False
+    for event in events:
+        if event.type == "error" and event.category == INCOMPLETE:
+            ours = event.metadata.get("evalshift")
+            return Reason(str((isinstance(ours, dict) and ours.get("reason")) or INCOMPLETE), event.message)
+        if event.type == "error":
+            return reasons.RUN_FAILED
+        if event.type == "model_call":
+            refs.append(event.toolset_ref)
+            requests.append(event.requested_tool_calls)
+        ran = ran or event.type == "tool_call"
+    if not refs or refs[0] is None:
+        return reasons.TOOLS_UNKNOWN if refs else reasons.NO_MODEL_CALL
+    if not {refs[0], None}.issuperset(refs):
+        return reasons.TOOLS_CHANGED
+    expects_tools = ran if None in requests else any(requests)
+    return reasons.TOOLS_NOT_OFFERED if expects_tools and refs[0] == NO_TOOLS.ref else None
+
+
+def _without_repeats(events: list[Event]) -> list[Event]:
+    """Each prompt of a loop repeats the one before. In a long loop's file, a call has only what it adds."""
+    stored, repeated, before = list(events), 0, None
+    for place, call in enumerate(events):
+        if call.type != "model_call":
+            continue
+        if before and isinstance(before.input, list) and isinstance(call.input, list):
+            shared = equal_start(before.input, call.input)
+            if repeated <= REPEATED_BYTES:
+                repeated += len(encode(call.input[:shared]))
+            if shared and repeated > REPEATED_BYTES:
+                marker = {"sequence_index": before.sequence_index, "messages": shared}
+                ours = {**call.metadata.get("evalshift", {}), REPEATS: marker}
+                metadata = {**call.metadata, "evalshift": ours}
+                stored[place] = replace(call, input=call.input[shared:], metadata=metadata)
+        before = call
+    return stored

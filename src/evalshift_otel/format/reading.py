@@ -7,7 +7,14 @@ from typing import Any, TypeVar, get_args
 
 from evalshift_otel._internal.jsonio import Json, parse
 from evalshift_otel._internal.outcomes import warn_once
-from evalshift_otel.format.envelope import SCHEMA_VERSION, AgentTrace, CaptureEnvelope, Event
+from evalshift_otel.format.envelope import (
+    NOT_IN_FILE,
+    REPEATS,
+    SCHEMA_VERSION,
+    AgentTrace,
+    CaptureEnvelope,
+    Event,
+)
 from evalshift_otel.format.migrations import (
     Capture,
     MissingSchemaVersionError,
@@ -17,13 +24,11 @@ from evalshift_otel.format.migrations import (
     parse_version,
     upgrade,
 )
-from evalshift_otel.format.repeats import restore_prompts
 from evalshift_otel.model.conversations import FOLDER, Conversation
 
 T = TypeVar("T")
 
 EVENT_TYPES: dict[str, type[Event]] = {kind.type: kind for kind in get_args(Event)}
-_NOT_IN_FILE = ("toolsets", "conversation_folder", "provisional", "revision", "spool_entries")
 
 
 def load_capture(
@@ -49,7 +54,7 @@ def load_capture(
     events = trace.get("events") if isinstance(trace, dict) else None
     if not (isinstance(events, list) and all(isinstance(event, dict) for event in events)):
         raise UnreadableCaptureError("the capture has no trace with a list of events")
-    restore_prompts(events)
+    _restore_prompts(events)
     if found <= wanted:
         return upgrade(capture, target)
 
@@ -83,6 +88,26 @@ def _parse(raw: str | bytes) -> Capture:
     return capture
 
 
+def _restore_prompts(events: list[Capture]) -> None:
+    """Give each model call its whole prompt, in place. The prompts share their messages."""
+    prompts: dict[int, Json] = {}
+    for event in events:
+        match event:
+            case {"type": "model_call", "metadata": {"evalshift": dict(ours)}} if REPEATS in ours:
+                event["input"] = _whole(ours.pop(REPEATS), event.get("input"), prompts)
+        if event.get("type") == "model_call" and isinstance(index := event.get("sequence_index"), int):
+            prompts[index] = event.get("input")
+
+
+def _whole(marker: Json, added: Json, prompts: dict[int, Json]) -> list[Json]:
+    match marker:
+        case {"sequence_index": int(index), "messages": int(count)} if type(count) is int:
+            before = prompts.get(index)
+            if isinstance(before, list) and isinstance(added, list) and 0 < count <= len(before):
+                return before[:count] + added
+    raise UnreadableCaptureError(f"a model call's {REPEATS} names no part of an earlier call's prompt")
+
+
 def _event_type(event: Capture) -> type[Event] | None:
     return EVENT_TYPES.get(str(event.get("type")))
 
@@ -96,7 +121,7 @@ def _event(event: Capture) -> Event:
 
 def _known(kind: Any, fields: Capture) -> Capture:
     names = kind.__dataclass_fields__
-    return {name: value for name, value in fields.items() if name in names and name not in _NOT_IN_FILE}
+    return {name: value for name, value in fields.items() if name in names and name not in NOT_IN_FILE}
 
 
 def _build(kind: type[T], fields: Capture, **converted: Any) -> T:

@@ -151,6 +151,14 @@ TOOLS_UNKNOWN = Reason(
     "The tools offered to the model are not known. When recording by hand pass tools= (tools=[] for none); "
     "for third-party spans, have the emitter record tool definitions with their schemas.",
 )
+TOOLS_NOT_OFFERED = Reason(
+    "tools_not_offered", "The run calls tools, but its toolset is empty. Pass the real tools as tools=."
+)
+RUN_FAILED = Reason(
+    "run_failed",
+    "The run ended in an error, so it is no ground truth. "
+    "If it has a model call, sync with --allow-errored to promote it anyway.",
+)
 REQUESTS_UNKNOWN = Reason(
     "requests_unknown",
     "A tool ran before the first model call was recorded, and nothing tells whether the model asked for it. "
@@ -177,11 +185,6 @@ PROMPT_CHANGED = Reason(
     "prompt_changed",
     "Between two rounds a message was added, changed or removed, and replay adds only tool calls and their "
     "results. Put what the model must be told into a tool's result.",
-)
-WORDS_DROPPED = Reason(
-    "words_dropped",
-    "A tool call uses a value that appears only in the model's words beside an earlier call, "
-    "which replay drops. Have the model pass such values to a tool.",
 )
 ARGUMENT_MASKED = Reason(
     "argument_masked",

@@ -1,0 +1,170 @@
+"""Turns what was recorded by hand into rounds. Its prompts may be in any form, partial or missing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import pairwise
+
+from evalshift_otel._internal.jsonio import Json, encode
+from evalshift_otel.messages import any_format, generation, responses
+from evalshift_otel.messages.api import MALFORMED
+from evalshift_otel.messages.transcript import prompt_of
+from evalshift_otel.model import prompts, reasons
+from evalshift_otel.model.records import ABSENT, Message, ModelCall, ToolRequest, ToolRun
+from evalshift_otel_exporters.assembly import results
+from evalshift_otel_exporters.assembly.run import Round, Run
+
+_SHORT = 20  # Characters. A longer value is not inside other words by chance.
+
+
+def complete_rounds(run: Run) -> None:
+    """Fill in each round's prompt, requests and results, as far as the records show them."""
+    for round_ in run.rounds[:-1]:
+        if round_.call.failure:  # A failed attempt that another followed leaves no event.
+            run.rounds.remove(round_)
+    last = run.rounds[-1].call if run.rounds else None
+    # The text so far is no answer if the stream broke, or if the agent was stopped with more to do.
+    if (last and last.failure and not last.flaws) or (run.abandoned and not (last and last.requested == [])):
+        run.mark_incomplete(reasons.CUT_SHORT)
+    for record in run.others:
+        run.flaws |= record.flaws
+
+    _read_prompts(run)
+    is_told, used = True, None
+    for round_ in run.rounds:
+        call = round_.call
+        round_.asked, is_told = results.identify_requests(call), is_told and call.requested is not None
+        if call.tools_inferred and call.tools:
+            used = _tools_used(run) if used is None else used
+            call.tools = call.tools if used.issubset(call.tools.names) else None
+        if call.config:  # Only now are the tools known that a choice may narrow.
+            with suppress(*MALFORMED):
+                generation.apply_tool_choice(call)
+    if not is_told and run.others and not run.failure:
+        _work_out_requests(run)
+    for round_, following in pairwise(run.rounds):
+        if round_.asked and (added := _added(round_, following)):
+            round_.echoed = _results_in(added, round_.asked)
+    results.pair(run)
+
+
+def _tools_used(run: Run) -> set[str]:
+    asked = {request.name for round_ in run.rounds for request in round_.call.requested or ()}
+    return asked | {record.name for record in run.others if isinstance(record, ToolRun)}
+
+
+def _read_prompts(run: Run) -> None:
+    """Each message is read once, however many prompts repeat it."""
+    given: list[Json] = []
+    messages: list[Message] = []
+    for round_ in run.rounds:
+        call = round_.call
+        if type(call.input) is not list or set(map(type, call.input)) != {dict}:
+            continue
+        if call.input[: len(given)] == given:
+            messages = messages + _read(call.input[len(given) :])
+        else:
+            messages = _read(call.input) or [{"role": "user", "content": encode(call.input).decode()}]
+        given, round_.prompt = call.input, messages
+        if messages and messages[-1]["role"] == "assistant" and messages[-1]["content"] in ("", call.output):
+            round_.prompt = messages[:-1]  # The call was recorded after its reply had joined the messages.
+
+
+def _read(items: list[Json]) -> list[Message]:
+    """Any client's messages in our form; none, if they are not messages."""
+    for item in items:
+        role, content = item.get("role"), item.get("content")
+        if len(item) != 2 or role not in ("system", "user", "assistant") or type(content) is not str:
+            break
+    else:
+        return items
+    try:
+        if all("role" in item for item in items):
+            return prompt_of(map(any_format.turn, items))
+        responses.read_request(call := ModelCall(), {"input": items})
+    except MALFORMED:
+        return []
+    return call.input or []
+
+
+def _added(round_: Round, following: Round) -> list[Message]:
+    return [] if round_.prompt is None else (following.prompt or [])[len(round_.prompt) :]
+
+
+def _requests_in(messages: list[Message]) -> list[ToolRequest]:
+    calls = (call for message in messages for call in message.get("tool_calls", ()))
+    return [ToolRequest(call["name"], call["arguments"], call["id"]) for call in calls]
+
+
+def _results_in(added: list[Message], asked: list[ToolRequest]) -> dict[int, Message]:
+    """By the request's position, its result. Without usable ids, results are in the order of the calls."""
+    sent, told = [message for message in added if message["role"] == "tool"], _requests_in(added) or asked
+    by_id: dict[str | None, Message] = {message["tool_call_id"]: message for message in sent}
+    if len(by_id) == len(sent) and by_id.keys() == {request.call_id for request in told}:
+        sent = [by_id[request.call_id] for request in told]
+    answers: dict[bytes, list[Message]] = {}
+    for request, message in zip(told, sent, strict=True) if len(told) == len(sent) else ():
+        answers.setdefault(encode(request[:2], sort=True), []).append(message)
+    waiting = (answers.get(encode(request[:2], sort=True)) for request in asked)
+    return {index: messages.pop(0) for index, messages in enumerate(waiting) if messages}
+
+
+def _work_out_requests(run: Run) -> None:
+    """Without them, the CLI expects every tool that ran. Fill them in if the run shows that to be wrong."""
+    early, *ran = results.tools_by_round(run)
+    own = _run_by_application(run, early, [tool for tools in (early, *ran) for tool in tools])
+    is_late = not own.issuperset(early)  # The first call was recorded after the tools that it asked for.
+    if is_late:
+        run.others = [record for record in run.others if record not in own]
+    if run.first.requested is None and any(t.result_unread and t not in own for t in early):
+        run.mark_incomplete(reasons.RESULT_UNKNOWN)
+    differs = bool(own or ran[-1])
+    for round_, following, tools in zip(run.rounds, [*run.rounds[1:], None], ran, strict=True):
+        call = round_.call
+        if call.requested is None:
+            done = [ToolRequest(t.name, t.arguments or {}, results.own_id(t)) for t in tools if t not in own]
+            round_.asked = (_requests_in(_added(round_, following)) if following else []) or done
+            if tools and not (is_late or round_.asked or call.output) and call.tools and call.tools.tools:
+                run.mark_incomplete(reasons.TOOLS_UNKNOWN)  # The model may know a tool by another name.
+        differs = differs or [r[:2] for r in round_.asked] != [(t.name, t.arguments or {}) for t in tools]
+    for round_ in run.rounds if differs and any((own, *ran)) and not is_late else ():
+        round_.call.requested = round_.asked
+        round_.asked = results.identify_requests(round_.call)
+
+
+def _run_by_application(run: Run, early: list[ToolRun], tools: list[ToolRun]) -> set[ToolRun]:
+    """The tools that another called, that the model was not offered, or whose result is in the question."""
+    first, messages = run.first, run.rounds[0].prompt or []
+    own = {tool for tool in tools if tool.within or (first.tools and tool.name not in first.tools.names)}
+    if early and not prompts.carries_results(messages):
+        question = [message["content"] for message in messages[: prompts.turn_length(messages)]]
+        text, instructions = "\n".join(values(question or first.input)), prompts.instructions(messages)
+        for tool in (tool for tool in early if tool.result is not ABSENT):
+            news = set(values(tool.result)) - {"", *values(tool.arguments)}
+            if news and all(_is_quoted(value, text) for value in news):
+                told = " ".join(news)  # "Has it shipped?" may hold the result "shipped" by chance.
+                by_chance = told.isalnum() and len(told) <= _SHORT and told not in instructions.casefold()
+                if by_chance and tool not in own:
+                    run.mark_incomplete(reasons.REQUESTS_UNKNOWN)
+                own.add(tool)
+    return own
+
+
+def _is_quoted(value: str, text: str) -> bool:
+    """A result "ok" is not quoted by "booking", nor 7 by "A-17"."""
+    if value not in text:
+        return False
+    return len(value) > _SHORT or bool(re.search(rf"(?<![a-z0-9]){re.escape(value)}(?![a-z0-9])", text))
+
+
+def values(value: Json) -> Iterator[str]:
+    """Each text and number inside `value`, as text in lower case."""
+    if isinstance(value, (dict, list, tuple)):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from values(inner)
+    elif isinstance(value, str):
+        yield value.casefold()
+    elif value is not None and not isinstance(value, bool):
+        yield encode(value).decode().removesuffix(".0")

@@ -1,0 +1,191 @@
+"""Decides how much of a run is its case, so that the case replays as it happened. The run is never changed.
+
+Replay sends the first call's prompt, tools and settings in every round, with the tool calls and results so
+far. It goes on for as long as it has results, and expects no tool call in the round after the last.
+"""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from operator import attrgetter, itemgetter
+from typing import NamedTuple
+
+from evalshift_otel._internal.jsonio import Json
+from evalshift_otel._internal.outcomes import Reason
+from evalshift_otel.messages.api import MALFORMED
+from evalshift_otel.messages.content import pieces
+from evalshift_otel.messages.generation import REPLAYED
+from evalshift_otel.model import prompts, reasons
+from evalshift_otel.model.records import Message, ModelCall, ToolRun
+from evalshift_otel_exporters.assembly.results import tools_by_round
+from evalshift_otel_exporters.assembly.run import Round, Run
+
+_INSTRUCTING = ("system", "developer")
+_ROLES = ("system", "user", "assistant", "tool")
+# Values that are the same as leaving the setting out.
+_DEFAULTS: dict[str, tuple[Json, ...]] = {
+    "response_format": ({"type": "text"},),
+    "response_mime_type": ("text/plain",),
+    "tool_choice": ("auto", {"type": "auto"}),
+    "tool_config": (
+        {"functionCallingConfig": {"mode": "AUTO"}},
+        {"function_calling_config": {"mode": "AUTO"}},
+    ),
+    "parallel_tool_calls": (True,),
+}
+
+
+class Case(NamedTuple):
+    """The part of a run that replay reproduces."""
+
+    rounds: int
+    """How many of the run's rounds it has."""
+    prompt: Json
+    """The first call's input, in a form that replay sends whole."""
+    answer: str | None
+    """The text of its `final_output` event, if it has one."""
+    flaw: Reason | None = None
+    """Why the run must not become a case at all."""
+    shortened: Reason | None = None
+    ends_on_request: bool = False
+    """The last round's results are no part of it, since with them replay would ask for one more round."""
+
+    def ending_at(self, rounds: int, reason: Reason) -> Case:
+        """The case that ends on that round's request. With no round left, there is no case."""
+        if not rounds:
+            return self._replace(flaw=reason)
+        return self._replace(rounds=rounds, answer="", shortened=reason, ends_on_request=True)
+
+
+def decide(run: Run) -> Case:
+    count = len(run.rounds)
+    prompt = run.rounds[0].call.input if count else None
+    if not count or run.failure or run.flaws:
+        return Case(count, prompt, run.final_output, run.incomplete_reason)
+    if flaw := _prompt_flaw(run):
+        return Case(count, prompt, None, flaw)
+
+    case = Case(count, _with_late_instructions_kept(prompt), run.final_output)
+    for number, (before, round_) in enumerate(pairwise(run.rounds), 1):
+        if not before.asked and round_.call.input not in (None, before.call.input):
+            return _ending_on_answer(run, case, number)
+        if before.asked and (reason := _difference(before, round_)):
+            return case.ending_at(number, reason)
+
+    last = run.rounds[-1]
+    if not last.asked and (run.by_hand or last.call.output.strip()):
+        return case
+    is_over = last.tools or last.call.forced or run.hands_over_to or run.interrupted
+    if last.asked and not (is_over or tools_by_round(run)[-1]):
+        return case.ending_at(count, reasons.UNANSWERED)
+    # With no final output, the CLI would take a "Let me check" for the answer.
+    spoke = any(isinstance(said := each.call.output, str) and said.strip() for each in run.rounds)
+    return case._replace(answer="" if spoke else None, ends_on_request=bool(last.asked))
+
+
+def _ending_on_answer(run: Run, case: Case, number: int) -> Case:
+    """The model answered, and the run went on with another prompt."""
+    if any(later.asked for later in run.rounds[number:]) or any(tools_by_round(run)[number + 1 :]):
+        return case._replace(flaw=reasons.SEVERAL_PROMPTS)  # The tools are the real work, and no case has it.
+    if len(run.toolsets()) > 1:
+        return case
+    answer = run.rounds[number - 1].call.output
+    return case._replace(answer=answer if isinstance(answer, str) else "", shortened=reasons.SEVERAL_PROMPTS)
+
+
+def _prompt_flaw(run: Run) -> Reason | None:
+    """What replay would leave out of the first prompt, which is the only one that it reads."""
+    call, prompt = run.rounds[0].call, run.rounds[0].prompt
+    if call.forced and call.requested == []:
+        return reasons.REPLY_STOPPED
+    if not prompt:
+        return None if run.by_hand else reasons.NO_QUESTION
+    roles = list(map(itemgetter("role"), prompt))
+    if not set(roles).issubset(_ROLES):
+        return reasons.UNREADABLE
+    if "user" not in roles or not _may_drop(set(roles[len(roles) - roles[::-1].index("user") :]), run):
+        return reasons.NO_QUESTION
+    return None if set(map(type, map(itemgetter("content"), prompt))) == {str} else reasons.NON_TEXT
+
+
+def _may_drop(roles: set[str], run: Run) -> bool:
+    """Replay drops the messages after the question, which have these roles. Does the model lose nothing?"""
+    if roles <= {"system"}:
+        return True
+    if run.by_hand:  # A prompt that was recorded late holds the results that the case has anyway.
+        ran = any(each.tools for each in run.rounds) or any(isinstance(r, ToolRun) for r in run.others)
+        return ran and "tool" in roles
+    before = run.handed_over_by  # A hand-off tells this agent nothing if it only names it.
+    asked = [message["tool_calls"] for message in run.first.input if message.get("tool_calls")]
+    given = [value for calls in asked[-1:] for call in calls for value in call["arguments"].values()]
+    return before is not None and all(value in (None, "", before.hands_over_to) for value in given)
+
+
+def _difference(before: Round, round_: Round) -> Reason | None:
+    """Why replay, having sent the round before, would not send this one as the application did."""
+    earlier, call = before.call, round_.call
+    if call.flaws:
+        return call.incomplete_reason
+    if (earlier.tools and earlier.tools.ref) != (call.tools and call.tools.ref):
+        return reasons.TOOLS_CHANGED
+    if earlier.model != call.model or (earlier.config != call.config and _sent(earlier) != _sent(call)):
+        return reasons.SETTINGS_CHANGED
+    if call.forced and call.requested == []:
+        return reasons.REPLY_STOPPED
+    if before.prompt is not None and round_.prompt is not None:
+        kept, added = round_.prompt[: len(before.prompt)], round_.prompt[len(before.prompt) :]
+        if not set(map(type, map(itemgetter("content"), added))) <= {str}:
+            return reasons.NON_TEXT
+        if not (prompts.says_the_same(kept, before.prompt) and _is_only_the_round(added, before)):
+            return reasons.PROMPT_CHANGED
+    # Replay would send a placeholder for such a result.
+    return reasons.RESULT_UNKNOWN if any(map(attrgetter("result_unread"), before.tools)) else None
+
+
+def _sent(call: ModelCall) -> dict[str, Json]:
+    """The call's settings that replay sends."""
+    replayed = {key: call.config[key] for key in REPLAYED if key in call.config}
+    return {key: value for key, value in replayed.items() if value not in _DEFAULTS.get(key, ())}
+
+
+def _is_only_the_round(added: list[Message], round_: Round) -> bool:
+    """Whether `added` is the calls that the model asked for and a result for each, and nothing else."""
+    asked, roles = list(map(itemgetter(0, 1), round_.asked)), list(map(itemgetter("role"), added))
+    told = [(call["name"], call["arguments"]) for message in added for call in message.get("tool_calls", ())]
+    if told and told != asked and not (len(told) == len(asked) and all(call in told for call in asked)):
+        return False
+    if "tool" not in roles:  # A prompt recorded by hand may omit the results, or give them as the user's.
+        return not round_.echoed and "system" not in roles
+    is_complete = len(round_.echoed) == len(asked) == roles.count("tool")
+    return is_complete and roles[-1] == "tool" and set(roles) <= {"assistant", "tool"}
+
+
+def _with_late_instructions_kept(prompt: Json) -> Json:
+    """Replay drops a system message that is not at the start, so each is quoted in a user message."""
+    if type(prompt) is not list or set(map(type, prompt)) != {dict}:
+        return prompt
+    late, question, has_begun = [], None, False
+    for place, message in enumerate(prompt):
+        if (role := message.get("role")) not in _INSTRUCTING:
+            has_begun, question = True, place if role == "user" else question
+        elif has_begun:
+            late.append(place)
+    if not late or question is None:
+        return prompt
+    kept = list(prompt)
+    try:
+        for place in late:
+            quoted = f"<system>\n{_text(prompt[place])}\n</system>"
+            if place < question:
+                kept[place] = {"role": "user", "content": quoted}
+            else:  # Replay takes the last user message for the question, and drops what follows it.
+                kept[question] = {"role": "user", "content": f"{_text(kept[question])}\n\n{quoted}"}
+                kept[place] = None
+    except MALFORMED:  # The message holds more than text, and the CLI refuses it as it is.
+        return prompt
+    return [message for message in kept if message is not None]
+
+
+def _text(message: Json) -> str:
+    content: Json = pieces(message.get("content"))
+    return "\n".join(content)
