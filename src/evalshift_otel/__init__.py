@@ -17,18 +17,18 @@ if TYPE_CHECKING:
     from evalshift_otel.controls import reset_config as reset_config
     from evalshift_otel.format.envelope import SCHEMA_VERSION as SCHEMA_VERSION
     from evalshift_otel.format.envelope import CaptureEnvelope as CaptureEnvelope
-    from evalshift_otel.format.migrations import InvalidSchemaVersionError as InvalidSchemaVersionError
-    from evalshift_otel.format.migrations import MigrationError as MigrationError
-    from evalshift_otel.format.migrations import MissingSchemaVersionError as MissingSchemaVersionError
-    from evalshift_otel.format.migrations import NoMigrationPathError as NoMigrationPathError
-    from evalshift_otel.format.migrations import UnknownEventTypeError as UnknownEventTypeError
-    from evalshift_otel.format.migrations import UnreadableCaptureError as UnreadableCaptureError
-    from evalshift_otel.format.migrations import (
+    from evalshift_otel.format.reading import InvalidSchemaVersionError as InvalidSchemaVersionError
+    from evalshift_otel.format.reading import MigrationError as MigrationError
+    from evalshift_otel.format.reading import MissingSchemaVersionError as MissingSchemaVersionError
+    from evalshift_otel.format.reading import NoMigrationPathError as NoMigrationPathError
+    from evalshift_otel.format.reading import UnknownEventTypeError as UnknownEventTypeError
+    from evalshift_otel.format.reading import UnreadableCaptureError as UnreadableCaptureError
+    from evalshift_otel.format.reading import (
         UnsupportedSchemaVersionError as UnsupportedSchemaVersionError,
     )
-    from evalshift_otel.format.migrations import register_migration as register_migration
     from evalshift_otel.format.reading import load_capture as load_capture
     from evalshift_otel.format.reading import load_envelope as load_envelope
+    from evalshift_otel.format.reading import register_migration as register_migration
     from evalshift_otel.instrumentor import EvalShiftInstrumentor as EvalShiftInstrumentor
     from evalshift_otel.model.protocols import Redactor as Redactor
     from evalshift_otel.model.protocols import Sink as Sink
@@ -53,11 +53,11 @@ _EXPORTS = {
     "evalshift_otel.capture": "record_model_call",
     "evalshift_otel.settings.configuration": "SinkConfigurationError",
     "evalshift_otel.format.envelope": "SCHEMA_VERSION CaptureEnvelope",
-    "evalshift_otel.format.migrations": (
+    "evalshift_otel.format.reading": (
         "InvalidSchemaVersionError MigrationError MissingSchemaVersionError NoMigrationPathError "
-        "UnknownEventTypeError UnreadableCaptureError UnsupportedSchemaVersionError register_migration"
+        "UnknownEventTypeError UnreadableCaptureError UnsupportedSchemaVersionError register_migration "
+        "load_capture load_envelope"
     ),
-    "evalshift_otel.format.reading": "load_capture load_envelope",
     "evalshift_otel.instrumentor": "EvalShiftInstrumentor",
     "evalshift_otel.controls": "configure flush_captures reset_config",
     "evalshift_otel._internal.outcomes": "stats",

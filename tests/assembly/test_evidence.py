@@ -186,4 +186,4 @@ def test_users_with_one_question_never_share_a_case(seed, processes, style, own_
         held = [(r.call.input, r.call.output, [tool.result for tool in r.tools]) for r in run.rounds]
         assert sum(f"user {number}" in repr(held) for number in range(1, 9)) <= 1
     if processes == 1:
-        assert sorted(len(run.rounds) for run in cases if not run.shortened) == lengths
+        assert sorted(len(run.rounds) for run in cases if not decide(run).shortened) == lengths

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import evalshift_otel as otel
-from evalshift_otel.format import migrations
+from evalshift_otel.format import reading
 from evalshift_otel.format.paths import toolset_path
 from evalshift_otel.model.toolsets import read_toolset
 from tests.support.recording import run, warnings
@@ -94,7 +94,7 @@ def test_reading_raises_typed_errors(raw, error):
 
 
 def test_a_registered_migration_joins_the_chain(monkeypatch):
-    monkeypatch.setattr(migrations, "_steps", dict(migrations._steps))
+    monkeypatch.setattr(reading, "_steps", dict(reading._steps))
     otel.register_migration("0.9.0", "1.0.0", lambda capture: {**capture, "suite": "renamed"})
     assert otel.load_envelope(file("0.9.0")).suite == "renamed"
     for step in [("0.9.0", "1.1.0"), ("0.8.0", "0.8.0"), ("0.8.0", "0.7.0")]:

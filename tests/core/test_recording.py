@@ -34,7 +34,7 @@ def module_level_agent(question: str) -> str:
 
 
 def test_a_run_is_written_whole_before_it_returns(captures):
-    @capture.agent(suite="team/support", code_version="v1", tools=[])
+    @capture.agent(suite="team/support", code_version="v1", tools=[{"name": "echo"}])
     def agent(query):
         record_model_call(
             model_id="gpt",

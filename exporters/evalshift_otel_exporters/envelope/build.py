@@ -37,7 +37,7 @@ def envelope_of(run: Run, case: Case, settings: Settings, clues: Clues) -> fmt.C
         if reached is not None and reached < case.rounds:
             case = case.ending_at(reached, reasons.ARGUMENT_MASKED)
 
-    events = []
+    events: list[fmt.Event] = []
     for number, _, _, is_result, record in steps:
         if number < case.rounds or (number == case.rounds and not (is_result and case.ends_on_request)):
             prompt = case.prompt if run.rounds and record is run.rounds[0].call else None

@@ -30,13 +30,13 @@ def command(
 ) -> None:
     """Show a capture, or a whole conversation, as a timeline."""
     from evalshift_otel.cli import folders, terminal
-    from evalshift_otel.cli.show import lookup, view
+    from evalshift_otel.cli.show import lookup, timeline
 
     try:
         captures, faults = lookup.load(lookup.paths_of(wanted, folders.base(folder)))
     except LookupError as error:
         captures, faults = [], [str(error)]
-    view.draw(captures, terminal.console(), full=full)
+    timeline.draw(captures, terminal.console(), full=full)
     for fault in faults:
         terminal.complain(fault)
     raise typer.Exit(1 if faults else 0)

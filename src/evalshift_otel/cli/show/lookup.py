@@ -11,8 +11,7 @@ from evalshift_otel._internal.jsonio import parse
 from evalshift_otel.cli.folders import captures_in
 from evalshift_otel.cli.promotion import files
 from evalshift_otel.format.envelope import CaptureEnvelope
-from evalshift_otel.format.migrations import MigrationError
-from evalshift_otel.format.reading import load_envelope
+from evalshift_otel.format.reading import MigrationError, load_envelope
 from evalshift_otel.model.conversations import FOLDER, Conversation
 from evalshift_otel.settings.configuration import settings
 from evalshift_otel_exporters.sinks.key import hidden_conversation, stored_key
