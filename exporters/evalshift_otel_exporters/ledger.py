@@ -87,7 +87,7 @@ class Ledger:
             last = run.rounds[-1].call if run.rounds else None
             version = (
                 (len(run.rounds), len(run.others), last and (last.span_id, last.start), len(run.redactors)),
-                (run.flaws, run.lost, bool(run.failure), run.withdrawn),
+                (run.flaws, last and last.flaws, run.lost, bool(run.failure), run.withdrawn),
             )
             attempt = _attempt(key, run) if settings.dedup and len(run.rounds) == 1 else None
             entry = known or (attempt and self._take_over(attempt, run)) or Entry(key[1])
