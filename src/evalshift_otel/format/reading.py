@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from datetime import datetime, timezone
-from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 from evalshift_otel._internal.jsonio import Json, parse
 from evalshift_otel._internal.outcomes import warn_once
@@ -51,13 +51,8 @@ class UnknownEventTypeError(MigrationError):
 Capture = dict[str, Json]
 
 
-class _Step(NamedTuple):
-    to_version: str
-    apply: Callable[[Capture], Capture]
-    description: str
-
-
-_steps: dict[tuple[int, ...], _Step] = {}
+_steps: dict[tuple[int, ...], tuple[str, Callable[[Capture], Capture]]] = {}
+"""By version, the next version and the function that upgrades to it."""
 
 
 def parse_version(version: object) -> tuple[int, ...]:
@@ -75,16 +70,16 @@ def register_migration(
         raise ValueError(f"a migration must go forward, not from {from_version} to {to_version}")
     if source in _steps:
         raise ValueError(f"there is already a migration from {from_version}")
-    _steps[source] = _Step(to_version, apply, description)
+    _steps[source] = to_version, apply
 
 
 def upgrade(capture: Capture, target: str) -> Capture:
     goal = parse_version(target)
     while (version := parse_version(capture["schema_version"])) < goal:
-        step = _steps.get(version)
-        if step is None or parse_version(step.to_version) > goal:
+        if version not in _steps or parse_version(_steps[version][0]) > goal:
             raise NoMigrationPathError(f"no migration leads from {capture['schema_version']} to {target}")
-        capture = {**step.apply(capture), "schema_version": step.to_version}
+        to_version, apply = _steps[version]
+        capture = {**apply(capture), "schema_version": to_version}
     return capture
 
 
@@ -103,18 +98,10 @@ def _add_to_model_calls(*names: str) -> Callable[[Capture], Capture]:
     return apply
 
 
-register_migration(
-    "1.0.0",
-    "1.1.0",
-    lambda capture: _with_nulls(capture, "conversation_id", "turn_index", "parent_capture_id"),
-    description="conversations",
-)
-register_migration(
-    "1.1.0", "2.0.0", _add_to_model_calls("toolset_ref", "tools_offered"), description="toolsets"
-)
-register_migration(
-    "2.0.0", "2.1.0", _add_to_model_calls("requested_tool_calls"), description="requested tool calls"
-)
+_CONVERSATION = ("conversation_id", "turn_index", "parent_capture_id")
+register_migration("1.0.0", "1.1.0", lambda capture: _with_nulls(capture, *_CONVERSATION))
+register_migration("1.1.0", "2.0.0", _add_to_model_calls("toolset_ref", "tools_offered"))
+register_migration("2.0.0", "2.1.0", _add_to_model_calls("requested_tool_calls"))
 
 
 T = TypeVar("T")
