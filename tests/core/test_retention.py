@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 from evalshift_otel import FileSink, MemorySink, capture, configure, reset_config, stats
 from evalshift_otel._internal import outcomes
 from evalshift_otel.model import reasons
-from evalshift_otel_exporters import metrics
+from evalshift_otel_exporters import exporter
 from evalshift_otel_exporters.sinks import retention
 from evalshift_otel_exporters.sinks.eviction import NO_CASE, Entry, EvictionPolicy
 from evalshift_otel_exporters.sinks.file import FolderSink, ImportSink
@@ -382,7 +382,7 @@ def test_what_the_cap_drops_is_counted_and_logged_once(caplog):
     turns(7)
     assert outcomes.tally()["dropped", reasons.OVER_CAP] == 5
     assert stats() == {"written": 7, "skipped": {}, "incomplete": {}, "lost": {}}
-    observed = {(*point.attributes.values(),): point.value for point in metrics._observe(None)}
+    observed = {(*point.attributes.values(),): point.value for point in exporter._observe(None)}
     assert observed["dropped", "over_cap"] == 5
     [warning] = warnings(caplog)
     assert "EVALSHIFT_MAX_CAPTURES" in warning

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from evalshift_otel._internal.jsonio import fingerprint
 from evalshift_otel.format import traits
-from evalshift_otel.format.envelope import CaptureEnvelope
+from evalshift_otel.format.envelope import CaptureEnvelope, refusal
 
 CLI_MAX_AGE = timedelta(days=14)
 """What `evalshift init` writes as `captures.max_age`. Sync leaves older captures out."""
@@ -50,7 +50,7 @@ class Entry(NamedTuple):
 
 def entry_of(envelope: CaptureEnvelope, name: str, written: int) -> Entry:
     events = envelope.trace.events
-    path = _digest(traits.run_path(events)[:3]) if traits.gives_case(events) else NO_CASE
+    path = NO_CASE if refusal(events) else _digest(traits.run_path(events)[:3])
     created = int(envelope.created_at.timestamp()) * 10**9
     return Entry(name, written, created, path, bool(events and traits.own_field(events[0], "imported")))
 

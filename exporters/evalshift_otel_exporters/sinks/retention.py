@@ -206,7 +206,7 @@ def _listing(folder: str, imported: dict[str, Entry], within: str = "") -> Itera
                     atomic.sweep(item)
 
 
-class _Suites(lifecycle.Resident):
+class _Suites(lifecycle.Listener):
     """One `SuiteFolder` for each folder, whichever sinks write to it."""
 
     def __init__(self) -> None:
@@ -223,4 +223,4 @@ class _Suites(lifecycle.Resident):
 
 
 suites = _Suites()
-lifecycle.residents.append(suites)
+lifecycle.add_listener(suites)

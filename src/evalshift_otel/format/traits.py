@@ -190,13 +190,6 @@ def _at(value: Json, *keys: str) -> Json:
     return value
 
 
-def gives_case(events: Sequence[Event]) -> bool:
-    """Whether the run is one that the CLI promotes: it has no error, and a model call with one toolset."""
-    refs = [event.toolset_ref for event in events if event.type == "model_call"]
-    has_toolset = bool(refs and refs[0]) and set(refs) <= {refs[0], None}
-    return has_toolset and not any(event.type == "error" for event in events)
-
-
 class Shortened(NamedTuple):
     rounds: int
     """How many the case has."""

@@ -26,14 +26,6 @@ TOOLSET_MISSING = Reason(
     "The toolset's file is not in toolsets/. Copy that folder along with captures/, "
     "or record one more run with the same tools.",
 )
-RUN_FAILED = Reason(
-    "run_failed",
-    "The run ended in an error, so it is no ground truth. "
-    "If it has a model call, sync with --allow-errored to promote it anyway.",
-)
-TOOLS_NOT_OFFERED = Reason(
-    "tools_not_offered", "The run calls tools, but its toolset is empty. Pass the real tools as tools=."
-)
 NEGATIVE_TURN = Reason("negative_turn", "The turn_index is below 0. Count turns from 0.")
 SAME_PROMPT = Reason(
     "same_prompt",

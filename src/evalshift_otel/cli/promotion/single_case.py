@@ -20,7 +20,6 @@ from evalshift_otel.format import traits
 from evalshift_otel.format.paths import toolset_path
 from evalshift_otel.messages.generation import REPLAYED
 from evalshift_otel.model import reasons
-from evalshift_otel.model.toolsets import NO_TOOLS
 from evalshift_otel.settings.checks import RESERVED_SUITE
 
 _QUESTION_CHARACTERS = 200
@@ -158,7 +157,7 @@ def predict_case(file: FoundFile, toolset_file: Callable[[str], ToolsetFile]) ->
     elif toolset_fault and fault is not findings.TOOLSET_DAMAGED:
         case.refusal = toolset_fault
     else:
-        case.refusal = _refusal(capture, calls, prompt, expected)
+        case.refusal = _refusal(capture, prompt)
     if case.refusal:
         return case
 
@@ -173,26 +172,13 @@ def predict_case(file: FoundFile, toolset_file: Callable[[str], ToolsetFile]) ->
     return case
 
 
-def _refusal(
-    capture: CaptureFile, calls: list[fmt.ModelCallEvent], prompt: CasePrompt, expected: Expected
-) -> Finding | None:
-    """Of several grounds, the one that says most: an error often explains a missing toolset."""
-    error = next((event for event in capture.trace.events if event.type == "error"), None)
-    if error and error.category == fmt.INCOMPLETE:
-        name = traits.own_field(error, "reason")
-        return Finding(Reason(str(name or error.category), error.message))
-    if error:
-        return Finding(findings.RUN_FAILED, error.category or "")
-    if not calls:
-        return Finding(reasons.NO_MODEL_CALL)
-    if calls[0].toolset_ref is None:
-        return Finding(reasons.TOOLS_UNKNOWN)
-    if any(call.toolset_ref not in (None, calls[0].toolset_ref) for call in calls):
-        return Finding(reasons.TOOLS_CHANGED)
+def _refusal(capture: CaptureFile, prompt: CasePrompt) -> Finding | None:
+    """Our own captures say why they give no case. Another writer's may have one of the later two faults."""
+    if reason := fmt.refusal(capture.trace.events):
+        kinds = (event.category or "" for event in capture.trace.events if event.type == "error")
+        return Finding(reason, next(kinds) if reason is reasons.RUN_FAILED else "")
     if prompt.non_text is not None:
         return Finding(reasons.NON_TEXT, prompt.non_text[:40])
-    if expected.rounds and calls[0].toolset_ref == NO_TOOLS.ref:
-        return Finding(findings.TOOLS_NOT_OFFERED)
     return Finding(findings.NEGATIVE_TURN) if (capture.turn_index or 0) < 0 else None
 
 
