@@ -28,6 +28,8 @@ _SENDING = {
     "aiohttp.client": ("Aiohttp", None, "ClientSession._request"),
     "botocore.endpoint": ("Botocore", "Endpoint.make_request", None),
     "dspy._vendor.lm15.transports": ("Dspy", "StdlibTransport.stream", "StdlibAsyncTransport._do_stream"),
+    "websockets.client": ("WebSockets", "ClientProtocol.connect", None),
+    "websocket._core": ("WebSockets", "WebSocket.connect", None),
 }
 """By module: its class in `http.libraries`, and its blocking and async methods that send a request."""
 
@@ -86,7 +88,8 @@ def _hook(target: str, module: ModuleType) -> None:
                 _hook_retrying(module, patches, _RETRYING[target])
         except (AttributeError, KeyError):
             patches.restore()
-            if switch.is_on():
+            # An old WebSocket library is most likely there for something other than models.
+            if switch.is_on() and not target.startswith("websocket"):
                 outcomes.count("lost", _unsupported(target.partition(".")[0]))
 
 

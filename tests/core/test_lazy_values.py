@@ -132,6 +132,8 @@ LAZY = {
     "error's text": lambda db: ValueError(Described(Rows(db))),
     "view": lambda db: View(Rows(db)),
     "after a history": lambda db: SimpleNamespace(said=[{"parts": [n]} for n in range(500)], at=[[Rows(db)]]),
+    "after embeddings": lambda db: Holder([[[0.5] * 1536 for _ in range(7)], [[Rows(db)]]]),
+    "past the budget": lambda db: Holder([[[] for _ in range(20_000)], [[Rows(db)]]]),
 }
 
 
@@ -146,6 +148,11 @@ def test_a_lazy_value_runs_no_query(make, database, captures):
 
     agent(make(connection))
     assert (queries, gap(captures.one())) == ([], "unreadable")
+
+
+def test_a_model_with_very_many_parts_is_still_read():
+    many = pydantic.create_model("Many", rows=(list, ...))(rows=[[n] for n in range(20_000)])
+    assert snapshot(many) == many.model_dump()
 
 
 def test_an_error_that_holds_a_lazy_value_runs_no_query(database, captures):
@@ -174,6 +181,7 @@ def test_rows_that_sqlalchemy_has_fetched_are_read():
 
 PLAIN = {
     "nested": lambda db: Holder([Holder(1), Point(2), PurePosixPath("/a"), Model(name="Ada")]),
+    "embeddings": lambda db: Holder([[0.5] * 1536 for _ in range(7)]),
     "handles": lambda db: Holder((db, threading.Lock(), logging.getLogger("app"))),
     "without a repr": lambda db: Backed(Rows(db)),
     "collection": lambda db: Cart(1, 2),

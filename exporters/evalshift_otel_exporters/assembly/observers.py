@@ -18,6 +18,13 @@ from evalshift_otel_exporters.assembly.tree import IN_ORDER, Tree
 R = TypeVar("R", bound=Record)
 
 _NEIGHBOURS = 256  # Spans in progress at once that are compared, which keeps the work linear.
+_LOG_DELAY = 5 * 10**9  # In nanoseconds.
+
+
+def _earliest_start(record: Record) -> int:
+    """Logfire reports a stream in a log, which is a span without length, a moment after the stream's end."""
+    is_log = record.start == record.end and record.source is Source.THIRD_PARTY
+    return record.start - _LOG_DELAY if is_log else record.start
 
 
 def is_readable(call: ModelCall) -> bool:
@@ -45,7 +52,8 @@ class CallSignature(NamedTuple):
             asked = [request[:2] for request in call.requested or ()]
             last = call.input[-1]
             exchange = fingerprint([last["content"] if last["role"] == "user" else None, call.output, asked])
-        return cls(call.emitter, call.start, call.end, call.response_id, exchange, call.output_tokens)
+        start = _earliest_start(call)
+        return cls(call.emitter, start, call.end, call.response_id, exchange, call.output_tokens)
 
     def is_twin(self, other: CallSignature) -> bool:
         if self.emitter == other.emitter or self.start > other.end or other.start > self.end:
@@ -148,7 +156,7 @@ def _merge_overlapping(records: list[R], same: Callable[[R, R], bool], merge: Ca
     kept: list[R] = []
     for record in sorted(records, key=IN_ORDER):
         for index in range(len(kept) - 1, max(len(kept) - _NEIGHBOURS, 0) - 1, -1):
-            if kept[index].end >= record.start and same(kept[index], record):
+            if kept[index].end >= _earliest_start(record) and same(kept[index], record):
                 kept[index] = merge(kept[index], record)
                 break
         else:

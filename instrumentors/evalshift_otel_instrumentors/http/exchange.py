@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 import threading
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from http import HTTPStatus
+from urllib.parse import urlsplit
 
 from opentelemetry import context
 
@@ -19,7 +20,7 @@ from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel._internal.suppression import is_suppressed
 from evalshift_otel.messages import replies
 from evalshift_otel.messages.api import MALFORMED
-from evalshift_otel.model import reasons
+from evalshift_otel.model import attributes, reasons
 from evalshift_otel.model.records import Failure, ModelCall
 from evalshift_otel.model.values import text_of
 from evalshift_otel_instrumentors.http import protocols
@@ -31,6 +32,10 @@ from evalshift_otel_instrumentors.tracing.tracker import tracker
 _GZIP = b"\x1f\x8b"
 _REFUSED_CREDENTIALS = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
 _QUERY = re.compile(r"\?[\w.%-]+=\S*")
+_ENDING = re.compile(
+    rb'[rR]eason"\s*:\s*"\w|"done"\s*:\s*true|response\.(?:completed|incomplete)"|error"\s*:\s*[{"]'
+)
+"""What a reply says shortly before it is whole, in each protocol that streams plain text."""
 _ERRORS = {
     status.value: f"{status.phrase.replace(' ', '').removesuffix('Error')}Error" for status in HTTPStatus
 }
@@ -44,9 +49,9 @@ class Attempt:
         self.is_whole = False
         self.was_sent_on = False
         """A service in this process sent the same request on, and that is recorded as the model call."""
-        self.unpack: Callable[[bytes], bytes] = _gunzip
-        """Undoes the compression, where we see a body before its library has."""
-        self.reads = 0
+        self.unpack: Callable[[bytes], Iterator[bytes]] | None = None
+        """Undoes a compression other than gzip, piece by piece, where we see a body before its library."""
+        self.reads = self._size = self._searched = 0
         self._data, self._last_event = bytearray(), last_event
         self._on_end: Callable[[], None] | None = on_end
 
@@ -56,7 +61,8 @@ class Attempt:
 
     def feed(self, chunk: bytes) -> None:
         self.reads += 1
-        if self._on_end is not None and len(self._data) <= limits.RESPONSE_BYTES:
+        self._size += len(chunk)
+        if self._on_end is not None and self._size <= limits.RESPONSE_BYTES:
             self._data += chunk
             if self._last_event and self._last_event in chunk and chunk.endswith(b"\n\n"):
                 self.end(is_whole=True)
@@ -76,11 +82,26 @@ class Attempt:
         """The application may keep its response for long, and with it this."""
         self._on_end, self._data = None, bytearray()
 
+    def may_be_whole(self) -> bool:
+        """Whether parsing an open stream is worth it: the first time, or once it has spoken of its end."""
+        if self._searched and not _ENDING.search(self._data, max(0, self._searched - 64)):
+            self._searched = len(self._data)
+            return False
+        self._searched = self._searched or 1
+        return True
+
     def data(self) -> bytes:
-        """Raises `Refused` past the limit, and `ValueError` if it cannot be unpacked."""
-        if len(self._data) > limits.RESPONSE_BYTES:
+        """Raises `Refused` past the limit, and `ValueError` if the body cannot be unpacked."""
+        if self._size > limits.RESPONSE_BYTES:
             raise Refused(reasons.TOO_LARGE)
-        return self.unpack(bytes(self._data))
+        # An application that forwards a reply reads it as it was sent, whatever its library.
+        unpack = _gunzip if self._data.startswith(_GZIP) else self.unpack
+        pieces, size = [], 0
+        for piece in unpack(bytes(self._data)) if unpack else [bytes(self._data)]:
+            pieces.append(piece)
+            if (size := size + len(piece)) > limits.RESPONSE_BYTES:
+                raise Refused(reasons.TOO_LARGE)
+        return b"".join(pieces)
 
     def failure(self) -> Failure:
         message = ""
@@ -100,14 +121,21 @@ def _explanation(data: bytes) -> str:
     return text_of(_QUERY.sub("", error if isinstance(error, str) else error["message"]))
 
 
-def _gunzip(data: bytes) -> bytes:
-    """An application that forwards a reply reads it as it was sent."""
-    if not data.startswith(_GZIP):
-        return data
+def _gunzip(data: bytes) -> Iterator[bytes]:
+    """As far as it goes: a client stops at a stream's last event, perhaps before the gzip trailer."""
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 16)
     try:
-        return zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(data, limits.RESPONSE_BYTES)
+        while piece := inflater.decompress(data, limits.MIB):
+            yield piece
+            data = inflater.unconsumed_tail
     except zlib.error:
         raise ValueError("cannot be unpacked") from None
+
+
+def _server(url: str) -> dict[str, str | int]:
+    parts = urlsplit(url)
+    port = parts.port or (443 if parts.scheme == "https" else 80)
+    return {attributes.SERVER_ADDRESS: parts.hostname, attributes.SERVER_PORT: port} if parts.hostname else {}
 
 
 _latest: ContextVar[list[Exchange] | None] = ContextVar("evalshift_latest_exchange", default=None)
@@ -136,7 +164,8 @@ class Exchange:
             recognised = None
         # Applications often stop reading at the finish reason, and leave the stream open.
         for earlier in list(_latest.get() or ()):
-            earlier.settle(force=False)
+            if earlier.attempt.has_failed or earlier.attempt.may_be_whole():
+                earlier.settle(force=False)
         parent = tracker.enclosing(ctx)
         if parent is None and not spans.may_begin_run(ctx):
             return None
@@ -145,7 +174,7 @@ class Exchange:
                 outcomes.count("lost", reasons.UNSUPPORTED_ENDPOINT)
             return None
         protocol, call, body = recognised
-        exchange = cls(protocol, call, spans.begin(Scope(call, parent), ctx), request)
+        exchange = cls(protocol, call, spans.begin(Scope(call, parent), ctx, _server(url)), request)
         try:
             exchange._read_request(body)
         except BaseException as fault:

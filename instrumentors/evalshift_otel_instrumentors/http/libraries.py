@@ -3,14 +3,26 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from opentelemetry import context
+
+from evalshift_otel._internal import outcomes
+from evalshift_otel.model import reasons
 from evalshift_otel_instrumentors.http.exchange import Attempt
 from evalshift_otel_instrumentors.http.protocols import may_be_call
 from evalshift_otel_instrumentors.http.sending import Library, Request
+from evalshift_otel_instrumentors.tracing import spans
+
+_MODEL_SOCKET = re.compile(
+    r"(?:/responses|/(?:v1|openai)/(?:realtime|live/sessions)|\.BidiGenerateContent\w*)/?(?:\?|$)"
+    r"|/realtime\?(?:.*&)?model="
+)
+"""OpenAI's Responses, Realtime and Live, also on Azure or behind a gateway, and Gemini Live."""
 
 
 class Httpx(Library):
@@ -36,14 +48,12 @@ class Httpx(Library):
             attempt.unpack = partial(self._unpack, encoding)
         response.stream = self.tee(response.stream, attempt)
 
-    def _unpack(self, encoding: str, data: bytes) -> bytes:
-        """As far as it goes: a client stops at a stream's last event, perhaps before the gzip trailer."""
-        pieces = []
-        packed = self.module.Response(200, headers={"content-encoding": encoding}, content=iter([data]))
-        with suppress(self.module.DecodingError):
-            for piece in packed.iter_bytes():
-                pieces.append(piece)
-        return b"".join(pieces)
+    def _unpack(self, encoding: str, data: bytes) -> Iterator[bytes]:
+        """httpx unpacks each slice whole, and a few bytes of Brotli can stand for megabytes."""
+        slices = (data[start : start + 32] for start in range(0, len(data), 32))
+        packed = self.module.Response(200, headers={"content-encoding": encoding}, content=slices)
+        with suppress(self.module.DecodingError):  # A client may stop reading at a stream's last event.
+            yield from packed.iter_bytes()
 
 
 class Requests(Library):
@@ -97,7 +107,9 @@ class Aiohttp(Library):
     def look(self, session: Any, method: str, str_or_url: object, **options: Any) -> Request | None:
         if may_be_call(method, f"/{str_or_url}"):  # It may be relative to the session's.
             with suppress(ValueError):
-                return str(session._build_url(str_or_url)), _aiohttp_body(session, options)
+                return str(session._build_url(str_or_url)), partial(_aiohttp_body, session, options)
+        elif method == "GET" and "Sec-WebSocket-Key" in (options.get("headers") or ()):
+            _count_if_to_model(str(str_or_url))
         return None
 
     def watch(self, response: Any, attempt: Attempt) -> None:
@@ -106,6 +118,19 @@ class Aiohttp(Library):
             attempt.end_with(body)
         else:
             response.content = self.tee(response.content, attempt)
+
+
+class WebSockets(Library):
+    """The handshake of `websockets`, under `openai` and `google-genai`, or of `websocket-client`."""
+
+    def look(self, socket: Any, url: str = "", **options: object) -> None:
+        _count_if_to_model(url or (getattr(socket, "uri", None) or socket.wsuri).resource_name)
+
+
+def _count_if_to_model(url: str) -> None:
+    """The calls on a WebSocket are not read, so each connection to a model counts as one lost run."""
+    if _MODEL_SOCKET.search(url) and spans.may_begin_run(context.get_current()):
+        outcomes.count("lost", reasons.UNSUPPORTED_ENDPOINT)
 
 
 def _aiohttp_body(session: Any, options: dict[str, Any]) -> object:

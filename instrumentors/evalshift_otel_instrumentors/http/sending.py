@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 from io import BytesIO
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from evalshift_otel_instrumentors.http import tee
 from evalshift_otel_instrumentors.http.exchange import Attempt, Exchange
 
 Request = tuple[str, object]
-"""A URL and a body."""
+"""A URL, and a body or a `partial` that gives the body as it is when the request is sent."""
 
 
 class Library:
@@ -32,21 +33,25 @@ class Library:
         self.tee = tee.AsyncBody if is_async else tee.Body
 
     def __call__(self, send: Callable[..., Any], client: object, args: Any, kwargs: Any) -> Any:
-        if self._is_async:
-            return self._send_async(send, client, args, kwargs)
+        request = None
+        with guard:
+            request = self.look(client, *args, **kwargs)
+        if request is None:
+            return send(*args, **kwargs)
         sending = _Sending(self)
+        if self._is_async:
+            return self._send_async(sending, request, partial(send, *args, **kwargs))
         try:
-            sending.begin(client, args, kwargs)
+            sending.begin(*request)
             return sending.succeed(send(*args, **kwargs))
         except BaseException as error:
             sending.fail(error)
             raise
 
-    async def _send_async(self, send: Callable[..., Any], client: object, args: Any, kwargs: Any) -> Any:
-        sending = _Sending(self)
+    async def _send_async(self, sending: _Sending, request: Request, send: Callable[[], Any]) -> Any:
         try:
-            sending.begin(client, args, kwargs)
-            return sending.succeed(await send(*args, **kwargs))
+            sending.begin(*request)
+            return sending.succeed(await send())
         except BaseException as error:
             sending.fail(error)
             raise
@@ -80,11 +85,9 @@ class _Sending:
         self._exchange: Exchange | None = None
         self._flight: list[_Sent] = []
 
-    def begin(self, client: object, args: Any, kwargs: Any) -> None:
+    def begin(self, url: str, given: object) -> None:
         with guard:
-            if (request := self._library.look(client, *args, **kwargs)) is None:
-                return
-            url, body = request[0], _bytes_of(request[1])
+            body = _bytes_of(given() if type(given) is partial else given)
             plain_url = unquote(url.partition("?")[0])
             outer = next((sent for sent in _in_flight.get() or () if sent.body == body), None)
             if outer and outer.url == plain_url:  # One library is another's transport.

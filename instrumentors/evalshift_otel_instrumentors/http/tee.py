@@ -53,6 +53,8 @@ class _Body(_StandIn):
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._original, name)
+        if name == "data" and type(found) is bytes:  # urllib3's property, which reads the rest.
+            self._attempt.end_with(found)
         watcher = self._WATCHERS.get(name)
         return found if watcher is None else partial(watcher, self, found)
 
@@ -64,7 +66,7 @@ class _Body(_StandIn):
 
     def _feed(self, chunk: Any) -> None:
         try:
-            self._attempt.feed(chunk)
+            self._attempt.feed(b"".join(chunk) if type(chunk) is list else chunk)
         except BaseException as fault:
             self._attempt.end()  # With a piece missing from its middle, the reply would still look whole.
             report(fault)
@@ -122,7 +124,8 @@ class Body(_Body):
     _WATCHERS = {  # noqa: RUF012
         **dict.fromkeys(["stream", "read_chunked"], _iterate),
         **dict.fromkeys(["read1", "readline"], _read_some),
-        "read": _read,
+        **dict.fromkeys(["read", "readlines"], _read),
+        "json": lambda self, json: type(self._original).json(self),  # So that it reads our `data`.
         "readinto": _read_into,
         "close": _Body._close,
     }
@@ -148,10 +151,13 @@ class AsyncBody(_Body):
         return _AsyncChunks(iterate(*args, **kwargs), _body=self)
 
     async def _await(self, read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        position = getattr(self._original, "_cursor", None)  # How many bytes aiohttp has given out.
         try:
             chunk = await read(*args, **kwargs)
         except BaseException as error:
-            self._attempt.end(is_whole=isinstance(error, StopAsyncIteration))
+            # An application that polls cancels a read and tries again, which is fine if no byte went with it.
+            if isinstance(error, Exception) or position is None or position != self._original._cursor:
+                self._attempt.end(is_whole=isinstance(error, StopAsyncIteration))
             raise
         self._feed(chunk[0] if type(chunk) is tuple else chunk)  # aiohttp may add a flag.
         return chunk
@@ -173,6 +179,7 @@ class AsyncBody(_Body):
         **dict.fromkeys(["read", "readany", "readchunk", "readexactly", "readline", "readuntil"], _read),
         "read_nowait": _Body._pull,
         "aclose": _aclose,
+        "unread_data": _Body._close,  # We would see those bytes twice.
         "set_exception": _Body._close,  # How aiohttp's response tells its reader that it was closed.
     }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from contextvars import ContextVar
 from typing import Any
 
 from opentelemetry import context
@@ -20,8 +21,11 @@ from evalshift_otel_exporters import handover
 from evalshift_otel_exporters.exporter import EvalShiftSpanExporter
 from evalshift_otel_exporters.handover import TrackedSpans
 from evalshift_otel_instrumentors.tracing import sampler
-from evalshift_otel_instrumentors.tracing.scope import Scope
+from evalshift_otel_instrumentors.tracing.scope import KEY, Scope
 from evalshift_otel_instrumentors.tracing.tracker import tracker
+
+_last_in_run: ContextVar[tuple[int, Scope] | None] = ContextVar("evalshift_last_in_run", default=None)
+"""For the latest third-party GenAI span that began in a run here: its parent's span id and scope."""
 
 
 def _reraise_application_errors(line: logging.LogRecord) -> bool:
@@ -67,6 +71,12 @@ class EvalShiftSpanProcessor(SpanProcessor):
             return
         ctx = now if ctx is None else ctx
         parent = tracker.enclosing(ctx) or (tracker.enclosing(now) if ctx is not now and not ctx else None)
+        above, last = get_current_span(ctx).get_span_context(), _last_in_run.get()
+        if parent and attributes.is_genai(span.attributes):
+            _last_in_run.set((above.span_id, parent))
+        elif parent is None and above.is_remote and last and last[0] == above.span_id:
+            # Logfire reports a stream's end in a context that it has rebuilt from the request's ids alone.
+            parent = tracker.enclosing(Context({KEY: last[1]}))
         if parent is None and not self._starts_runs():
             return
         record = Record(

@@ -51,7 +51,7 @@ def may_begin_run(ctx: Context) -> bool:
     return True
 
 
-def begin(scope: S, ctx: Context) -> S:
+def begin(scope: S, ctx: Context, attributes: dict[str, Any] | None = None) -> S:
     """Start the scope's span. Whoever calls this must `finish` the scope, or `abandon` it."""
     record, parent = scope.record, scope.parent
     marked, redact = is_run(record), record.redact
@@ -73,7 +73,7 @@ def begin(scope: S, ctx: Context) -> S:
     record.emitter = _EMITTERS[record.source]
     record.start = group.now()
     try:
-        _start_span(scope, ctx)
+        _start_span(scope, ctx, attributes)
         ids = scope.span.get_span_context()
         record.trace_id, record.span_id = ids.trace_id, ids.span_id
         if group.root is scope and record.kept is not False:
@@ -86,7 +86,7 @@ def begin(scope: S, ctx: Context) -> S:
     return scope
 
 
-def _start_span(scope: Scope, ctx: Context) -> None:
+def _start_span(scope: Scope, ctx: Context, attributes: dict[str, Any] | None) -> None:
     record, parent, host = scope.record, scope.parent, providers.host()
     current = scope.beneath = get_current_span(ctx)
     # A framework's spans are never made current, so the context cannot lead to them.
@@ -94,6 +94,7 @@ def _start_span(scope: Scope, ctx: Context) -> None:
         ctx = set_span_in_context(parent.span, ctx)
     ctx = context.set_value(STARTING, scope, ctx)
     name, found = _name_and_attributes(record)
+    found.update(attributes or ())
     kind = SpanKind.CLIENT if isinstance(record, ModelCall) else SpanKind.INTERNAL
     outlet = host or providers.private()
     record.service = outlet.service

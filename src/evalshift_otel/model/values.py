@@ -23,6 +23,7 @@ from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel.model import reasons
 
 _ITEM_BYTES = 12  # What an item adds to a file beside its text: its key, quotes and commas.
+_MOST_COLLECTIONS = limits.BYTES_PER_RUN // (4 * _ITEM_BYTES)  # More would not fit in a run.
 _LONGEST_INT_BITS = 14_000  # Python refuses to read or write integers of over 4,300 digits.
 _LARGEST_COUNT = 2**53
 _NUMBERS = (int, float)
@@ -169,7 +170,7 @@ def _simplify(value: Any, reserve: Any) -> Any:
     if issubclass(kind, (Iterator, AsyncIterator, Awaitable)):
         raise _NotToBeRead
     if hasattr(kind, "model_dump"):
-        if holds(value, is_proxy):  # Dumping it asks each value for its class.
+        if holds(value, is_proxy, _MOST_COLLECTIONS):  # Dumping it asks each value for its class.
             raise _NotToBeRead
         return _with_hidden_fields(value, value.model_dump(warnings=False))
     if dataclasses.is_dataclass(kind):
@@ -283,7 +284,7 @@ def whole(value: Any) -> int:
 
 
 _ORMS = ("django.db.models.", "sqlalchemy.orm.", "peewee.", "mongoengine.", "pony.orm.", "tortoise.")
-_LOOK_AT = 10_000  # Parts of one value, the outermost first.
+_LOOK_AT = 10_000  # Objects and collections in one value. Texts and numbers do not count.
 
 
 @lru_cache(maxsize=1024)
@@ -299,17 +300,18 @@ def is_lazy(kind: Any) -> bool:
     return is_proxy(kind) or (is_of_an_orm and not issubclass(kind, (Enum, BaseException)))
 
 
-def holds(value: object, wanted: Callable[[Any], bool]) -> bool:
-    """Whether `value`, or something that its `repr` may show, is of a class that is `wanted`."""
-    parts, seen, left = [value], set(), _LOOK_AT
+def holds(value: object, wanted: Callable[[Any], bool], budget: int = _LOOK_AT) -> bool:
+    """Whether `value`, or something that its `repr` may show, may be of a class that is `wanted`.
+
+    A value with more parts than the `budget` is not known to be free of one, so the answer is yes.
+    """
+    parts, seen = [value], set()
     for part in parts:  # It grows as nested parts are met.
-        if wanted(type(part)):
+        if wanted(type(part)) or len(parts) > budget:
             return True
-        if left and id(part) not in seen:
+        if id(part) not in seen:
             seen.add(id(part))
-            inner = _parts_of(part)[:left]
-            left -= len(inner)
-            parts += filter(gc.is_tracked, inner)  # Texts and numbers are not.
+            parts += islice(filter(gc.is_tracked, _parts_of(part)), budget)  # Texts and numbers are not.
     return False
 
 
@@ -320,12 +322,12 @@ def is_backed(mapping: object) -> bool:
     return hasattr(kind, "close") or any(map(is_lazy, attributes))
 
 
-def _parts_of(value: Any) -> list[object]:
+def _parts_of(value: Any) -> Any:
     kind: Any = type(value)
     if kind in (list, tuple, set, dict):
-        return list(islice(value.values() if kind is dict else value, _LOOK_AT))
+        return value.values() if kind is dict else value
     if issubclass(kind, BaseException):
-        return list(value.args)
+        return value.args
     return gc.get_referents(value) if _shows_its_parts(kind) else []
 
 
