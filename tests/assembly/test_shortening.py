@@ -4,8 +4,11 @@ import pytest
 
 from evalshift_otel import stats
 from evalshift_otel._internal import lifecycle
+from evalshift_otel.model.records import ToolRun
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly.assembler import Assembler
+from evalshift_otel_exporters.assembly.conclusion import conclude
+from evalshift_otel_exporters.assembly.run import Round, Run
 from evalshift_otel_exporters.replay.case import decide
 from fake_llm import CALLS, Canned
 from tests.support import oracle
@@ -108,3 +111,19 @@ def test_the_replay_check_leaves_its_run_as_it_is():
     run = two_rounds("call_0", "call_0", model="larger")
     before = repr(run)
     assert (decide(run).rounds, repr(run)) == (1, before)
+
+
+def test_a_tool_with_the_id_of_one_rounds_request_is_that_rounds_whatever_the_clocks_say():
+    asked = [(f"call_Xk29fLq{n}", "get_weather", {"city": city}) for n, city in enumerate(("Bern", "Oslo"))]
+    history = [
+        user("Rain?"),
+        asks(asked[0]),
+        {"role": "tool", "tool_call_id": asked[0][0], "content": "Bern"},
+    ]
+    calls = hooked(history[:1], requests=asked[:1]), hooked(history, requests=asked[1:])
+    tools = [
+        ToolRun(name=name, call_id=call_id, result=arguments["city"], start=calls[1].end + n)
+        for n, (call_id, name, arguments) in enumerate(asked)
+    ]
+    run = conclude(Run(rounds=[Round(call) for call in calls], others=tools))
+    assert ([[tool.result for tool in r.tools] for r in run.rounds], run.others) == ([["Bern"], ["Oslo"]], [])

@@ -23,13 +23,12 @@ def said(prompt, output="", **more):
 
 
 @pytest.mark.parametrize("requested", [None, [{"name": ORDER.name, "arguments": ORDER.args}]])
-def test_nothing_is_expected_after_the_last_recorded_request(requested, captures):
+def test_a_run_that_ends_on_a_tool_expects_that_tool_and_keeps_its_result(requested, captures):
     with session():
         said(PROMPT, "Let me check.", requested_tool_calls=requested)
         lookup_order(**ORDER.args)
     [case] = captures.cases()
-    assert (rounds(case), case["tool_result_fixtures"]) == ([[ORDER[1:]]], None)
-    assert case["expected"] == {"final_output": ""}
+    assert (rounds(case), len(case["tool_result_fixtures"])) == ([[ORDER[1:]]], 1)
 
 
 @pytest.mark.parametrize("own", ["not offered", "inside a tool", "in the question", "not in the next prompt"])

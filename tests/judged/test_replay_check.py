@@ -108,7 +108,7 @@ CHANGES = [
     (adding("system"), "prompt_changed"),
     (adding("developer"), "prompt_changed"),
     (editing(0, content="You sell."), "prompt_changed"),
-    (editing(3, content="[cleared]"), "prompt_changed"),
+    (editing(3, content="It was lost, found and sent again. " * 9), "prompt_changed"),
     (trimming, "prompt_changed"),
     (correcting_arguments, "prompt_changed"),
 ]
@@ -154,12 +154,14 @@ def test_a_forced_first_round_is_a_case_of_its_own_that_a_wrong_tool_fails(agent
     assert oracle.verdict(captures, llm.exchanges, lambda reply: reply._replace(calls=(WEATHER,))) == "fail"
 
 
+@pytest.mark.parametrize("agent", ["hooked"], indirect=True)
 def test_a_forced_loop_is_not_asked_for_a_round_after_its_last(agent, captures, llm):
     agent(LOOP[:2], tool_choice="required")
     assert_ends_on_request(captures, llm, ORDER, WEATHER)
     assert shortened(captures.one()) is None
 
 
+@pytest.mark.parametrize("agent", ["hooked"], indirect=True)
 def test_a_request_that_is_approved_elsewhere_is_a_case_of_that_round(agent, captures, llm):
     agent([("Let me refund that.", ORDER)], runs_last_tools=False)
     assert_ends_on_request(captures, llm, ORDER)
@@ -237,6 +239,7 @@ def test_a_tool_whose_result_ends_the_run_is_the_cases_last_round(llm, captures,
         client.chat.completions.create(model="m", messages=PROMPT, tools=agents.CHAT_TOOLS)
         TOOLS["lookup_order"]("A-17")
     assert kinds(captures.one()) == ["model_call", "tool_call"]
+    assert [event["type"] for event in captures.one()["later_events"]] == ["tool_result"]
     assert_ends_on_request(captures, llm, ORDER)
 
 

@@ -117,7 +117,7 @@ def _work_out_requests(run: Run) -> None:
     own = _run_by_application(run, early, [tool for tools in (early, *ran) for tool in tools])
     is_late = not own.issuperset(early)  # The first call was recorded after the tools that it asked for.
     if is_late:
-        run.others = [record for record in run.others if record not in own]
+        run.others, run.unasked = [record for record in run.others if record not in own], list(own)
     if run.first.requested is None and any(t.result_unread and t not in own for t in early):
         run.mark_incomplete(reasons.RESULT_UNKNOWN)
     differs = bool(own or ran[-1])

@@ -45,9 +45,13 @@ def tools_by_round(run: Run) -> list[list[ToolRun]]:
     # An observed tool that ties with a call is the earlier round's: JavaScript times in whole milliseconds.
     bisect = bisect_right if run.by_hand else bisect_left
     tools: list[list[ToolRun]] = [[] for _ in range(len(starts) + 1)]
+    asked_in: dict[object, int] = {}  # An id that only one round used beats the clocks, which may be skewed.
+    for number, round_ in enumerate(run.rounds, 1):
+        for name, _, call_id in round_.asked:
+            asked_in[name, call_id] = 0 if (name, call_id) in asked_in else number
     for record in run.others:
         if isinstance(record, ToolRun):
-            tools[bisect(starts, record.start)].append(record)
+            tools[asked_in.get((record.name, record.call_id)) or bisect(starts, record.start)].append(record)
     return tools
 
 
@@ -74,7 +78,9 @@ def pair(run: Run) -> None:
             tool.arguments = request.arguments if tool.arguments is None else tool.arguments
             round_.tools.append(tool)
     run.others = list(unpaired)
-    for record in run.others:  # With an id of its own, a tool is never taken for a request's result.
+    for record in (
+        run.others + run.unasked
+    ):  # With an id of its own, a tool is never taken for a request's result.
         if isinstance(record, ToolRun):
             record.call_id = own_id(record)
 

@@ -67,6 +67,8 @@ class Run(MayBeIncomplete):
     rounds: list[Round] = field(default_factory=list)
     others: list[Record] = field(default_factory=list)
     """Retrievals, guardrails, and tools that are in no round."""
+    unasked: list[ToolRun] = field(default_factory=list)
+    """Tools that the application ran of its own accord, and that the CLI would expect of the model."""
     by_hand: bool = False
     owner: Agent | None = None
     destination: Destination = UNDECIDED
@@ -105,6 +107,5 @@ class Run(MayBeIncomplete):
     def mask_by(self, *redactors: Redactors) -> None:
         self.redactors = union(self.redactors, *redactors)
 
-    def toolsets(self, rounds: int | None = None) -> tuple[Toolset, ...]:
-        """The different toolsets of so many rounds, or of all."""
-        return tuple({r.call.tools.ref: r.call.tools for r in self.rounds[:rounds] if r.call.tools}.values())
+    def toolsets(self) -> tuple[Toolset, ...]:
+        return tuple({r.call.tools.ref: r.call.tools for r in self.rounds if r.call.tools}.values())

@@ -25,27 +25,32 @@ _Step = tuple[int, int, int, bool, Record]
 
 def envelope_of(run: Run, case: Case, settings: Settings, clues: Clues) -> fmt.CaptureEnvelope:
     """`clues` are the private values that related runs gave away. Raises `Refused` if a redactor fails."""
-    place, steps = run.destination, _steps(run)
+    place, steps, toolsets = run.destination, _steps(run), run.toolsets()
     contents = [place.input, place.conversation and place.conversation.id, case.prompt, case.answer]
     contents.append(run.failure and run.failure.message)
     for _, _, _, is_result, record in steps:
         contents += () if is_result else contents_of(record)
     mask = Masker(run.redactors, settings)
-    mask.read(list(filter(None, contents)), run.toolsets(), clues)
+    mask.read(list(filter(None, contents)), toolsets, clues)
     if run.rounds and run.rounds[0].call.tools and not (case.flaw or run.failure):
         reached = first_round_out_of_reach(run, mask)
         if reached is not None and reached < case.rounds:
             case = case.ending_at(reached, reasons.ARGUMENT_MASKED)
 
     events: list[fmt.Event] = []
+    rest = []
     for number, _, _, is_result, record in steps:
-        if number < case.rounds or (number == case.rounds and not (is_result and case.ends_on_request)):
+        if number > case.rounds or (number == case.rounds and is_result and case.ends_on_request):
+            rest.append((record, is_result))
+        else:
             prompt = case.prompt if run.rounds and record is run.rounds[0].call else None
             events.append(_event(record, is_result, len(events), mask, prompt))
     if run.failure or case.flaw or case.answer is not None:
         events.append(_ending(run, case, len(events), mask))
     if events:
         events[0].metadata["evalshift"]["agent"] = place.agent
+    if why := case.shortened:
+        events[-1].metadata["evalshift"]["shortened"] = {"reason": why.name, "text": why.text}
 
     asked = case.prompt if place.input is None else place.input
     conversation = place.conversation and mask.conversation(place.conversation)
@@ -61,7 +66,8 @@ def envelope_of(run: Run, case: Case, settings: Settings, clues: Clues) -> fmt.C
         conversation_id=conversation and conversation.id,
         turn_index=place.turn_index,
         parent_capture_id=place.parent_capture_id,
-        toolsets=tuple(map(mask.toolset, run.toolsets(case.rounds))),
+        later_events=[_event(*step, index, mask) for index, step in enumerate(rest, len(events))],
+        toolsets=tuple(map(mask.toolset, toolsets)),
         conversation_folder=conversation and conversation.folder,
     )
 
@@ -78,6 +84,8 @@ def _steps(run: Run) -> list[_Step]:
 
     for record in run.others:
         add(bisect_right(starts, record.start), _OTHER, record, _OTHER)
+    for tool in run.unasked:  # No case has this round.
+        add(len(starts) + 1, _OTHER, tool, _OTHER)
     steps.sort(key=itemgetter(2, 3))
     for number, round_ in enumerate(run.rounds, 1):
         add(number, _CALL, round_.call, _CALL)
@@ -99,7 +107,7 @@ def _common_fields(record: Record, index: int, time: int) -> dict[str, Json]:
     return {"sequence_index": index, "timestamp": moment, "metadata": {"evalshift": ours}}
 
 
-def _event(record: Record, is_result: bool, index: int, mask: Masker, prompt: Json) -> fmt.Event:
+def _event(record: Record, is_result: bool, index: int, mask: Masker, prompt: Json = None) -> fmt.Event:
     """`prompt`, if given, takes the place of a model call's own input."""
     common = _common_fields(record, index, record.end if is_result else record.start)
     ours = common["metadata"]["evalshift"]
@@ -157,6 +165,4 @@ def _ending(run: Run, case: Case, index: int, mask: Masker) -> fmt.Event:
     if case.flaw:
         ours["reason"] = case.flaw.name
         return fmt.ErrorEvent(**common, message=case.flaw.text, category=fmt.INCOMPLETE)
-    if case.shortened:
-        ours["shortened"] = {"reason": case.shortened.name, "text": case.shortened.text}
     return fmt.FinalOutputEvent(**common, text=mask.same_kind(case.answer))

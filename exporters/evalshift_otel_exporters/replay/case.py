@@ -6,6 +6,7 @@ far. It goes on for as long as it has results, and expects no tool call in the r
 
 from __future__ import annotations
 
+import re
 from itertools import pairwise
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
@@ -17,11 +18,15 @@ from evalshift_otel.messages.content import pieces
 from evalshift_otel.messages.generation import REPLAYED
 from evalshift_otel.model import prompts, reasons
 from evalshift_otel.model.records import Message, ModelCall, ToolRun
+from evalshift_otel_exporters.assembly.hand_records import values
 from evalshift_otel_exporters.assembly.results import tools_by_round
 from evalshift_otel_exporters.assembly.run import Round, Run
 
 _INSTRUCTING = ("system", "developer")
 _ROLES = ("system", "user", "assistant", "tool")
+# A time of day, or a word of five or more characters that has a digit or could be hexadecimal.
+_NONCE = re.compile(r"\d\d?(?::\d\d)+(?:\.\d+)?|(?<![\w-])(?:(?=[\w-]*\d)[\w-]{5,}|[a-f]{5,}\b)(?:\.\d{3,})?")
+_NOTE = 200  # Characters. A note that takes a cleared result's place may be longer than the result was.
 # Values that are the same as leaving the setting out.
 _DEFAULTS: dict[str, tuple[Json, ...]] = {
     "response_format": ({"type": "text"},),
@@ -53,7 +58,7 @@ class Case(NamedTuple):
     def ending_at(self, rounds: int, reason: Reason) -> Case:
         """The case that ends on that round's request. With no round left, there is no case."""
         if not rounds:
-            return self._replace(flaw=reason)
+            return self._replace(flaw=reason, shortened=None)
         return self._replace(rounds=rounds, answer="", shortened=reason, ends_on_request=True)
 
 
@@ -66,20 +71,24 @@ def decide(run: Run) -> Case:
         return Case(count, prompt, None, flaw)
 
     case = Case(count, _with_late_instructions_kept(prompt), run.final_output)
+    unshown: set[str] = set()
     for number, (before, round_) in enumerate(pairwise(run.rounds), 1):
         if not before.asked and round_.call.input not in (None, before.call.input):
             return _ending_on_answer(run, case, number)
-        if before.asked and (reason := _difference(before, round_)):
+        if before.asked and (reason := _difference(before, round_, unshown)):
             return case.ending_at(number, reason)
 
     last = run.rounds[-1]
-    if not last.asked and (run.by_hand or last.call.output.strip()):
-        return case
-    is_over = last.tools or last.call.forced or run.hands_over_to or run.interrupted
-    if last.asked and not (is_over or tools_by_round(run)[-1]):
+    is_over = not last.asked or last.tools or last.call.forced or run.hands_over_to or run.interrupted
+    is_unanswered = not (is_over or tools_by_round(run)[-1])
+    if run.by_hand:  # The file says what was recorded, with no event added or left out.
+        return case._replace(shortened=reasons.UNANSWERED) if is_unanswered else case
+    if is_unanswered:
         return case.ending_at(count, reasons.UNANSWERED)
+    if not last.asked and last.call.output.strip():
+        return case
     # With no final output, the CLI would take a "Let me check" for the answer.
-    spoke = any(isinstance(said := each.call.output, str) and said.strip() for each in run.rounds)
+    spoke = any(each.call.output.strip() for each in run.rounds)
     return case._replace(answer="" if spoke else None, ends_on_request=bool(last.asked))
 
 
@@ -90,7 +99,7 @@ def _ending_on_answer(run: Run, case: Case, number: int) -> Case:
     if len(run.toolsets()) > 1:
         return case
     answer = run.rounds[number - 1].call.output
-    return case._replace(answer=answer if isinstance(answer, str) else "", shortened=reasons.SEVERAL_PROMPTS)
+    return Case(number, case.prompt, answer if isinstance(answer, str) else "", None, reasons.SEVERAL_PROMPTS)
 
 
 def _prompt_flaw(run: Run) -> Reason | None:
@@ -121,8 +130,11 @@ def _may_drop(roles: set[str], run: Run) -> bool:
     return before is not None and all(value in (None, "", before.hands_over_to) for value in given)
 
 
-def _difference(before: Round, round_: Round) -> Reason | None:
-    """Why replay, having sent the round before, would not send this one as the application did."""
+def _difference(before: Round, round_: Round, unshown: set[str]) -> Reason | None:
+    """Why replay, having sent the round before, would not send this one as the application did.
+
+    `unshown` gathers the ids and times that the model saw and that replay never shows it.
+    """
     earlier, call = before.call, round_.call
     if call.flaws:
         return call.incomplete_reason
@@ -136,10 +148,33 @@ def _difference(before: Round, round_: Round) -> Reason | None:
         kept, added = round_.prompt[: len(before.prompt)], round_.prompt[len(before.prompt) :]
         if not set(map(type, map(itemgetter("content"), added))) <= {str}:
             return reasons.NON_TEXT
-        if not (prompts.says_the_same(kept, before.prompt) and _is_only_the_round(added, before)):
+        if not (_tells_nothing_new(kept, before.prompt, unshown) and _is_only_the_round(added, before)):
             return reasons.PROMPT_CHANGED
+    if unshown and not unshown.isdisjoint(
+        _nonces([call.output, [asked.arguments for asked in round_.asked]])
+    ):
+        return reasons.PROMPT_CHANGED
     # Replay would send a placeholder for such a result.
     return reasons.RESULT_UNKNOWN if any(map(attrgetter("result_unread"), before.tools)) else None
+
+
+def _tells_nothing_new(kept: list[Message], earlier: list[Message], unshown: set[str]) -> bool:
+    """Whether the messages are the earlier ones, apart from cleared results and the instructions' nonces."""
+    for new, old in zip(kept, earlier, strict=False) if kept != earlier else ():
+        if new is old or prompts.says_the_same([new], [old]):
+            continue
+        role, text, was = new["role"], new["content"], old["content"]
+        if role != old["role"] or not (isinstance(text, str) and isinstance(was, str)):
+            return False
+        is_cleared = role == "tool" and len(text) <= max(len(was), _NOTE)
+        if not (is_cleared or (role == "system" and _NONCE.sub("", text) == _NONCE.sub("", was))):
+            return False
+        unshown |= _nonces(text) - _nonces(was)
+    return len(kept) == len(earlier)
+
+
+def _nonces(content: Json) -> set[str]:
+    return set(_NONCE.findall(" ".join(values(content))))
 
 
 def _sent(call: ModelCall) -> dict[str, Json]:

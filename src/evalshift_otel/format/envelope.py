@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import accumulate
 from typing import Literal, TypeAlias
 
+from evalshift_otel._internal import limits
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.model import reasons
@@ -17,10 +20,12 @@ SCHEMA_VERSION = "2.1.0"
 INCOMPLETE = "IncompleteCapture"
 """The `category` of the error event that keeps an incomplete run from becoming a case."""
 REPEATS = "input_repeats"
-"""In `metadata.evalshift`: the prompt starts with that many `messages` of the call at `sequence_index`."""
+"""In `metadata.evalshift`: the prompt repeats that many `messages` of the call at `sequence_index`."""
 REPEATED_BYTES = 256 * 1024
 """How much repetition a file holds before calls leave it out."""
 NOT_IN_FILE = ("toolsets", "conversation_folder", "provisional", "revision", "spool_entries")
+_REST_CUT = "The rest of the run would make the file too large, and is left out. The case is not affected."
+_LAST_EVENT_BYTES = 400  # Room for the event that says so.
 
 
 @dataclass(kw_only=True)
@@ -127,6 +132,8 @@ class CaptureEnvelope:
     conversation_id: str | None = None
     turn_index: int | None = None
     parent_capture_id: str | None = None
+    later_events: list[Event] = field(default_factory=list)
+    """The rest of the run, which is no part of its case. The file has this key only if there is a rest."""
 
     toolsets: tuple[Toolset, ...] = field(default=(), compare=False)
     """The toolsets that the events refer to. Store each before the capture."""
@@ -140,11 +147,20 @@ class CaptureEnvelope:
     """Shared by a capture's revisions. Each `ObjectStoreSink` notes here which upload must come first."""
 
     def to_json(self) -> bytes:
-        """The capture file's content."""
-        fields = {**vars(self), "trace": {**vars(self.trace), "events": _without_repeats(self.trace.events)}}
-        for name in NOT_IN_FILE:
+        """The capture file's content. Later events that would make the file too large are left out."""
+        events, count = _without_repeats(self.trace.events + self.later_events), len(self.trace.events)
+        fields = {**vars(self), "trace": {**vars(self.trace), "events": events[:count]}}
+        for name in (*NOT_IN_FILE, "later_events"):
             del fields[name]
-        return encode(fields)
+        rest = events[count:]
+        data = encode({**fields, "later_events": rest} if rest else fields)
+        if len(data) <= limits.BYTES_PER_RUN or not rest:
+            return data
+        room = limits.BYTES_PER_RUN - len(encode(fields)) - _LAST_EVENT_BYTES
+        kept = bisect(list(accumulate(len(encode(event)) + 1 for event in rest)), room)
+        index, time = rest[kept].sequence_index, rest[kept].timestamp
+        last = ErrorEvent(sequence_index=index, timestamp=time, message=_REST_CUT, category=INCOMPLETE)
+        return encode({**fields, "later_events": [*rest[:kept], last]} if room >= 0 else fields)
 
 
 def refusal(events: Sequence[Event]) -> Reason | None:
@@ -175,13 +191,17 @@ def _without_repeats(events: list[Event]) -> list[Event]:
         if call.type != "model_call":
             continue
         if before and isinstance(before.input, list) and isinstance(call.input, list):
-            shared = equal_start(before.input, call.input)
+            own = int(before.input[:1] != call.input[:1])  # The instructions may hold a nonce.
+            shared = equal_start(before.input[own:], call.input[own:])
             if repeated <= REPEATED_BYTES:
-                repeated += len(encode(call.input[:shared]))
+                repeated += len(encode(call.input[own : own + shared]))
             if shared and repeated > REPEATED_BYTES:
                 marker = {"sequence_index": before.sequence_index, "messages": shared}
+                marker |= {"after": own} if own else {}
                 ours = {**call.metadata.get("evalshift", {}), REPEATS: marker}
                 metadata = {**call.metadata, "evalshift": ours}
-                stored[place] = replace(call, input=call.input[shared:], metadata=metadata)
+                stored[place] = replace(
+                    call, input=call.input[:own] + call.input[own + shared :], metadata=metadata
+                )
         before = call
     return stored

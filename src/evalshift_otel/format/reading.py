@@ -130,9 +130,10 @@ def load_capture(
         )
     trace = capture.get("trace")
     events = trace.get("events") if isinstance(trace, dict) else None
-    if not (isinstance(events, list) and all(isinstance(event, dict) for event in events)):
+    later = capture.get("later_events", [])
+    if not (isinstance(events, list) and isinstance(later, list) and {*map(type, events + later)} <= {dict}):
         raise UnreadableCaptureError("the capture has no trace with a list of events")
-    _restore_prompts(events)
+    _restore_prompts(events + later)
     if found <= wanted:
         return upgrade(capture, target)
 
@@ -153,6 +154,7 @@ def load_envelope(
     if folder is not None and not FOLDER.fullmatch(str(folder)):
         folder = Conversation.named(str(folder)).folder
     created_at = _time(capture.get("created_at"))
+    capture["later_events"] = list(map(_event, capture.get("later_events", ())))
     return _build(CaptureEnvelope, capture, trace=trace, created_at=created_at, conversation_folder=folder)
 
 
@@ -180,9 +182,9 @@ def _restore_prompts(events: list[Capture]) -> None:
 def _whole(marker: Json, added: Json, prompts: dict[int, Json]) -> list[Json]:
     match marker:
         case {"sequence_index": int(index), "messages": int(count)} if type(count) is int:
-            before = prompts.get(index)
-            if isinstance(before, list) and isinstance(added, list) and 0 < count <= len(before):
-                return before[:count] + added
+            before, own = prompts.get(index), int(marker.get("after") == 1)
+            if isinstance(before, list) and isinstance(added, list) and 0 < count <= len(before) - own:
+                return added[:own] + before[own : own + count] + added[own:]
     raise UnreadableCaptureError(f"a model call's {REPEATS} names no part of an earlier call's prompt")
 
 

@@ -96,7 +96,8 @@ def _load(paths: list[Path]) -> tuple[list[CaptureEnvelope], list[str]]:
         try:
             capture = load_envelope(path.read_bytes())
             capture.turn_index = _turn_index.validate_python(capture.turn_index)
-            capture.trace.events = _events.validate_python([vars(event) for event in capture.trace.events])
+            for events in (capture.trace.events, capture.later_events):
+                events[:] = _events.validate_python(list(map(vars, events)))
         except ValidationError as error:
             faults.append(f"{path}: {files.first_fault(error)}")
         except (OSError, MigrationError) as error:

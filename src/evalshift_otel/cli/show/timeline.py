@@ -36,7 +36,7 @@ class Row(NamedTuple):
 
 def rows_of(capture: fmt.CaptureEnvelope, shown: list[CaseMessage]) -> Iterator[Row]:
     """`shown` is the dialogue so far: history that repeats it is left out, and this turn is added to it."""
-    events = capture.trace.events
+    events, in_case = capture.trace.events + capture.later_events, len(capture.trace.events)
     calls = [event for event in events if event.type == "model_call"]
     if calls:
         yield from _prompt(calls[0].input, shown)
@@ -46,6 +46,8 @@ def rows_of(capture: fmt.CaptureEnvelope, shown: list[CaseMessage]) -> Iterator[
     for place, event in enumerate(events):
         if event.type == "model_call":
             rounds += 1
+            if place >= in_case and events[place - 1].type in ("model_call", "final_output"):
+                yield from _prompt(event.input, [])  # No tool's result led to this call.
             yield Row("round", _summary(event), f"round {rounds}", _interval(event))
             if event.output:
                 yield Row("assistant", said := _text(event.output))
@@ -65,8 +67,8 @@ def rows_of(capture: fmt.CaptureEnvelope, shown: list[CaseMessage]) -> Iterator[
             yield Row("error", event.message, "incomplete")
         elif event.type == "error":
             yield Row("error", ": ".join(filter(None, (event.category, event.message))))
-    if early := shortened(events):
-        yield Row("end", f"at round {early.rounds} ({early.reason.name}). {early.reason.text}", "case ends")
+        if place + 1 == in_case and (end := shortened(capture.trace.events)):
+            yield Row("end", f"at round {end.rounds} ({end.reason.name}). {end.reason.text}", "case ends")
 
 
 def _prompt(value: Json, shown: list[CaseMessage]) -> Iterator[Row]:
@@ -206,7 +208,7 @@ def _whole(intervals: list[Interval]) -> Interval | None:
 
 
 def _heading(capture: CaptureEnvelope, whole: Interval | None) -> str:
-    calls = [event for event in capture.trace.events if event.type == "model_call"]
+    calls = [event for event in capture.trace.events + capture.later_events if event.type == "model_call"]
     tokens = sum(call.input_tokens + call.output_tokens for call in calls)
     parts = (
         short_ids(str(capture.capture_id)),
