@@ -41,7 +41,7 @@ def shares(runs, *settings, **options):
 
 
 def main(runs=500):
-    print("| Noise | False alarms | A broken path: fails / passes | 20% broken: fails / passes |")
+    print("| Noise | A good model fails | A broken path: fails / passes | 20% broken: fails / passes |")
     print("|--:|--:|--:|--:|")
     for noise in (0, 0.02, 0.05, 0.15, 0.3):
         false_alarms = max(

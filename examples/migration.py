@@ -1,8 +1,8 @@
-"""A whole model migration, with no key or network: capture, promote, compare.
+"""A whole model migration, with no key or network: record a day's traffic, then gate three candidates.
 
-A support service answers mostly questions about orders, and now and then a report of fraud. Its runs become
-test cases, with default settings. The real `evalshift` CLI then tries three candidates: one behaves as
-today's model does, one never escalates fraud, and one mails invoices to the customer's old address.
+A support service answers mostly questions about orders, and now and then a report of fraud. It is recorded
+with default settings. One candidate behaves as today's model does, one never escalates fraud, and one mails
+invoices to the customer's old address.
 
     python examples/migration.py    # takes a minute or two
 """
@@ -25,19 +25,8 @@ from fake_llm import Call, Reply
 from offline import OFFLINE
 
 CURRENT = "gpt-current"
-VERDICTS = {"gpt-careful": "pass", "gpt-never-escalates": "fail", "gpt-wrong-address": "fail"}
+STATUSES = {"gpt-careful": 0, "gpt-never-escalates": 1, "gpt-wrong-address": 1}  # Pass, fail and fail.
 TURNS = 2000  # Each is three runs: the router's, the agent's and the summariser's.
-
-# What `evalshift init` writes, less its judge and embeddings, which need real models.
-CONFIG = f"""\
-version: 1
-prompts:
-  - {{id: replay, detection: manual, content: "{{input}}", variables: [input]}}
-defaults: {{source_model: {CURRENT}, cache: false}}
-migration_policy:
-  max_latency_increase: 10  # The stand-in models' latency is only noise.
-captures: {{max_age: 14d, max_cases: 200, rounds: all}}
-"""
 
 # For each tool: its share of the traffic in percent, and what a customer says.
 TRAFFIC = {
@@ -112,21 +101,11 @@ def stand_in(request):
     return Reply("", (Call(f"call_{order_id}", name, arguments),), 100, 20)
 
 
-def run(program, *arguments):
-    command = [Path(sys.executable).with_name(program), *arguments]
-    return subprocess.run(command, stdout=subprocess.PIPE, encoding="utf-8", check=False).stdout
-
-
-def step(command):
-    print(f"\n$ {command}", flush=True)
-    return run(*command.split())
-
-
-def verdict(candidate):
-    output = step(f"evalshift compare --suite-name support --to {candidate} --yes --no-insights")
-    found = re.search(r"Migration verdict: (\w+)", output)
-    print(found[0] if found else output)
-    return found and found[1]
+def gate(candidate):
+    command = ["evalshift-otel", "gate", "--suite", "support", "--to", candidate]
+    print(f"\n$ {' '.join(command)}", flush=True)
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    return subprocess.run(command, env={**os.environ, "PATH": path}, check=False).returncode
 
 
 def migrate(turns):
@@ -135,15 +114,7 @@ def migrate(turns):
     for name, question in traffic(turns):
         handle(client, name, question)
     print(f"Answered {turns:,} customers on {CURRENT}.")
-
-    step("evalshift init --provider openai --no-wire-agents")
-    config = Path("evalshift.yaml")
-    _, marker, suites = config.read_text(encoding="utf-8").partition("# >>> evalshift suites")
-    config.write_text(CONFIG + marker + suites, encoding="utf-8")
-
-    print(step("evalshift-otel check"), end="")
-    print(step("evalshift capture sync"), end="")
-    return {candidate: verdict(candidate) for candidate in VERDICTS}
+    return {candidate: gate(candidate) for candidate in STATUSES}
 
 
 if __name__ == "__main__":
@@ -153,6 +124,6 @@ if __name__ == "__main__":
         os.chdir(folder)
         os.environ.update(OFFLINE, EVALSHIFT_CAPTURE="1", EVALSHIFT_SUITE="support")
         os.environ.update(OPENAI_BASE_URL=f"{url}/v1", OPENAI_API_KEY="test")
-        verdicts = migrate(TURNS)
+        statuses = migrate(TURNS)
         os.chdir(Path(folder).parent)  # Windows cannot remove the working directory.
-    sys.exit(0 if verdicts == VERDICTS else "A verdict was not the expected one.")
+    sys.exit(0 if statuses == STATUSES else "A verdict was not the expected one.")

@@ -1,10 +1,11 @@
 """A support agent that knows nothing of evalshift-otel. `make demo` runs it like this:
 
-EVALSHIFT_CAPTURE=1 opentelemetry-instrument python examples/zero_code.py
+EVALSHIFT_CAPTURE=1 opentelemetry-instrument python examples/zero_code.py [ORDER...]
 """
 
 import json
 import os
+import sys
 
 from openai import OpenAI
 from opentelemetry import baggage, context
@@ -50,9 +51,11 @@ def answer(client, messages):
 
 
 if __name__ == "__main__":
-    # Optional: a session id in OpenTelemetry's baggage keeps a conversation's turns in one folder.
-    context.attach(baggage.set_baggage("session.id", "conv-42"))
-    client, history = OpenAI(), [{"role": "system", "content": "You are a support agent."}]
-    for question in ("Where is order A-17, and is it raining in Zürich?", "Thanks!"):
-        history.append({"role": "user", "content": question})
-        print(f"user:  {question}\nagent: {answer(client, history)}")
+    client = OpenAI()
+    for session, order in enumerate(sys.argv[1:] or ["A-17"], 42):
+        # Optional: a session id in OpenTelemetry's baggage keeps a conversation's turns in one folder.
+        context.attach(baggage.set_baggage("session.id", f"conv-{session}"))
+        history = [{"role": "system", "content": "You are a support agent."}]
+        for question in (f"Where is order {order}, and is it raining in Zürich?", "Thanks!"):
+            history.append({"role": "user", "content": question})
+            print(f"user:  {question}\nagent: {answer(client, history)}")

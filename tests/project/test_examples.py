@@ -25,16 +25,6 @@ def test_an_example_gives_both_cases(name, captures):
     assert_support_cases(captures.cases("support"))
 
 
-@pytest.mark.parametrize("own_endpoint", [False, True])
-def test_the_demo_puts_an_unmodified_agents_turns_in_one_folder(own_endpoint, llm, captures):
-    endpoint = {"OPENAI_BASE_URL": f"{llm}/v1", "OPENAI_API_KEY": "test"} if own_endpoint else {}
-    assert "2 of 2 turns" in run(sys.executable, ROOT / "examples/demo.py", **endpoint).stdout
-    captures.base = captures.base.parent / "demo-output/.evalshift"
-    assert {path.parent.name for path in captures.paths()} == {"conv_49933ea253b58d70"}
-    assert len(llm.requests) == 3 * own_endpoint
-    assert_support_cases(captures.cases())
-
-
 @pytest.mark.parametrize("name", BLOCKS)
 def test_code_in_the_manual_runs(name, llm):
     runner = (

@@ -54,7 +54,8 @@ def suite_of(name: str, captures: list[PredictedCase], today: str | None) -> Sui
     """`today` is the model that the user named, if any."""
     captures = sorted(captures, key=lambda capture: (capture.created_at, capture.turn_index or 0))
     newest = [capture.model for capture in reversed(captures) if not capture.refusal][:_NEWEST]
-    suite = Suite(name, today or max(newest, key=newest.count, default=""))
+    uses = Counter(map(plain_name, newest))
+    suite = Suite(name, today or max(newest, key=lambda model: uses[plain_name(model)], default=""))
     # Where no capture names the model, as with a deployment's name, all count as that model's.
     is_todays = [plain_name(capture.model) == plain_name(suite.model) for capture in captures]
     since = is_todays.index(True) if any(is_todays) else None

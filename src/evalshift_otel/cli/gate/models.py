@@ -21,6 +21,7 @@ _CHAT_COMPLETIONS = {
     "groq": "https://api.groq.com/openai/v1",
     "mistral": "https://api.mistral.ai/v1",
     "openrouter": "https://openrouter.ai/api/v1",
+    "together_ai": "https://api.together.xyz/v1",
     "xai": "https://api.x.ai/v1",
     "ollama": "http://localhost:11434",
     **dict.fromkeys(["azure", "hosted_vllm", "litellm_proxy"], ""),

@@ -14,6 +14,7 @@ from evalshift_otel.format.traits import ANSWER, answer_schema, described, is_en
 
 TOOLS = "choice of tools"
 NOT_GIVEN = object()  # In place of a value whose whole call or answer is missing.
+_Values = tuple[str, list[Json], bool]  # A name, the recorded and the given values, and if it is an enum.
 _FENCED = re.compile(r"\A\s*```\w*\s|```\s*\Z")
 # Thai, Lao, Burmese, Khmer, Japanese and Chinese prose has no spaces.
 _PROSE = re.compile(r"[\s\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
@@ -41,10 +42,8 @@ def compare(case: Case, tools: Sequence[Json], replies: Sequence[list[Round] | s
             yield Part(name, number, value, given, known)
 
 
-def _values(
-    recorded: Round, rounds: list[Round], schemas: dict[str, Json], schema: Json
-) -> Iterator[tuple[str, list[Json], bool]]:
-    """Each part's name, its value in the recording and on each side, and whether an enum applies to it."""
+def _values(recorded: Round, rounds: list[Round], schemas: Json, schema: Json) -> Iterator[_Values]:
+    """The parts of one round. `schemas` are those of the tools, and `schema` is the answer's."""
     answers = [round_.answer if round_.answer.strip() else NOT_GIVEN for round_ in (recorded, *rounds)]
     # Without tools, the only choice is to stay mute. That is a loss even where no wording is reproduced.
     if schemas or NOT_GIVEN in answers:
@@ -53,20 +52,17 @@ def _values(
     partners = [_paired(recorded.calls, round_.calls) for round_ in rounds]
     for place, call in enumerate(recorded.calls):
         arguments = [call.arguments, *(partner.get(place, NOT_GIVEN) for partner in partners)]
-        yield from (
-            part for part in _fields(call.name, arguments, schemas.get(call.name)) if part[0] != call.name
-        )
+        fields = _fields(call.name, arguments, schemas.get(call.name))
+        yield from (field for field in fields if field[0] != call.name)  # Having no arguments is no part.
     values = list(map(_decoded, answers))
     if isinstance(values[0], (dict, list)):
         yield from _fields(ANSWER, [v if type(v) is type(values[0]) else NOT_GIVEN for v in values], schema)
     elif answers[0] is not NOT_GIVEN:
-        alike = [
-            answers[0] if _exact(v) == _exact(values[0]) else a for a, v in zip(answers, values, strict=True)
-        ]
+        alike = [answers[0] if _exact(_decoded(text)) == _exact(values[0]) else text for text in answers]
         yield from _fields(ANSWER, alike, schema)
 
 
-def _fields(owner: str, values: list[Json], schema: Json) -> Iterator[tuple[str, list[Json], bool]]:
+def _fields(owner: str, values: list[Json], schema: Json) -> Iterator[_Values]:
     """A field that only a reply has is a part too. A field that is left out has its default, or is null."""
     schemas = {name: options for value in values for name, _, options in described(value, schema)}
     sides = [None if value is NOT_GIVEN else _leaves(value) for value in values]

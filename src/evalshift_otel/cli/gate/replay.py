@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 import shutil
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from subprocess import DEVNULL, Popen, TimeoutExpired
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
@@ -98,9 +98,8 @@ class Cli(NamedTuple):
             for name, rows in files.items():
                 Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
                 text = b"".join(encode(row) + b"\n" for row in rows).decode()
-                Path(folder, name).write_bytes(
-                    _LINE_BREAKS.sub(lambda c: f"\\u{ord(c[0]):04x}", text).encode()
-                )
+                text = _LINE_BREAKS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+                Path(folder, name).write_bytes(text.encode())
             environment = {**route(models)[1], "EVALSHIFT_DIR": str(self.base), "PYTHONUTF8": "1"}
             lines, stopped = _watch([find_cli(), *arguments], Path(folder), environment, output, count)
         try:
@@ -121,28 +120,23 @@ def find_cli() -> str:
     raise SetupError(f"The evalshift CLI is not on PATH. {_INSTALL}")
 
 
-def _watch(
-    command: list[str], folder: Path, env: dict[str, str], output: str, count: int
-) -> tuple[list[bytes], str]:
+def _watch(command: list[str], cwd: Path, env: Json, output: str, count: int) -> tuple[list[bytes], str]:
     """Run the CLI and show its progress. Returns the whole lines of `output`, and why it stopped early."""
     started = time.monotonic()
-    with open(folder / "log", "wb") as log:
-        process = subprocess.Popen(
-            command, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-        )
+    with open(cwd / "log", "wb") as log:
+        process = Popen(command, stdin=DEVNULL, stdout=log, stderr=log, cwd=cwd, env=env)
     try:
         while process.returncode is None:
-            with suppress(subprocess.TimeoutExpired):
+            with suppress(TimeoutExpired):
                 process.wait(5)
-            lines = b"".join(map(Path.read_bytes, folder.glob(f"{_RUNS}/*/{output}"))).split(b"\n")[:-1]
-            tell(f"  {len(lines):,} of {count:,} written after {time.monotonic() - started:.0f} s")
+            lines = b"".join(map(Path.read_bytes, cwd.glob(f"{_RUNS}/*/{output}"))).split(b"\n")[:-1]
+            tell(f"  {len(lines):,} of {count:,} results in, after {time.monotonic() - started:.0f} s")
     finally:
         process.kill()
         process.wait()
-    said = " ".join(" ".join((folder / "log").read_text("utf-8", "replace").splitlines()[-6:]).split())
-    return lines, f"The evalshift CLI stopped with status {process.returncode}: {said}" * bool(
-        process.returncode
-    )
+    said = " ".join(" ".join((cwd / "log").read_text("utf-8", "replace").splitlines()[-6:]).split())
+    stopped = f"The evalshift CLI stopped with status {process.returncode}: {said}"
+    return lines, stopped if process.returncode else ""
 
 
 def _reply_limit(case: Case) -> int:
@@ -154,19 +148,15 @@ def _reply_limit(case: Case) -> int:
 
 def _example(number: int, case: Case) -> Json:
     """The CLI replays one round more than it has results for. Each round gets the recorded ones before it."""
-    example: Json = {"id": str(number), "inputs": {"input": case.messages[-1].text}, "history": []}
+    *earlier, question = case.messages
+    history: Json = [{"role": m.role, "content": m.text, "tool_call_id": m.answers} for m in earlier]
+    for entry, message in zip(history, earlier, strict=True):
+        entry["tool_calls"] = [call._asdict() for call in message.calls] or None
+    example: Json = {"id": str(number), "inputs": {"input": question.text}, "history": history}
     example.update(generation_config=case.settings, toolset_ref=case.toolset_ref)
-    for role, text, calls, answers in case.messages[:-1]:
-        listed = [call._asdict() for call in calls] or None
-        example["history"].append(
-            {"role": role, "content": text, "tool_calls": listed, "tool_call_id": answers}
-        )
-    for (requests, _), results in zip(case.rounds, case.results, strict=False):
-        expected = [{"tool_name": call.name, "arguments": call.arguments} for call in requests]
-        fed = [
-            {"tool_name": c.name, "result": r, "error": e}
-            for c, (r, e) in zip(requests, results, strict=True)
-        ]
+    for (calls, _), results in zip(case.rounds, case.results, strict=False):
+        expected = [{"tool_name": call.name, "arguments": call.arguments} for call in calls]
+        fed = [{"tool_name": calls[n].name, "result": r, "error": e} for n, (r, e) in enumerate(results)]
         example.setdefault("expected_tool_rounds", []).append(expected)
         example.setdefault("tool_result_fixtures", []).append(fed)
     return example
@@ -193,12 +183,11 @@ def judged_pair(case: Case, part: Part, side: int) -> tuple[str, str]:
     sections.append(f"Question:\n{_cut(case.messages[-1].text)}")
     for round_, results in zip(case.rounds, case.results[: part.round], strict=False):
         for call, (result, error) in zip(round_.calls, results, strict=True):
-            sections.append(
-                f"Result of {call.name}({as_text(call.arguments)}):\n{_cut(as_text(error or result))}"
-            )
+            sections += [f"Result of {call.name}({as_text(call.arguments)}):\n{_cut(error or result)}"]
     context = "\n\n".join([*sections, f"Text to compare ({part.name}):\n"])
     return context + part.recorded, context + part.given[side]
 
 
-def _cut(text: str, limit: int = _MESSAGE_CHARACTERS) -> str:
+def _cut(value: Json, limit: int = _MESSAGE_CHARACTERS) -> str:
+    text = as_text(value)
     return text if len(text) <= limit else f"{text[: limit // 2]}\n[...]\n{text[-limit // 2 :]}"
