@@ -91,3 +91,8 @@ def test_a_model_as_good_as_todays_fails_at_most_one_time_in_twenty(shape, noise
 @pytest.mark.parametrize("shape", verdicts.SHAPES)
 def test_a_broken_path_of_four_fails_where_todays_model_is_steady(shape):
     assert verdicts.shares(1, shape, 0, broken_path=True)[FAIL] == 1
+
+
+def test_the_reason_names_a_path_only_if_it_has_all_the_losses():
+    assert decide(cases(30) + cases(10, LOST, "rare")).path == "rare"
+    assert decide(cases(30) + cases(20, LOST) + cases(4, LOST, "rare")).path == ""

@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from textwrap import wrap
 
-from evalshift_otel._internal.jsonio import Json, equal_start
+from evalshift_otel._internal.jsonio import Json
 from evalshift_otel.cli.gate import verdict
 from evalshift_otel.cli.gate.cases import Case, Suite
 from evalshift_otel.cli.gate.parts import NOT_GIVEN, TOOLS, Part
 from evalshift_otel.cli.terminal import counted, printable, short_ids
 from evalshift_otel.format import traits
 from evalshift_otel.messages.transcript import as_text
+from evalshift_otel.model.prompts import equal_start
 
 _SHOWN, _EXCERPT, _COLUMN = 5, 280, 46
 

@@ -96,7 +96,8 @@ def _weigh(cases: Sequence[ScoredCase], tolerate: float) -> Verdict:
 def _test(paths: dict[str, list[Tally]], tolerate: float, level: float) -> Iterator[Verdict]:
     missed, controls = sum(bool(tally.missed) for tally in paths[""]), len(paths[""])
     tests = sum(len(tallies) > 1 for path, tallies in paths.items() if path)
-    for path, tallies in sorted(paths.items(), key=lambda item: -total(item[1]).lost / total(item[1]).cases):
+    # The reason names the first to fail: the one with most losses, and of those the narrowest.
+    for path, tallies in sorted(paths.items(), key=lambda item: (-total(item[1]).lost, total(item[1]).cases)):
         whole, limit = total(tallies), level / max(1, tests) if path else level
         margins = list(_margins(tallies, int(tolerate * whole.cases + 1e-9)))
         lost, won = sum(margin > 0 for margin in margins), sum(margin < 0 for margin in margins)
