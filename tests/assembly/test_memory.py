@@ -14,20 +14,24 @@ from tests.support.calls import asks, hooked, user
 ROUNDS, CONTEXT = 60, 2_400_000
 
 
-@pytest.mark.parametrize("style", ["resent", "resent and stored", "previous_response_id"])
+@pytest.mark.parametrize(
+    "style", ["resent", "resent with a nonce", "resent and stored", "previous_response_id"]
+)
 def test_a_long_loop_takes_and_counts_little_more_than_its_last_prompt(style, monkeypatch):
     for limit in ("MEMORY_PER_RUN", "WAITING_BYTES", "HISTORY_BYTES"):
         monkeypatch.setattr(limits, limit, 1.5 * CONTEXT)
-    assembler, messages, previous = Assembler(), [user("Begin")], None
+    assembler, messages, previous = Assembler(), [user("Hello"), user("Begin")], None
     other = hooked([user("Hello")], "Hi", response_id="other", held=HeldHistory(None))
     assembler.accept([other], Settings(), 0)
 
     tracemalloc.start()
     for number in range(ROUNDS):
         request = (f"call_{number}", "get_weather", {"city": str(number)})
-        held = None if style == "resent" else HeldHistory(previous)
+        held = None if style in ("resent", "resent with a nonce") else HeldHistory(previous)
+        if style == "resent with a nonce":
+            messages[:1] = [{"role": "system", "content": f"x-anthropic-billing-header: cch={number:05x};"}]
         call = hooked(messages, requests=[request], response_id=f"r{number}", held=held)
-        assert assembler.accept([call], Settings(), 0).runs == []
+        assert [run.unfinished for run in assembler.accept([call], Settings(), 0).runs] == [True][number:]
         result = {
             "role": "tool",
             "tool_call_id": request[0],

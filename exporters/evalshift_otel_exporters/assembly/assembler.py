@@ -6,11 +6,14 @@ it ended, or that it gives no case after all (`withdrawn`). What that means for 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import NamedTuple
 
 from evalshift_otel._internal import limits
 from evalshift_otel._internal.bounded import Recent
+from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ABSENT, Agent, ModelCall, Record, Source, ToolRun
@@ -35,10 +38,24 @@ class Assembled(NamedTuple):
     """Why the tree added no run, if that should be counted."""
 
 
-class Assembler:
-    """Times are seconds, on any one clock."""
+@dataclass(slots=True)
+class _Copy:
+    """What the latest copy of an open run holds."""
 
-    def __init__(self) -> None:
+    rounds: int
+    state: object
+    contents: list[Json]
+    searched: int
+    """How many of the run's rounds have been searched for private values that the copy holds."""
+    revealed: set[str]
+
+
+class Assembler:
+    """Times are seconds, on any one clock. `revealed` finds the private values of new content in older."""
+
+    def __init__(self, revealed: Callable[[list[Json], list[Json]], set[str]] = lambda *_: set()) -> None:
+        self._revealed = revealed
+        self._copies: dict[Run, _Copy] = {}
         self._history, self._calls, self._replies = History(), RecentCalls(), rejections.RecentReplies()
         self._open = OpenRuns()
         self._agent_names: set[str] = set()
@@ -82,8 +99,7 @@ class Assembler:
                 ready.append(rejections.stand_in(rejections.withdrawal(run, old, reasons.MOVED), run.first))
         for run in runs:
             if run in self._open.all and _may_go_on(run):
-                is_complete = rejections.is_structured(run.last) and not has_failed(run.last)
-                self._open.wait(run, now + lasts, complete=is_complete and run.last.input is not None)
+                self._open.wait(run, now + lasts, complete=_is_complete(run))
                 ready += self._copy(run, settings)
             else:
                 ready.append(self._end(run))
@@ -168,12 +184,25 @@ class Assembler:
         return [*ended, run]
 
     def _copy(self, run: Run, settings: Settings) -> list[Run]:
-        """A copy to store now, if the open run is complete, or was so at an earlier round."""
-        is_whole = run.last.input is not None and not has_failed(run.last)
-        wanted = settings.store_early and run.destination.kept and not run.lost and is_whole
-        if wanted and any(rejections.is_structured(round_.call) for round_ in reversed(run.rounds)):
-            return [so_far(run)]
-        return []
+        """A copy to store now: the run's first, one that is complete, or one in place of a wrong one."""
+        rounds = run.rounds[: len(run.rounds) - has_failed(run.last)]  # A retry may take that round's place.
+        if run.lost:
+            return [replace(run, provisional=True)] if self._copies.pop(run, None) else []
+        if not (settings.store_early and run.destination.kept and rounds and run.last.input is not None):
+            return []
+        earlier = self._copies.get(run)
+        revealed = earlier.revealed if earlier else set()
+        if earlier and not _is_complete(run) and earlier.state == _state(run, earlier.rounds):
+            found = self._revealed(_contents(run.rounds, earlier.searched), earlier.contents)
+            earlier.searched = len(rounds)
+            if found <= revealed:
+                return []
+            revealed |= found
+        count = len(rounds)
+        self._copies[run] = _Copy(count, _state(run, count), _contents(rounds, 0), count, revealed)
+        copy = so_far(replace(run, rounds=rounds))
+        copy.unfinished = not any(rejections.is_structured(round_.call) for round_ in rounds)
+        return [copy]
 
     def _end(self, run: Run) -> Run:
         if run in self._open.all:
@@ -182,7 +211,31 @@ class Assembler:
             if unread and run.last.requested and not run.last.forced and unread.start > run.last.start:
                 run.mark_incomplete(*unread.flaws)  # The unread call may have been the next round.
         self._replies.let_go(run)
+        self._copies.pop(run, None)
         return run if run.withdrawn else conclude(run)
+
+
+def _is_complete(run: Run) -> bool:
+    """Whether nothing need follow the run's last reply."""
+    return run.last.input is not None and not has_failed(run.last) and rejections.is_structured(run.last)
+
+
+def _contents(rounds: list[Round], start: int) -> list[Json]:
+    """What the rounds from `start` on add. A message that a prompt repeats is the same object."""
+    found, before = [], rounds[start - 1].call.input if start else []
+    for call in (round_.call for round_ in rounds[start:]):
+        found += [
+            message for message, old in zip_longest(call.input, before) if message and message is not old
+        ]
+        found += [call.output, *(request.arguments for request in call.requested or ())]
+        before = call.input
+    return found
+
+
+def _state(run: Run, count: int) -> object:
+    """All that can make a copy of the run's first `count` rounds wrong."""
+    rounds = [(round_.call.flaws, round_.rejected) for round_ in run.rounds[:count]]
+    return run.destination.suite, run.destination.capture_id, run.redactors, run.flaws, run.lost, rounds
 
 
 def _may_go_on(run: Run) -> bool:

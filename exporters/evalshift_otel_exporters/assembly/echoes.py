@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from evalshift_otel.model import prompts
 from evalshift_otel.model.records import HistoryCall, Message, ModelCall, ToolRequest
 
 _WORD = re.compile(r"[A-Za-z0-9]{8,}")
+_CLEARED = re.compile(r'[\[<(][^"]{0,200}(?:cleared|omitted|removed|pruned|truncated)[^"]{0,200}[\]>)]', re.I)
 _ITEM_ID = "fc_"  # The Responses API gives each call one of these beside its call id.
 
 
@@ -29,10 +31,26 @@ class Echo(NamedTuple):
     """The prompt adds no other tool call."""
 
 
+def repeats(messages: list[Message], before: list[Message]) -> bool:
+    """Whether the dialogue is the one from before, in which an agent may have cleared old results."""
+    restored = (
+        old if new["role"] == old["role"] == "tool" and _CLEARED.fullmatch(str(new["content"])) else new
+        for new, old in zip(messages, before, strict=True)
+    )
+    return len(messages) == len(before) and (messages == before or prompts.is_same(list(restored), before))
+
+
 def after_prompt(earlier: ModelCall, messages: list[Message]) -> Echo | None:
     """For a dialogue that begins with all of the earlier one."""
     before = prompts.dialogue(earlier.input)
-    return _read(earlier, messages, len(before)) if prompts.is_same(messages[: len(before)], before) else None
+    return _read(earlier, messages, len(before)) if repeats(messages[: len(before)], before) else None
+
+
+def under_other_ids(earlier: ModelCall, messages: list[Message]) -> Echo | None:
+    """For a framework that renames the calls, as Google ADK does. All else must be repeated exactly."""
+    nameless = [request._replace(call_id=None) for request in earlier.requested or ()]
+    echo = after_prompt(replace(earlier, requested=nameless), messages)
+    return echo if echo and echo.exact else None
 
 
 def at_end(earlier: ModelCall, messages: list[Message]) -> Echo | None:

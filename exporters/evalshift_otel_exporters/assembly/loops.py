@@ -110,7 +110,15 @@ class Arrival:
     def _retried(self) -> Run | None:
         """The run whose last call failed with this prompt, perhaps in another provider's format."""
         call = self._call
-        failed = [r for r in self._near((_FAILED, self._turn)) if prompts.is_same(r.last.input, call.input)]
+        failed = [
+            run
+            for run in self._near((_FAILED, self._turn))
+            if echoes.repeats(self._dialogue, before := prompts.dialogue(run.last.input))
+            and (
+                _setup(run.last)[1] == _setup(call)[1]
+                or all(map(_ends_on_random_id, (before, self._dialogue)))
+            )
+        ]
         run = max(
             failed, key=lambda r: (r.last.trace_id == call.trace_id, r.last.input == call.input), default=None
         )
@@ -198,7 +206,16 @@ class Arrival:
         }
 
         # An agent may trim its history between rounds.
-        yield {run: echo for run in self._near(self._owner) if (echo := echoes.at_end(run.last, messages))}
+        own = self._near(self._owner)
+        yield {run: echo for run in own if (echo := echoes.at_end(run.last, messages))}
+
+        # Or it may rename the ids. But with other instructions too, a random id is another user's.
+        yield {
+            run: echo
+            for run in own
+            if (echo := echoes.under_other_ids(run.last, messages))
+            and (_keeps_instructions(run.last, call) or not _ends_on_random_id(messages))
+        }
 
     def _likeness(self, run: Run, echo: Echo) -> tuple[bool, ...]:
         return (
@@ -237,6 +254,11 @@ def _hand_off_target(earlier: ModelCall, call: ModelCall) -> str | None:
     return match[1] if before != after and is_another else None
 
 
+def _ends_on_random_id(messages: list[Message]) -> bool:
+    calls = next(filter(None, (message.get("tool_calls") for message in reversed(messages))), [])
+    return prompts.carries_results(messages) and any(echoes.is_distinctive(c["id"], c["name"]) for c in calls)
+
+
 def _keeps_instructions(earlier: ModelCall, call: ModelCall) -> bool:
     """More may be added, as further messages or further lines."""
     if call.input[: len(earlier.input)] == earlier.input:
@@ -253,4 +275,5 @@ def _story(run: Run) -> object:
     """All that the run would put into a case. Runs with the same story can stand in for one another."""
     calls = [round_.call for round_ in run.rounds]
     told = [(_setup(c), c.config, c.output, [request[:2] for request in c.requested or ()]) for c in calls]
-    return run.destination.suite, run.first.input, told
+    results = [[result["content"] for result in round_.echoed.values()] for round_ in run.rounds[:-1]]
+    return run.destination.suite, prompts.dialogue(run.first.input), told, results

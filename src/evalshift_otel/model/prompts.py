@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,8 @@ from evalshift_otel._internal.jsonio import Json, parse, shared_start
 if TYPE_CHECKING:
     from evalshift_otel.model.records import Message
 
+_NONCE = re.compile(r"\Ax-anthropic-billing-header:(?: *\w+=[^\s;]*;)*")  # Claude Code's first system block.
+
 
 def dialogue(prompt: list[Message] | None) -> list[Message]:
     """The prompt without its system messages, which may change from round to round."""
@@ -17,7 +20,8 @@ def dialogue(prompt: list[Message] | None) -> list[Message]:
 
 
 def instructions(prompt: list[Message] | None) -> str:
-    return "".join([f"{message['content']}\n" for message in prompt or () if message["role"] == "system"])
+    """The text of the system messages, without a nonce that is known to say nothing to the model."""
+    return _NONCE.sub("", "".join([f"{m['content']}\n" for m in prompt or () if m["role"] == "system"]))
 
 
 def turn_length(messages: list[Message]) -> int:
@@ -47,23 +51,23 @@ def equal_start(one: list[Json], other: list[Json]) -> int:
     """How many of the lists' first items are equal, and of the same types throughout."""
     length = min(len(one), len(other))
     for index in range(shared_start(one, other), length):
-        if not _is_identical(one[index], other[index]):
+        if not is_identical(one[index], other[index]):
             return index
     return length
 
 
-def _is_identical(one: Json, other: Json) -> bool:
+def is_identical(one: Json, other: Json) -> bool:
     """To `==`, 1 is True, a text that is marked as hidden is a plain one, and an object is what it says."""
     kind = type(one)
     if kind is not type(other):
         return False
     if kind is dict:
         for key, item in one.items():
-            if key not in other or (item is not other[key] and not _is_identical(item, other[key])):
+            if key not in other or (item is not other[key] and not is_identical(item, other[key])):
                 return False
         return len(one) == len(other)
     if kind is list:
-        return len(one) == len(other) and all(map(_is_identical, one, other))
+        return len(one) == len(other) and all(map(is_identical, one, other))
     return bool(one == other)
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 from evalshift_otel._internal.jsonio import Json, footprint
 from evalshift_otel.model import reasons
 from evalshift_otel.model.attributes import CHAT, SERVICE_NAME, SERVICE_VERSION
-from evalshift_otel.model.prompts import equal_start
+from evalshift_otel.model.prompts import equal_start, is_identical
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -207,12 +207,21 @@ class ModelCall(Record):
     """How many of the prompt's first messages are an earlier call's own objects, and weigh on that one."""
 
     def share_prompt(self, earlier: ModelCall) -> None:
-        """Hold the messages that both prompts begin with only once, and weigh the rest."""
+        """Hold each message that both prompts have in the same place only once, and weigh the rest."""
         mine, theirs = self.input, earlier.input
-        if type(mine) is list and type(theirs) is list:
-            self.shared = equal_start(mine, theirs)
-            self.input = theirs[: self.shared] + mine[self.shared :]
-        self.weigh()
+        if type(mine) is not list or type(theirs) is not list:
+            self.weigh()
+            return
+        self.shared = equal_start(mine, theirs)
+        self.input, own = theirs[: self.shared], []
+        # A changed system prompt or a cleared result leaves most of the messages after it as they were.
+        for index, message in enumerate(mine[self.shared :], self.shared):
+            if index < len(theirs) and is_identical(message, theirs[index]):
+                self.input.append(theirs[index])
+            else:
+                self.input.append(message)
+                own.append(message)
+        self.size = _RECORD_BYTES + footprint((self.failure, own, *self._content()[1:]))
 
     def _content(self) -> tuple[Json, ...]:
         prompt = self.input[self.shared :] if type(self.input) is list else self.input

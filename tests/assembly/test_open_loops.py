@@ -1,0 +1,131 @@
+"""A loop stays one run although its agent forgets, renames or retries, and is seldom handed on."""
+
+import math
+
+import pytest
+
+from evalshift_otel.model import reasons
+from evalshift_otel.model.records import Agent, Failure, Source
+from evalshift_otel.settings.configuration import Settings
+from evalshift_otel_exporters.assembly.assembler import Assembler
+from tests.support.calls import asks, hooked, user
+
+RANDOM, COUNTED = "call_{who}Xk29fLq{n}aZr7", "call_0"
+
+
+def calls_of(who, ids=RANDOM, renamed=None, system="Be brief.", cleared=None, rounds=10, **fields):
+    """One user's loop. All ask the same, but each has results of their own."""
+    messages = [user("Fix the bug")]
+    for n in range(rounds + 1):
+        if cleared and n >= 7:
+            old = [m for m in messages if m["role"] == "tool"][:-2]
+            messages = [{**m, "content": cleared} if any(m is o for o in old) else m for m in messages]
+        prompt = [{"role": "system", "content": system.format(who=who, n=n)}, *messages]
+        request = (ids.format(who=who, n=n), "get_weather", {"city": str(n)})
+        yield (
+            hooked(prompt, f"Done, {who}", **fields)
+            if n == rounds
+            else hooked(prompt, "", [request], **fields)
+        )
+        echoed = (renamed or ids).format(who=who, n=n)
+        result = {"role": "tool", "tool_call_id": echoed, "content": f"{who} {n}"}
+        messages = [*messages, asks((echoed, *request[1:])), result]
+
+
+def statements(trees, assembler=None):
+    assembler = assembler or Assembler()
+    runs = [run for tree in trees for run in assembler.accept(tree, Settings(), 0).runs]
+    return runs + assembler.expire(math.inf)
+
+
+def results_by_run(trees):
+    runs = [run for run in statements(trees) if not (run.provisional or run.lost or run.flaws)]
+    return sorted([tool.result for round_ in run.rounds for tool in round_.tools] for run in runs)
+
+
+def whole(*users, rounds=10):
+    return [[f"{who} {n}" for n in range(rounds)] for who in users]
+
+
+def in_turn(*loops):
+    return [call for calls in zip(*loops, strict=True) for call in calls]
+
+
+@pytest.mark.parametrize("ids", [RANDOM, COUNTED])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"cleared": "[cleared]"},
+        {"cleared": "[Old tool result content cleared]"},
+        {"system": "x-anthropic-billing-header: cc_version=2.1; cch=1a2b{n};\nBe brief."},
+    ],
+)
+def test_loops_that_forget_or_have_a_nonce_are_whole_and_stay_apart(options, ids):
+    calls = in_turn(*(calls_of(who, ids, **options) for who in ("Ada", "Bob")))
+    assert results_by_run([call] for call in calls) == whole("Ada", "Bob")
+
+
+def test_a_result_that_merely_says_cleared_is_not_taken_for_a_forgotten_one():
+    ada, bob = list(calls_of("Ada", COUNTED, rounds=2)), list(calls_of("Bob", COUNTED, rounds=2))
+    bob[2].input[3]["content"] = "Bob's payment cleared"
+    assert results_by_run([[ada[0]], [ada[1]], [bob[2]]]) == [["Ada 0"]]
+
+
+@pytest.mark.parametrize("options", [{"cleared": "[cleared]"}, {"system": "It is 9:0{n}."}])
+def test_a_failed_round_that_is_sent_again_with_such_a_change_continues_the_run(options):
+    calls, failed = list(calls_of("Ada", **options)), list(calls_of("Ada", system="It is 8:00."))[7]
+    failed.requested, failed.failure, failed.start = None, Failure("Error", "Too long"), calls[6].end
+    assert results_by_run([call] for call in (*calls[:7], failed, *calls[7:])) == whole("Ada")
+
+
+def under_agent(calls, span_id=-5):
+    for call in calls:
+        call.parent_id, call.trace_id = span_id, span_id
+    return [Agent(name="shop", span_id=span_id, trace_id=span_id, source=Source.THIRD_PARTY), *calls]
+
+
+@pytest.mark.parametrize("renamed", ["get_weather_0", "fn_{who}7Hq2Lm9{n}"])
+def test_within_an_agent_span_renamed_ids_split_no_run(renamed):
+    calls = list(calls_of("Ada", "adk-5f0c1e9a-{n}", renamed, rounds=3))
+    assert results_by_run([under_agent(calls)]) == whole("Ada", rounds=3)
+
+
+@pytest.mark.parametrize("system", ["Be brief.", "You serve {who}."])
+def test_two_users_with_renamed_ids_in_one_agent_span_stay_apart(system):
+    calls = in_turn(*(calls_of(who, RANDOM, "get_weather_0", system, rounds=3) for who in ("Ada", "Bob")))
+    assert results_by_run([under_agent(calls)]) == whole("Ada", "Bob", rounds=3)
+
+
+def test_renamed_ids_join_nothing_across_agent_spans_or_without_one():
+    ada, bob = (list(calls_of(who, RANDOM, "get_weather_0", rounds=1)) for who in ("Ada", "Bob"))
+    assert results_by_run([[ada[0]], [bob[1]]]) == [[]]
+    assert results_by_run([under_agent(ada[:1]), under_agent(bob[1:], -6)]) == [[]]
+
+
+def handed_on(calls, assembler=None):
+    runs = statements(([call] for call in calls), assembler)
+    return [(len(run.rounds), run.unfinished, run.incomplete_reason) for run in runs]
+
+
+def test_a_loop_is_handed_on_at_its_first_round_and_at_its_end():
+    assert handed_on(calls_of("Ada", rounds=50)) == [(1, True, None), (51, False, None)]
+
+
+def test_each_round_is_searched_once_and_each_revealed_value_gives_one_more_copy():
+    searched = []
+
+    def revealed(new, held):
+        searched.extend(part["content"] for part in new if type(part) is dict and part.get("role") == "tool")
+        return {"bug"} if len(searched) > 3 and "Fix the bug" in repr(held) else set()
+
+    copies = handed_on(calls_of("Ada"), Assembler(revealed))
+    assert (copies, searched) == ([(1, True, None), (5, True, None), (11, False, None)], whole("Ada")[0][:9])
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_copy_whose_round_is_rejected_is_replaced_at_once(fails):
+    first, second, _ = calls_of("Ada", rounds=2)
+    second.input[-1]["content"] = "Error: Validation failed for input parameters: city"
+    if fails:
+        second.requested, second.failure = None, Failure("Error", "Overloaded")
+    assert handed_on([first, second])[:2] == [(1, True, None), (2 - fails, True, reasons.REPLY_REJECTED)]
