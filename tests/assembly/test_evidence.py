@@ -120,7 +120,7 @@ def test_a_hooked_call_and_one_by_hand_that_ask_for_different_tools_are_two(mode
 
 def assembled(calls):
     assembler = Assembler()
-    runs = [run for call in calls for run in assembler.accept([call], Settings(), 0).runs]
+    runs = [run for call in calls for run in assembler.accept([call], Settings(store_early=False), 0).runs]
     return [run for run in runs + assembler.expire(math.inf) if not run.lost]
 
 
