@@ -48,12 +48,12 @@ class EvalShiftSpanExporter(SpanExporter):
 
     def shutdown(self) -> None:
         """No more spans will come, so what is in the buffer is written as it is."""
-        if switch.was_on:
+        if lifecycle.exiting():  # The provider's exit handler may run after ours.
+            lifecycle.finish()
+        elif switch.was_on:
             from evalshift_otel_exporters import runtime
 
             serially(runtime.current().release_buffer)
-        if lifecycle.exiting():  # The provider's exit handler may run after ours.
-            lifecycle.finish()
 
 
 def prepare() -> None:

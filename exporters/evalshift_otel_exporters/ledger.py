@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from typing import NamedTuple
 from evalshift_otel._internal import limits, outcomes
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.jsonio import fingerprint
-from evalshift_otel._internal.outcomes import Outcome
+from evalshift_otel._internal.outcomes import Outcome, Reason
 from evalshift_otel.model import reasons
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly import rejections
@@ -61,11 +62,17 @@ class Entry:
     lock: threading.RLock = field(default_factory=threading.RLock)
     claim: Claim | None = None
     is_stored: bool = False
+    """Whether a sink has taken a version that is more than an early copy."""
+    remove: Callable[[], object] | None = None
+    """Takes the latest version back, if that went to the captures folder or to a spool."""
+    path: Path | None = None
     revision: int = 0
     """The number that the next version is stored under."""
     spool_entries: dict[str, str] = field(default_factory=dict)
     counted: set[Outcome] = field(default_factory=set)
     """A run is counted once under each outcome, however many versions it has."""
+    lost: Reason | None = None
+    """The reason under which the latest version was counted as lost."""
 
 
 class Ledger:
@@ -87,7 +94,7 @@ class Ledger:
             last = run.rounds[-1].call if run.rounds else None
             version = (
                 (len(run.rounds), len(run.others), last and (last.span_id, last.start), len(run.redactors)),
-                (run.flaws, last and last.flaws, run.lost, bool(run.failure), run.withdrawn),
+                (run.flaws, last and last.flaws, run.lost, bool(run.failure), run.unfinished, run.withdrawn),
             )
             attempt = _attempt(key, run) if settings.dedup and len(run.rounds) == 1 else None
             entry = known or (attempt and self._take_over(attempt, run)) or Entry(key[1])
@@ -140,6 +147,10 @@ class Ledger:
         identity = _identity(run, case) if settings.dedup and not run.withdrawn else None
         if identity is None:
             return True
+        # An early copy is needless if the same request is stored with its whole loop.
+        whole = self.claims.get(identity[:-1] + b"\0") if run.unfinished else None
+        if whole and whole.keeps_out(run, settings):
+            return False
         if (held := self.claims.get(identity)) and not held.keeps_out(run, settings):
             self.claims.pop(identity)
         claim = Claim(identity, run.end)
@@ -154,16 +165,20 @@ class Ledger:
 
 
 def _identity(run: Run, case: Case) -> bytes | None:
-    """What a duplicate has in common with this run, or None if it can have none."""
+    """What a duplicate has in common with this run, or None if it can have none.
+
+    The last byte says whether the case is shortened.
+    """
     place, call = run.destination, run.rounds[0].call if run.rounds else None
     if place.conversation and place.conversation.folder and place.turn_index is None:
         return None
     if not (call and call.input) and not place.input and not place.input_hash:
         return None
     turn = place.conversation and [place.conversation.id, place.turn_index]
-    asked = [place.input_hash or place.input, turn, call and call.input, call and call.model]
+    asked = [place.input_hash or place.input, turn, call and [call.input, call.model]]
+    tools = call and call.tools and call.tools.ref
     is_refused = run.failure or case.flaw or (call and call.tools is None)
-    return fingerprint([place.suite, asked, bool(is_refused), bool(case.shortened)])
+    return fingerprint([place.suite, asked, tools]) + bytes([bool(is_refused), bool(case.shortened)])
 
 
 def _attempt(key: Key, run: Run) -> _Attempt | None:

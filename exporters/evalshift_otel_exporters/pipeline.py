@@ -4,34 +4,54 @@ from __future__ import annotations
 
 import math
 import threading
+from collections import deque
 from collections.abc import Sequence
 from contextvars import copy_context
+from dataclasses import dataclass
 from functools import partial
 
 from opentelemetry import context
 
-from evalshift_otel._internal import outcomes
+from evalshift_otel._internal import lifecycle, limits, outcomes
 from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.serial import serially
-from evalshift_otel._internal.suppression import suppressed
+from evalshift_otel._internal.suppression import SUPPRESSED
+from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Record
 from evalshift_otel.settings.configuration import Configuration, Settings
 from evalshift_otel_exporters.assembly.assembler import Assembler
-from evalshift_otel_exporters.assembly.run import Run
 from evalshift_otel_exporters.ledger import Entry
 from evalshift_otel_exporters.sinks.memory import MemorySink
 from evalshift_otel_exporters.sinks.off_loop import OffLoop, is_on_loop
 from evalshift_otel_exporters.writer import Writer
 
 
+@dataclass(slots=True, eq=False)
+class _Batch:
+    """One call of `accept` or, with no records, of `expire`."""
+
+    records: Sequence[Record]
+    now: float
+    lasts: float
+    settings: Settings
+    entries: Sequence[Entry] | None = None
+    """Once the records are joined, the captures that have changed."""
+
+
 class Pipeline:
-    """Times are seconds, on any one clock."""
+    """Times are seconds, on any one clock.
+
+    Records are joined in the order in which they came, by whichever thread needs that first. Each caller then
+    writes only its own captures. An event loop leaves both steps to another thread.
+    """
 
     def __init__(self, configuration: Configuration, writer: Writer | None = None) -> None:
         self._configuration, self._writer = configuration, writer or Writer()
         self.assembler = Assembler()
         self._lock = threading.RLock()  # A plain one, made before gevent patched, could stop its hub.
         self._off_loop = OffLoop()
+        self._unjoined: deque[_Batch] = deque()
+        self._unwritten: dict[_Batch, None] = {}
 
     def reset(self) -> None:
         self._writer.reset()
@@ -42,15 +62,28 @@ class Pipeline:
     @property
     def waiting(self) -> bool:
         """Whether some run may still go on."""
-        return self.assembler.waiting
+        return bool(self._unjoined) or self.assembler.waiting
 
     def flush(self, timeout: float | None) -> bool:
         """Whether the runs that have ended are stored in time, and none was refused since the last flush."""
         in_time = self._off_loop.wait(timeout)
         return self._writer.all_stored() and in_time
 
+    def stand_by(self) -> None:
+        self._off_loop.stand_by()
+
     def finish(self) -> None:
-        self._off_loop.finish()
+        """At exit, once all runs have ended: another thread writes what is left, for a limited time."""
+        self._join()
+        for batch in (batches := list(self._unwritten)):
+            work = partial(serially, partial(copy_context().run, self._process, batch))
+            if not self._off_loop.submit(work, 0):
+                work()
+        if not self._off_loop.finish(limits.EXIT_SECONDS):
+            for batch in batches:
+                self._unwritten.pop(batch, None)
+                for entry in batch.entries or ():
+                    self._writer.abandon(entry, batch.settings)
 
     def accept(self, records: Sequence[Record], now: float, lasts: float = 0.0) -> None:
         """Take one root span and all that is under it. Roots come in the order in which they happened.
@@ -58,39 +91,61 @@ class Pipeline:
         If `now` is the root's start, `lasts` is the time to its end, from which silence is counted.
         """
         with guard:
-            settings = self._configuration.settings()
-            with self._lock:
-                runs, skipped = self.assembler.accept(records, settings, now, lasts)
-                entries = self._writer.ledger.enter(runs, settings)
-            if skipped:
-                outcomes.count("skipped", skipped)
-            self._hand_on(runs, entries, settings)
+            batch = _Batch(records, now, lasts, self._configuration.settings())
+            # The work comes after the caller's own, so that a disk that hangs holds none of its locks. It has
+            # a context of its own, which no interrupt can leave attached.
+            work = partial(copy_context().run, self._process, batch)
+            if records and is_on_loop() and not _is_in_memory(batch.settings):
+                if self._off_loop.is_full:
+                    raise outcomes.Refused(reasons.SINK_STALLED)
+                size = sum(record.size for record in records)
+                work = partial(self._off_loop.do, partial(serially, work), size)
+            lifecycle.arm_exit()
+            self._unjoined.append(batch)
+            if threading.get_ident() not in lifecycle.finishing:
+                serially(work)
 
     def expire(self, now: float = math.inf) -> None:
         """End the runs that have been silent for too long: by default, all."""
-        with guard:
-            with self._lock:
-                if not (runs := self.assembler.expire(now)):
-                    return
-                entries = self._writer.ledger.enter(runs, settings := self._configuration.settings())
-            self._hand_on(runs, entries, settings)
+        if self.waiting:
+            self.accept((), now)
 
-    def _hand_on(self, runs: list[Run], entries: list[Entry], settings: Settings) -> None:
-        # The writing comes after the caller's own work, so that a disk that hangs holds none of its locks.
-        # It has a context of its own, which no interrupt can leave attached.
-        work = partial(copy_context().run, self._write, runs, entries, settings)
-        # A `MemorySink` never waits, and tests read it at once.
-        if entries and is_on_loop() and type(settings.sink) is not MemorySink:
-            size = sum(r.size for run in runs for r in (*run.others, *(each.call for each in run.rounds)))
-            serially(partial(self._off_loop.do, work, size))
-        elif entries:
-            serially(work)
-
-    def _write(self, runs: list[Run], entries: list[Entry], settings: Settings) -> None:
-        context.attach(suppressed())  # A sink's or redactor's own calls must not become runs.
-        for run in runs:
-            self._writer.related.note(run)
-        for entry in entries:
+    def _process(self, batch: _Batch) -> None:
+        context.attach(SUPPRESSED)  # A sink's or redactor's own calls must not become runs.
+        self._join(batch)
+        for entry in batch.entries or ():
             with guard, entry.lock:
                 while entry.unwritten:
-                    self._writer.write(entry.unwritten.pop(0), entry, settings)
+                    try:
+                        self._writer.write(entry.unwritten[0], entry, batch.settings)
+                    finally:
+                        del entry.unwritten[:1]
+        self._unwritten.pop(batch, None)
+
+    def _join(self, last: _Batch | None = None) -> None:
+        """Join the batches up to `last`: by default, all."""
+        with self._lock:
+            while self._unjoined and (last is None or last.entries is None):
+                batch = self._unjoined[0]  # It stays there meanwhile, so that `waiting` is true.
+                with guard:
+                    try:
+                        batch.entries = ()
+                        if batch.records:
+                            runs, skipped = self.assembler.accept(
+                                batch.records, batch.settings, batch.now, batch.lasts
+                            )
+                        else:
+                            runs, skipped = self.assembler.expire(batch.now), None
+                    finally:
+                        self._unjoined.popleft()
+                    if skipped:
+                        outcomes.count("skipped", skipped)
+                    for run in runs:  # Before any of them, or any later run, is masked.
+                        self._writer.related.note(run)
+                    if entries := self._writer.ledger.enter(runs, batch.settings):
+                        batch.entries, self._unwritten[batch] = entries, None
+
+
+def _is_in_memory(settings: Settings) -> bool:
+    """A `MemorySink` never waits, and tests read it at once. A subclass's own `write` may wait."""
+    return getattr(type(settings.sink), "write", None) is MemorySink.write

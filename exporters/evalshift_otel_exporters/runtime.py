@@ -99,9 +99,12 @@ class Runtime(lifecycle.Listener):
         in_time = self.pipeline.flush(timeout and max(0.0, start + timeout - time.monotonic()))
         return in_time and handed_over
 
+    def stand_by(self) -> None:
+        self.pipeline.stand_by()
+
     def finish(self) -> None:
-        self.pipeline.finish()
         serially(partial(self._expire, math.inf))
+        self.pipeline.finish()
 
 
 def _third_party_record(span: Any, known: Record) -> Record:

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from evalshift_otel._internal import lifecycle, outcomes
+import os
+from functools import partial
+from pathlib import Path
+
+from evalshift_otel._internal import outcomes
 from evalshift_otel._internal.guard import report, reraise_if_application
 from evalshift_otel._internal.outcomes import Counted, Reason, Refused
 from evalshift_otel.format.envelope import CaptureEnvelope, refusal
@@ -15,7 +19,7 @@ from evalshift_otel_exporters.envelope.build import envelope_of
 from evalshift_otel_exporters.ledger import Entry, Ledger
 from evalshift_otel_exporters.masking.related import Related
 from evalshift_otel_exporters.replay.case import decide
-from evalshift_otel_exporters.sinks.choice import SinkChoice
+from evalshift_otel_exporters.sinks.choice import SinkChoice, as_bucket, takes_early_copies
 from evalshift_otel_exporters.sinks.file import FolderSink
 
 _NAMED_EMITTERS = 16
@@ -37,12 +41,16 @@ class Writer:
         failed, self._failed = self._failed, False
         return not failed
 
-    def write(self, run: Run, entry: Entry, settings: Settings) -> Reason | None:
-        """Store this version of the entry's run, or count why not. Returns the reason if it was lost."""
-        if run.withdrawn and not entry.is_stored:
-            return None
+    def write(self, run: Run, entry: Entry, settings: Settings) -> None:
+        """Store this version of the entry's run, or count why not."""
+        if entry.lost:  # The run gets another chance.
+            outcomes.take_back("lost", entry.lost)
+            entry.lost = None
         try:
-            if not run.destination.kept:
+            if run.withdrawn and not entry.is_stored:
+                self._remove(entry)
+            elif not run.destination.kept:
+                self._remove(entry)
                 outcomes.count("skipped", reasons.SAMPLED_OUT)
             elif run.lost:
                 raise Refused(_naming_emitter(run.lost, run))
@@ -51,31 +59,73 @@ class Writer:
             else:
                 self._store(run, entry, settings)
         except BaseException as error:
-            self.ledger.release(entry)
+            self._remove(entry)  # This version may have shown that the earlier one is a wrong case.
             report(error)
             reason = error.reason if isinstance(error, Refused) else outcomes.FAULT
-            reason = reasons.SINK_FAILED if isinstance(error, Counted) else reason
-            self._failed |= not run.lost and reason not in (reasons.REDACTOR_FAILED, outcomes.FAULT)
-            self._count(run, entry, None, reason, settings)
-            return reason
-        return None
+            entry.lost = reasons.SINK_FAILED if isinstance(error, Counted) else reason
+            self._failed |= not run.lost and entry.lost not in (reasons.REDACTOR_FAILED, outcomes.FAULT)
+            self._count(run, entry, None, entry.lost, settings)
+
+    def abandon(self, entry: Entry, settings: Settings) -> None:
+        """At exit: count the entry's run as lost, if the sink has not taken its last version in time."""
+        for run in entry.unwritten[-1:]:
+            entry.unwritten.clear()
+            if run.destination.kept:
+                outcomes.count("lost", reasons.SINK_STALLED)
+                self._count(run, entry, None, reasons.SINK_STALLED, settings)
+
+    def _remove(self, entry: Entry) -> None:
+        self.ledger.release(entry)
+        if entry.remove:
+            entry.remove()
+        entry.remove = entry.path = None
 
     def _store(self, run: Run, entry: Entry, settings: Settings) -> None:
+        """An early copy is the version of a loop that waits for a tool. It is not counted."""
+        sink, is_early = self.sinks.of(settings), run.unfinished and not entry.is_stored
+        if is_early and not takes_early_copies(sink):
+            return
         case = decide(run)
         # A stored capture must be replaced even by a version that is a duplicate.
         if not (self.ledger.claim(entry, run, case, settings) or entry.is_stored):
-            if "skipped" not in entry.counted:
+            self._remove(entry)
+            if not is_early and "skipped" not in entry.counted:
                 entry.counted.add("skipped")
                 outcomes.count("skipped", reasons.DUPLICATE)
             return
-        sink = self.sinks.of(settings)
         envelope = envelope_of(run, case, settings, self.related.clues_for(run))
         envelope.provisional, envelope.revision = run.provisional, entry.revision
         envelope.spool_entries = entry.spool_entries
-        lifecycle.arm_exit()
-        _put(envelope, sink, entry)
-        flaw = refusal(envelope.trace.events) if run.rounds and not run.failure else None
-        self._count(run, entry, envelope, flaw, settings)
+        entry.revision += 1  # Even a write that fails may leave something to replace.
+        self._put(run, entry, envelope, sink)
+        if not is_early:
+            entry.is_stored = True
+            self._count(run, entry, envelope, refusal(envelope.trace.events), settings)
+
+    def _put(self, run: Run, entry: Entry, envelope: CaptureEnvelope, sink: Sink) -> None:
+        """Give the capture to the sink, and note where it went. Raises `Refused` or `Counted`."""
+        try:
+            if not isinstance(sink, FolderSink) and (bucket := as_bucket(sink)):
+                entry.remove = partial(bucket.withdraw, entry.spool_entries)
+                if run.unfinished and not entry.is_stored:
+                    return bucket.write_early(envelope)
+            path = sink.write(envelope)
+        except (Refused, Counted):
+            raise
+        except Exception as error:
+            reraise_if_application(error)
+            outcomes.count("lost", reasons.SINK_FAILED, f"({type(error).__name__})")
+            raise Counted from None
+        if isinstance(sink, FolderSink):
+            if path is None:
+                raise Counted
+            if entry.path and entry.path != path:  # A later round has changed the conversation's folder.
+                sink.remove(entry.path)
+            entry.path, entry.remove = path, partial(sink.remove, path)
+        # The user's own sink may pass on the path that a `FileSink` gave it.
+        if entry.claim and isinstance(path, Path) and (entry.path or os.access(path, os.F_OK)):
+            entry.claim.path = path
+        return None
 
     def _count(
         self,
@@ -95,21 +145,6 @@ class Writer:
         if stored and reason and "incomplete" not in entry.counted:
             entry.counted.add("incomplete")
             outcomes.count("incomplete", _naming_emitter(reason, run))
-
-
-def _put(envelope: CaptureEnvelope, sink: Sink, entry: Entry) -> None:
-    """Give the capture to the sink, and note that in its entry. Raises `Refused` or `Counted`."""
-    try:
-        path = sink.write(envelope)
-    except (Refused, Counted):
-        raise
-    except Exception as error:
-        reraise_if_application(error)
-        outcomes.count("lost", reasons.SINK_FAILED, f"({type(error).__name__})")
-        raise Counted from None
-    if path is None and isinstance(sink, FolderSink):
-        raise Counted
-    entry.is_stored, entry.revision = True, entry.revision + 1
 
 
 def _naming_emitter(reason: Reason, run: Run) -> Reason:

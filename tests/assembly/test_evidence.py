@@ -67,7 +67,8 @@ def test_an_abandoned_loop_does_not_spoil_later_ones(client, llm, captures):
         loop = customer(client, number).step()
         if number:
             loop.step()
-    assert [(gap(w), results(w)) for w in captures.all()] == [(None, [f"{n}'s balance"]) for n in range(1, 5)]
+    early_copy, *whole = [(gap(w), results(w)) for w in captures.all()]
+    assert (early_copy, whole) == ((None, []), [(None, [f"{n}'s balance"]) for n in range(1, 5)])
 
 
 def test_a_distinctive_id_joins_rounds_whose_instructions_differ(client, llm, captures):

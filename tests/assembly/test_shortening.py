@@ -85,7 +85,7 @@ def two_rounds(given, repeated, instructions=("You help.", "You help."), **secon
     later += [asks((repeated, *request)), {"role": "tool", "tool_call_id": repeated, "content": "rain"}]
     calls = hooked(first, requests=[(given, *request)], response_id="resp_1"), hooked(later, "Yes.", **second)
     assembler = Assembler()
-    [run] = [run for call in calls for run in assembler.accept([call], Settings(), 0).runs]
+    [run] = [run for call in calls for run in assembler.accept([call], Settings(store_early=False), 0).runs]
     return run
 
 

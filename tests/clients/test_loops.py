@@ -21,7 +21,7 @@ from tests.support.loops import Loop, aside, results, says
 def test_a_loop_is_written_at_its_answer_and_a_flush_does_not_end_it(client, captures):
     loop = Loop(client).step()
     assert flush_captures()
-    assert captures.all() == []
+    assert (len(events(captures.one(), "model_call")), stats()["written"]) == (1, 0)  # Its early copy.
     loop.step()
     assert len(events(captures.one())) == 6
 
@@ -91,10 +91,8 @@ def test_the_same_trace_settles_a_doubt(client, captures):
     Loop(client, "yes").step(temperature=0)
     with tracer.start_as_current_span("request"):
         Loop(client, "yes").step(temperature=1).step()
-    assert (gap(captures.one()), events(captures.one())[0]["metadata"]["generation_config"]) == (
-        None,
-        {"temperature": 1},
-    )
+    found = [(gap(w), events(w)[0]["metadata"]["generation_config"]) for w in captures.all()]
+    assert found == [(None, {"temperature": 0}), (None, {"temperature": 1})]  # The first is an early copy.
 
 
 def test_calls_that_share_an_id_keep_their_own_results(client, llm, captures):

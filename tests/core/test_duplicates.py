@@ -3,6 +3,7 @@ import time
 import pytest
 
 from evalshift_otel import (
+    FileSink,
     MemorySink,
     capture,
     configure,
@@ -11,6 +12,7 @@ from evalshift_otel import (
     reset_config,
     stats,
 )
+from tests.support.captures import events
 from tests.support.recording import ask, run, warnings
 
 
@@ -114,3 +116,31 @@ def test_a_run_is_stored_again_once_its_equal_is_too_old_to_be_a_case(monkeypatc
         monkeypatch.setattr(time, "time_ns", lambda now=start + int(share * days * 86_400e9): now)
         run()
         assert len(sink.captures) == stored
+
+
+class Forwarding:
+    def write(self, envelope):
+        return FileSink().write(envelope)
+
+
+@pytest.mark.parametrize("sink", [None, Forwarding()])
+def test_a_run_that_the_cap_dropped_is_stored_when_it_comes_again(captures, sink):
+    configure(max_captures=2, sink=sink)
+    for question in "abcac":
+        run(question)
+    asked = [events(written)[0]["input"][0]["content"] for written in captures.all()]
+    assert (asked, stats()["skipped"]) == (["c", "a"], {"duplicate": 1})
+
+
+def test_a_run_whose_capture_another_process_deleted_is_stored_again(captures):
+    run()
+    captures.paths()[0].unlink()
+    run()
+    assert (len(captures.all()), stats()["skipped"]) == (1, {})
+
+
+def test_the_same_prompt_with_other_tools_is_no_duplicate(captures):
+    for names in ([], ["lookup"], ["refund"], ["lookup"]):
+        with capture.agent_session(suite="s"):
+            ask("hi", tools=[{"name": name, "input_schema": {"type": "object"}} for name in names])
+    assert (len(captures.all()), stats()["skipped"]) == (3, {"duplicate": 1})

@@ -3,15 +3,27 @@
 import asyncio
 import threading
 
+import openai
 import pytest
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
-from evalshift_otel import EvalShiftSpanExporter, FileSink, capture, configure, flush_captures, stats
+from evalshift_otel import (
+    EvalShiftSpanExporter,
+    FileSink,
+    MemorySink,
+    capture,
+    configure,
+    flush_captures,
+    stats,
+)
 from evalshift_otel._internal import lifecycle, limits
+from evalshift_otel_exporters.sinks import off_loop
+from tests.core.test_early_copies import ASKING
 from tests.core.test_one_path import third_party_agent
 from tests.support.hosts import Host
+from tests.support.loops import Loop
 from tests.support.processes import python
-from tests.support.recording import ask
+from tests.support.recording import ask, run
 
 
 @capture.agent(suite="s")
@@ -109,3 +121,91 @@ def test_what_a_slow_sink_has_yet_to_take_is_stored_at_exit(captures):
         asyncio.run(main())
     """)
     assert len(captures.all()) == 3
+
+
+@pytest.fixture
+def held_up(monkeypatch):
+    """A sink whose first write hangs until `go` is set."""
+
+    class HeldUp(MemorySink):
+        is_reached, go = threading.Event(), threading.Event()
+
+        def write(self, envelope):
+            if not self.is_reached.is_set():
+                self.is_reached.set()
+                assert self.go.wait(60)
+            super().write(envelope)
+
+    monkeypatch.setattr(limits, "LOOP_WAIT_SECONDS", 0.05)
+    configure(sink=(sink := HeldUp()))
+    yield sink
+    sink.go.set()
+
+
+def test_a_thread_waits_for_its_own_write_and_not_for_the_queue(held_up):
+    serve(150)
+    assert held_up.is_reached.wait(60)
+    asyncio.run(asyncio.to_thread(run, "on a thread"))
+    assert [envelope.trace.events[0].input[0]["content"] for envelope in held_up.captures] == ["on a thread"]
+    held_up.go.set()
+    assert (flush_captures(), len(held_up.captures)) == (True, 151)
+
+
+def test_a_loop_that_begins_in_the_queue_and_ends_on_a_thread_is_one_run(held_up, instrumented, llm):
+    serve(1)
+    assert held_up.is_reached.wait(60)
+
+    async def main():
+        loop = Loop(client).step()
+        await asyncio.to_thread(loop.step)
+
+    with openai.OpenAI(base_url=f"{llm}/v1", api_key="test") as client:
+        asyncio.run(main())
+    [envelope] = held_up.captures
+    assert [event.type for event in envelope.trace.events].count("model_call") == 2
+
+
+def test_a_loop_neither_masks_a_large_table_nor_waits_for_that(captures, monkeypatch):
+    table = "\n".join(f"user{n}@bluefox.com,+1 415 867 {n % 10_000:04}" for n in range(14_000))
+    threads, loop_went_on = set(), threading.Event()
+
+    def redact(value):
+        threads.add(threading.current_thread())
+        assert loop_went_on.wait(60)
+        return value
+
+    async def main():
+        monkeypatch.setattr(off_loop.OffLoop, "_patient_from", 0.0)
+        await agent(table)
+        loop_went_on.set()
+
+    monkeypatch.setattr(limits, "LOOP_WAIT_SECONDS", 0.05)
+    configure(redact=redact)
+    asyncio.run(main())
+    assert off_loop.OffLoop._patient_from == 0.0  # Any wait would have drawn on it.
+    assert (flush_captures(), len(captures.all())) == (True, 1)
+    assert threads and threading.current_thread() not in threads
+
+
+@pytest.mark.parametrize("start", ["asyncio.run(main())", "ask(0)"])
+def test_exit_is_bounded_whatever_the_sink_does_and_counts_what_is_left(llm, start):
+    program = f"""
+import asyncio, atexit, threading
+atexit.register(lambda: print(evalshift_otel.stats()["lost"]))
+{ASKING}
+from evalshift_otel._internal import limits
+from tests.support.recording import run
+
+class Hanging:
+    def write(self, envelope):
+        threading.Event().wait()
+
+async def main():
+    run()
+    ask(0)
+
+limits.EXIT_SECONDS = 0.2
+evalshift_otel.configure(sink=Hanging())
+{start}
+"""
+    assert python(program, llm).stdout == f"{{'sink_stalled': {1 + ('main' in start)}}}\n"

@@ -1,4 +1,4 @@
-"""Each host: it starts, does the batches of jobs one after another, and stops in its own graceful way.
+"""Each host: it starts, does the batches of jobs one after another, and stops in its own way.
 
 `launcher` goes before its command. Each returns the jobs' results and the exit status, and writes to `log`.
 """
@@ -65,8 +65,8 @@ def _celery(launcher, batches, log):
     return results, worker.returncode
 
 
-def _joblib(launcher, batches, log):
-    command = [*launcher, sys.executable, "-m", "tests.hosts.apps.batch", json.dumps(batches)]
+def _program(name, launcher, batches, log, mode=""):
+    command = [*launcher, sys.executable, "-m", f"tests.hosts.apps.{name}", json.dumps(batches), mode]
     with _running(command, log, stdout=subprocess.PIPE) as program:
         lines = program.communicate(timeout=SECONDS)[0].splitlines()
     return dict(result for line in lines for result in json.loads(line).items()), program.returncode
@@ -78,5 +78,7 @@ HOSTS = {
     "gunicorn-gevent": _gunicorn("--worker-class gevent"),
     "uvicorn": partial(_web, "uvicorn", "--fd {} --lifespan off tests.hosts.apps.web:asgi"),
     "celery": _celery,
-    "joblib": _joblib,
+    "pool": partial(_program, "script", mode="pool"),
+    "sigterm": partial(_program, "script", mode="sigterm"),
+    "joblib": partial(_program, "batch"),
 }

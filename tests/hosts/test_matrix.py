@@ -84,9 +84,21 @@ def test_with_a_slow_bucket_and_a_capture_left_by_an_earlier_process(host, witho
     s3.proxy.answer = lambda request: time.sleep(0.2)
 
     assert_same(observe(host, INSTRUMENT), without_us)
+    if host == "sigterm":  # No process is left to empty the spool, so that falls to the next.
+        python("import evalshift_otel as e; e.EvalShiftSpanExporter(); assert e.flush_captures(60)")
 
     stored = rounds_by_job(data for path, data in s3.tree().items() if path.startswith("captures/"))
     assert stored == expected_rounds([*without_us[0], "stream-left"])
+
+
+@pytest.mark.parametrize("host", ["uvicorn", "gunicorn-gevent"])
+def test_a_graceful_stop_gives_every_waiting_loop_to_a_slow_sink(host, llm, captures, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{llm}/v1")
+    monkeypatch.setenv("SLOW_SINK", "1")
+    waiting = [f"router-{number}" for number in range(20)]
+    with open("log", "w") as log:
+        HOSTS[host](INSTRUMENT, [waiting], log)
+    assert rounds_by_job(path.read_bytes() for path in captures.paths()) == expected_rounds(waiting)
 
 
 @pytest.mark.parametrize("host", EACH_HOST[-1:])

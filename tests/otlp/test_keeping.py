@@ -195,6 +195,16 @@ def test_a_run_that_the_sink_did_not_take_is_written_by_the_next_receiver():
     assert (stats()["written"], receiving.journal.spans()) == (2, 0)
 
 
+def test_a_run_that_the_sink_did_not_take_is_written_once_the_disk_recovers():
+    Path("out").touch()
+    receiving = Receiving().send(*recorded("pydantic-ai")).wait().wait().wait()
+    assert (stats()["lost"], receiving.journal.spans() > 0) == ({"sink_failed": 2}, True)
+    Path("out").unlink()
+    receiving.wait()
+    assert (stats()["written"], stats()["lost"], receiving.journal.spans()) == (2, {}, 0)
+    assert receiving.files() == Receiving("steady").send(*recorded("pydantic-ai")).wait().files()
+
+
 HASTY = """
     from evalshift_otel.cli import main
     from evalshift_otel_exporters.intake.serving import keeper, receiver

@@ -147,7 +147,7 @@ def _split(by_id: Mapping[int, Record], dependent: Container[int]) -> list[list[
                 if tree is None and record.source is Source.HAND and not is_run(record):
                     # Alone, a later round recorded by hand would pass for a whole run.
                     if above not in strays:
-                        found.append(strays.setdefault(above, [_stand_in(record)]))
+                        found.append(strays.setdefault(above, [stand_in(record)]))
                     tree, parent_id = strays[above], _STAND_IN
                 elif tree is None or is_run(record):
                     tree, parent_id = [], 0
@@ -169,7 +169,7 @@ def _order(record: Record) -> tuple[int, int]:
     return record.start, record.span_id
 
 
-def _stand_in(step: Record) -> Agent:
+def stand_in(step: Record) -> Agent:
     """For the run that `step` was recorded in."""
     return Agent(
         role=Role.RUN,

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 import os
+import sys
+from typing import TYPE_CHECKING, Any, cast
 
 from evalshift_otel._internal import outcomes
 from evalshift_otel._internal.outcomes import Reason, Refused
@@ -12,7 +14,22 @@ from evalshift_otel.settings import environment
 from evalshift_otel.settings.configuration import Configuration, Settings, SinkConfigurationError
 from evalshift_otel_exporters.sinks.file import FileSink
 
+if TYPE_CHECKING:
+    from evalshift_otel_exporters.sinks.object_store import ObjectStoreSink
+
 BAD_STORE = Reason("bad_store", "EVALSHIFT_CAPTURE_STORE cannot be used, so nothing is captured.")
+
+
+def as_bucket(sink: Sink | None) -> ObjectStoreSink | None:
+    """The sink, if it writes to a bucket. Only a process that uses a bucket has imported that class."""
+    kind: Any = getattr(sys.modules.get(f"{__package__}.object_store"), "ObjectStoreSink", ())
+    return cast("ObjectStoreSink", sink) if isinstance(sink, kind) else None
+
+
+def takes_early_copies(sink: Sink) -> bool:
+    """A subclass with its own `write` does not: it may pass a copy on to where none can be taken back."""
+    is_ours = isinstance(sink, FileSink) or as_bucket(sink) is not None
+    return is_ours and getattr(sink.write, "__module__", "").startswith(f"{__package__}.")
 
 
 class SinkChoice:
@@ -35,11 +52,8 @@ class SinkChoice:
         sink = configuration.given.get("sink")
         if sink is None and (uri := os.environ.get(environment.VARIABLES["store"].name, "").strip()):
             sink = self._store(uri)
-        if sink is not None:
-            from evalshift_otel_exporters.sinks.object_store import ObjectStoreSink
-
-            if isinstance(sink, ObjectStoreSink):
-                sink.resume()
+        if bucket := as_bucket(sink):
+            bucket.resume()
 
     def _store(self, uri: str) -> Sink | None:
         if uri not in self._stores:

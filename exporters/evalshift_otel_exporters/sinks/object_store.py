@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from evalshift_otel._internal import limits
 from evalshift_otel._internal.outcomes import warn_once
@@ -41,21 +42,47 @@ class ObjectStoreSink:
 
     def write(self, envelope: CaptureEnvelope) -> None:
         """Put the capture into the spool. `flush_captures()` tells when it is in the bucket."""
+        uploader = self._spool(envelope, is_early=False)
+        if "AWS_LAMBDA_FUNCTION_NAME" in os.environ:
+            self._wait_for(uploader)
+
+    def write_early(self, envelope: CaptureEnvelope) -> None:
+        """Spool a copy that is sent only if this process ends before it writes or withdraws the capture."""
+        if sys.platform != "win32":  # It lacks the lock that shows whether a process lives.
+            self._spool(envelope, is_early=True)
+
+    def withdraw(self, spool_entries: dict[str, str]) -> None:
+        """Remove a capture's latest version from the spool, unless that is on its way."""
+        if self._uploader and (entry := spool_entries.get(self._uploader.spool.name)):
+            self._uploader.withdraw(entry)
+
+    def put(self, key: str, data: bytes) -> None:
+        """Spool an object that is no capture. Raises `Refused`."""
+        self._connected().add([(key, data)])
+
+    def _connected(self) -> Uploader:
+        # Not at start-up, since a `load_dotenv()` may name the endpoint after that.
+        self._uploader = self._uploader or uploads.uploader_for(self._store)
+        return self._uploader
+
+    def _spool(self, envelope: CaptureEnvelope, *, is_early: bool) -> Uploader:
         objects = [(paths.toolset_path(toolset.ref), toolset.to_json()) for toolset in envelope.toolsets]
         # The CLI skips keys with a colon.
         objects.append((capture_path(envelope, self._layout).replace(":", "_"), capture_bytes(envelope)))
-        if self._uploader is None:
-            # Only now, since a `load_dotenv()` may have named the endpoint after start-up.
-            self._uploader = uploads.uploader_for(self._store)
-        name = self._uploader.spool.name
-        earlier = envelope.spool_entries.get(name, "") if envelope.revision else None
-        # Cloud Storage's role for writers cannot replace an object, so there it waits until it is final.
+        uploader, entries = self._connected(), envelope.spool_entries
+        name = uploader.spool.name
+        earlier = entries.get(name, "") if envelope.revision else None
+        if earlier and spool.is_early(earlier) and uploader.withdraw(earlier):
+            earlier = None  # The bucket has never seen this capture.
+        if is_early:
+            entries[name] = uploader.spool.add(objects, earlier, is_early=True)
+            return uploader
+        # Cloud Storage's narrowest role cannot replace an object, so there a capture waits until it is final.
         hold = limits.SILENCE_SECONDS if envelope.provisional and self._store.scheme == "gs" else 0.0
-        envelope.spool_entries[name] = self._uploader.add(objects, earlier, hold)
+        entries[name] = uploader.add(objects, earlier, hold)
         if earlier and spool.is_held(earlier):
-            self._uploader.withdraw(earlier)
-        if "AWS_LAMBDA_FUNCTION_NAME" in os.environ:
-            self._wait_for(self._uploader)
+            uploader.withdraw(earlier)
+        return uploader
 
     def _wait_for(self, uploader: Uploader) -> None:
         """Lambda freezes threads once the handler returns, and may never thaw them."""

@@ -1,9 +1,10 @@
-"""Keeps storage off the thread of an event loop, where a slow disk or sink would stop every task."""
+"""Keeps work off the thread of an event loop, where masking or a slow sink would stop every task."""
 
 from __future__ import annotations
 
 import math
 import os
+import queue
 import sys
 import threading
 import time
@@ -11,16 +12,14 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from queue import Empty, SimpleQueue
 
-from evalshift_otel._internal import background, limits, outcomes
+from evalshift_otel._internal import background, limits
 from evalshift_otel._internal.guard import guard
-from evalshift_otel._internal.outcomes import Refused
-from evalshift_otel.model import reasons
 
 _HEALTHY_SECONDS = 0.005  # A wait this short is not held against the loop's patience.
 _RECOVERY = 0.1  # The share of its time that a loop may spend on longer ones.
 _IDLE_SECONDS = 2.0
+_BYTES_PER_SECOND = limits.MIB  # How fast content that is full of private values is masked.
 
 
 class _Job:
@@ -49,20 +48,25 @@ class OffLoop:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._jobs: SimpleQueue[_Job] | None = None
+        self._jobs: queue.SimpleQueue[_Job] | None = None
         """The queue of the thread that is at work, if one is."""
         self._undone: deque[_Job] = deque()
         self._size = 0
         self._late: _Job | None = None
+        self._is_standing_by = False
 
     @property
     def is_stalled(self) -> bool:
         """Whether work that a loop has stopped waiting for is still not done."""
         return self._late is not None and not self._late.is_done
 
+    @property
+    def is_full(self) -> bool:
+        return len(self._undone) >= limits.WAITING_RUNS or self._size > limits.WAITING_BYTES
+
     def do(self, work: Callable[[], None], size: int) -> None:
         """`size` is the memory that the work holds until it is done."""
-        if is_on_loop() and self._submit(job := _Job(work, size)):
+        if is_on_loop() and (job := self.submit(work, size)):
             self._wait_briefly(job)
         else:
             work()
@@ -76,30 +80,34 @@ class OffLoop:
             time.sleep(_HEALTHY_SECONDS)
         return last is None or last.is_done
 
-    def finish(self) -> None:
-        """At exit. What a hung disk has not taken by the deadline is counted, and left."""
-        if not self.wait(limits.EXIT_SECONDS):
-            with self._lock:
-                left, self._undone, self._size, self._jobs = self._undone, deque(), 0, None
-            for _ in left:
-                outcomes.count("lost", reasons.SINK_STALLED)
+    def stand_by(self) -> None:
+        """Keep a thread for the work at exit: by then, Python 3.12 starts no more."""
+        self._is_standing_by = True
+        self.submit(lambda: None, 0)
 
-    def _submit(self, job: _Job) -> bool:
+    def finish(self, timeout: float) -> bool:
+        """As `wait`, but work that is not done in time is dropped, with the thread that hangs on it."""
+        if not (in_time := self.wait(timeout)):
+            with self._lock:
+                self._undone, self._size, self._jobs, self._late = deque(), 0, None, None
+        return in_time
+
+    def submit(self, work: Callable[[], None], size: int) -> _Job | None:
+        """Queue the work. None if no thread can be started."""
         with self._lock:
-            if len(self._undone) >= limits.WAITING_RUNS or self._size > limits.WAITING_BYTES:
-                raise Refused(reasons.SINK_STALLED)
             if self._jobs is None:
-                jobs: SimpleQueue[_Job] = SimpleQueue()
+                jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()  # gevent may have replaced the class.
                 if not background.start("storage", partial(self._work, jobs)):
-                    return False
+                    return None
                 self._jobs = jobs
-            self._jobs.put(job)
+            self._jobs.put(job := _Job(work, size))
             self._undone.append(job)
-            self._size += job.size
-        return True
+            self._size += size
+        return job
 
     def _wait_briefly(self, job: _Job) -> None:
-        if self.is_stalled:
+        if self.is_stalled or job.size > limits.LOOP_WAIT_SECONDS * _BYTES_PER_SECOND:
+            self._late = job
             return
         start = time.monotonic()
         spent = max(0.0, OffLoop._patient_from - start) * _RECOVERY
@@ -107,7 +115,7 @@ class OffLoop:
         self._late, now = None if in_time else job, time.monotonic()
         OffLoop._patient_from = now + (spent + max(0.0, now - start - _HEALTHY_SECONDS)) / _RECOVERY
 
-    def _work(self, jobs: SimpleQueue[_Job]) -> None:
+    def _work(self, jobs: queue.SimpleQueue[_Job]) -> None:
         while job := self._next(jobs):
             with suppress(BaseException), guard:  # The guard counts a sink's `SystemExit`, and passes it on.
                 job.work()
@@ -118,13 +126,13 @@ class OffLoop:
             job.is_done = True
             job.pending.release()
 
-    def _next(self, jobs: SimpleQueue[_Job]) -> _Job | None:
+    def _next(self, jobs: queue.SimpleQueue[_Job]) -> _Job | None:
         while True:
-            with suppress(Empty):
+            with suppress(queue.Empty):
                 job = jobs.get(timeout=_IDLE_SECONDS)
                 with self._lock:
                     return job if self._jobs is jobs else None
             with self._lock:
-                if jobs.empty():
+                if jobs.empty() and not self._is_standing_by:
                     self._jobs = None if self._jobs is jobs else self._jobs
                     return None

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
-from evalshift_otel._internal.guard import guard
+from evalshift_otel._internal.guard import guard, ignoring
 from evalshift_otel._internal.patching import Patches
 
 
@@ -33,6 +33,9 @@ class Listener:
         """Wait for finished runs to be stored, and say whether they are."""
         return True
 
+    def stand_by(self) -> None:
+        """Before exit, at the last moment at which a thread can start."""
+
     def finish(self) -> None:
         """At exit, perhaps more than once: end whatever is still waiting, and store it."""
 
@@ -40,6 +43,8 @@ class Listener:
 listeners: list[Listener] = []
 Resident = Listener
 residents = listeners
+finishing: set[int] = set()
+"""The threads that are inside `finish`. They leave their writes to a thread that they can give up on."""
 _armed: set[object] = set()
 
 
@@ -97,10 +102,20 @@ def flush(timeout: float | None) -> bool:
     return stored
 
 
-def finish() -> None:
+def _stand_by() -> None:
     for listener in listeners:
         with guard:
-            listener.finish()
+            listener.stand_by()
+
+
+def finish() -> None:
+    finishing.add(thread := threading.get_ident())
+    try:
+        for listener in listeners:
+            with guard:
+                listener.finish()
+    finally:
+        finishing.discard(thread)
 
 
 def _forked() -> None:
@@ -110,3 +125,6 @@ def _forked() -> None:
 
 after_fork(_forked)
 atexit.register(finish)
+with ignoring(RuntimeError):  # Shutdown has begun.
+    # `concurrent.futures` relies on this hook too.
+    threading._register_atexit(_stand_by)  # type: ignore[attr-defined]

@@ -68,6 +68,13 @@ def count(outcome: Outcome, reason: Reason, detail: str = "", *, level: int = lo
         warn_once(message.rstrip(), key=reason.name, level=level)
 
 
+def take_back(outcome: Outcome, reason: Reason) -> None:
+    """Undo one `count`, for a run that is tried again."""
+    with _lock:
+        if (runs := _counts.pop((outcome, reason), 0)) > 1:
+            _counts[outcome, reason] = runs - 1
+
+
 def warn_once(message: str, *, key: str = "", level: int = logging.WARNING) -> None:
     """Log `message` the first time that its `key` (by default, itself) comes up in this process."""
     with _lock:

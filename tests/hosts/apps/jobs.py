@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from contextlib import contextmanager
 
 import openai
@@ -15,6 +16,16 @@ TOOLS = [
     for name in ("lookup_order", "get_weather")
 ]
 OPTIONS = {"api_key": "test", "max_retries": 0}
+
+if "SLOW_SINK" in os.environ:
+    import evalshift_otel
+
+    class Slow(evalshift_otel.FileSink):
+        def write(self, envelope):
+            time.sleep(0.02)
+            return super().write(envelope)
+
+    evalshift_otel.configure(sink=Slow())
 
 
 def _requests(job):

@@ -10,7 +10,7 @@ import math
 import time
 from collections.abc import Iterable
 
-from evalshift_otel._internal.outcomes import Reason
+from evalshift_otel._internal import limits
 from evalshift_otel.model import reasons
 from evalshift_otel.settings.configuration import Configuration, Settings
 from evalshift_otel_exporters import ledger
@@ -40,6 +40,8 @@ class Keeper(Writer):
         """The traces that share a run. Read again without the others, one would give a part of that run."""
         self._deferred: set[int] = set()
         """The traces with a run that is left to the next receiver."""
+        self._refused: dict[ledger.Entry, tuple[Run, Settings]] = {}
+        """The runs that the sink did not take, in the order in which they are tried again."""
         self._identities: list[bytes] = []
         self._is_stopping = False
 
@@ -55,7 +57,8 @@ class Keeper(Writer):
 
     @property
     def is_full(self) -> bool:
-        return self._buffer.is_full or self._journal.is_full
+        refused = sum(each.call.size for run, _ in self._refused.values() for each in run.rounds)
+        return self._buffer.is_full or self._journal.is_full or refused >= limits.WAITING_BYTES
 
     def add(self, entries: Iterable[Entry], now: float) -> None:
         """When this returns, they are on disk. If it raises `sqlite3.Error`, none was taken."""
@@ -65,6 +68,10 @@ class Keeper(Writer):
 
     def advance(self, now: float = math.inf) -> None:
         """Store what is due: by default, everything, as it is."""
+        for entry, (run, settings) in list(self._refused.items()):
+            self.write(run, entry, settings)
+            if entry in self._refused:  # The others need not fail too. They come first next time.
+                break
         self._buffer.advance(now)
         self._pipeline.expire(now)
         self._erase()
@@ -84,28 +91,31 @@ class Keeper(Writer):
     def _left(self, trace_id: int, keys: list[Key]) -> None:
         self._leaving.setdefault(trace_id, []).extend(keys)
 
-    def write(self, run: Run, entry: ledger.Entry, settings: Settings) -> Reason | None:
+    def write(self, run: Run, entry: ledger.Entry, settings: Settings) -> None:
+        if run.unfinished and not entry.is_stored:  # The journal does the job of an early copy.
+            return
         traces = _traces_of(run)
         for trace_id in traces if len(traces) > 1 else ():
             self._linked.setdefault(trace_id, set()).update(traces)
         if self._is_stopping and (run.lost or run.flaws):  # What it lacks may be on its way.
             self._deferred |= traces
-            return None
+            return
         # The run replaces what the last receiver wrote, unless that one may have known the held history.
         may_be_stored = self._sink_can_replace and not traces.isdisjoint(self._restored)
         if may_be_stored and reasons.HISTORY_LOST not in run.flaws:
             entry.revision = entry.revision or 1
-        lost = super().write(run, entry, settings)
-        if not self.all_stored() and lost is not reasons.TOO_LARGE:
-            self._deferred |= traces
+        super().write(run, entry, settings)
+        self._refused.pop(entry, None)
+        if not self.all_stored() and entry.lost is not reasons.TOO_LARGE:
+            self._refused[entry] = run, settings
         # A provisional run is read again after a restart, and must not be its own duplicate.
         elif entry.claim and not run.provisional:
             self._identities.append(entry.claim.identity)
-        return lost
 
     def _erase(self) -> None:
         needed = self._deferred.union(self._buffer.ready_traces())
         needed.update(*map(_traces_of, self._pipeline.assembler.waiting_runs()))
+        needed.update(*(_traces_of(run) for run, _ in self._refused.values()))
         unvisited = list(needed)
         while unvisited:
             more = self._linked.get(unvisited.pop(), set()) - needed

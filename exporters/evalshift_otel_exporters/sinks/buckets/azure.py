@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Iterator
 from typing import Any
 
-from azure.core.exceptions import ClientAuthenticationError, HttpResponseError
+from azure.core.exceptions import ClientAuthenticationError, HttpResponseError, ResourceNotFoundError
 from azure.identity import DefaultAzureCredential
-from azure.storage.blob import BlobServiceClient, ContentSettings
+from azure.storage.blob import BlobServiceClient, ContainerClient, ContentSettings
 
 from evalshift_otel_exporters.sinks.buckets import clients, uri
-from evalshift_otel_exporters.sinks.buckets.clients import Denied, Put
+from evalshift_otel_exporters.sinks.buckets.clients import Denied, Put, Reading, StoredObject
 from evalshift_otel_exporters.sinks.buckets.uri import Store
 
 _NO_ACCESS = (
     "Azure denied access. Give this process an identity with the Storage Blob Data Contributor role "
     "on the container."
 )
+READ_PERMISSION = "an identity with the Storage Blob Data Reader role"
 _NO_CONTAINER = "Azure has no such container. Create it, or correct the store URI."
 # The first is the answer to a credential that may create blobs but not replace them.
 _PROTECTED = ("UnauthorizedBlobOverwrite", "BlobImmutableDueToPolicy", "BlobImmutableDueToLegalHold")
@@ -36,13 +38,17 @@ def _name_the_error(response: Any) -> None:
         response.http_response.headers.setdefault("x-ms-error-code", "Unknown")
 
 
-def connect(store: Store) -> Put:
+def _container(store: Store, **options: Any) -> ContainerClient:
     if text := uri.azure_connection(store.account)[0]:
-        service = BlobServiceClient.from_connection_string(text, **_OPTIONS)
+        service = BlobServiceClient.from_connection_string(text, **_OPTIONS | options)
     else:
         url = f"https://{uri.azure_host(store.account)}"
-        service = BlobServiceClient(url, DefaultAzureCredential(), **_OPTIONS)
-    container = service.get_container_client(store.bucket)
+        service = BlobServiceClient(url, DefaultAzureCredential(), **_OPTIONS | options)
+    return service.get_container_client(store.bucket)
+
+
+def connect(store: Store) -> Put:
+    container = _container(store)
 
     def put(key: str, data: bytes, replace: bool) -> None:
         try:
@@ -72,3 +78,19 @@ def connect(store: Store) -> Put:
             raise
 
     return put
+
+
+def reading(store: Store) -> Reading:
+    container = _container(store, retry_total=2, initial_backoff=1)
+
+    def list_(prefix: str) -> Iterator[StoredObject]:
+        for blob in container.list_blobs(name_starts_with=prefix):
+            yield StoredObject(blob.name, blob.last_modified, blob.size)
+
+    def get(key: str) -> bytes:
+        try:
+            return container.download_blob(key).readall()
+        except ResourceNotFoundError:
+            raise FileNotFoundError from None
+
+    return list_, get

@@ -9,11 +9,13 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from functools import partial
 from importlib import import_module
 from types import ModuleType
+from typing import NamedTuple
 
 from opentelemetry import context
 
@@ -40,6 +42,16 @@ Put = Callable[[str, bytes, bool], None]
 One attempt: the uploader retries. It returns only on proof that the object is in the bucket, for the spool's
 copy is then deleted.
 """
+
+
+class StoredObject(NamedTuple):
+    path: str
+    modified: datetime
+    size: int
+
+
+Reading = tuple[Callable[[str], Iterable[StoredObject]], Callable[[str], bytes]]
+"""A function that lists a prefix, and one that gets a key's content or raises `FileNotFoundError`."""
 
 
 class Rejected(Exception):

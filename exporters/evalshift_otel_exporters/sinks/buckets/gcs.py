@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from google.api_core import exceptions
@@ -10,13 +11,14 @@ from google.auth.exceptions import DefaultCredentialsError, RefreshError
 from google.cloud.storage import Client
 
 from evalshift_otel_exporters.sinks.buckets import clients
-from evalshift_otel_exporters.sinks.buckets.clients import Denied, Put, Rejected
+from evalshift_otel_exporters.sinks.buckets.clients import Denied, Put, Reading, Rejected, StoredObject
 from evalshift_otel_exporters.sinks.buckets.uri import Store
 
 _NO_ACCESS = (
     "Cloud Storage denied access. Give this process Application Default Credentials with "
-    "roles/storage.objectCreator on the bucket."
+    "roles/storage.objectUser on the bucket."
 )
+READ_PERMISSION = "Application Default Credentials with roles/storage.objectViewer"
 _NO_BUCKET = "Cloud Storage has no such bucket. Create it, or correct the store URI."
 _POLICY = (
     "Cloud Storage refused the upload under a policy (HTTP 412). Check the organization's constraints, and "
@@ -45,14 +47,18 @@ def _failure(status: int | None) -> Rejected:
     return Denied(fix) if fix else clients.rejection(status)
 
 
-def connect(store: Store) -> Put:
+def _bucket(store: Store) -> Any:
     try:
         client = Client(project=None)  # Uploads need no project, and a user's login often names none.
     except DefaultCredentialsError:
         raise Denied(_NO_ACCESS) from None
     # Else it reads the bucket to label its own spans, on a thread where instrumentation is not suppressed.
     client._bucket_metadata_cache = None
-    bucket = client.bucket(store.bucket)
+    return client.bucket(store.bucket)
+
+
+def connect(store: Store) -> Put:
+    bucket = _bucket(store)
 
     def put(key: str, data: bytes, replace: bool) -> None:
         blob = bucket.blob(key)
@@ -76,3 +82,18 @@ def connect(store: Store) -> Put:
             raise Rejected(clients.NO_RECEIPT)
 
     return put
+
+
+def reading(store: Store) -> Reading:
+    bucket = _bucket(store)
+
+    def get(key: str) -> bytes:
+        try:
+            return bytes(bucket.blob(key).download_as_bytes())
+        except exceptions.NotFound:
+            raise FileNotFoundError from None
+
+    def list_(prefix: str) -> Iterator[StoredObject]:
+        return (StoredObject(blob.name, blob.updated, blob.size) for blob in bucket.list_blobs(prefix=prefix))
+
+    return list_, get

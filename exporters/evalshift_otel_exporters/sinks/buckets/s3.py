@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+from collections.abc import Iterator
 
 import boto3
 import boto3.s3.inject  # Else imported with the first client, when a fork would not wait for it.
@@ -11,10 +12,18 @@ from botocore import exceptions
 from botocore.config import Config
 
 from evalshift_otel_exporters.sinks.buckets import clients
-from evalshift_otel_exporters.sinks.buckets.clients import Denied, Put, Rejected, TooLarge
+from evalshift_otel_exporters.sinks.buckets.clients import (
+    Denied,
+    Put,
+    Reading,
+    Rejected,
+    StoredObject,
+    TooLarge,
+)
 from evalshift_otel_exporters.sinks.buckets.uri import Store
 
 _NO_ACCESS = "S3 denied access. Give this process AWS credentials that allow s3:PutObject under the prefix."
+READ_PERMISSION = "AWS credentials that allow s3:ListBucket and s3:GetObject"
 _NO_BUCKET = "S3 has no such bucket. Create it, or correct the store URI or AWS_ENDPOINT_URL."
 _DIRECTORY_BUCKETS = ("--x-s3", "--xa-s3")  # The second is an access point of one.
 # These come with status 400, but tell of a bad connection or of load.
@@ -81,3 +90,21 @@ def connect(store: Store) -> Put:
             raise Rejected(clients.NO_RECEIPT)
 
     return put
+
+
+def reading(store: Store) -> Reading:
+    config = Config(connect_timeout=clients.CONNECT_SECONDS, read_timeout=clients.READ_SECONDS)
+    client = boto3.Session().client("s3", config=config)
+
+    def list_(prefix: str) -> Iterator[StoredObject]:
+        for page in client.get_paginator("list_objects_v2").paginate(Bucket=store.bucket, Prefix=prefix):
+            for item in page.get("Contents", ()):
+                yield StoredObject(item["Key"], item["LastModified"], item["Size"])
+
+    def get(key: str) -> bytes:
+        try:
+            return bytes(client.get_object(Bucket=store.bucket, Key=key)["Body"].read())
+        except client.exceptions.NoSuchKey:
+            raise FileNotFoundError from None
+
+    return list_, get

@@ -71,7 +71,8 @@ class Sender:
                 except Exception as error:
                     if not self._is_to_blame(error) or spool.strike(path, data) < _MOST_STRIKES:
                         raise
-                    self._lose(REJECTED, f"({error})")
+                    if spool.is_capture(objects):
+                        self._lose(REJECTED, f"({error})")
                     spool.set_aside(path)
                     return True
                 self._accepted_from = began

@@ -10,6 +10,9 @@ An entry is `{"objects": [{"path": ..., "text": ...}, ...]}`: a capture's toolse
 A revision also has `"replaces"`: the name of the entry that must be sent before it, or "". `<nanoseconds>` is
 when the entry is due, which is later than its writing if it is held back.
 A newline follows for each time that the bucket rejected it. In the end it moves to `<store>/rejected/`.
+
+The early copy of an open tool loop is an entry in `<store>/early/<random>/`. Its process holds the file
+`lock` in that folder for as long as it lives. Whoever finds the lock free moves the entries up to `<store>/`.
 """
 
 from __future__ import annotations
@@ -24,14 +27,15 @@ import stat
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import BinaryIO
+from pathlib import Path
 
 import orjson
 
 from evalshift_otel._internal import limits
 from evalshift_otel._internal.guard import ignoring, reraise_if_application
+from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Reason, Refused
 from evalshift_otel.settings import environment
 from evalshift_otel_exporters.sinks import atomic
@@ -39,6 +43,7 @@ from evalshift_otel_exporters.sinks.atomic import make_folder, make_private_fold
 from evalshift_otel_exporters.sinks.buckets.uri import Store, parse
 
 REJECTED_FOLDER = "rejected"
+_EARLY_FOLDER, _LOCK_FILE = "early", "lock"
 
 Objects = list[tuple[str, bytes]]
 """Paths under the prefix, each with its content, in the order of upload."""
@@ -58,13 +63,13 @@ def claim(path: str) -> Iterator[bytes | None]:
             file.close()
             yield data
         else:
-            yield file.read() if _lock(file) and is_waiting(path) else None
+            yield file.read() if _lock(file.fileno()) and is_waiting(path) else None
 
 
-def _lock(file: BinaryIO) -> bool:
+def _lock(descriptor: int) -> bool:
     """Unlike `flock`, this lock does not pass to a forked child, so it ends with the process that took it."""
     try:
-        os.lockf(file.fileno(), os.F_TLOCK, 0)
+        os.lockf(descriptor, os.F_TLOCK, 0)
     except OSError as error:
         reraise_if_application(error)
         # On a file system without locks an entry may be sent twice, which is harmless.
@@ -106,10 +111,19 @@ def objects_in(data: bytes) -> Objects | None:
         return None
 
 
+def is_capture(objects: Objects) -> bool:
+    """The other entries hold counts of the traffic."""
+    return objects[-1][0].endswith(".json")
+
+
 def predecessor(path: str, data: bytes) -> str | None:
     """For an entry that is not damaged: None unless it is a revision, and then the entry before it, or ""."""
     name = orjson.loads(data).get("replaces")
     return None if name is None else name and os.path.join(os.path.dirname(path), os.path.basename(str(name)))
+
+
+def is_early(path: str) -> bool:
+    return Path(path).parts[-3] == _EARLY_FOLDER
 
 
 def is_held(path: str) -> bool:
@@ -133,6 +147,7 @@ UNWRITABLE = Reason(
 _ENTRY = re.compile(r"\d{20}-[0-9a-f]{16}-(\d+)\.entry")
 _RECOUNT_SECONDS = 1.0
 _BLOCK = 4096
+_names: dict[int, str] = {}
 
 
 class Folder:
@@ -189,14 +204,37 @@ class Folder:
                             atomic.sweep(entry)
         return found
 
-    def add(self, data: bytes, hold: float = 0.0) -> str:
+    def adopt_early_copies(self) -> None:
+        """Queue the early copies of the processes that have ended."""
+        with ignoring(OSError):
+            self._check()
+            # Closing any descriptor of its own lock file would cost this process the lock.
+            for owner in set(os.listdir(os.path.join(self.path, _EARLY_FOLDER))) - {_this_process()}:
+                folder = os.path.join(self.path, _EARLY_FOLDER, owner)
+                with ignoring(OSError), claim(os.path.join(folder, _LOCK_FILE)) as unlocked:
+                    if unlocked is not None:
+                        for name in filter(_ENTRY.fullmatch, os.listdir(folder)):
+                            os.replace(os.path.join(folder, name), os.path.join(self.path, name))
+                        shutil.rmtree(folder)
+
+    def _own_early_folder(self) -> str:
+        folder = os.path.join(self.path, _EARLY_FOLDER, _this_process())
+        if not is_waiting(lock := os.path.join(folder, _LOCK_FILE)):
+            make_folder(folder)
+            descriptor, draft = tempfile.mkstemp(dir=folder)  # It stays open, and ends with the process.
+            _lock(descriptor)
+            os.replace(draft, lock)
+        return folder
+
+    def add(self, data: bytes, hold: float = 0.0, *, is_early: bool = False) -> str:
         with suppress(FileNotFoundError):
             self._check()  # Also before the ignore file is written, which must not follow a link.
         make_private_folder(self._root)
         self._check()
         self._reserve(_on_disk(len(data)))
         due = time.time_ns() + int(hold * 1e9)
-        path = os.path.join(self.path, f"{due:020d}-{os.urandom(8).hex()}-{len(data)}.entry")
+        folder = self._own_early_folder() if is_early else self.path
+        path = os.path.join(folder, f"{due:020d}-{os.urandom(8).hex()}-{len(data)}.entry")
         atomic.write_file(path, data, mode=0o600)
         return path
 
@@ -250,18 +288,27 @@ class Spool:
         """Those in use now, and those that this process used before."""
         return list(dict.fromkeys([*self._places(), *list(self._folders.values())]))
 
-    def add(self, objects: Objects, replaces: str | None = None, hold: float = 0.0) -> str:
+    def add(
+        self, objects: Objects, replaces: str | None = None, hold: float = 0.0, *, is_early: bool = False
+    ) -> str:
         """Write an entry that is due in `hold` seconds, and return its path. Raises `Refused`."""
         entry = {"objects": [{"path": path, "text": text.decode()} for path, text in objects]}
         data = orjson.dumps(entry if replaces is None else {**entry, "replaces": os.path.basename(replaces)})
         for folder in self._places():
             with ignoring(OSError):
-                return folder.add(data, hold)
+                return folder.add(data, hold, is_early=is_early)
         raise Refused(UNWRITABLE)
 
     def entries(self) -> list[str]:
         """The paths of all entries, oldest first."""
-        return sorted((path for folder in self.folders() for path in folder.entries()), key=os.path.basename)
+        for folder in (folders := self.folders()):
+            folder.adopt_early_copies()
+        return sorted((path for folder in folders for path in folder.entries()), key=os.path.basename)
+
+
+def _this_process() -> str:
+    """A name that no other process has had, although process ids come round again."""
+    return _names.setdefault(os.getpid(), os.urandom(8).hex())
 
 
 def _base_root() -> str:
@@ -284,3 +331,16 @@ def backlog(uri: str) -> tuple[str, int, int]:
     found = {folder.path: folder.entries() for folder in folders_for(uri)}
     sizes = [size for entries in found.values() for size in entries.values()]
     return max(found, key=lambda path: len(found[path]), default=""), len(sizes), sum(sizes)
+
+
+def erase(base: str, belongs: Callable[[Json], bool]) -> int:
+    """Remove each entry, of any store, whose capture `belongs`. Returns their number. May raise `OSError`."""
+    erased = 0
+    for root in (os.path.join(base, "spool"), _temporary_root()):
+        for path in () if Folder(root, "").is_foreign() else sorted(Path(root).rglob("*.entry")):
+            with suppress(FileNotFoundError):  # It has been sent meanwhile.
+                objects = objects_in(path.read_bytes())
+                if objects and is_capture(objects) and belongs(orjson.loads(objects[-1][1])):
+                    path.unlink()
+                    erased += 1
+    return erased

@@ -16,7 +16,7 @@ from opentelemetry import context
 from evalshift_otel._internal import background, lifecycle
 from evalshift_otel._internal.guard import ignoring, report, reraise_if_application
 from evalshift_otel._internal.outcomes import warn_once
-from evalshift_otel._internal.suppression import suppressed
+from evalshift_otel._internal.suppression import SUPPRESSED
 from evalshift_otel_exporters.sinks.buckets import spool
 from evalshift_otel_exporters.sinks.buckets.clients import POLL_SECONDS, Denied, Invalid, Rejected, TooLarge
 from evalshift_otel_exporters.sinks.buckets.sender import Sender
@@ -76,8 +76,8 @@ class Uploader:
             self._wake([] if hold else paths)
         return paths[0]
 
-    def withdraw(self, path: str) -> None:
-        """Remove an entry that a revision has replaced.
+    def withdraw(self, path: str) -> bool:
+        """Remove an entry that a revision has replaced, and say whether it was removed.
 
         One stays that is on its way, or is behind one that is. Else that upload could land last.
         """
@@ -86,6 +86,8 @@ class Uploader:
                 with spool.claim(path) as data:
                     if data is not None and not spool.is_waiting(spool.predecessor(path, data) or ""):
                         os.unlink(path)
+                        return True
+        return False
 
     def resume(self) -> None:
         """Begin to send what earlier processes left."""
@@ -161,7 +163,7 @@ class Uploader:
         return len(self._threads) >= wanted or background.start("uploader", self._work)
 
     def _work(self) -> None:
-        context.attach(suppressed())
+        context.attach(SUPPRESSED)
         thread = object()
         with self._lock:
             if len(self._threads) >= THREADS:
@@ -209,7 +211,7 @@ class Uploader:
 
     def _send_one(self) -> None:
         """On the caller's thread: Python 3.12.0 to 3.12.2 start none once the program has ended."""
-        context.attach(suppressed())
+        context.attach(SUPPRESSED)
         if path := self._take():
             self._send(path)
 

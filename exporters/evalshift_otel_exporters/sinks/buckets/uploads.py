@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 import os
 import sys
-import threading
 import time
 import weakref
 
 from evalshift_otel._internal import lifecycle
-from evalshift_otel._internal.guard import guard, ignoring
+from evalshift_otel._internal.guard import ignoring
 from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel_exporters.sinks.buckets import clients
 from evalshift_otel_exporters.sinks.buckets.uploader import FEW_ATTEMPTS, Uploader
@@ -21,7 +20,7 @@ EXIT_SECONDS = 10.0
 _CHILD_STARTERS = {"multiprocessing.popen_fork", "multiprocessing.popen_spawn_win32", "billiard.popen_fork"}
 
 
-class _Uploaders(lifecycle.Resident):
+class _Uploaders(lifecycle.Listener):
     def __init__(self) -> None:
         self.all: dict[tuple[Store, str], Uploader] = {}
         self.adopted: dict[Store, int] = {}
@@ -44,9 +43,8 @@ class _Uploaders(lifecycle.Resident):
         return stored
 
     def stand_by(self) -> None:
-        with guard:
-            for uploader in self._in_use():
-                uploader.stand_by()
+        for uploader in self._in_use():
+            uploader.stand_by()
 
     def finish(self) -> None:
         """Several exit handlers lead here, and share the one deadline."""
@@ -103,12 +101,9 @@ def uploader_for(store: Store) -> Uploader:
 
 
 _uploaders = _Uploaders()
-lifecycle.residents.append(_uploaders)
+lifecycle.add_listener(_uploaders)
 # The first of these sets up their handling at exit. Were it urllib3's, made during exit, it would fail aloud.
 weakref.finalize(_uploaders, int)
 with ignoring(RuntimeError):  # Shutdown has begun.
     # The clients import this, which cannot be done once shutdown has begun.
     import concurrent.futures.thread  # noqa: F401
-
-    # The last moment at which a thread can start. `concurrent.futures` relies on this hook too.
-    threading._register_atexit(_uploaders.stand_by)  # type: ignore[attr-defined]

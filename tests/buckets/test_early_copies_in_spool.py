@@ -1,0 +1,69 @@
+"""The early copy of a loop reaches the bucket only if its process never finished the loop."""
+
+import json
+
+import openai
+import pytest
+
+from evalshift_otel import configure, flush_captures, stats
+from evalshift_otel._internal import lifecycle
+from evalshift_otel_exporters.sinks.buckets import spool
+from tests.buckets import agent
+from tests.buckets.test_revisions import calls_in
+from tests.core.test_early_copies import ASKING, IN_A_POOL
+from tests.support.loops import Loop
+from tests.support.processes import python
+
+
+@pytest.fixture
+def client(instrumented, llm):
+    with openai.OpenAI(base_url=f"{llm}/v1", api_key="test") as client:
+        yield client
+
+
+def spooled(captures):
+    return list(captures.base.rglob("*.entry"))
+
+
+def test_a_loop_that_ends_is_uploaded_once_and_replaces_nothing(s3, client, captures):
+    loop = Loop(client).step()
+    assert (flush_captures(30), len(spooled(captures)), s3.proxy.seen) == (True, 1, [])
+    loop.step()
+    assert (flush_captures(30), spooled(captures), calls_in(s3)) == (True, [], [2])
+    assert [upload.headers["If-None-Match"] for upload in s3.capture_uploads()] == ["*"]
+
+
+def test_another_process_sends_it_only_once_its_own_is_dead(s3, start, llm):
+    waiting = start(ASKING + "ask(0); print('asked'); input()", llm)
+    assert waiting.stdout.readline() == "asked\n"
+    assert (flush_captures(30), s3.tree()) == (True, {})
+    agent.ask("wakes the uploader")
+    assert (flush_captures(30), calls_in(s3)) == (True, [1])
+    waiting.kill()
+    waiting.wait()
+    assert (flush_captures(30), calls_in(s3)) == (True, [1, 1])
+
+
+def test_a_pools_parent_sends_what_its_terminated_workers_left(s3, llm, captures):
+    python(IN_A_POOL, llm)
+    assert (calls_in(s3), spooled(captures)) == ([1] * 40, [])
+
+
+def test_a_run_that_is_lost_leaves_nothing_in_the_spool(s3, client, captures):
+    configure(redact=lambda value: 1 / 0 if "shipped" in str(value) else value)
+    loop = Loop(client).step()
+    assert len(spooled(captures)) == 1
+    loop.step()
+    lifecycle.finish()
+    assert (spooled(captures), s3.tree(), stats()["lost"]) == ([], {}, {"redactor_failed": 1})
+
+
+def test_erasing_reaches_waiting_rejected_and_early_entries(s3, client, captures):
+    s3.proxy.answer = lambda request: 503
+    for question in ("ada 1", "ada 2", "bob"):
+        agent.ask(question)
+    spool.set_aside(str(min(spooled(captures))))
+    Loop(client, "ada 3").step()
+    assert spool.erase(str(captures.base), lambda capture: "ada " in json.dumps(capture)) == 3
+    assert [b"bob" in path.read_bytes() for path in spooled(captures)] == [True]
+    s3.proxy.answer = None
