@@ -19,6 +19,7 @@ from evalshift_otel.model.conversations import FOLDER, Conversation
 from evalshift_otel.settings.configuration import settings
 from evalshift_otel_exporters.sinks.key import hidden_conversation, stored_key
 
+_SURE_DIGITS = 8  # So many digits of an id match no conversation's name by chance.
 _events: TypeAdapter[files.Events] = TypeAdapter(files.Events)
 _turn_index: TypeAdapter[int | None] = TypeAdapter(int | None)
 
@@ -60,21 +61,20 @@ def _paths_of(wanted: str, base: Path) -> list[Path]:
         return [Path(wanted)]
     if os.path.isdir(wanted) and (inside := folders.captures_in(Path(wanted))):
         return inside
-    found = [Path(file.path) for file in files.find(str(base))]
+    found = [file.path for file in files.find(str(base))]
     word = wanted.strip().lower()
     conversation = word if FOLDER.fullmatch(word) else Conversation.named(wanted).folder
     key = given.secret if (given := settings().mask_key) else stored_key(str(base))
     names = conversation, hidden_conversation(key, wanted)  # The second is for an id that was masked.
-    if turns := [path for path in found if path.parent.name in names]:
+    if turns := [Path(path) for path in found if path.rsplit(os.sep, 2)[1] in names]:
         return turns
 
-    # A conversation may be called "42", so its flat turns go before a capture whose id begins so.
-    if not word.startswith("cap_") and (
-        turns := [p for p in found if _conversation_id(p) in (wanted, *names)]
-    ):
-        return turns
     beginning = "cap_" + word.removeprefix("cap_")
-    matches = [path for path in found if word and path.name.startswith(beginning)]
+    matches = [Path(path) for path in found if word and os.path.basename(path).startswith(beginning)]
+    # A conversation may be called "42", so its flat turns go before a capture whose id begins so by chance.
+    is_id = word.startswith("cap_") or (matches and len(word) >= _SURE_DIGITS)
+    if not is_id and (turns := [Path(p) for p in found if _conversation_id(p) in (wanted, *names)]):
+        return turns
     if len({path.name for path in matches}) > 1:
         raise LookupError(f"{len(matches):,} captures begin with {beginning}. Give more of the id.")
     if not matches:
@@ -82,9 +82,9 @@ def _paths_of(wanted: str, base: Path) -> list[Path]:
     return matches[:1]
 
 
-def _conversation_id(path: Path) -> object:
+def _conversation_id(path: str) -> object:
     try:
-        return parse(path.read_bytes())["conversation_id"]
+        return parse(Path(path).read_bytes())["conversation_id"]
     except (OSError, ValueError, KeyError, TypeError):
         return None
 

@@ -9,6 +9,7 @@ from itertools import groupby, pairwise, takewhile
 from typing import NamedTuple
 
 from rich.console import Console
+from rich.segment import Segment, Segments
 from rich.text import Text
 
 from evalshift_otel._internal.jsonio import Json
@@ -182,10 +183,11 @@ def draw(captures: list[CaptureEnvelope], console: Console, *, full: bool) -> No
             agent = agent_of(capture.trace.events)
             rows = list(rows_of(capture, [] if full or conversation is None else shown.setdefault(agent, [])))
             whole = _whole([row.interval for row in rows if row.interval])
-            console.print()
-            console.print(plain(_heading(capture, whole), "dim"))
-            for row in [Row("agent", agent), *rows] if several_agents else rows:
-                console.print(*_lines(row, whole, console, full), sep="\n", soft_wrap=True)
+            console.print(Text("\n") + plain(_heading(capture, whole), "dim"))
+            rows = [Row("agent", agent), *rows] if several_agents else rows
+            if lines := [line for row in rows for line in _lines(row, whole, console, full)]:
+                spans = (span for line in lines for span in (*line.render(console), Segment.line()))
+                console.print(Segments(spans), crop=False)
 
 
 def _subtitle(captures: list[CaptureEnvelope]) -> str:
