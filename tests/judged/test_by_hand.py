@@ -6,7 +6,7 @@ from evalshift_otel import capture, record_model_call
 from fake_llm import ANSWER, CALLS
 from tests.support import agents
 from tests.support.calls import asks, user
-from tests.support.captures import gap, rounds
+from tests.support.captures import events, gap, rounds
 
 ORDER, WEATHER = CALLS
 lookup_order, get_weather = (capture.tool(agents.FUNCTIONS[call.name]) for call in CALLS)
@@ -105,3 +105,31 @@ def test_an_answer_in_words_is_not_expected_of_a_forced_round(captures):
         said(PROMPT, ANSWER, requested_tool_calls=[], **forced)
     [case] = captures.cases()
     assert (rounds(case), case["tool_result_fixtures"]) == ([[ORDER[1:]]], None)
+
+
+def test_results_that_nothing_ties_to_their_calls_stay_as_they_were_recorded(captures):
+    cities = ("Bern", "Oslo")
+    with session():
+        said(PROMPT, requested_tool_calls=[{"name": "get_weather", "arguments": {"city": c}} for c in cities])
+        sent = [{"role": "tool", "content": f"Note: {get_weather(city)}"} for city in reversed(cities)]
+        said([*PROMPT, *sent], ANSWER, requested_tool_calls=[])
+    [fixtures] = captures.cases()[0]["tool_result_fixtures"]
+    assert [fixture["result"] for fixture in fixtures] == ["rain in Bern", "rain in Oslo"]
+
+
+def test_calls_that_are_recorded_after_their_tools_are_one_prompt(captures):
+    with session():
+        result = {"role": "tool", "tool_call_id": WEATHER.id, "content": get_weather(**WEATHER.args)}
+        said([*PROMPT, asks(WEATHER), result])
+        said([*PROMPT, asks(WEATHER), result, {"role": "assistant", "content": ANSWER}], ANSWER)
+    [case] = captures.cases()
+    assert (rounds(case), case["expected"]) == ([[WEATHER[1:]]], {"final_output": ANSWER})
+
+
+def test_hundreds_of_tools_that_ran_in_reverse_order_answer_their_own_requests(captures):
+    asked = [{"name": "get_weather", "arguments": {"city": str(n)}, "call_id": f"c{n}"} for n in range(300)]
+    with session():
+        said(PROMPT, requested_tool_calls=asked)
+        for request in reversed(asked):
+            get_weather(**request["arguments"])
+    assert all(e["call_id"] == f"c{e['arguments']['city']}" for e in events(captures.one(), "tool_call"))

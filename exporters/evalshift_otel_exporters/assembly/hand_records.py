@@ -104,6 +104,8 @@ def _results_in(added: list[Message], asked: list[ToolRequest]) -> dict[int, Mes
     by_id: dict[str | None, Message] = {message["tool_call_id"]: message for message in sent}
     if len(by_id) == len(sent) and by_id.keys() == {request.call_id for request in told}:
         sent = [by_id[request.call_id] for request in told]
+    elif told is asked and len(sent) > 1:  # Neither ids nor repeated calls say which result is whose.
+        return {}
     answers: dict[bytes, list[Message]] = {}
     for request, message in zip(told, sent, strict=True) if len(told) == len(sent) else ():
         answers.setdefault(encode(request[:2], sort=True), []).append(message)

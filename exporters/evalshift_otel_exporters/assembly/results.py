@@ -10,7 +10,7 @@ from evalshift_otel._internal.jsonio import parse
 from evalshift_otel.model.records import ABSENT, Failure, Message, ModelCall, ToolRequest, ToolRun
 from evalshift_otel_exporters.assembly.run import Round, Run
 
-_LOOK_AHEAD = 100  # Tools that a request is compared with. Without a limit, pairing takes quadratic time.
+_COMPARISONS = 100_000  # In one pass over a round. Without a limit, pairing takes quadratic time.
 
 
 def fits(request: ToolRequest, tool: ToolRun) -> bool:
@@ -92,11 +92,11 @@ def _match(round_: Round, tools: list[ToolRun]) -> dict[int, ToolRun]:
         for tool in tools:
             if tool.within is None and (tool.result is not ABSENT) is has_result:
                 free.setdefault(tool.name, []).append(tool)
-    matches = {}
+    matches, look_ahead = {}, _COMPARISONS // (len(round_.asked) + 1) + 1
     for any_id, any_arguments in product((False, True), repeat=2):
         for index, request in enumerate(round_.asked):
             named = [] if index in matches else free.get(request.name, [])
-            for place, tool in enumerate(named[:_LOOK_AHEAD]):
+            for place, tool in enumerate(named[:look_ahead]):
                 if (any_id or tool.call_id == request.call_id) and (any_arguments or fits(request, tool)):
                     matches[index] = named.pop(place)
                     break

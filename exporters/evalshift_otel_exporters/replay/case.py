@@ -73,7 +73,8 @@ def decide(run: Run) -> Case:
     case = Case(count, _with_late_instructions_kept(prompt), run.final_output)
     unshown: set[str] = set()
     for number, (before, round_) in enumerate(pairwise(run.rounds), 1):
-        if not before.asked and round_.call.input not in (None, before.call.input):
+        sent, earlier = round_.prompt or round_.call.input, before.prompt or before.call.input
+        if not before.asked and sent not in (None, earlier):
             return _ending_on_answer(run, case, number)
         if before.asked and (reason := _difference(before, round_, unshown)):
             return case.ending_at(number, reason)
@@ -191,7 +192,7 @@ def _is_only_the_round(added: list[Message], round_: Round) -> bool:
         return False
     if "tool" not in roles:  # A prompt recorded by hand may omit the results, or give them as the user's.
         return not round_.echoed and "system" not in roles
-    is_complete = len(round_.echoed) == len(asked) == roles.count("tool")
+    is_complete = len(asked) == roles.count("tool") and len(round_.echoed) in (0, len(asked))
     return is_complete and roles[-1] == "tool" and set(roles) <= {"assistant", "tool"}
 
 
