@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from evalshift_otel.format.paths import derived_suite
 from evalshift_otel.model.records import ModelCall
@@ -36,7 +37,12 @@ class Naming:
         if given_suite:
             return given_suite
         names = [name for name in map(derived_suite, span_names) if name.lower() not in _STOCK_NAMES]
-        name = _shortened(next(filter(None, names), "") or (call and _derived(call)) or "default")
+        name = next(filter(None, names), "")
+        if call and not name:
+            name = _derived(
+                tuple(sorted(call.tools.names if call.tools else ())), call.origin, call.service.name
+            )
+        name = _shortened(name or "default")
         if len(self._agents) < MOST_AGENTS:
             self._agents.add(name)
         return name if name in self._agents else _FURTHER_AGENTS
@@ -60,13 +66,13 @@ class Naming:
         return PLACEHOLDER.sub(lambda _: agent, template).encode()[:_LONGEST_SUITE].decode(errors="ignore")
 
 
-def _derived(call: ModelCall) -> str:
+@lru_cache(MOST_AGENTS)
+def _derived(tools: tuple[str, ...], origin: str, service: str) -> str:
     """Never from the prompt, which may hold the date or the user's name."""
-    tools = sorted(call.tools.names) if call.tools else []
     if len(tools) > 1:
         return f"{derived_suite(tools[0]) or 'tool'}_and_{len(tools) - 1}_more_{_tag(' '.join(tools))}"
-    origin = "_".join(_WORD.findall(_without_values(call.origin)))
-    return next(filter(None, map(derived_suite, (*tools, origin, call.service.name))), "")
+    origin = "_".join(_WORD.findall(_without_values(origin)))
+    return next(filter(None, map(derived_suite, (*tools, origin, service))), "")
 
 
 def _without_values(origin: str) -> str:
