@@ -8,9 +8,12 @@ from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, Failure, Source
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly.assembler import Assembler
+from tests.dialects import replay
 from tests.support.calls import asks, hooked, user
+from tests.support.captures import events, gap
 
 RANDOM, COUNTED = "call_{who}Xk29fLq{n}aZr7", "call_0"
+OUTPUT = "gen_ai.output.messages"
 
 
 def calls_of(who, ids=RANDOM, renamed=None, system="Be brief.", cleared=None, rounds=10, **fields):
@@ -100,6 +103,17 @@ def test_renamed_ids_join_nothing_across_agent_spans_or_without_one():
     ada, bob = (list(calls_of(who, RANDOM, "get_weather_0", rounds=1)) for who in ("Ada", "Bob"))
     assert results_by_run([[ada[0]], [bob[1]]]) == [[]]
     assert results_by_run([under_agent(ada[:1]), under_agent(bob[1:], -6)]) == [[]]
+
+
+def test_google_adks_own_ids_in_the_reply_split_no_run(captures):
+    spans = replay.load("google-adk")
+    asking = next(span for span in spans if "lookup_order_0" in span.attributes.get(OUTPUT, ""))
+    tools = [span.attributes["gen_ai.tool.call.id"] for span in spans if span.name.startswith("execute_tool")]
+    for numbered, own in zip(("lookup_order_0", "get_weather_1"), tools, strict=False):
+        asking.attributes[OUTPUT] = asking.attributes[OUTPUT].replace(numbered, own)
+    replay.write(spans, captures)
+    told = sorted((len(events(each, "tool_result")), gap(each)) for each in captures.all())
+    assert (told, replay.refusals()) == ([(0, None), (2, None)], {})
 
 
 def handed_on(calls, assembler=None):
