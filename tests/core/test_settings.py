@@ -10,6 +10,7 @@ from tests.support.recording import run, warnings
     ("name", "text", "field", "value"),
     [
         ("SAMPLE_RATE", " 0.25\r", "sample_rate", 0.25),
+        *[("SAMPLE_RATE", text, "sample_rate", 0.1) for text in ("10%", "10 %", "0,1", ".1")],
         ("SAMPLE_RATE", "off", "sample_rate", None),
         ("MAX_CAPTURES", "7", "max_captures", 7),
         *[
@@ -33,7 +34,7 @@ def test_variables_are_read_as_people_type_them(name, text, field, value, monkey
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("SAMPLE_RATE", "0,5"),
+        ("SAMPLE_RATE", "150%"),
         ("SAMPLE_RATE", "50"),
         ("SAMPLE_RATE", "nan"),
         ("MAX_CAPTURES", "2.5"),
@@ -51,9 +52,15 @@ def test_a_malformed_variable_gives_the_default_and_one_warning(name, text, monk
     assert f"EVALSHIFT_{name}" in warning
 
 
-@pytest.mark.parametrize("text", ["0", "0.0"])
-def test_a_sample_rate_of_zero_keeps_every_run_and_says_so_once(text, captures, monkeypatch, caplog):
+@pytest.mark.parametrize("text", ["0.0", "0%", "0,0"])
+def test_a_sample_rate_of_nothing_keeps_no_run(text, captures, monkeypatch):
     monkeypatch.setenv("EVALSHIFT_SAMPLE_RATE", text)
+    run()
+    assert captures.all() == []
+
+
+def test_a_bare_zero_keeps_every_run_and_says_so_once(captures, monkeypatch, caplog):
+    monkeypatch.setenv("EVALSHIFT_SAMPLE_RATE", "0")
     for question in "ab":
         reset_config()
         run(question)

@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 
 from evalshift_otel._internal.guard import ignoring
+from evalshift_otel.settings.configuration import settings
 
 _LEFTOVER = re.compile(r"\.evalshift-[0-9a-f]+-\d+-\d+\.tmp")
 _LEFTOVER_SECONDS = 600
@@ -19,15 +20,15 @@ _serial = itertools.count()
 
 
 def capture_mode() -> int:
-    """The mode of a new file that holds something of a capture."""
-    return 0o666
+    """The mode of a new file that holds something of a capture. Its folder may be open to all."""
+    return 0o666 if settings().share_captures else 0o600
 
 
-def write_file(path: str, data: bytes, *, mode: int = 0o666) -> int:
+def write_file(path: str, data: bytes, *, mode: int | None = None) -> int:
     """Write `path`, making its folders. Returns its modification time, in nanoseconds."""
     folder = path.rpartition(os.sep)[0]
     temporary = f"{folder}{os.sep}.evalshift-{_host}-{os.getpid()}-{next(_serial)}.tmp"
-    descriptor = _create(temporary, folder, mode)
+    descriptor = _create(temporary, folder, mode or capture_mode())
     try:
         try:
             written = os.write(descriptor, data)
@@ -81,12 +82,12 @@ _IGNORE_EVERYTHING = b"# Written by evalshift-otel: this folder is private, and 
 def make_private_folder(folder: str, *, can_be_shared: bool = False) -> None:
     """Make `folder`, for its owner alone, with a `.gitignore` that hides all of it. May raise `OSError`.
 
-    One that exists keeps its mode, and its own `.gitignore`. That costs one system call, so call this before
-    each write: the folder may have been deleted since the last.
+    A folder that exists keeps its mode, and its own `.gitignore`. That costs one system call, so call this
+    before each write: the folder may have been deleted since the last.
     """
     ignore_file = f"{folder}{os.sep}.gitignore"
     if os.access(ignore_file, os.F_OK):
         return
-    make_folder(folder, 0o700)
+    make_folder(folder, 0o777 if can_be_shared and settings().share_captures else 0o700)
     with ignoring(OSError):  # A shared folder may let us write only below it.
-        write_file(ignore_file, _IGNORE_EVERYTHING)
+        write_file(ignore_file, _IGNORE_EVERYTHING, mode=0o666)

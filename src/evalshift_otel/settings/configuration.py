@@ -32,6 +32,7 @@ class Settings(NamedTuple):
     store_early: bool = True
     """Whether a run that is complete as it stands is stored while it may still go on. An import need not."""
     require_model_call: bool = False
+    share_captures: bool = False
     export_content: bool = False
     sdk_disabled: bool = False
 

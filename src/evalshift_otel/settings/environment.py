@@ -96,27 +96,23 @@ def _redact(text: str) -> bool | NamedRedactor:
     return NamedRedactor(text) if ":" in text or "." in text else _switch(text)
 
 
-def _number(text: str) -> float:
-    number = 0.0 if text.lower() in _NO_LIMIT else float(text)
-    if math.isnan(number):
-        raise ValueError
-    return number
-
-
 def _rate(text: str) -> float | None:
-    rate = _number(text)
+    if text == "0":
+        warn_once(
+            "EVALSHIFT_SAMPLE_RATE=0 turns sampling off, so every run is kept. To keep none, set it to 0%."
+        )
+    if text.lower() in _NO_LIMIT | {"0"}:
+        return None
+    rate = float(text.removesuffix("%").replace(",", ".")) / (100 if text.endswith("%") else 1)
     if not 0 <= rate <= 1:
         raise ValueError
-    if rate == 0 and text.lower() not in _NO_LIMIT:
-        warn_once(
-            "EVALSHIFT_SAMPLE_RATE=0 turns sampling off, so every run is kept. "
-            "To keep none, unset EVALSHIFT_CAPTURE."
-        )
-    return rate or None
+    return rate
 
 
 def _age(text: str) -> float | None:
-    age = _number(text)
+    age = 0.0 if text.lower() in _NO_LIMIT else float(text)
+    if math.isnan(age):
+        raise ValueError
     return age if 0 < age < math.inf else None
 
 
@@ -136,7 +132,7 @@ class Variable(NamedTuple):
 VARIABLES = {
     "suite": Variable("EVALSHIFT_SUITE", check_suite, "a short, printable name other than 'overall'"),
     "code_version": Variable("EVALSHIFT_CODE_VERSION", str),
-    "sample_rate": Variable("EVALSHIFT_SAMPLE_RATE", _rate, "a number from 0 to 1"),
+    "sample_rate": Variable("EVALSHIFT_SAMPLE_RATE", _rate, "a number from 0 to 1, or a percentage"),
     "max_captures": Variable("EVALSHIFT_MAX_CAPTURES", _count, "a whole number"),
     "capture_ttl": Variable("EVALSHIFT_CAPTURE_TTL", _age, "a number of seconds"),
     "dedup": Variable("EVALSHIFT_DEDUP", _switch, "on or off"),
@@ -146,6 +142,7 @@ VARIABLES = {
         "EVALSHIFT_CAPTURE_LAYOUT", lambda text: check_layout(text.lower()), "conversation or flat"
     ),
     "store": Variable("EVALSHIFT_CAPTURE_STORE", str),
+    "share_captures": Variable("EVALSHIFT_SHARE_CAPTURES", _switch, "on or off"),
     "export_content": Variable("EVALSHIFT_EXPORT_CONTENT", _switch, "on or off"),
     "sdk_disabled": Variable("OTEL_SDK_DISABLED", lambda text: text.lower() == "true"),
 }
