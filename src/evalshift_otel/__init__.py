@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from evalshift_otel.settings.configuration import SinkConfigurationError as SinkConfigurationError
     from evalshift_otel_exporters.exporter import EvalShiftSpanExporter as EvalShiftSpanExporter
     from evalshift_otel_exporters.masking import default_redactor as default_redactor
+    from evalshift_otel_exporters.masking import sole_redactor as sole_redactor
     from evalshift_otel_exporters.masking import stand_in_redactor as stand_in_redactor
     from evalshift_otel_exporters.sinks.file import FileSink as FileSink
     from evalshift_otel_exporters.sinks.memory import MemorySink as MemorySink
@@ -65,7 +66,7 @@ _EXPORTS = {
     "evalshift_otel_instrumentors.tracing.processor": "EvalShiftSpanProcessor",
     "evalshift_otel_instrumentors.tracing.sampler": "ConversationSampler",
     "evalshift_otel_exporters.exporter": "EvalShiftSpanExporter",
-    "evalshift_otel_exporters.masking": "default_redactor stand_in_redactor",
+    "evalshift_otel_exporters.masking": "default_redactor sole_redactor stand_in_redactor",
     "evalshift_otel_exporters.sinks.file": "FileSink",
     "evalshift_otel_exporters.sinks.memory": "MemorySink",
     "evalshift_otel_exporters.sinks.object_store": "ObjectStoreSink",

@@ -10,7 +10,7 @@ NAMES = """
     MissingSchemaVersionError NoMigrationPathError ObjectStoreSink Redactor SCHEMA_VERSION Sink
     SinkConfigurationError UnknownEventTypeError UnreadableCaptureError UnsupportedSchemaVersionError
     __version__ capture configure default_redactor flush_captures load_capture load_envelope
-    record_model_call register_migration reset_config stand_in_redactor stats
+    record_model_call register_migration reset_config sole_redactor stand_in_redactor stats
 """
 RUN = "redact tools code_version conversation_id turn_index parent_capture_id"
 PARAMETERS = {

@@ -94,10 +94,13 @@ def record(question, *steps, tools=(FIND,)):
 @pytest.mark.parametrize(
     ("question", "argument"),
     [
-        ("I am ada@acme.com", "Ada"),
-        ("I am ada.lovelace@acme.com", "Ada Lovelace"),
         ("I am ada@acme.com", "Acme"),
-        ("see-ada@acme.com", "ada@acme.com"),
+        ("I am x7k2q9@acme.com", "x7k2q9"),
+        ("Mail Priya Nair at Blue Fox", "priya.nair@bluefox.com"),
+        ("Find Priya Nair at Blue Fox", "SELECT * FROM users WHERE email = 'priya.nair@bluefox.com'"),
+        ("I am ada@acme.com", "bob@acme.com"),
+        ("It is four one five, five five five, zero one three two", "+1 415-555-0132"),
+        ("My name is Charlotte. What is the weather in Charlotte?", "Charlotte"),
         ("My SSN is 123-45-6789", "6789"),
         ("My number is +14155551132", 1132),
     ],
@@ -114,7 +117,14 @@ def test_a_part_of_a_masked_value_gives_no_case(captures, question, argument):
         ("I am Ada, ada@acme.com", "Ada"),
         ("I am ada@acme.com", "ada@acme.com"),
         ("I am ada@acme.com", "acme.com"),
-        ("I am ada@acme.com", "bob@acme.com"),
+        ("I am ada@acme.com", "Ada"),
+        ("I am ada.lovelace@acme.com", "Ada Lovelace"),
+        ("see-ada@acme.com", "ada@acme.com"),
+        ("I am ada@acme.com. Ask Bob", "bob@acme.com"),
+        ("Mail Priya Nair at bluefox.com", "pnair@bluefox.com"),
+        ("My name is Mia Li", "mia_li_3668"),
+        ("I was born on April 5th, 1990", "1990-04-05"),
+        ("passwords: mellon,radiance", "radiance"),
         ("I am ada@acme.com. The report is ready", "Ada, the report is ready"),
         ("My card is 4242424242424242", "4242"),
         ("My card is 4242424242424242", "4242 4242 4242 4242"),
@@ -128,7 +138,7 @@ def test_what_a_model_can_still_read_stays_a_case(captures, question, argument):
 
 
 def test_a_later_round_ends_the_case(captures):
-    record("Who bought A-17?", ({"order": "A-17"}, "It was ada@acme.com"), ({"who": "ada"}, "ok"))
+    record("Who bought A-17?", ({"order": "A-17"}, "It was ada@acme.com"), ({"who": "acme"}, "ok"))
     assert shortened(captures.one()) == "argument_masked"
     assert [rounds(case) for case in captures.cases()] == [[[("find", {"order": "A-17"})]]]
 
@@ -138,3 +148,15 @@ def test_nothing_is_refused_with_masking_off(captures):
     record("I am ada@acme.com", ({"who": "Ada"}, "ok"))
     [case] = captures.cases()
     assert rounds(case)[0] == [("find", {"who": "Ada"})]
+
+
+def test_a_birthday_that_the_prompt_spells_out_gives_no_case(captures):
+    record("I was born on the fifth of April, in 1990", ({"dob": "1990-04-05"}, "ok"))
+    assert gap(captures.one()) == "argument_masked"
+
+
+@pytest.mark.parametrize(("argument", "reason"), [("Acme", "argument_masked"), ("Ada", None)])
+def test_the_same_holds_under_a_redactor_of_ones_own(captures, argument, reason):
+    configure(redact=lambda value: stand_in_redactor(value))
+    record("I am ada@acme.com", ({"who": argument}, "ok"))
+    assert gap(captures.one()) == reason

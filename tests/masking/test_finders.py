@@ -1,13 +1,14 @@
 """What is found and what is left, seen through the markers of `default_redactor`."""
 
 import json
+import random
 import re
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalshift_otel import default_redactor
+from evalshift_otel import default_redactor, stand_in_redactor
 
 KEY, EMAIL = "[REDACTED_KEY]", "[REDACTED_EMAIL]"
 BODY = "aB3" * 12
@@ -293,6 +294,11 @@ def test_ordinary_prose_and_ids_are_left_alone(text):
         "<password>  ",
         ":a@tcp(",
         ":thin:a/@",
+        "name: A",
+        "my name is ",
+        "address: 1 a ",
+        "passwords: a,",
+        "zip 1",
     ],
 )
 def test_a_long_text_of_near_misses_is_masked(unit):
@@ -312,3 +318,49 @@ def test_containers_are_copied_and_keys_stay_apart():
 @given(st.text(), st.sampled_from(KEYS + EMAILS), st.text())
 def test_a_secret_between_spaces_never_survives(before, secret, after):
     assert secret not in default_redactor(f"{before} {secret} {after}")
+
+
+@pytest.mark.parametrize(
+    ("value", "private"),
+    [
+        ({"phone": "415-867-5309x204"}, "5309"),
+        ("Ring 415-867-5309ext204", "5309"),
+        ("Phone:\n4158675309", "8675309"),
+        ("Your security code is: 771204", "771204"),
+        ("Verification code:\r\n  771204", "771204"),
+        ({"iban": "DE89370400440532013001"}, "0532013001"),
+        ({"Passport Number": "X1234567"}, "1234567"),
+        ("my passport number X1234567 expires soon", "1234567"),
+        ({"national_id": "AB123456C"}, "123456"),
+        ({"taxId": 123456789}, "123456789"),
+        ("Bank Account Number: 0012 3456 789", "3456"),
+        ("Driver's license: D123-4567-8901", "4567"),
+        ({"passwords": "mellon, radiance"}, "radiance"),
+    ],
+)
+def test_a_labelled_number_or_code_is_masked(value, private):
+    for redactor in (default_redactor, stand_in_redactor):
+        assert private not in str(redactor(value)) + str(redactor(json.dumps(value)))
+
+
+@pytest.mark.parametrize("columns", [3, 4, 8, 20])
+def test_rows_of_integers_stay(columns):
+    draw = random.Random(columns).randrange
+    rows = [" ".join(str(draw(10_000)) for _ in range(columns)) for _ in range(2000)]
+    tables = ["\n".join(rows[start : start + 20]) for start in range(0, len(rows), 20)]
+    assert default_redactor(tables) == tables
+    if columns > 4:
+        assert default_redactor(rows) == rows
+
+
+def test_rows_of_cards_or_phone_numbers_are_masked():
+    assert default_redactor("4111 1111 1111 1111\n5555 5555 5555 4444\n" * 9) == "[REDACTED_CARD]\n" * 18
+    assert default_redactor("020 7946 0958\n020 7946 0959") == "[REDACTED_PHONE]\n[REDACTED_PHONE]"
+    assert default_redactor("4111 1111 1111 1111 12 29 123") == "[REDACTED_CARD] 12 29 123"
+
+
+def test_a_long_text_that_comes_again_is_masked_as_the_first_time():
+    long = "Grüße\\n" + "word " * 100 + "password=hunter2 ada@acme.com\nname,phone\nMia,4155550132\n"
+    first = stand_in_redactor([long, "hunter2, Mia", "word " * 100 + "hunter2"])
+    assert stand_in_redactor(["word " * 100 + "hunter2", "hunter2, Mia", long]) == first[::-1]
+    assert not [value for value in ("hunter2", "ada@", "Mia", "5550132") if value in str(first)]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from evalshift_otel import capture, configure, default_redactor, stand_in_redactor, stats
+from evalshift_otel import capture, configure, default_redactor, sole_redactor, stand_in_redactor, stats
 from tests.support import processes
 from tests.support.captures import events
 from tests.support.recording import ask, run, warnings
@@ -118,3 +118,35 @@ def test_a_redactor_that_cannot_be_loaded_writes_nothing(name, cause, captures, 
     assert stats()["lost"] == {"redactor_failed": 2}
     assert f"EVALSHIFT_REDACT={name} cannot be loaded ({cause})" in warnings(caplog)[0]
     assert capsys.readouterr().out.count("ran") <= 1
+
+
+def no_project(value):
+    return json.loads(json.dumps(value).replace("Apollo", "the project"))
+
+
+def test_a_redactor_sees_the_real_values_and_the_default_masks_what_it_left(captures):
+    seen = []
+    question = "Apollo: ada@acme.com, 4111 1111 1111 1111, password=hunter2, my name is Mia Li"
+    run(question, redact=lambda value: seen.append(value) or no_project(value))
+    assert question in str(seen)
+    assert events(captures.one())[0]["input"][0]["content"] == stand_in_redactor(no_project(question))
+    assert not [word for word in (b"Apollo", b"ada@", b"hunter2", b"Mia") if word in captures.every_byte()]
+
+
+def test_a_stand_in_that_a_redactor_was_given_is_not_masked_again(captures):
+    question = (
+        "My name is Mia Li, mia.li123456@acme.com, DOB: 1990-04-05, +1 415-555-0132, password=hunter2, "
+        "passport number X1234567, and I live at 975 Sunset Drive, Austin, TX 78750"
+    )
+    run(question, redact=lambda value: stand_in_redactor(value))
+    assert events(captures.one())[0]["input"][0]["content"] == stand_in_redactor(question)
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_a_sole_redactor_is_not_followed_by_the_default(captures, monkeypatch, named):
+    if named:
+        source = "import evalshift_otel\n@evalshift_otel.sole_redactor\ndef redact(value): return value"
+        monkeypatch.syspath_prepend(processes.script(source, "sole_rules.py").parent)
+        monkeypatch.setenv("EVALSHIFT_REDACT", "sole_rules:redact")
+    run("Mail ada@acme.com", redact=None if named else sole_redactor(no_project))
+    assert events(captures.one())[0]["input"][0]["content"] == "Mail ada@acme.com"

@@ -30,7 +30,7 @@ def test_stand_ins_follow_from_the_key_alone_in_every_release():
     """Suites that users have promoted hold them."""
     values = ["ada@example.com", "4111 1111 1111 1111", "+1 415-555-0132", "123-45-6789", "sk-" + BODY]
     assert mask(values) == [
-        "pojonuvizi@roluholu.example",
+        "avudar@roluholu.example",
         "4133 1183 4930 1111",
         "+1 415-222-1324",
         "181-81-0843",
@@ -41,7 +41,7 @@ def test_stand_ins_follow_from_the_key_alone_in_every_release():
 def test_addresses_at_one_domain_stay_at_one_domain():
     ada, bob, other = (address.split("@") for address in mask(["ada@a.org", "bob@a.org", "ada@b.org"]))
     assert ada[1] == bob[1] != other[1]
-    assert len({ada[0], bob[0], other[0]}) == 3
+    assert ada[0] == other[0] != bob[0]
     assert ada[1].endswith(".example")
 
 
@@ -145,10 +145,11 @@ def test_different_values_stay_apart_even_when_there_are_too_few_of_their_shape(
     assert not set(masked) & set(range(100, 700))
 
 
-def test_masking_again_leaves_addresses_and_secrets_and_keeps_numbers_equal():
+def test_no_value_is_taken_for_a_stand_in_by_its_form():
     once = mask(["ada@x.org", {"password": "hunter2"}, "hunter2", "(415) 555-0132", "4155550132"])
     twice = mask(once)
-    assert twice[:3] == once[:3]
+    assert not [value for value in once if value in twice]
+    assert twice[1]["password"] == twice[2]
     assert digits(twice[3]) == twice[4]
 
 

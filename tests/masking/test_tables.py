@@ -8,7 +8,7 @@ from evalshift_otel import stand_in_redactor
 
 HEADER = ["name", "phone", "password", "total"]
 ROWS = [["Ada Lovelace", "4155550132", "Hunter2222", "250"], ["Bob", "4155550188", "swordfish", "31"]]
-PRIVATE = ["4155550132", "Hunter2222", "4155550188", "swordfish"]
+PRIVATE = ["4155550132", "Hunter2222", "4155550188", "swordfish", "Ada", "Lovelace", "Bob"]
 
 
 def lines(form, delimiter, rule=()):
@@ -33,7 +33,7 @@ def test_the_private_columns_are_masked_and_no_others(table, as_json):
     masked = stand_in_redactor(json.dumps({"result": table}) if as_json else table)
     text = str(json.loads(masked) if as_json else masked)
     assert not [value for value in PRIVATE if value in text]
-    assert all(value in text for value in (*HEADER, "Ada Lovelace", "Bob", "250", "31"))
+    assert all(value in text for value in (*HEADER, "250", "31"))
 
 
 @pytest.mark.parametrize(

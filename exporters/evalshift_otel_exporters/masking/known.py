@@ -10,18 +10,22 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
 
-from evalshift_otel_exporters.masking.finders.found import Found, Kind
-from evalshift_otel_exporters.masking.finders.numbers import digits_of
+from evalshift_otel_exporters.masking.finders import dates
+from evalshift_otel_exporters.masking.finders.found import OF_PEOPLE, Found, Kind, places_of
+from evalshift_otel_exporters.masking.finders.numbers import compact, digits_of
+from evalshift_otel_exporters.masking.finders.vocabulary import STREET_TYPES
+from evalshift_otel_exporters.masking.names import Names, fold
 
 PHONE_DIGITS = 7
 """How many of a phone number's last digits are its own, however its country and area are written."""
 
 _HEAD = 256
-"""A secret is looked up by this many of its first characters."""
+"""A phrase is looked up by this many of its first characters."""
 _WORD = re.compile(r"[A-Za-z0-9]+|[^\W\x00-\x7f]")
 _FEW = 64
 _PART_OF_A_WORD = re.compile(r"(?<=\w)\w", re.ASCII)
 _PART_OF_A_NUMBER = re.compile(r"(?<=\d[.,:/-])|(?<=[A-Za-z]-)|\d+(?![.,]00?\b(?![.,]\d))[.,:/-]\d")
+_PART_OF_AN_AMOUNT = re.compile(r"(?<=\d\.)|(?<=[$€£])|\d+(?:\.\d|-\d\d-)")
 _USED_AS_A_NAME = re.compile(r"""\\*["']?[:=]""")
 _DIGIT_GROUPS = re.compile(r"[0-9](?:[ ().-]{0,3}[0-9]){6,}")
 _GROUP = re.compile(r"[0-9]+")
@@ -56,7 +60,10 @@ class Known:
     def __init__(self) -> None:
         self.numbers: dict[str, Kind] = {}
         """The private numbers, by their digits. A phone number is here by its last seven and eight."""
-        self.secrets: set[str] = set()
+        self.phrases: dict[str, Kind] = {}
+        """The values that are known letter for letter, in each of their spellings."""
+        self.names = Names()
+        self._birthdays: set[dates.Date] = set()
         self.words: set[str] = set()
         """Everyday words that are passwords, but that the run uses as words too."""
         self.ordinary_numbers: set[str] = set()
@@ -64,56 +71,79 @@ class Known:
         self._domains: set[str] = set()
         self._bare_domains: set[str] = set()
         self._around: dict[str, set[tuple[int, int]]] = {}
-        """For the longest word in each secret's head: where in the head it starts, and the head's length."""
+        """For the longest word in each phrase's head: where in the head it starts, and the head's length."""
         self._by_head: dict[str, list[str]] = {}
 
     def add(self, kind: Kind, value: str) -> None:
         if kind is Kind.EMAIL:
-            self._domains.add(value.rpartition("@")[2].lower())
-        elif kind is Kind.SECRET:
-            self._add_secret(value)
+            before_at, _, domain = value.lower().rpartition("@")
+            self._domains.add(domain)
+            self.names.add_address(before_at)
         elif kind is Kind.PHONE:
             digits = digits_of(value)
             self.numbers[digits[-PHONE_DIGITS:]] = self.numbers[digits[-PHONE_DIGITS - 1 :]] = kind
-        elif kind is not Kind.IBAN:  # An IBAN is found by its checksum wherever it is.
+        elif kind is Kind.SECRET:
+            bare = without_escaped_quotes(value)
+            self._add_phrases(kind, {value, bare, bare.replace('"', '\\"')})
+        elif kind is Kind.NAME:
+            self.names.add(value)
+            # In a script without capitals, such as Chinese, no space may part a name from the next word.
+            self._add_phrases(
+                kind, {word for word in value.split() if fold(word) == word.upper() and word[1:]}
+            )
+        elif kind is Kind.BIRTH:
+            self._birthdays.update(map(dates.read, dates.DATE.finditer(value)))
+        elif kind in (Kind.STREET, Kind.POSTCODE, Kind.ID):
+            forms = _forms_of(kind, value)
+            self._add_phrases(
+                kind, {style(form) for form in forms for style in (str, str.lower, str.upper, str.title)}
+            )
+        if kind in (Kind.CARD, Kind.SSN, Kind.ID):  # An IBAN is found by its checksum wherever it is.
             self.numbers[digits_of(value)] = kind
 
-    def _add_secret(self, secret: str) -> None:
-        bare = without_escaped_quotes(secret)
-        for spelling in {secret, bare, bare.replace('"', '\\"')} - self.secrets:
+    def _add_phrases(self, kind: Kind, spellings: set[str]) -> None:
+        for spelling in spellings.difference(self.phrases):
             words = takewhile(lambda word: word.start() < _HEAD, _WORD.finditer(spelling))
             if word := max(words, key=lambda word: len(word[0]), default=None):
                 head = spelling[:_HEAD]
-                self.secrets.add(spelling)
+                self.phrases[spelling] = kind
                 self._around.setdefault(word[0], set()).add((word.start(), len(head)))
                 self._by_head.setdefault(head, []).append(spelling)
 
-    def find(self, text: str, rest: str) -> Iterator[Found]:
+    def find(self, text: str, rest: str, people: bool = True) -> Iterator[Found]:
         """Takes time that does not grow with the number of known values.
 
-        `rest` is `text` with what the finders found blanked out. Only a secret may hold another value.
+        `rest` is `text` with what the finders found blanked out. Only a phrase may hold another value.
         """
-        if self.secrets:
-            yield from self._find_secrets(text)
+        if self.phrases:
+            yield from (found for found in self._find_phrases(text) if people or found.kind not in OF_PEOPLE)
         for groups in _DIGIT_GROUPS.finditer(rest) if self.numbers else ():
             yield from self._find_numbers(list(_GROUP.finditer(rest, *groups.span())))
         if self._domains and _LAST_LABEL.search(rest):
             yield from self._find_domains(rest)
+        if people and self.names.parts:
+            yield from self.names.find(rest)
+        for date in dates.DATE.finditer(rest) if people and self._birthdays else ():
+            if dates.read(date) in self._birthdays:
+                yield Found(*date.span(), Kind.BIRTH)
 
-    def _find_secrets(self, text: str) -> Iterator[Found]:
-        if any(map(str.isdigit, self.secrets)):
+    def _find_phrases(self, text: str) -> Iterator[Found]:
+        if any(map(str.isdigit, self.phrases)):
             self.ordinary_numbers.update(_GROUP.findall(text))
-        end = -1
-        for part in text.split("\0"):
-            start, end = end + 1, end + 1 + len(part)
-            # With many secrets, ruling a text out costs more than reading it.
-            if len(self._around) > _FEW or any(map(part.__contains__, self._around)):
-                for word in _WORD.finditer(text, start, end):
-                    for offset, length in self._around.get(word[0], ()):
-                        at = word.start() - offset
-                        for secret in self._by_head.get(text[at : at + length], ()):
-                            if text.startswith(secret, at) and _stands_alone(secret, text, at):
-                                yield Found(at, at + len(secret), Kind.SECRET)
+        for at, word in self._longest_words(text):
+            for offset, length in self._around.get(word, ()):
+                start = at - offset
+                for phrase in self._by_head.get(text[start : start + length], ()):
+                    if text.startswith(phrase, start) and _stands_alone(
+                        phrase, self.phrases[phrase], text, start
+                    ):
+                        yield Found(start, start + len(phrase), self.phrases[phrase])
+
+    def _longest_words(self, text: str) -> Iterator[tuple[int, str]]:
+        """The places where the longest word of a phrase may be. With many phrases, those are all words."""
+        if len(self._around) > _FEW:
+            return ((word.start(), word[0]) for word in _WORD.finditer(text))
+        return ((at, word) for word in self._around for at in places_of(word, text))
 
     def _find_numbers(self, groups: list[re.Match[str]]) -> Iterator[Found]:
         for last, final in enumerate(groups):
@@ -147,15 +177,28 @@ class Known:
         yield from (found for domain, found in in_urls if domain in self._bare_domains)
 
 
+def _forms_of(kind: Kind, value: str) -> list[str]:
+    """A street is also known without its number, or its type. A number is also known in other groups."""
+    if kind is not Kind.STREET:
+        return [value, compact(value), " ".join(re.findall("..?.?.?", compact(value)))][
+            : 2 + (kind is Kind.ID)
+        ]
+    words = value.split()
+    is_usual = len(words) > 2 and words[0][0].isdigit() and words[-1].lower() in STREET_TYPES
+    return [value, " ".join(words[1:]), " ".join(words[:-1])] if is_usual else [value]
+
+
 def without_escaped_quotes(secret: str) -> str:
     return re.sub(r"""\\{1,15}(["'])""", r"\1", secret)
 
 
-def _stands_alone(secret: str, text: str, start: int) -> bool:
-    """A weak secret may also be a piece of a name, a date or an amount, or be the name of a field."""
-    end = start + len(secret)
-    if secret.isdigit() and _PART_OF_A_NUMBER.match(text, start) and len(secret) < PHONE_DIGITS:
+def _stands_alone(phrase: str, kind: Kind, text: str, start: int) -> bool:
+    """A short phrase may also be a piece of a name, a date or an amount, or be the name of a field."""
+    end = start + len(phrase)
+    number = _PART_OF_A_NUMBER if kind is Kind.SECRET else _PART_OF_AN_AMOUNT
+    if phrase.isdigit() and number.match(text, start) and len(phrase) < PHONE_DIGITS:
         return False
-    if secret.isalpha() and _USED_AS_A_NAME.match(text, end):
+    if kind is Kind.SECRET and phrase.isalpha() and _USED_AS_A_NAME.match(text, end):
         return False
-    return len(secret) >= 12 or not (_PART_OF_A_WORD.match(text, start) or _PART_OF_A_WORD.match(text, end))
+    is_inside = _PART_OF_A_WORD.match(text, start) or _PART_OF_A_WORD.match(text, end)
+    return not is_inside or (kind is Kind.SECRET and len(phrase) >= 12)

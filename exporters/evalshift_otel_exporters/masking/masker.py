@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hmac
 from collections.abc import Iterable
+from contextlib import suppress
 from contextvars import copy_context
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.guard import reraise_if_application
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel._internal.outcomes import Refused
-from evalshift_otel._internal.suppression import suppressed
+from evalshift_otel._internal.suppression import SUPPRESSED
 from evalshift_otel.format.paths import input_hash
 from evalshift_otel.model import reasons
 from evalshift_otel.model.conversations import FOLDER, Conversation
@@ -22,9 +23,10 @@ from evalshift_otel.model.protocols import Redactor, Redactors
 from evalshift_otel.model.toolsets import Toolset
 from evalshift_otel.model.values import snapshot
 from evalshift_otel.settings.configuration import Settings
+from evalshift_otel.settings.environment import NamedRedactor
 from evalshift_otel_exporters.masking import spelling
 from evalshift_otel_exporters.masking.known import Clue, Clues
-from evalshift_otel_exporters.masking.renamer import Renamer, run_being_masked, stand_in_redactor
+from evalshift_otel_exporters.masking.renamer import IS_SOLE, Renamer, run_being_masked, stand_in_redactor
 from evalshift_otel_exporters.masking.walks import Changes, changed, changed_name
 from evalshift_otel_exporters.sinks.key import hidden_conversation
 
@@ -64,16 +66,18 @@ class Masker:
     """Call `read` with all of a run's content, and then mask it field by field."""
 
     def __init__(self, redactors: Redactors, settings: Settings, renamer: Renamer | None = None) -> None:
-        own: list[Redactor] = []  # The users' own go first, since they were written for real values.
-        ours: tuple[Redactor, ...] = ()
+        self._own: list[Redactor] = []  # The users' own go first, since they were written for real values.
+        self._has_ours = False
         for given in redactors or (None,):
             redact = settings.redact if given is None else given
             if redact is True or redact is stand_in_redactor:
-                ours = (stand_in_redactor,)
-            elif callable(redact) and redact not in own:
-                own.append(redact)
-        self._redactors = (*own, *ours)
-        self._is_default = bool(ours) and not own
+                self._has_ours = True
+            elif callable(redact) and redact not in self._own:
+                self._own.append(redact)
+                self._has_ours |= not _is_sole(redact)
+        self._redactors = (*self._own, stand_in_redactor) if self._has_ours else tuple(self._own)
+        self._is_default = self._has_ours and not self._own
+        self._people = True
         self._settings = settings
         self._renamer = renamer or Renamer(settings)
         self._read: dict[int, Json] = {}
@@ -88,26 +92,34 @@ class Masker:
             for usual in map(self._outside_any_run, toolsets):
                 tools.append(usual.text)
                 clues += usual.clues
-            self._changes.update(self._renamer.changes_in(contents, tools, clues))
+            self._changes.update(self._renamer.changes_in(contents, tools, clues, people=self._people))
             self._read.update(zip(map(id, contents), contents, strict=True))
 
     def stand_ins(self) -> dict[Clue, str]:
-        """The stand-in for each value so far. There are none if a user's redactor decides."""
-        return self._renamer.stand_ins.chosen if self._is_default else {}
+        """The stand-in for each value so far."""
+        return self._renamer.stand_ins.chosen
 
     def value(self, value: Json) -> Json:
         if value and id(value) not in self._read:
             self.read([value])
         return self._masked(value)
 
-    prompt = value
-
     def _masked(self, value: Json) -> Json:
         if self._is_default:
             return changed(value, self._changes, self._copies) if value and self._changes else value
-        for redactor in self._redactors:
+        for redactor in self._own:
             value = None if value is None else copy_context().run(self._by_redactor, redactor, value)
-        return value
+        return self._by_default(value) if self._has_ours else value
+
+    def _by_default(self, value: Json) -> Json:
+        """Mask what a user's redactor has left, with all that the run's real values gave away."""
+        return changed(value, self._renamer.changes_in(value, people=self._people), {})
+
+    def _for_redactor(self, value: Json) -> Json:
+        """What `stand_in_redactor` does when a user's redactor calls it."""
+        masked = self._by_default(value)
+        self._renamer.stand_ins.are_in_use = True
+        return masked
 
     def same_kind(self, value: Json) -> Any:
         """Mask a field that the format wants as text, an object or a list."""
@@ -130,12 +142,12 @@ class Masker:
             return toolset
         if toolset.ref not in self._toolsets:
             usual = self._outside_any_run(toolset)
-            known = self._renamer.known
-            with self._renamer.lock:
-                # A number's stand-in gives way to the run's other numbers.
-                has_numbers = usual.key and known.numbers
-                depends_on_run = self._read and (has_numbers or any(known.find(usual.text, usual.text)))
-            self._toolsets[toolset.ref] = self._masked_toolset(toolset) if depends_on_run else usual.toolset
+            with self._renamer.lock:  # A stand-in gives way to the run's other values.
+                known = self._renamer.known
+                depends_on_run = self._read and (usual.key or any(known.find(usual.text, usual.text, False)))
+            self._toolsets[toolset.ref] = (
+                self._masked_toolset(toolset, self._renamer) if depends_on_run else usual.toolset
+            )
         masked = self._toolsets[toolset.ref]
         return toolset if masked.ref == toolset.ref else masked
 
@@ -186,8 +198,8 @@ class Masker:
 
     def _by_redactor(self, redactor: Redactor, value: Json) -> Json:
         """Call this in a context of its own, in which the redactor's calls to a model do not become runs."""
-        run_being_masked.set(self._renamer)
-        context.attach(suppressed())
+        run_being_masked.set(self._for_redactor)
+        context.attach(SUPPRESSED)
         try:
             # Copied in, since it may change its argument, and out, since it may return anything.
             return snapshot(redactor(snapshot(value)))
@@ -195,9 +207,11 @@ class Masker:
             reraise_if_application(error)
             raise Refused(reasons.REDACTOR_FAILED) from None
 
-    def _masked_toolset(self, toolset: Toolset) -> Toolset:
-        tools = list(toolset.tools)
-        masked = self.definition(tools)
+    def _masked_toolset(self, toolset: Toolset, renamer: Renamer) -> Toolset:
+        """Tools are the same for all customers, so a name in them is an example, and stays."""
+        mask, tools = Masker(self._redactors, self._settings, renamer), list(toolset.tools)
+        mask._people = False
+        masked = mask.definition(tools)
         return toolset if masked == tools else Toolset.of(masked)
 
     def _outside_any_run(self, toolset: Toolset) -> _MaskedToolset:
@@ -206,9 +220,15 @@ class Masker:
         usual = _toolsets.get(place)
         if usual is None or (usual.key and usual.key != self._renamer.key()):
             renamer = Renamer(self._settings)
-            masked = Masker(self._redactors, self._settings, renamer)._masked_toolset(toolset)
+            masked = self._masked_toolset(toolset, renamer)
             text = spelling.plain(encode(masked.tools).decode())
             key = None if masked is toolset else renamer.key()
             usual = _MaskedToolset(masked, text, list(renamer.values) if key else (), key, self._redactors)
             _toolsets.put(place, usual, len(text))
         return usual
+
+
+def _is_sole(redactor: Redactor) -> bool:
+    with suppress(ImportError):  # The run is refused when that redactor is called.
+        redactor = redactor.load() if isinstance(redactor, NamedRedactor) else redactor
+    return getattr(redactor, IS_SOLE, None) is True

@@ -1,4 +1,4 @@
-"""Carries the private values that one run's tools gave away to the captures of related runs.
+"""Carries the private values that one run gave away to the captures of related runs.
 
 `login(password=...)` shows what the user typed. The classifier that read the same sentence, the agent that
 passed it on, and the next turn's history have it with no label.
@@ -14,10 +14,12 @@ from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.jsonio import Json, footprint
 from evalshift_otel.model.records import ToolRun
 from evalshift_otel_exporters.assembly.run import Run
-from evalshift_otel_exporters.masking.known import Clue
+from evalshift_otel_exporters.masking.finders.found import Kind
+from evalshift_otel_exporters.masking.known import Clue, Known
 from evalshift_otel_exporters.masking.renamer import Findings
 
 _MOST = 256  # Values for one capture, conversation or message.
+_MOST_ROWS = 1024  # Of a list. More would only give values for which there is no room.
 _BYTES = 16 * limits.MIB
 
 
@@ -30,22 +32,28 @@ class Related:
     def note(self, run: Run) -> None:
         """Call this for all the runs that end together, before any of them is masked."""
         contents: list[Json] = []
-        records = list(run.others)
+        records = [*run.others, *run.unasked]
         for round_ in run.rounds:
             contents += map(attrgetter("arguments"), round_.call.requested or ())
             records += round_.tools
         for record in records:
             if isinstance(record, ToolRun):
                 contents += record.arguments, record.result
-        clues = Findings(contents).values if contents else []
+        if run.destination.conversation and run.rounds:  # The next turn may come without this one's history.
+            prompt = run.first.input
+            contents += prompt[:1] + prompt[-1:] if type(prompt) is list else [prompt]
+        clues = Findings(contents, _MOST_ROWS).values if contents else []
         clues += self._clues.get(run.destination.capture_id) or ()
         if not clues:
             return
-        clues = list(dict.fromkeys(clues))[:_MOST]
+        # A message may have only the first name. Secrets go first, in case there is no room for all.
+        clues += [(kind, word) for kind, name in clues if kind is Kind.NAME for word in name.split()]
+        clues = sorted(dict.fromkeys(clues), key=lambda clue: clue[0] is not Kind.SECRET)[:_MOST]
         for key in _family(run):
             self._add(key, clues)
         for text in _messages(run):
-            self._add(hash(text), [clue for clue in clues if clue[1] in text])
+            lower = text.lower()
+            self._add(hash(text), [clue for clue in clues if clue[1].lower() in lower])
 
     def clues_for(self, run: Run) -> list[Clue]:
         if not self._clues:
@@ -57,6 +65,17 @@ class Related:
         if clues:
             latest = list(dict.fromkeys(clues + (self._clues.get(key) or [])))[:_MOST]
             self._clues.put(key, latest, footprint(latest))
+
+
+def revealed(new: list[Json], held: list[Json]) -> set[str]:
+    """The private values that `new` gives away, and that `held` has where nothing else would."""
+    if not (values := Findings(new).values):
+        return set()
+    findings, known = Findings(held), Known()
+    for kind, value in set(values).difference(findings.values):
+        known.add(kind, value)
+    known.names.learn(findings.whole, ())
+    return {findings.whole[start:end] for start, end, _ in known.find(findings.whole, findings.whole)}
 
 
 def _family(run: Run) -> Iterator[str]:

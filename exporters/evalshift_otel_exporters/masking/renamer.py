@@ -5,65 +5,122 @@ from __future__ import annotations
 import re
 import threading
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import wraps
 from itertools import accumulate, count
 from operator import add, itemgetter
 from typing import Any
 
+from evalshift_otel._internal import lifecycle, limits
+from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.jsonio import parse
+from evalshift_otel.model.protocols import Redactor
 from evalshift_otel.settings import environment
 from evalshift_otel.settings.configuration import Settings, settings
 from evalshift_otel_exporters.masking import finders, spelling
 from evalshift_otel_exporters.masking.finders import labels, tables
 from evalshift_otel_exporters.masking.finders.credentials import is_placeholder
-from evalshift_otel_exporters.masking.finders.found import Found, Kind
+from evalshift_otel_exporters.masking.finders.found import OF_PEOPLE, Found, Kind
 from evalshift_otel_exporters.masking.finders.label_names import Label
+from evalshift_otel_exporters.masking.finders.tables import Cell
 from evalshift_otel_exporters.masking.known import EVERYDAY, Clue, Clues, Known
-from evalshift_otel_exporters.masking.stand_ins import STAND_IN, StandIns
+from evalshift_otel_exporters.masking.stand_ins import StandIns
 from evalshift_otel_exporters.masking.walks import Changes, Texts, changed
 from evalshift_otel_exporters.sinks.file import FolderSink
 from evalshift_otel_exporters.sinks.key import shared_key
 
-_HAS_ROWS = re.compile(r"\[\s{0,40}\[")
+_IS_WORTH_PARSING = re.compile(r'\[\s{0,40}\[|name\\*": ?(?:[\[{]|\\*"[^a-z"\\])')
+"""JSON text with rows, or with a name whose place in the structure may show that it is a person's."""
+_LONG = 256
+IS_SOLE = "evalshift_is_sole_redactor"
 _LONGEST_EXTENSION = 8
 _GIVEN_AS_A_PASSWORD = re.compile(r"passw(?:or)?d(?: is| to)?\W{1,3}$", re.IGNORECASE)
 _MARKER_FOR_A_NUMBER = re.compile(r'(\\{0,7}")(: ?)(\[REDACTED_[A-Z]+\])(?=\s{0,80}(?:[,}]|\\n))')
 
 
+_Searched = tuple[str | None, int, list[Found], list[Cell]]
+"""A text's plain spelling if that differs, the place from which its findings count, those, and its cells."""
+_BYTES_PER_FINDING = 150
+_searched: Recent[int, _Searched] = Recent(8192, 16 * limits.MIB)
+"""By the hash of each long text. Every turn of a chat repeats the instructions and the history."""
+lifecycle.after_fork(_searched.reset)
+_harmless: set[int] = set()
+"""The hashes of the long texts that are plain and hold nothing. Most do, and a set is quicker to add to."""
+_MOST_HARMLESS = 32_768
+
+
 class Findings:
     """The private values that a value shows by their form or by a label.
 
-    All its texts are searched as one: most are so short that a search costs more to start than to do.
+    Its new texts are searched as one: most are so short that a search costs more to start than to do.
     """
 
-    def __init__(self, value: Any) -> None:
-        contents = Texts(value)
-        cells = contents.labelled
-        self.texts = list(contents.unlabelled | dict.fromkeys(map(itemgetter(1), cells)))
-        self.unlabelled = len(contents.unlabelled)
-        """This many of the first texts are in a field without a label."""
+    def __init__(self, value: Any, most_items: int | None = None) -> None:
+        contents = Texts(value, most_items)
+        self._unlabelled, cells = contents.unlabelled, contents.labelled
+        self.texts: list[str] = []
+        seen: dict[str, _Searched] = {}
+        for text in contents.unlabelled | dict.fromkeys(map(itemgetter(1), cells)):
+            if hash(text) in _harmless:
+                seen[text] = None, 0, [], []
+            elif len(text) >= _LONG and (searched := _searched.get(hash(text))):
+                seen[text] = searched
+            else:
+                self.texts.append(text)
         self.plain = list(map(spelling.plain, self.texts))
+        self.found = self._search(cells)
+        offset = sum(map(len, self.plain)) + len(self.plain)
+        for text, (plain, origin, found, its_cells) in seen.items():
+            self.texts.append(text)
+            self.plain.append(plain or text)
+            cells += its_cells
+            for start, end, kind in found:
+                self.found.append(Found(start - origin + offset, end - origin + offset, kind))
+            offset += len(self.plain[-1]) + 1
         self.whole = whole = "\0".join(self.plain)
-        if "\n" in whole:
-            cells += tables.in_text(whole)
-        for text in filter(_HAS_ROWS.search, self.texts) if "[" in whole else ():
-            with suppress(ValueError, RecursionError):
-                cells += Texts(parse(text)).labelled
 
         self.values: list[Clue] = []
-        for label, text in cells:
+        phones = set()  # Those that their form shows need no second look as the values of fields.
+        for start, end, kind in self.found:
+            if kind is Kind.PHONE:
+                phones.add(whole[start:end])
+        for label, text in dict.fromkeys(cells):
+            if text in phones and label is Label.PHONE:
+                continue
             text = spelling.plain(text).strip(labels.EDGES)
-            if label is Label.HIDDEN:
-                self.values += [] if is_placeholder(text) else [(Kind.SECRET, text)]
-            elif part := labels.in_value(label, text, 0, len(text)):
-                self.values.append((part.kind, text[part.start : part.end]))
-        self.found = finders.find(whole)
-        if Kind.PHONE in map(itemgetter(2), self.found):
+            if label is not Label.HIDDEN:
+                for start, end, kind in labels.in_value(label, text, 0, len(text)):
+                    self.values.append((kind, text[start:end]))
+            elif not is_placeholder(text):
+                self.values.append((Kind.SECRET, text))
+        if phones:
             self._end_phones_as_in_fields()
         for start, end, kind in self.found:
             self.values.append((kind, whole[start:end]))
+
+    def _search(self, cells: list[Cell]) -> list[Found]:
+        """Search the new texts, add the cells of their tables to `cells`, and remember the long texts."""
+        found = sorted(finders.find("\0".join(self.plain)))
+        starts = list(map(itemgetter(0), found))
+        end = -1
+        for text, plain in zip(self.texts, self.plain, strict=True):
+            start, end = end + 1, end + 1 + len(plain)
+            its_cells = tables.in_text(plain) if "\n" in plain else []
+            if text[:1] in '[{"':
+                its_cells += _cells_in_json(text)
+            cells += its_cells
+            if len(text) >= _LONG:
+                its = found[bisect_left(starts, start) : bisect_left(starts, end)]
+                if its or its_cells or plain is not text:
+                    size = 4 * len(text) + _BYTES_PER_FINDING * (len(its) + len(its_cells))
+                    _searched.put(hash(text), (None if plain is text else plain, start, its, its_cells), size)
+                else:
+                    _harmless.add(hash(text))
+        if len(_harmless) > _MOST_HARMLESS:
+            _harmless.clear()
+        return found
 
     def _end_phones_as_in_fields(self) -> None:
         """In a sentence, a phone number may or may not go on in the next digits. A field shows its end."""
@@ -82,10 +139,22 @@ class Findings:
 
     def uses_as_a_word(self, word: str, tools: Sequence[str]) -> bool:
         """Whether the value, or one of the `tools`, has `word` other than as a password."""
-        text = "\0".join([*self.plain[: self.unlabelled], *tools])
+        texts = zip(self.texts, self.plain, strict=True)
+        text = "\0".join(
+            [*(plain if one in self._unlabelled else " " * len(plain) for one, plain in texts), *tools]
+        )
         uses = {use.start() for use in re.finditer(rf"{word}(?<!\w{word})(?!\w)", text)}
         unlabelled = uses - {one.start for one in self.found}
         return any(not _GIVEN_AS_A_PASSWORD.search(text, max(0, use - 16), use) for use in unlabelled)
+
+
+def _cells_in_json(text: str) -> list[Cell]:
+    """The labelled values of JSON text, and of the JSON text within that."""
+    with suppress(ValueError, RecursionError):
+        if _IS_WORTH_PARSING.search(text):
+            inner = Texts(parse(text))
+            return inner.labelled + [cell for one in inner.unlabelled for cell in _cells_in_json(one)]
+    return []
 
 
 class Renamer:
@@ -109,31 +178,44 @@ class Renamer:
             self._key = shared_key(self._settings.base or folder())
         return self._key
 
-    def changes_in(self, value: Any, tools: Sequence[str] = (), clues: Clues = ()) -> Changes:
+    def changes_in(
+        self, value: Any, tools: Sequence[str] = (), clues: Clues = (), *, people: bool = True
+    ) -> Changes:
         """What to change in `value`, given the run's `tools` as text, and `clues` from outside the run."""
         findings = Findings(value)
+        if not people:
+            findings.values = [clue for clue in findings.values if clue[0] not in OF_PEOPLE]
+            findings.found = [one for one in findings.found if one.kind not in OF_PEOPLE]
         with self.lock:
             known = self.known
             for kind, old in clues:
                 if old not in EVERYDAY:  # Each run judges those by its own use of them.
                     known.add(kind, old)
             for kind, old in dict.fromkeys(findings.values):
-                if old in EVERYDAY and old not in known.secrets and findings.uses_as_a_word(old, tools):
+                if old in EVERYDAY and old not in known.phrases and findings.uses_as_a_word(old, tools):
                     known.words.add(old)
-                if old not in known.words and not STAND_IN.fullmatch(old):
+                if old not in known.words:
                     known.add(kind, old)
                     self.values[kind, old] = None
-            rest = spelling.rewrite(findings.whole, True, _blanks(findings.found))
-            found = [*findings.found, *known.find(findings.whole, rest)]
+            if known.names.parts or known.names.in_addresses:
+                known.names.learn(findings.whole, tools)
+            found = _without_overlaps(findings.found)
+            rest: list[str] = []
+            done = 0
+            for start, end, _ in found:
+                rest += findings.whole[done:start], "\1" * (end - start)
+                done = end
+            if more := list(known.find(findings.whole, "".join(rest) + findings.whole[done:], people)):
+                found = _without_overlaps(found + more)
             return self._changes(findings, found) if found else {}
 
     def _changes(self, findings: Findings, found: list[Found]) -> Changes:
         texts, plain, whole = findings.texts, findings.plain, findings.whole
         ends = list(map(add, accumulate(map(len, plain)), count()))
         edits: dict[int, list[tuple[int, int, str]]] = {}
-        for start, end, kind in _without_overlaps(found):
+        for start, end, kind in found:
             old, index = whole[start:end], bisect_left(ends, start)
-            is_real = end <= ends[index] and old not in self.known.words and not STAND_IN.fullmatch(old)
+            is_real = end <= ends[index] and old not in self.known.words
             if is_real and (new := self._rename(kind, old)) != old:
                 offset = ends[index] - len(plain[index])
                 edits.setdefault(index, []).append((start - offset, end - offset, new))
@@ -143,46 +225,56 @@ class Renamer:
         return changes
 
 
-def _blanks(found: list[Found]) -> Iterable[tuple[int, int, str]]:
-    for start, end, _ in _without_overlaps(found):
-        yield start, end, "\1" * (end - start)
-
-
-def _without_overlaps(found: list[Found]) -> Iterable[Found]:
+def _without_overlaps(found: list[Found]) -> list[Found]:
     """Of findings that overlap, the first wins, then the longest, and then the lowest kind."""
     found.sort(key=itemgetter(2))
     found.sort(key=itemgetter(1), reverse=True)
-    done = 0
+    kept: list[Found] = []
     for one in sorted(found, key=itemgetter(0)):
-        if one.start >= done:
-            done = one.end
-            yield one
+        if not kept or one.start >= kept[-1].end:
+            kept.append(one)
+    return kept
 
 
-run_being_masked: ContextVar[Renamer | None] = ContextVar("evalshift_run_being_masked", default=None)
-"""Set while a user's redactor runs."""
+run_being_masked: ContextVar[Callable[[Any], Any] | None] = ContextVar(
+    "evalshift_run_being_masked", default=None
+)
+"""The default masking of the run, while a user's redactor is at work on it."""
 
 
 def stand_in_redactor(value: Any) -> Any:
-    """Return a copy of `value` with a made-up address, secret or personal number for each real one.
+    """Return a copy of `value` with a made-up name, address, secret or personal number for each real one.
 
     This is the default masking. Called from your own redactor it knows the whole run, so a password that one
     field gives away is masked in the others too.
 
     Strings, numbers, dicts, lists and tuples are masked; anything else is returned as it is.
     """
-    renamer = run_being_masked.get() or Renamer(settings())
-    return changed(value, renamer.changes_in(value), {})
+    if in_its_run := run_being_masked.get():
+        return in_its_run(value)
+    return changed(value, Renamer(settings()).changes_in(value), {})
 
 
 def default_redactor(value: Any) -> Any:
     """As `stand_in_redactor`, but with one marker for each kind, such as `[REDACTED_EMAIL]`.
 
     It needs no key. Different values become equal, so a case cannot tell a right argument from a wrong one.
+    Names, birthdays and streets get no marker: in a capture, the default masking renames them afterwards.
     """
-    changes = Renamer(Settings(), _marker).changes_in(value)
+    changes = Renamer(Settings(), _marker).changes_in(value, people=False)
     still_json = {old: _MARKER_FOR_A_NUMBER.sub(r"\1\2\1\3\1", new) for old, new in changes.items()}
     return changed(value, still_json, {})
+
+
+def sole_redactor(redactor: Redactor) -> Redactor:
+    """Give `redactor` sole charge: the default masking does not follow it. This also works as a decorator."""
+
+    @wraps(redactor)
+    def alone(value: Any) -> Any:
+        return redactor(value)
+
+    vars(alone)[IS_SOLE] = True
+    return alone
 
 
 def _marker(kind: Kind, value: str) -> str:

@@ -26,6 +26,8 @@ _ESCAPE = re.compile(
       | {"|".join(_TYPOGRAPHIC)}""",
     re.VERBOSE,
 )
+# Chinese, Japanese and Korean come as long runs of escapes, which are much quicker to decode together.
+_IDEOGRAPHS = re.compile(r"(\\(?<!\\\\)\\{0,3}u)[3-9a-c][0-9a-f]{3}(?:\1[3-9a-c][0-9a-f]{3})*")
 
 
 @lru_cache(maxsize=4096)
@@ -43,6 +45,9 @@ def _character(escape: str) -> str:
 
 def plain(text: str) -> str:
     if "\\" in text or "%" in text or "\x1b" in text or not text.isascii():
+        text = _IDEOGRAPHS.sub(
+            lambda run: bytes.fromhex(run[0].replace(run[1], "")).decode("utf-16-be"), text
+        )
         return _ESCAPE.sub(lambda escape: _character(escape[0]), text)
     return text
 

@@ -8,14 +8,20 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
+from evalshift_otel_exporters.masking.finders import dates
 from evalshift_otel_exporters.masking.finders.found import Kind
 from evalshift_otel_exporters.masking.finders.numbers import compact, digits_of, luhn, mod_97
+from evalshift_otel_exporters.masking.finders.people import WORD
+from evalshift_otel_exporters.masking.finders.vocabulary import OF_ANY_STREET
 from evalshift_otel_exporters.masking.known import PHONE_DIGITS, Known, without_escaped_quotes
+from evalshift_otel_exporters.masking.names import READABLE_ADDRESS, fold
 
 _CONSONANTS, _VOWELS = "bdfghjklmnprstvz", "aeiou"
 _SYLLABLES = [consonant + vowel for consonant in _CONSONANTS for vowel in _VOWELS]
-_SYLLABLE = f"(?:[{_CONSONANTS}][{_VOWELS}])"
-STAND_IN = re.compile(rf"(?:{_SYLLABLE}{{5}}@)?{_SYLLABLE}{{4}}\.example|SECRET_[0-9a-f]{{16}}")
+_ENDINGS = "", "n", "l", "r", "s"
+_PIECE = re.compile(rf"{WORD.pattern}|[0-9]+")
+_SLOTS = str.maketrans(dict.fromkeys("0123456789", "{}"))
+_LONGEST_KEPT_NUMBER = 4  # In an address. A longer one may be a phone number or a customer's.
 _LONGEST_NUMERIC_SECRET = 40
 _ATTEMPTS_PER_LENGTH = 50
 
@@ -27,40 +33,128 @@ class StandIns:
         self._key, self._known = key, known
         self.chosen: dict[tuple[Kind, str], str] = {}
         """The stand-in for each value, or for the part of it that changes."""
-        self._given_out: set[str] = set()
+        self._issued: set[str] = set()
+        self.are_in_use = False
+        """Whether a user's redactor has been given stand-ins, which may then come back among real values."""
 
     def __call__(self, kind: Kind, value: str) -> str:
         if kind is Kind.EMAIL:
-            domain = value.rpartition("@")[2]
-            return f"{self._choose(kind, value.lower())}@{self._choose(Kind.DOMAIN, domain.lower())}"
+            before_at, _, domain = value.lower().rpartition("@")
+            new_domain = self._choose(Kind.DOMAIN, domain)
+            if new_domain == domain:
+                return value
+            if READABLE_ADDRESS.fullmatch(before_at):
+                return f"{_PIECE.sub(self._in_address, before_at)}@{new_domain}"
+            return f"{self._choose(kind, value.lower())}@{new_domain}"
         if kind is Kind.DOMAIN:
             return self._choose(kind, value.lower())
         if kind is Kind.SECRET:
             return self._choose(kind, without_escaped_quotes(value))
+        if kind is Kind.NAME:
+            return WORD.sub(self._in_name, value)
+        if kind is Kind.STREET:
+            return _PIECE.sub(self._in_street, value)
+        if kind is Kind.BIRTH:
+            return dates.DATE.sub(self._birthday, value)
+        if kind is Kind.POSTCODE:
+            return self._postcode(value)
         if kind is Kind.IBAN:
             return _with_digits(value, digits_of(self._choose(kind, compact(value))))
         digits = digits_of(value)
         kept = max(0, len(digits) - PHONE_DIGITS) if kind is Kind.PHONE else 0
         return _with_digits(value, digits[:kept] + self._choose(kind, digits[kept:]))
 
+    def _in_address(self, piece: re.Match[str]) -> str:
+        if piece[0].isdigit():
+            return self._choose(Kind.ID, piece[0]) if len(piece[0]) > _LONGEST_KEPT_NUMBER else piece[0]
+        parts = self._known.names.parts.get(piece[0])
+        return self._name(piece[0], parts) if parts else piece[0]
+
+    def _in_name(self, word: re.Match[str]) -> str:
+        names, key = self._known.names, fold(word[0])
+        return (
+            self._name(word[0], names.parts[key])
+            if key in names.parts and key not in names.choices
+            else word[0]
+        )
+
+    def _in_street(self, piece: re.Match[str]) -> str:
+        key = fold(piece[0])
+        if key.isdigit():
+            return self._choose(Kind.STREET, key)
+        return piece[0] if key in OF_ANY_STREET else self._name(piece[0], (key,))
+
+    def _name(self, word: str, parts: tuple[str, ...]) -> str:
+        """The stand-in has the letter case of `word`. An accent keeps José apart from Jose."""
+        new = "".join(
+            (part if part.isascii() and not part[1:] else self._choose(Kind.NAME, part)).title()
+            for part in parts
+        )
+        if not word.isascii() and fold(word).isascii() and fold(new) != fold(word):
+            new = re.sub("[aeiou]", lambda vowel: "áéíóú"[_VOWELS.index(vowel[0])], new, count=1)
+        return (
+            word
+            if fold(new) == fold(word)
+            else new.lower()
+            if word.islower()
+            else new.upper()
+            if word.isupper()
+            else new
+        )
+
+    def _birthday(self, written: re.Match[str]) -> str:
+        date = dates.read(written)
+        name, days = str(date), _shuffled(self._key(), date.year, date.higher > 12, date.higher == date.lower)
+        if (self.are_in_use and name in self._issued) or not (new := days.get(date)):
+            return written[0]
+        self._issued.add(self.chosen.setdefault((Kind.BIRTH, name), str(new)))
+        return dates.rewrite(written, new)
+
+    def _postcode(self, value: str) -> str:
+        if len(value) == len("12345-6789") and value[5] == "-":  # Its first half also comes alone.
+            return f"{self._postcode(value[:5])}-{self._choose(Kind.STREET, value[6:])}"
+        new = self._choose(Kind.POSTCODE, compact(value))
+        return (
+            re.sub(r"\w", "{}", value).format(*(new.lower() if value.islower() else new))
+            + new[len(compact(value)) :]
+        )
+
     def _choose(self, kind: Kind, value: str) -> str:
-        if value in self._given_out:  # A user's redactor has passed it through ours twice.
+        if self.are_in_use and value in self._issued:
             return value
-        if (kind, value) not in self.chosen:
-            known = self._known
-            for attempt in itertools.count():
-                keyed = _keyed(self._key()).copy()
-                keyed.update(f"{kind.name} {attempt} {value}".encode(errors="surrogatepass"))
-                new = _made_up(kind, value, int.from_bytes(keyed.digest(), "big"), attempt)
-                is_real = new in known.numbers or new in known.secrets or new in known.ordinary_numbers
-                if not (is_real or new in self._given_out):
-                    break
-            self.chosen[kind, value] = new
-            self._given_out.add(new)
-        return self.chosen[kind, value]
+        if chosen := self.chosen.get((kind, value)):
+            return chosen
+        known, key = self._known, _keyed(self._key())
+        for attempt in itertools.count():
+            keyed = key.copy()
+            keyed.update(f"{kind.name} {attempt} {value}".encode(errors="surrogatepass"))
+            new = _made_up(kind, value, int.from_bytes(keyed.digest(), "big"), attempt)
+            if kind is Kind.NAME:
+                is_real = new in known.names.parts or new in known.names.in_the_run
+            elif kind is Kind.STREET:  # A house number is seen only with its street.
+                is_real = new == value
+            else:
+                is_real = new in known.numbers or new in known.phrases or new in known.ordinary_numbers
+            if not (is_real or new in self._issued):
+                break
+        self.chosen[kind, value] = new
+        self._issued.add(new)
+        return new
 
 
 def _made_up(kind: Kind, value: str, draw: int, attempt: int) -> str:
+    longer = (
+        attempt // _ATTEMPTS_PER_LENGTH
+    )  # A run may hold more values than there are others of their length.
+    if kind is Kind.NAME:  # The initial stays, so that "M. Li" and `mli@` still match "Mia Li".
+        initial = value[0] if value[0].isascii() else _CONSONANTS[(draw >> 96) % len(_CONSONANTS)]
+        vowel = "" if initial in _VOWELS else _VOWELS[(draw >> 128) % len(_VOWELS)]
+        return initial + vowel + _word(draw, 2 + longer) + _ENDINGS[(draw >> 160) % len(_ENDINGS)]
+    if kind is Kind.POSTCODE:  # Its first two characters tell the region.
+        digits, letters = iter(str(draw)[1:]), iter(_word(draw, len(value)).upper()[::2])
+        return value[:2] + "".join(
+            next(digits if old.isdigit() else letters) for old in value[2:] + "0" * longer
+        )
     if kind is Kind.EMAIL:
         return _word(draw, 5)
     if kind is Kind.DOMAIN:
@@ -74,11 +168,10 @@ def _made_up(kind: Kind, value: str, draw: int, attempt: int) -> str:
         start = value[:2] + _digits(draw, len(value) - 7)
         return next(card for n in range(10) if luhn(card := f"{start}{n}{value[-4:]}") == luhn(value))
     if kind is Kind.IBAN:
-        account = _with_digits(value[4:], _digits(draw, len(value)))
+        account = _with_digits(value[4:], _digits(draw, len(value))[: len(digits_of(value[4:]))])
         return f"{value[:2]}{98 - mod_97(f'{value[:2]}00{account}'):02}{account}"
     if value.isascii() and value.isdigit() and len(value) <= _LONGEST_NUMERIC_SECRET:
-        # A run may hold more PINs than there are others of their length.
-        return _digits(draw, len(value) + attempt // _ATTEMPTS_PER_LENGTH)
+        return _digits(draw, len(value) + longer)
     return f"SECRET_{draw % 2**64:016x}"
 
 
@@ -104,5 +197,13 @@ def _digits(draw: int, count: int) -> str:
 
 
 def _with_digits(value: str, digits: str) -> str:
-    new = iter(digits)
-    return re.sub(r"[0-9]", lambda _: next(new), value)
+    slots = value.translate(_SLOTS)
+    return slots.format(*digits) + digits[len(slots) - len(value) :]
+
+
+@lru_cache(maxsize=512)
+def _shuffled(key: bytes, year: int, is_late: bool, is_double: bool) -> dict[dates.Date, dates.Date]:
+    """Each day stands for the next in an order that only the key gives, so no two ever share a stand-in."""
+    days = dates.days_of(year, is_late=is_late, is_double=is_double)
+    order = sorted(days, key=lambda day: hmac.digest(key, f"BIRTH {day}".encode(), "sha256"))
+    return dict(zip(order, order[1:] + order[:1], strict=True))

@@ -5,12 +5,13 @@ Each visits a message once, however many rounds share it.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from evalshift_otel._internal.jsonio import shared_start
 from evalshift_otel.model.values import Hidden, unused_key
-from evalshift_otel_exporters.masking.finders import tables
+from evalshift_otel_exporters.masking.finders import people, tables, vocabulary
 from evalshift_otel_exporters.masking.finders.label_names import Label, label_of
 
 Changes = dict[str, str]
@@ -20,8 +21,11 @@ _HOLD_THE_VALUE = frozenset(
     {"value", "default", "const", "enum", "example", "examples", "old", "current", "new", "number"}
 )
 """Under these keys a label still applies: `"password": {"type": "string", "default": ...}`."""
+_PARTS_OF_A_NAME = frozenset({"first", "last", "middle", "given", "family"})
+_NAMING = (Label.NAME, Label.BARE_NAME, Label.PERSON)
+_PLACE = re.compile(rf"(?:{vocabulary.PLACE_FIELDS})(?:_?(?:name|code))?$", re.IGNORECASE)
 _PLURALS, _OF_A_SCHEMA = ("secrets", "keys", "passwords", "cookies"), frozenset({"type", "$ref"})
-_SECRET = (Label.PASSWORD, Label.TOKEN)
+_SECRET = (Label.PASSWORD, Label.PASSWORDS, Label.TOKEN)
 _SMALLEST, _LARGEST = 100, 10**40
 _LONG = 16  # A list of more items may be a prompt that begins with the one before.
 _SEQUENCES, _NUMBERS = (list, tuple), (int, float)
@@ -30,7 +34,8 @@ _SEQUENCES, _NUMBERS = (list, tuple), (int, float)
 class Texts:
     """The distinct texts in a value: those that a field gives away, and the others."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Any, most_items: int | None = None) -> None:
+        self._most_items = most_items
         self.unlabelled: dict[str, None] = {}
         self.labelled: list[tuple[Label, str]] = []
         self._labels: dict[Any, Label | None] = {}
@@ -57,7 +62,7 @@ class Texts:
             self._read_table(items[0], items[1:])
         if len(items) > _LONG and not label:
             items, self._last_long = items[shared_start(items, self._last_long) :], items
-        for item in items:
+        for item in items[: self._most_items]:
             if label or id(item) not in seen:
                 seen.add(id(item))
                 if type(item) is dict:
@@ -78,7 +83,15 @@ class Texts:
                 else:
                     self._read(key, None)
                 labels[key] = label_of(key) if isinstance(key, str) else None
-            if label := outer if outer and key in _HOLD_THE_VALUE else labels[key]:
+            label = labels[key]
+            if outer:
+                is_name = outer in _NAMING and key in _PARTS_OF_A_NAME
+                label = Label.NAME if is_name else outer if key in _HOLD_THE_VALUE else label
+            if label is Label.BARE_NAME and type(item) is str and outer is not Label.PERSON:
+                may_be_a_name = " " in item or not item.islower()
+                is_personal = may_be_a_name and people.are_personal(":".join(map(str, fields)) + ":")
+                label = label if is_personal else None
+            if label:
                 self._read(item, label)
                 # `"api_keys": {"openai": ...}`, unless it is a schema.
                 if type(item) is dict and key.lower().endswith(_PLURALS) and _OF_A_SCHEMA.isdisjoint(item):
@@ -101,7 +114,8 @@ def changed(value: Any, changes: Changes, copies: dict[int, Any]) -> Any:
             if key in changes or type(key) is not str:
                 key = _changed_key(key, changes, value, copy)
             if type(item) is str:
-                item = changes.get(item, item)
+                if item in changes and not (item.isalpha() and _PLACE.search(str(key))):
+                    item = changes[item]
             elif not (isinstance(item, _NUMBERS) and item < _SMALLEST):
                 item = changed(item, changes, copies)
             copy[key] = item
@@ -121,7 +135,8 @@ def changed(value: Any, changes: Changes, copies: dict[int, Any]) -> Any:
 
 def changed_name(name: str, changes: Changes) -> str:
     """A plain word that is some weak password is still the name of a field."""
-    return name if name.isalpha() and len(name) < 20 else changes.get(name, name)
+    new = changes.get(name, name)
+    return name if name.isalpha() and len(name) < 20 and not new.isalpha() else new
 
 
 def _changed_key(key: Any, changes: Changes, *taken: dict[Any, Any]) -> Any:

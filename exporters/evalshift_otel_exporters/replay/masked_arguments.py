@@ -1,54 +1,86 @@
 """Finds a tool call that masking puts out of any model's reach.
 
-"I am ada@acme.com" may lead to `find(name="Ada")`, and replay shows only the address's stand-in.
+"I am ada@acme.com" may lead to `find(company="Acme")`, and replay shows only the domain's stand-in.
+And "Priya at Blue Fox" may lead to `priya@bluefox.com`, whose stand-in replay never shows.
 """
 
 from __future__ import annotations
 
 import re
-from operator import attrgetter, itemgetter
+from itertools import chain
+from operator import attrgetter, eq, itemgetter
 
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel.model.records import ABSENT, contents_of
 from evalshift_otel_exporters.assembly.hand_records import values
 from evalshift_otel_exporters.assembly.run import Run
 from evalshift_otel_exporters.masking import spelling
+from evalshift_otel_exporters.masking.finders import dates
+from evalshift_otel_exporters.masking.finders.found import Kind
+from evalshift_otel_exporters.masking.finders.vocabulary import PLACES
 from evalshift_otel_exporters.masking.masker import Masker
+from evalshift_otel_exporters.masking.names import fold
+from evalshift_otel_exporters.masking.renamer import Findings
 
 _WORD = re.compile(r"[^\W_]{3,}")
 _LAST_FOUR = re.compile(r"(?<=\d)\d{4}(?!\d)")
+_PUNCTUATION = re.compile(r"[\W_]+")
 _LONGEST = 3  # Words. More is prose, which no model is expected to give word for word.
 
 
 def first_round_out_of_reach(run: Run, mask: Masker) -> int | None:
-    """The first round with an argument that the model could read from its prompt, and none can at replay."""
+    """The first round with an argument that the masked prompt no longer leads to."""
     if not (stand_ins := mask.stand_ins()):
         return None
-    ran = list(map(attrgetter("tools"), run.rounds))
     asked = []
-    for round_, tools in zip(run.rounds, ran, strict=True):
-        calls = tools if round_.call.requested is None else round_.call.requested
-        asked.append(list(map(attrgetter("arguments"), calls)))
-    if _words(asked).isdisjoint(_words(list(map(itemgetter(1), stand_ins)))):
+    for round_ in run.rounds:
+        asked.append(list(map(attrgetter("arguments"), round_.asked)))
+    is_untouched = all(map(eq, map(mask.value, chain(*asked)), chain(*asked)))
+    if is_untouched and _words(_text(asked)).isdisjoint(_words(" ".join(map(itemgetter(1), stand_ins)))):
         return None
 
     toolset = run.first.tools
-    seen = _words([run.first.input, toolset and toolset.tools])
-    shown = _words([mask.value(run.first.input), toolset and mask.toolset(toolset).tools])
-    for number, (arguments, tools) in enumerate(zip(asked, ran, strict=True)):
+    seen = _words(_text([run.first.input, toolset and toolset.tools]))
+    shown_text = _text([mask.value(run.first.input), toolset and mask.toolset(toolset).tools])
+    shown, spelled = _words(shown_text), [_spelled(shown_text)]
+    # A secret that the prompt does not show was out of reach before masking too.
+    derivable = [
+        _PUNCTUATION.sub("", new).lower() for (kind, _), new in stand_ins.items() if kind is not Kind.SECRET
+    ]
+    for number, (arguments, round_) in enumerate(zip(asked, run.rounds, strict=True)):
+        names = {value.casefold() for kind, value in Findings(arguments).values if kind is Kind.NAME}
         for plain, masked in zip(values(arguments), values(list(map(mask.value, arguments))), strict=True):
             if plain.count(" ") < _LONGEST and _is_among(plain, seen) and not _is_among(masked, shown):
                 return number
-        for content in (content for tool in tools for content in contents_of(tool) if content is not ABSENT):
-            seen |= _words(content)
-            shown |= _words(mask.value(content))
+            if masked == plain:
+                continue
+            if plain in PLACES and plain in shown and plain not in names:  # The person, or the city?
+                return number
+            before, after = _spelled(plain), _spelled(masked)
+            for new in filter(after.__contains__, derivable):
+                if new not in before and not any(new in text for text in spelled):
+                    return number
+        for content in (
+            content for tool in round_.tools for content in contents_of(tool) if content is not ABSENT
+        ):
+            seen |= _words(_text(content))
+            shown |= _words(shown_text := _text(mask.value(content)))
+            spelled.append(_spelled(shown_text))
     return None
 
 
-def _words(content: Json) -> set[str]:
-    """The words of `content`, and the last four digits of its numbers."""
-    text = spelling.plain(encode(content).decode())
+def _text(content: Json) -> str:
+    return spelling.plain(encode(content).decode())
+
+
+def _words(text: str) -> set[str]:
+    """The words of `text`, and the last four digits of its numbers."""
     return {*_WORD.findall(text.casefold()), *_LAST_FOUR.findall(text)}
+
+
+def _spelled(text: str) -> str:
+    """The letters and digits of `text`, and then its dates in one format. A model can change a format."""
+    return _PUNCTUATION.sub("", fold(text) + "".join(map(str, map(dates.read, dates.DATE.finditer(text)))))
 
 
 def _is_among(value: str, words: set[str]) -> bool:

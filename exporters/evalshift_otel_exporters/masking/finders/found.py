@@ -18,6 +18,16 @@ class Kind(IntEnum):
     SECRET = 6
     DOMAIN = 7
     """The domain of an address in the same run, on its own."""
+    ID = 8
+    """A government's or a bank's number for a person."""
+    BIRTH = 9
+    STREET = 10
+    POSTCODE = 11
+    NAME = 12
+
+
+OF_PEOPLE = frozenset({Kind.BIRTH, Kind.STREET, Kind.POSTCODE, Kind.NAME})
+"""Tool definitions are not searched for these kinds, and markers do not replace them."""
 
 
 class Found(NamedTuple):
@@ -26,8 +36,8 @@ class Found(NamedTuple):
     kind: Kind
 
 
-def places_of(character: str, text: str) -> Iterator[int]:
-    """One character is searched for many times faster than a word or a pattern."""
+def places_of(part: str, text: str) -> Iterator[int]:
+    """Plain text is searched for many times faster than a pattern."""
     place = -1
-    while (place := text.find(character, place + 1)) >= 0:
+    while (place := text.find(part, place + 1)) >= 0:
         yield place

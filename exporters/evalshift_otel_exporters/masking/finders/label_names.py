@@ -10,6 +10,8 @@ from functools import lru_cache
 class Label(Enum):
     PASSWORD = auto()
     """Whatever it holds is a secret."""
+    PASSWORDS = auto()
+    """The same, and commas part one from the next."""
     HIDDEN = auto()
     """The same, even if it reads like a sentence. No name says this: `repr=False` does."""
     PASS = auto()
@@ -21,11 +23,28 @@ class Label(Enum):
     PHONE = auto()
     SSN = auto()
     CARD = auto()
+    ID = auto()
+    BIRTH = auto()
+    STREET = auto()
+    ADDRESS = auto()
+    """It holds a street if that has a house number. An `address` may also be a mailbox, or a server."""
+    POSTCODE = auto()
+    NAME = auto()
+    BARE_NAME = auto()
+    """A `name` is a person's only beside other personal fields."""
+    PERSON = auto()
+    """It holds a full name, or a person's fields."""
+
+
+_PERSON = "customer|passenger|patient|guest|employee|traveler|traveller|applicant|student|person|contact"
+_RELATIVE = "wife|husband|spouse|partner|son|daughter|child|mother|father|friend"
 
 
 _NAME = re.compile(
-    r"""(?:
-        (?P<PASSWORD> pass(?:words?|wd|phrase|code) (?:_?\d|_confirm(?:ation)?|_hash)? | _pwd | _secret )
+    rf"""(?:
+        (?P<PASSWORDS> passwords )
+      | ^[_\d]+ (?P<BARE_NAME> (?:display_?|[fl])?name )
+      | (?P<PASSWORD> pass(?:word|wd|phrase|code) (?:_?\d|_confirm(?:ation)?|_hash)? | _pwd | _secret )
       | _(?:
           (?P<PASSWORD_>
               (?:api|access|secret|private|signing|encryption|master|license|subscription|account|auth)
@@ -37,7 +56,18 @@ _NAME = re.compile(
         | (?P<TOKEN> token | secrets | authorization | auth | credentials? | sig | amz_signature
                    | (?:app|client)_key )
         | (?P<COOKIE> cookies? )
-        | (?P<PIN> pin | cv[vc]2? | otp | security_code )
+        | (?P<PIN> pin | cv[vc]2? | otp | (?:security|verification)_code )
+        | (?P<NAME> (?:first|last|middle|given|family|full|maiden|legal|sur|fore|my|his|her
+                      |(?:{_PERSON}|{_RELATIVE}|(?:card)?holder|recipient|beneficiary)(?:_s)?) _?names? )
+        | (?P<PERSON> (?:{_PERSON}|(?:card|account_?)holder)s? | people | (?:user|client|owner|sender)_name )
+        | (?P<BIRTH> dob | birth_?(?:day|date) | date_?of_?birth | (?:i_was_|(?<!was_))born(?:_on)? )
+        | (?P<STREET> street (?:_?(?:address|name|line))? (?:_?\d)? | addr(?:ess)?_?(?:line_?)?[12] )
+        | (?P<ADDRESS> addr(?:ess)?(?:es)? | line_?[12] | lives?_at )
+        | (?P<POSTCODE> zip(?:_?code)? | post(?:al)?_?code )
+        | (?P<ID> (?: passport | iban | bank_?account | sort_?code | drivers?_?(?:s_)?licen[cs]e | nino
+                    | aadhaar | (?:national|tax|government|personal)_?id | national_insurance | id_card
+                  ) (?:_?(?:number|num|no))?
+                | (?:account|acct|routing|tax|nhs|identity|licen[cs]e)_?(?:number|num|no) )
         | (?: (?P<PHONE> (?:tele|cell)?phones? | mobile | tel | fax | msisdn | whatsapp )
             | (?P<SSN> ssn | social_security )
             | (?P<CARD> (?:credit)?card | cc )
@@ -49,12 +79,18 @@ _NAME = re.compile(
 _VARIABLE_KEY = re.compile(r"(?<!PUBLIC)(?<!CACHE)_KEY$")
 _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 
-ENDINGS = (
-    "word words pwd swd phrase code confirm mation hash secret secrets key keys token string value base pass "
-    "d0 zation auth tial tials sig ture cookie cookies pw pin cvv cvc v0 c0 otp "
-    "e0 home work cell e000 phone phones mobile tel fax msisdn sapp ssn rity card cc number numbers num no"
+SPOKEN_ENDINGS = (
+    "pin cvv cvc otp code number no dob birth birthday birthdate born born.on address live.at lives.at "
+    "zip passport iban account ence ense al.id ax.id"
 )
-"""In a text's outline, each name that is a label ends in one of these."""
+"""In a text's outline, each label that counts right before a number ends in one of these."""
+ENDINGS = (
+    f"{SPOKEN_ENDINGS} word words pwd swd phrase confirm mation hash secret secrets key keys token string "
+    "value base pass d0 zation auth tial tials sig ture cookie cookies pw v0 c0 e0 home work cell e000 "
+    "phone phones mobile tel fax msisdn sapp ssn rity card cc numbers num names birth.date street addr "
+    "resses ss0 ss.0 addr0 street0 street.0 line.0 nino aadhaar alid axid nt.id rance holder people name "
+) + _PERSON.replace("|", " ")
+"""The same for all labels. A dot is any character."""
 
 LONGEST_NAME = 48
 

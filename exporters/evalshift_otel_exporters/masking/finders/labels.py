@@ -8,16 +8,33 @@ from functools import cache
 from operator import attrgetter
 from typing import NamedTuple
 
-from evalshift_otel_exporters.masking.finders import numbers, options
+from evalshift_otel_exporters.masking.finders import numbers, options, people
 from evalshift_otel_exporters.masking.finders.credentials import is_placeholder, is_words
 from evalshift_otel_exporters.masking.finders.found import Found, Kind, places_of
-from evalshift_otel_exporters.masking.finders.label_names import ENDINGS, LONGEST_NAME, Label, label_of
-
-# Read backwards from a ":" in the outline. "eulav" is for `{"name": "DB_PASSWORD", "value": ...}`.
-_NAME_BACKWARDS = re.compile(
-    rb""":[ \t]{0,8}(?:["'`*\]]{1,2}\\{0,7})?(?:eulav["'\\\s,]{1,40})?(?=%b)([a-z0_ -]{2,%d})"""
-    % ("|".join(ending[::-1] for ending in ENDINGS.split()).encode(), LONGEST_NAME)
+from evalshift_otel_exporters.masking.finders.label_names import (
+    ENDINGS,
+    LONGEST_NAME,
+    SPOKEN_ENDINGS,
+    Label,
+    label_of,
 )
+
+_NAME, _SPOKEN_NAME = (
+    rb"(?=%b)([a-z0_ -]{2,%d}(?:['?][a-z]{1,12})?)" % ("|".join(endings[::-1].split()).encode(), LONGEST_NAME)
+    for endings in (ENDINGS, SPOKEN_ENDINGS)
+)
+# Read backwards from a ":" in the outline. "eulav" is for `{"name": "DB_PASSWORD", "value": ...}`,
+# and the brackets are for `Date of birth (YYYY-MM-DD):`.
+_NAME_BACKWARDS = re.compile(
+    rb""":[ \t]{0,8}(?:["'`*\]]{1,2}\\{0,7})?(?:eulav["'\\\s,]{1,40}|\)[^()\n\0]{1,24}\( )?""" + _NAME
+)
+# "My name is Ada". Every other value has a digit near its start.
+_IS = re.compile(rb"is(?<= is)(?:(?<=name is)|(?=:?\s{1,8}\S{0,9} ?0))\b:?\s{0,8}")
+# Read backwards from the digit in "PIN 4821" or "born on May 4".
+_SPOKEN_BACKWARDS = re.compile(rb"0(?= ?[a-z])(?:[a-z]{0,2}?| [a-z]{3,9}) (?=%b)" % _SPOKEN_NAME)
+_BEFORE_A_NUMBER = frozenset({Label.PIN, Label.ID, Label.BIRTH, Label.POSTCODE, Label.ADDRESS})
+_BEFORE_IS = _BEFORE_A_NUMBER | {Label.NAME, Label.STREET}
+_LINE = re.compile(r"""(?:\r?\n[ \t]{0,40})?([^\r\n\0"\\;|<]{0,160})""")
 _SIGN = re.compile(r"[:=>]{1,3}(?:\*\*)?[ \t]{0,8}")
 _PASSWORD_WORDS = re.compile(
     rb"""pass(?: w(?:or)?d (?: (?:(?:[ ][a-z]{1,12}){0,4}?[ ](?:is|to):?)? (?P<gap>[ \t]{1,16})
@@ -29,7 +46,6 @@ _NETRC = re.compile(r"(?:machine\s+\S+|default)\s+login\s+\S+\s+$")
 _LONGEST_NETRC = 200
 _KEY_WORDS = re.compile(rb"ke(?:(?:y|n(?<=token)) is:?|y(?<=_access_key)) ")
 _IDENTIFIED_BY = re.compile(rb"""identified (?:with \w{1,40} )?by (?=\\{0,7}')""")
-_SPOKEN_PIN = re.compile(rb"0(?<=[nvcps] 0)(?:(?<=\b(?:pin|cvv|cvc|otp) 0)|(?<=\b(?:pin|cvv|cvc|otp) is 0))")
 _BEARER = re.compile(rb"bearer[ \t]+([\w.~+/|:%-]*[\w~+/-]:*)")
 # An XML element that holds a secret, in the forms in which the name is not right before the value.
 _ELEMENT = re.compile(
@@ -45,6 +61,8 @@ _TYPE = r"(?:Optional\[)?(?:str|[sS]tring|SecretStr)(?:\]| \| None)? = "
 _QUOTE = re.compile(rf"""(?:\[\s{{0,40}}|[bfr]|{_TYPE})?(\\{{0,7}})(["'`])""")
 _IN_BRACES = re.compile(r"""\{([^\s\0{}()\[\]"']{6,128})\};""")  # As ODBC quotes.
 _ON_THE_NEXT_LINE = re.compile(r"""\r?\n[ \t]{0,40}([^\s\0:=,"'`<\\]{6,128})(?=[\r\n\0"]|$)""")
+_LISTED = re.compile(r"[^\s,]+")
+_LIST = re.compile(r"""(?:[^\s\0,"'\\]{1,128}, ?){1,64}[^\s\0,"'\\]{1,128}(?<!\.)(?=\.?(?:[\s\0"\\]|$))""")
 _NEXT_ITEM = re.compile(r"""\\{0,7}["'],\s{0,40}(?=\\{0,7}["'])""")
 _SCHEME = re.compile(r"(?:bearer|basic|token|api-?key|bot|negotiate|ntlm) +(?=\S)", re.IGNORECASE)
 _UNQUOTED = re.compile(r"""(?:[^\s\0"'`<\\,;&]|[,;&](?![\w.-]{1,40}[=:])|\\(?=[^"'\\])){1,4096}""")
@@ -96,19 +114,29 @@ def find(text: str, outline: bytearray) -> Iterator[Found]:
     for place in places_of("<", text) if "<" in text else ():
         element = _ELEMENT.match(text, place)
         label = element and label_of(element[1] or element[2] or element[3])
-        if element and label and (content := in_value(label, text, *element.span(element.lastindex or 0))):
-            yield content
+        if element and label:
+            yield from in_value(label, text, *element.span(element.lastindex or 0))
     for bearer in _BEARER.finditer(outline):
         if _is_no_word(token := text[slice(*bearer.span(1))]) and not is_placeholder(token):
             yield Found(*bearer.span(1), Kind.SECRET)
 
 
-def in_value(label: Label, text: str, start: int, end: int) -> Found | None:
+def in_value(label: Label, text: str, start: int, end: int) -> list[Found]:
     """What to mask in `text[start:end]`, which is the whole value of something with this label."""
+    if label in people.LABELS:
+        return (
+            []
+            if is_placeholder(text[start:end]) and end - start > 2
+            else people.in_value(label, text, start, end)
+        )
     if label in _NUMBERS:
-        return numbers.labelled(_NUMBERS[label], text, start)
+        number = numbers.labelled(_NUMBERS[label], text, start)
+        return [number] if number else []
     if label is Label.PIN:
-        return Found(start, end, Kind.SECRET) if _PIN.fullmatch(text, start, end) else None
+        return [Found(start, end, Kind.SECRET)] if _PIN.fullmatch(text, start, end) else []
+    if label is Label.PASSWORDS and "," in text[start:end] and not _SENTENCE.search(text[start:end]):
+        listed = _LISTED.finditer(text, start, end)
+        return [found for one in listed for found in in_value(Label.PASSWORD, text, *one.span())]
     if scheme := _SCHEME.match(text, start, end):
         label, start = Label.PASSWORD, scheme.end()
     value = text[start:end].strip(EDGES)
@@ -123,16 +151,24 @@ def in_value(label: Label, text: str, start: int, end: int) -> Found | None:
         is_secret = _RANDOM.fullmatch(value) is not None and not is_words(value)
     else:
         is_secret = not (" " in value and _SENTENCE.search(value))  # An error or a hint, which replay needs.
-    return Found(start, end, Kind.SECRET) if is_secret and not is_placeholder(value) else None
+    return [Found(start, end, Kind.SECRET)] if is_secret and not is_placeholder(value) else []
 
 
 def _leads(text: str, outline: bytearray) -> Iterator[_Lead]:
-    length = len(outline)
-    for backwards in _NAME_BACKWARDS.finditer(outline[::-1]) if b":" in outline else ():
+    length, reversed_outline = len(outline), outline[::-1]
+    for backwards in _NAME_BACKWARDS.finditer(reversed_outline) if b":" in outline else ():
         name_end = length - backwards.start(1)
         name = text[length - backwards.end(1) : name_end]
         if (label := label_of(name)) and (sign := _SIGN.match(text, length - backwards.start() - 1)):
             yield _Lead(sign.end(), label, name, text[name_end : sign.end()])
+    for verb in _IS.finditer(outline):
+        label = label_of(text[max(0, verb.start() - LONGEST_NAME) : verb.start() - 1].rpartition("\0")[2])
+        if label and label in _BEFORE_IS:
+            yield _Lead(verb.end(), label)
+    for backwards in _SPOKEN_BACKWARDS.finditer(reversed_outline):
+        name_end = length - backwards.start(1)
+        if (label := label_of(text[length - backwards.end(1) : name_end])) and label in _BEFORE_A_NUMBER:
+            yield _Lead(name_end + 1, label)
     for start, label in options.find(text, outline) if b"-" in outline else ():
         yield _Lead.of_setting(start, label)
     for words in _PASSWORD_WORDS.finditer(outline) if b"p" in outline else ():
@@ -148,19 +184,17 @@ def _leads(text: str, outline: bytearray) -> Iterator[_Lead]:
         yield _Lead(words.end(), Label.TOKEN)
     for sql in _IDENTIFIED_BY.finditer(outline) if b"'" in outline and b"identified " in outline else ():
         yield _Lead(sql.end(), Label.PASSWORD if text[sql.start() : sql.end()].isupper() else Label.PASS)
-    for digit in _SPOKEN_PIN.finditer(outline):
-        yield _Lead(digit.start(), Label.PIN)
 
 
 def _values(text: str, lead: _Lead, limit: int) -> Iterator[Found]:
+    if lead.label is Label.BARE_NAME and not people.are_personal(people.record_around(text, lead.start)):
+        return
     if not (quote := _QUOTE.match(text, lead.start)):
-        if found := _unquoted(text, lead, limit):
-            yield found
+        yield from _unquoted(text, lead, limit)
         return
     is_list = text[lead.start] == "["
     while quote and (value := _up_to(quote[2], len(quote[1])).match(text, quote.end())):
-        if found := in_value(lead.label, text, *value.span()):
-            yield found
+        yield from in_value(lead.label, text, *value.span())
         following = _NEXT_ITEM.match(text, value.end()) if is_list else None
         quote = following and _QUOTE.match(text, following.end())
 
@@ -176,34 +210,45 @@ def _up_to(quote: str, backslashes: int) -> re.Pattern[str]:
     return re.compile(rf"(?![\s,:)\]}}]|\+[^\d]){inside}(?=\\{{{backslashes}}}{quote})")
 
 
-def _unquoted(text: str, lead: _Lead, limit: int) -> Found | None:
+def _unquoted(text: str, lead: _Lead, limit: int) -> list[Found]:
     start, label, name, sign = lead
+    is_json = sign.lstrip("\\").startswith('"')  # There, only a number has no quotes.
+    if (label in _NUMBERS or label in people.LABELS or label is Label.PIN) and (
+        line := _LINE.match(text, start)
+    ):
+        start, limit = line.span(1)  # A form may have the value on the line below its label.
     if label in _NUMBERS:
         return in_value(label, text, start, limit)
-    if label is Label.PIN or sign.lstrip("\\").startswith('"'):  # In JSON, only a number has no quotes.
+    if label is Label.PIN or is_json:
         digits = _DIGITS.match(text, start)
-        return digits and in_value(label, text, *digits.span())
+        return in_value(label, text, *digits.span()) if digits else []
+    if label in (Label.NAME, Label.BARE_NAME, Label.PERSON):
+        return in_value(label, text, start, people.end_of_name(text, start, not sign))
+    if label in people.LABELS:  # Without quotes, only its house number shows a street.
+        return people.in_value(Label.ADDRESS if label is Label.STREET else label, text, start, limit)
     if label is Label.COOKIE:
         cookies = _COOKIES.match(text, start)
-        return cookies and Found(*cookies.span(), Kind.SECRET)
+        return [Found(*cookies.span(), Kind.SECRET)] if cookies else []
     if label is Label.PASSWORD and (alone := _ON_THE_NEXT_LINE.match(text, start)):
-        return None if _CODE.match(alone[1]) else in_value(Label.PASS, text, *alone.span(1))
+        return [] if _CODE.match(alone[1]) else in_value(Label.PASS, text, *alone.span(1))
+    if label is Label.PASSWORDS and (listed := _LIST.match(text, start)) and not _CODE.match(text, start):
+        return in_value(label, text, *listed.span())
     if sign == "=" and (braces := _IN_BRACES.match(text, start)) and not is_words(braces[1]):
         return in_value(label, text, *braces.span(1))
     if label is Label.PASS and name.isupper():
         if sign == "=" and text[start : start + 1].isalpha():  # `REDIS_PASS=swordfish`
             label = Label.PASSWORD
         elif name.split()[-1] == "PASS":  # `--- PASS: TestLogin2`
-            return None
+            return []
     scheme = _SCHEME.match(text, start)
     if not (run := _UNQUOTED.match(text, scheme.end() if scheme else start, limit)):
-        return None
+        return []
     value = run[0].rstrip(".,;:)]}" if sign else ".,;:)]}!?")
     end = run.start() + len(value)
     if _CODE.match(value) or (sign.endswith(">") and not text.startswith("</", end)):
-        return None
+        return []
     is_header = scheme and name.lower().endswith("authorization")
-    return in_value(label, text, start, end) if is_header or _is_value(value, lead, text, end) else None
+    return in_value(label, text, start, end) if is_header or _is_value(value, lead, text, end) else []
 
 
 def _is_value(value: str, lead: _Lead, text: str, end: int) -> bool:

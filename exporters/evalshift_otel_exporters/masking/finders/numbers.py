@@ -20,7 +20,7 @@ _CANDIDATE = re.compile(
     )""",
     re.VERBOSE | re.DOTALL,
 )
-_END = r"(?![0-9A-Za-z_]|[.-]\d)"
+_END = r"(?:(?![0-9A-Za-z_]|[.-]\d)|(?=(?:x|ext\.?)\d{1,6}\b))"  # An extension may follow.
 _CARD = re.compile(rf"(?:\d{{14,19}}|\d{{4}}([ .-])(?:\d{{4}}\1\d{{4}}\1\d{{4}}|\d{{6}}\1\d{{4,5}})){_END}")
 _ISSUED_CARD = re.compile(
     r"(?:4\d|5[0-8]|2[2-7]|35|6\d|8[12])\d{14}|3[47]\d{13}|3[0689]\d{12}|62\d{15,17}|4\d{18}"
@@ -63,6 +63,8 @@ _SPOKEN_OF = re.compile(
 _ANY_NUMBER = re.compile(rf"\+?\(?\d(?:[ ().-]{{0,2}}\d){{6,18}}{_END}", re.ASCII)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d\b|\d\d[.-]\d\d[.-]\d{4}\b")
 _DIGITS = {Kind.SSN: range(9, 10), Kind.CARD: range(13, 20), Kind.PHONE: range(7, 16)}
+_ROWS_OF_INTEGERS = re.compile(r"(?:\d{1,8}\s{1,8}){5,}(?:\d{1,8}(?![\w.-]))?", re.ASCII)
+_SAMPLE = 240  # Characters.
 
 _IBAN_LENGTHS = {
     country: length
@@ -111,12 +113,31 @@ def compact(iban: str) -> str:
 
 
 def find(text: str, outline: bytearray) -> Iterator[Found]:
-    done = 0
-    for candidate in _CANDIDATE.finditer(outline):
-        start = candidate.start()
-        if start >= done and (found := (_iban if candidate.lastgroup else _number)(text, start)):
+    done = judged = 0
+    while candidate := _CANDIDATE.search(outline, done):
+        start, done = candidate.span()
+        is_bare = start >= judged and not candidate.lastgroup and text[start - 1 : start] != "+"
+        if is_bare and (rows := _ROWS_OF_INTEGERS.match(text, start)):
+            judged = rows.end()
+            if not (_spoken_of(text, start) or _are_private(text, start, min(judged, start + _SAMPLE))):
+                done = judged
+                continue
+        if found := (_iban if candidate.lastgroup else _number)(text, start):
             done = found.end
             yield found
+
+
+def _are_private(text: str, start: int, end: int) -> bool:
+    """Whether these rows are mostly cards or phone numbers. In other rows a few look so by chance."""
+    covered = done = 0
+    for group in _GROUP.finditer(text, start, end):
+        if group.start() >= done and (found := _by_form(text, group.start())):
+            covered, done = covered + found.end - found.start, found.end
+    return covered > 0.6 * (end - start)
+
+
+def _spoken_of(text: str, start: int) -> re.Match[str] | None:
+    return _SPOKEN_OF.search(text, max(0, start - 32), start) if text[start - 1] == " " else None
 
 
 def labelled(kind: Kind, text: str, start: int) -> Found | None:
@@ -133,7 +154,7 @@ def labelled(kind: Kind, text: str, start: int) -> Found | None:
 def _number(text: str, start: int) -> Found | None:
     if found := _by_form(text, start):
         return found
-    label = _SPOKEN_OF.search(text, max(0, start - 32), start) if text[start - 1] == " " else None
+    label = _spoken_of(text, start)
     return labelled(Kind[str(label.lastgroup)], text, start) if label else None
 
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
+from evalshift_otel_exporters.masking.finders import people
 from evalshift_otel_exporters.masking.finders.label_names import Label, label_of
 
 Cell = tuple[Label, Any]
@@ -28,6 +29,8 @@ _RULE = re.compile(r"[-+|:= \r]+")
 
 def in_rows(header: Sequence[Any], rows: Iterable[Any]) -> Iterator[Cell]:
     labels = [(n, label) for n, name in enumerate(header) if type(name) is str and (label := label_of(name))]
+    if labels and not people.are_personal(":".join(map(str, header)) + ":"):
+        labels = [(n, label) for n, label in labels if label is not Label.BARE_NAME]
     for row in rows if labels else ():
         if isinstance(row, (list, tuple)) and len(row) == len(header):
             yield from ((label, row[n]) for n, label in labels)
@@ -44,7 +47,8 @@ def in_text(text: str) -> list[Cell]:
         if _line_above(text, start).count(delimiter) == header.count(delimiter):  # Then it is only a row.
             continue
         with suppress(csv.Error):
-            rows = _rows(chain([header], _lines(text, end, done, delimiter)), delimiter)
+            names_line = header.replace('"', "")  # Its first quote may open a JSON string.
+            rows = _rows(chain([names_line], _lines(text, end, done, delimiter)), delimiter)
             if any(map(label_of, names := next(rows))):
                 done = start
                 cells += in_rows(names, rows)

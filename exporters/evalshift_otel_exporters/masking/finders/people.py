@@ -1,0 +1,112 @@
+"""What a person's name, birthday, address or id number looks like, once a label has announced it."""
+
+from __future__ import annotations
+
+import re
+
+from evalshift_otel_exporters.masking.finders import vocabulary
+from evalshift_otel_exporters.masking.finders.dates import DATE
+from evalshift_otel_exporters.masking.finders.found import Found, Kind
+from evalshift_otel_exporters.masking.finders.label_names import Label
+
+WORD = re.compile(r"[^\W\d_]+(?:[\u0300-\u036f\u0900-\u0e7f]+[^\W\d_]*)*")  # With accents and vowel signs.
+_PART = re.compile(rf"{WORD.pattern}(?:['\u2019-]{WORD.pattern}){{0,3}}")
+_WHOLE_NAME = re.compile(rf"{_PART.pattern}(?:(?:\. |(?<=[A-Z])\.|,? ){_PART.pattern}){{0,5}}\.?")
+_NEXT_PART = re.compile(
+    rf"(?:(?<=\b[A-Z])\.|(?<=\b[MD][rs])\.|(?<=Mrs)\.)? ?({_PART.pattern})(?![\w(\[:=@]|\.\w)"
+)
+_GOES_ON = re.compile(r" (?!and\b)[a-z=|]")
+_ENDS_A_NAME = vocabulary.ROLES | vocabulary.FUNCTION_WORDS
+_PERSONAL = re.compile(
+    r"(?:e-?mail|phone|mobile|birth|passport|gender|(?<![a-z])(?:dob|ssn|age|lname)(?![a-z])"
+    r"|street|zip|post.{0,3}code|(?:home|ing).?address|(?:first|last).?name)[\w ]{0,12}\W{0,3}[:=]",
+    re.IGNORECASE,
+)
+_OF_A_BUSINESS = re.compile(
+    r"(?:rating|stars|cuisine|hours|website|industry|price|sku|version)\W{0,3}[:=]", re.IGNORECASE
+)
+_NESTED = re.compile(r"\{[^{}]*\}")
+_ENDS_A_RECORD = re.compile(r"[{}\0]|\n\s*\n")
+_LONGEST_RECORD = 300
+
+_STREET_TYPES = "|".join(sorted(vocabulary.STREET_TYPES))
+_STREET_WORD = r"[^\W\d_][\w'\u2019.-]{0,30}"
+_STREET = re.compile(
+    rf"""\d{{1,6}}[A-Za-z]? (?:[ ]\w[\w'\u2019.-]{{0,30}}){{1,4}}? [ ](?i:{_STREET_TYPES})\b
+      | \d{{1,6}}[A-Za-z]?,? (?:[ ]{_STREET_WORD}){{1,5}} (?=,|$)
+      | (?![a-z]) (?:{_STREET_WORD}[ ]){{1,4}} \d{{1,4}}[A-Za-z]? (?=,|$)""",
+    re.VERBOSE,
+)
+_ANY_STREET = re.compile(r"(?![a-z]+\b(?! \d))(?=.*[^\W\d_]{3})[\w#][\w#'\u2019./ -]{3,80}(?=,|$)")
+_POSTCODE = re.compile(
+    r"(?:\d{5}-\d{3,4}|\d{2,3}[ -]\d{2,4}|\d{4} ?[A-Z]{2}|\d{4,6}"
+    r"|(?i:[a-z]{1,2}\d[a-z\d]? ?\d[a-z]{2}|[a-z]\d[a-z] ?\d[a-z]\d))(?![\w/-]|[.,]\d)",
+    re.ASCII,
+)
+_REST_OF_ADDRESS = re.compile(
+    rf"(?:,? (?:{_STREET_WORD}|#?\d{{1,4}}\w?(?=,))){{0,6}}?,? ({_POSTCODE.pattern})"
+)
+_ID = re.compile(
+    r"(?=(?:[A-Za-z .-]{0,8}\d){5})[A-Za-z]{0,6}-?\d(?:[ .-]?[A-Z\d]|(?<=\d)[a-z]){4,40}(?!\w)", re.ASCII
+)
+_FORMS = {
+    Label.BIRTH: (Kind.BIRTH, DATE),
+    Label.POSTCODE: (Kind.POSTCODE, _POSTCODE),
+    Label.ID: (Kind.ID, _ID),
+}
+LABELS = frozenset({*_FORMS, Label.STREET, Label.ADDRESS, Label.NAME, Label.BARE_NAME, Label.PERSON})
+
+
+def in_value(label: Label, text: str, start: int, end: int) -> list[Found]:
+    """What to mask in `text[start:end]`, which begins with the value of something that has this label."""
+    if label in _FORMS:
+        kind, form = _FORMS[label]
+        value = form.match(text, start, end)
+        return [Found(*value.span(), kind)] if value else []
+    if label in (Label.STREET, Label.ADDRESS):
+        street = _STREET.match(text, start, end)
+        if not (street := street or (_ANY_STREET.match(text, start, end) if label is Label.STREET else None)):
+            return []
+        rest = _REST_OF_ADDRESS.match(text, street.end(), end)
+        return [Found(*street.span(), Kind.STREET), *([Found(*rest.span(1), Kind.POSTCODE)] if rest else [])]
+    if not _WHOLE_NAME.fullmatch(text, start, end):
+        return []
+    words = WORD.findall(text, start, end)
+    is_full = len(words) > 1
+    if is_full and not vocabulary.COMPANIES.isdisjoint(map(str.lower, words)):
+        return []
+    if any(
+        word.lower() in vocabulary.ROLES or (word in vocabulary.FUNCTION_WORDS and word[1:]) for word in words
+    ):
+        return []  # A hint, a heading or a type, such as "First name" or "is required".
+    is_capitalised = not text[start].islower()
+    is_announced = {
+        Label.PERSON: is_capitalised and is_full,
+        Label.BARE_NAME: is_capitalised or " " in text[start:end],
+    }
+    return [Found(start, end, Kind.NAME)] if is_announced.get(label, True) else []
+
+
+def end_of_name(text: str, start: int, is_spoken: bool) -> int:
+    """Where a name without quotes ends. Only in a sentence may it be in lower case, or go on."""
+    end, is_lower = start, is_spoken and text[start : start + 1].islower()
+    for _ in range(2 if is_lower else 5):
+        part = _NEXT_PART.match(text, end)
+        if not part or part[1].lower() in _ENDS_A_NAME or part[1].startswith(("I'", "I\u2019")):
+            break
+        if part[1].islower() != is_lower and part[1] not in vocabulary.PARTICLES:
+            break
+        end = part.end()
+    return start if not is_spoken and _GOES_ON.match(text, end) else end
+
+
+def are_personal(fields: str) -> bool:
+    """Whether a bare `name` among these fields, each written as `field:`, is a person's."""
+    return _PERSONAL.search(fields) is not None and not _OF_A_BUSINESS.search(fields)
+
+
+def record_around(text: str, place: int) -> str:
+    """The object or the paragraph that holds `place`, without the objects nested in it."""
+    before = _NESTED.sub("", text[max(0, place - _LONGEST_RECORD) : place])
+    after = _NESTED.sub("", text[place : place + _LONGEST_RECORD])
+    return _ENDS_A_RECORD.split(before)[-1] + _ENDS_A_RECORD.split(after, 1)[0]
