@@ -21,6 +21,7 @@ from evalshift_otel.model.records import Record
 from evalshift_otel.settings.configuration import Configuration, Settings
 from evalshift_otel_exporters.assembly.assembler import Assembler
 from evalshift_otel_exporters.ledger import Entry
+from evalshift_otel_exporters.masking.related import revealed
 from evalshift_otel_exporters.sinks.memory import MemorySink
 from evalshift_otel_exporters.sinks.off_loop import OffLoop, is_on_loop
 from evalshift_otel_exporters.writer import Writer
@@ -47,7 +48,7 @@ class Pipeline:
 
     def __init__(self, configuration: Configuration, writer: Writer | None = None) -> None:
         self._configuration, self._writer = configuration, writer or Writer()
-        self.assembler = Assembler()
+        self.assembler = Assembler(revealed)
         self._lock = threading.RLock()  # A plain one, made before gevent patched, could stop its hub.
         self._off_loop = OffLoop()
         self._unjoined: deque[_Batch] = deque()

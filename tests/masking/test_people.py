@@ -74,6 +74,7 @@ def test_a_customers_record_is_masked_in_the_whole_run_and_still_gives_a_case(ca
         '{"name": {"first": "«Zed»", "last": "«Quux»"}}',
         '[{"name": "«mia» «li»", "zip": null}, {"name": "Luigi Pizza", "zip": null}]',
         "Last name (as in the passport): «Rossi»",
+        '{"customer": {"name": "«Will» J. «Smith»"}}',
         "<customer><lastName>«Müller»</lastName></customer>",
         '{"full_name": "«王伟»", "note": "请联系«王伟»谢谢"}',
         '{"surname": "«Иванов»", "note": "«иванов»"}',

@@ -94,3 +94,15 @@ def test_instructions_that_all_runs_share_carry_no_value_to_a_stranger(captures)
     with capture.agent_session(suite="refund", tools=[]):
         record_model_call(model_id="m", input=[rule, user("Refund 600")], output="No.")
     assert events(captures.one("refund"))[0]["input"][0] == rule
+
+
+def test_the_early_copy_of_a_loop_is_masked_again_once_a_later_round_labels_a_name(captures, llm, client):
+    messages = [user("My id is mia_li_3668")]
+    for number, result in enumerate(['{"first_name": "Mia", "last_name": "Li"}', "ok"]):
+        llm.script.append(Canned(Reply("", (Call(f"call_Xk29fLq{number}", "login", {"n": number}),), 1, 1)))
+        reply = client.chat.completions.create(model="m", messages=messages, tools=[LOGIN])
+        assert (b"mia_li" in captures.every_byte(), len(captures.all())) == (number == 0, 1)
+        messages += (
+            reply.choices[0].message,
+            {"role": "tool", "tool_call_id": f"call_Xk29fLq{number}", "content": result},
+        )

@@ -13,7 +13,7 @@ from itertools import takewhile
 from evalshift_otel_exporters.masking.finders import dates
 from evalshift_otel_exporters.masking.finders.found import OF_PEOPLE, Found, Kind, places_of
 from evalshift_otel_exporters.masking.finders.numbers import compact, digits_of
-from evalshift_otel_exporters.masking.finders.vocabulary import STREET_TYPES
+from evalshift_otel_exporters.masking.finders.vocabulary import STREET_TYPES, WORDS
 from evalshift_otel_exporters.masking.names import Names, fold
 
 PHONE_DIGITS = 7
@@ -87,6 +87,10 @@ class Known:
             self._add_phrases(kind, {value, bare, bare.replace('"', '\\"')})
         elif kind is Kind.NAME:
             self.names.add(value)
+            if " " in value and not WORDS.isdisjoint(
+                value.lower().split()
+            ):  # "Will J. Smith" is no question.
+                self._add_phrases(kind, {value})
             # In a script without capitals, such as Chinese, no space may part a name from the next word.
             self._add_phrases(
                 kind, {word for word in value.split() if fold(word) == word.upper() and word[1:]}

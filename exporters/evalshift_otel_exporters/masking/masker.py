@@ -155,7 +155,7 @@ class Masker:
         """If masking would change its id, a keyed hash takes the place of all that was derived from that."""
         if FOLDER.fullmatch(conversation.id) or not self._masks_id(conversation.id):
             return conversation
-        name = hidden_conversation(self._renamer.key(), conversation.id)
+        name = hidden_conversation(self._renamer.stand_ins.key(), conversation.id)
         return Conversation(name, conversation.folder and name, draw=0.0)
 
     def input_hash(self, given: Input | str) -> str:
@@ -167,7 +167,9 @@ class Masker:
         digest = input_hash(*given) if isinstance(given, Input) else given
         if is_harmless:
             return digest
-        return hmac.digest(self._renamer.key(), f"digest {digest}".encode(errors="replace"), "sha256").hex()
+        return hmac.digest(
+            self._renamer.stand_ins.key(), f"digest {digest}".encode(errors="replace"), "sha256"
+        ).hex()
 
     def _masks_id(self, name: str) -> bool:
         """The answer is remembered outside a run, since each span of a conversation asks."""
@@ -218,11 +220,11 @@ class Masker:
         """The result is remembered, since nearly every run offers the same tools as the last."""
         place = toolset.ref, *map(id, self._redactors)
         usual = _toolsets.get(place)
-        if usual is None or (usual.key and usual.key != self._renamer.key()):
+        if usual is None or (usual.key and usual.key != self._renamer.stand_ins.key()):
             renamer = Renamer(self._settings)
             masked = self._masked_toolset(toolset, renamer)
             text = spelling.plain(encode(masked.tools).decode())
-            key = None if masked is toolset else renamer.key()
+            key = None if masked is toolset else renamer.stand_ins.key()
             usual = _MaskedToolset(masked, text, list(renamer.values) if key else (), key, self._redactors)
             _toolsets.put(place, usual, len(text))
         return usual

@@ -17,7 +17,6 @@ from evalshift_otel._internal import lifecycle, limits
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.jsonio import parse
 from evalshift_otel.model.protocols import Redactor
-from evalshift_otel.settings import environment
 from evalshift_otel.settings.configuration import Settings, settings
 from evalshift_otel_exporters.masking import finders, spelling
 from evalshift_otel_exporters.masking.finders import labels, tables
@@ -28,18 +27,15 @@ from evalshift_otel_exporters.masking.finders.tables import Cell
 from evalshift_otel_exporters.masking.known import EVERYDAY, Clue, Clues, Known
 from evalshift_otel_exporters.masking.stand_ins import StandIns
 from evalshift_otel_exporters.masking.walks import Changes, Texts, changed
-from evalshift_otel_exporters.sinks.file import FolderSink
-from evalshift_otel_exporters.sinks.key import shared_key
 
 _IS_WORTH_PARSING = re.compile(r'\[\s{0,40}\[|name\\*": ?(?:[\[{]|\\*"[^a-z"\\])')
 """JSON text with rows, or with a name whose place in the structure may show that it is a person's."""
-_LONG = 256
 IS_SOLE = "evalshift_is_sole_redactor"
 _LONGEST_EXTENSION = 8
 _GIVEN_AS_A_PASSWORD = re.compile(r"passw(?:or)?d(?: is| to)?\W{1,3}$", re.IGNORECASE)
 _MARKER_FOR_A_NUMBER = re.compile(r'(\\{0,7}")(: ?)(\[REDACTED_[A-Z]+\])(?=\s{0,80}(?:[,}]|\\n))')
 
-
+_LONG = 256  # A shorter text is quicker to search again than to remember.
 _Searched = tuple[str | None, int, list[Found], list[Cell]]
 """A text's plain spelling if that differs, the place from which its findings count, those, and its cells."""
 _BYTES_PER_FINDING = 150
@@ -82,7 +78,7 @@ class Findings:
         self.whole = whole = "\0".join(self.plain)
 
         self.values: list[Clue] = []
-        phones = set()  # Those that their form shows need no second look as the values of fields.
+        phones = set()  # A field that holds one of these needs no second look.
         for start, end, kind in self.found:
             if kind is Kind.PHONE:
                 phones.add(whole[start:end])
@@ -161,22 +157,12 @@ class Renamer:
     """What masking knows and has chosen in one run. Thread-safe, since spans may end on any thread."""
 
     def __init__(self, settings: Settings, rename: Callable[[Kind, str], str] | None = None) -> None:
-        self._settings = settings
-        self._key = settings.mask_key.secret if settings.mask_key else b""
         self.known = Known()
-        self.stand_ins = StandIns(self.key, self.known)
+        self.stand_ins = StandIns(settings, self.known)
         self._rename = rename or self.stand_ins
         self.values: dict[Clue, None] = {}
         """The private values that were found so far."""
         self.lock = threading.RLock()
-
-    def key(self) -> bytes:
-        """The key is read, or made, only once there is something to mask."""
-        if not self._key:
-            sink = self._settings.sink
-            folder = sink.base_folder if isinstance(sink, FolderSink) else environment.base_folder
-            self._key = shared_key(self._settings.base or folder())
-        return self._key
 
     def changes_in(
         self, value: Any, tools: Sequence[str] = (), clues: Clues = (), *, people: bool = True

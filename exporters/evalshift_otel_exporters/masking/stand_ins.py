@@ -5,9 +5,10 @@ from __future__ import annotations
 import hmac
 import itertools
 import re
-from collections.abc import Callable
 from functools import lru_cache
 
+from evalshift_otel.settings import environment
+from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.masking.finders import dates
 from evalshift_otel_exporters.masking.finders.found import Kind
 from evalshift_otel_exporters.masking.finders.numbers import compact, digits_of, luhn, mod_97
@@ -15,6 +16,8 @@ from evalshift_otel_exporters.masking.finders.people import WORD
 from evalshift_otel_exporters.masking.finders.vocabulary import OF_ANY_STREET
 from evalshift_otel_exporters.masking.known import PHONE_DIGITS, Known, without_escaped_quotes
 from evalshift_otel_exporters.masking.names import READABLE_ADDRESS, fold
+from evalshift_otel_exporters.sinks.file import FolderSink
+from evalshift_otel_exporters.sinks.key import shared_key
 
 _CONSONANTS, _VOWELS = "bdfghjklmnprstvz", "aeiou"
 _SYLLABLES = [consonant + vowel for consonant in _CONSONANTS for vowel in _VOWELS]
@@ -29,13 +32,22 @@ _ATTEMPTS_PER_LENGTH = 50
 class StandIns:
     """For one run. A stand-in follows from the key and the value, unless another value has it already."""
 
-    def __init__(self, key: Callable[[], bytes], known: Known) -> None:
-        self._key, self._known = key, known
+    def __init__(self, settings: Settings, known: Known) -> None:
+        self._settings, self._known = settings, known
+        self._key = settings.mask_key.secret if settings.mask_key else b""
         self.chosen: dict[tuple[Kind, str], str] = {}
         """The stand-in for each value, or for the part of it that changes."""
         self._issued: set[str] = set()
         self.are_in_use = False
         """Whether a user's redactor has been given stand-ins, which may then come back among real values."""
+
+    def key(self) -> bytes:
+        """The key is read, or made, only once there is something to mask."""
+        if not self._key:
+            sink = self._settings.sink
+            folder = sink.base_folder if isinstance(sink, FolderSink) else environment.base_folder
+            self._key = shared_key(self._settings.base or folder())
+        return self._key
 
     def __call__(self, kind: Kind, value: str) -> str:
         if kind is Kind.EMAIL:
@@ -72,11 +84,8 @@ class StandIns:
 
     def _in_name(self, word: re.Match[str]) -> str:
         names, key = self._known.names, fold(word[0])
-        return (
-            self._name(word[0], names.parts[key])
-            if key in names.parts and key not in names.choices
-            else word[0]
-        )
+        parts = None if key in names.choices else names.parts.get(key)
+        return self._name(word[0], parts) if parts else word[0]
 
     def _in_street(self, piece: re.Match[str]) -> str:
         key = fold(piece[0])
@@ -86,25 +95,19 @@ class StandIns:
 
     def _name(self, word: str, parts: tuple[str, ...]) -> str:
         """The stand-in has the letter case of `word`. An accent keeps José apart from Jose."""
-        new = "".join(
-            (part if part.isascii() and not part[1:] else self._choose(Kind.NAME, part)).title()
-            for part in parts
-        )
-        if not word.isascii() and fold(word).isascii() and fold(new) != fold(word):
+        new = ""
+        for part in parts:
+            is_initial = len(part) == 1 and part.isascii()
+            new += (part if is_initial else self._choose(Kind.NAME, part)).title()
+        if fold(new) == fold(word):
+            return word
+        if not word.isascii() and fold(word).isascii():
             new = re.sub("[aeiou]", lambda vowel: "áéíóú"[_VOWELS.index(vowel[0])], new, count=1)
-        return (
-            word
-            if fold(new) == fold(word)
-            else new.lower()
-            if word.islower()
-            else new.upper()
-            if word.isupper()
-            else new
-        )
+        return new.lower() if word.islower() else new.upper() if word.isupper() else new
 
     def _birthday(self, written: re.Match[str]) -> str:
         date = dates.read(written)
-        name, days = str(date), _shuffled(self._key(), date.year, date.higher > 12, date.higher == date.lower)
+        name, days = str(date), _shuffled(self.key(), date.year, date.higher > 12, date.higher == date.lower)
         if (self.are_in_use and name in self._issued) or not (new := days.get(date)):
             return written[0]
         self._issued.add(self.chosen.setdefault((Kind.BIRTH, name), str(new)))
@@ -113,18 +116,15 @@ class StandIns:
     def _postcode(self, value: str) -> str:
         if len(value) == len("12345-6789") and value[5] == "-":  # Its first half also comes alone.
             return f"{self._postcode(value[:5])}-{self._choose(Kind.STREET, value[6:])}"
-        new = self._choose(Kind.POSTCODE, compact(value))
-        return (
-            re.sub(r"\w", "{}", value).format(*(new.lower() if value.islower() else new))
-            + new[len(compact(value)) :]
-        )
+        new = self._choose(Kind.POSTCODE, old := compact(value))
+        return re.sub(r"\w", "{}", value).format(*(new.lower() if value.islower() else new)) + new[len(old) :]
 
     def _choose(self, kind: Kind, value: str) -> str:
         if self.are_in_use and value in self._issued:
             return value
         if chosen := self.chosen.get((kind, value)):
             return chosen
-        known, key = self._known, _keyed(self._key())
+        known, key = self._known, _keyed(self.key())
         for attempt in itertools.count():
             keyed = key.copy()
             keyed.update(f"{kind.name} {attempt} {value}".encode(errors="surrogatepass"))
