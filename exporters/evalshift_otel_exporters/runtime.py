@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evalshift_otel._internal import lifecycle
 from evalshift_otel._internal.background import Ticker
@@ -17,11 +17,11 @@ from evalshift_otel.model.records import Record, Source
 from evalshift_otel.settings import configuration, switch
 from evalshift_otel.settings.configuration import Configuration
 from evalshift_otel_exporters import handover
-from evalshift_otel_exporters.dialects import translate
-from evalshift_otel_exporters.dialects.span import SpanData
 from evalshift_otel_exporters.handover import Relay, TrackedSpans
-from evalshift_otel_exporters.intake.buffer import Buffer
 from evalshift_otel_exporters.pipeline import Pipeline
+
+if TYPE_CHECKING:  # The readers of other emitters' spans load with the first such span.
+    from evalshift_otel_exporters.intake.buffer import Buffer
 
 _RELAY_SECONDS = 5.0
 
@@ -39,7 +39,7 @@ class Runtime(lifecycle.Listener):
         self.ticker = Ticker(self._tick)
         self.relay = Relay(self.accept)
         self.pipeline = Pipeline(self.configuration)
-        self.buffer = Buffer(self.pipeline)
+        self.buffer: Buffer | None = None
         self._buffer_lock = threading.RLock()
 
     @contextmanager
@@ -68,7 +68,11 @@ class Runtime(lifecycle.Listener):
     def receive(self, spans: Iterable[Any]) -> None:
         """Take spans from a stock processor, or from an exporter of the user's."""
         if (unknown := self.relay.take(spans)) and switch.is_on():
+            from evalshift_otel_exporters.dialects.span import SpanData
+            from evalshift_otel_exporters.intake.buffer import Buffer
+
             with self._buffer_lock:
+                self.buffer = Buffer(self.pipeline) if self.buffer is None else self.buffer
                 self.buffer.add(list(map(SpanData.of, unknown)), time.monotonic())
             self.release_buffer(time.monotonic())
             self.ticker.wake()
@@ -76,7 +80,8 @@ class Runtime(lifecycle.Listener):
     def release_buffer(self, now: float = math.inf) -> None:
         """Pass on the finished spans that are due: by default, all."""
         with self._buffer_lock:
-            self.buffer.advance(now)
+            if self.buffer is not None:
+                self.buffer.advance(now)
 
     def _expire(self, now: float) -> None:
         self.relay.expire(now)
@@ -89,7 +94,8 @@ class Runtime(lifecycle.Listener):
 
     def reset(self) -> None:
         handover.handled.reset()
-        self.buffer.passed.reset()
+        if self.buffer is not None:
+            self.buffer.passed.reset()
         self.pipeline.reset()
 
     def flush(self, timeout: float | None) -> bool:
@@ -109,6 +115,9 @@ class Runtime(lifecycle.Listener):
 
 def _third_party_record(span: Any, known: Record) -> Record:
     """Of a third party's span only the place is `known`, and the span has the rest."""
+    from evalshift_otel_exporters.dialects import translate
+    from evalshift_otel_exporters.dialects.span import SpanData
+
     record = translate(SpanData.of(span))
     record.parent_id, record.draw, record.redact = known.parent_id, known.draw, known.redact
     record.origin = known.origin

@@ -42,9 +42,10 @@ def lookup(text):
 
 def turn(text="hi", **options):
     with capture.agent_session(suite="s", agent_input=text, **options):
-        ask(text, "", requested_tool_calls=[{"name": "lookup", "arguments": {"text": text}}], input_tokens=5)
+        requested = [{"name": "lookup", "arguments": {"text": text}}]
+        ask(text, "", tools=[lookup], requested_tool_calls=requested, input_tokens=5)
         lookup(text)
-        ask(text, "done", requested_tool_calls=[])
+        ask(text, "done", tools=[lookup], requested_tool_calls=[])
 
 
 @pytest.mark.parametrize(

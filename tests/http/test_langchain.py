@@ -3,10 +3,12 @@
 import pytest
 from langchain.agents import create_agent
 from langchain_aws import ChatBedrockConverse
+from langchain_core.language_models import FakeListChatModel
 from langchain_ollama import ChatOllama
-from langchain_openai import AzureChatOpenAI, OpenAI
+from langchain_openai import AzureChatOpenAI, ChatOpenAI, OpenAI
 
 from evalshift_otel import stats
+from evalshift_otel.messages import langchain
 from fake_llm import QUESTION, SYSTEM, THANKS, Canned
 from tests.support import agents, oracle
 from tests.support.captures import events
@@ -33,3 +35,15 @@ def test_an_endpoint_that_only_the_handler_can_read_is_not_counted_as_lost(llm):
     llm.script.append(Canned(body={"choices": [{"text": "Hi", "finish_reason": "stop"}], "usage": {}}))
     assert OpenAI(base_url=f"{llm}/v1", api_key="test").invoke("hi") == "Hi"
     assert (stats()["written"], stats()["lost"]) == (1, {})
+
+
+def test_a_history_that_the_hook_reads_is_not_read_by_the_handler_too(llm, captures, monkeypatch):
+    lengths, read = [], langchain.read_request
+    monkeypatch.setattr(
+        langchain, "read_request", lambda *given: lengths.append(len(given[1])) or read(*given)
+    )
+    history = [("user", "One"), ("ai", "Two"), ("user", "Three")]
+    ChatOpenAI(model="m", base_url=f"{llm}/v1", api_key="test").invoke(history)
+    FakeListChatModel(responses=["Four"]).invoke(history)
+    prompts = [[said["content"] for said in events(written)[0]["input"]] for written in captures.all()]
+    assert (lengths, prompts) == ([1, 3], [["One", "Two", "Three"]] * 2)

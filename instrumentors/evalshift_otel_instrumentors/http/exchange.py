@@ -177,6 +177,8 @@ class Exchange:
         exchange = cls(protocol, call, spans.begin(Scope(call, parent), ctx, _server(url)), request)
         try:
             exchange._read_request(body)
+            if not (call.tools and call.tools.tools):
+                spans.note_origin(exchange.scope, ctx)
         except BaseException as fault:
             exchange.abandon(fault)
             return None

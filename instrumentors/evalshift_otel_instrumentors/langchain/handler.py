@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, TypeVar, cast
 from uuid import UUID
 
@@ -23,9 +23,11 @@ from evalshift_otel.model import reasons
 from evalshift_otel.model.conversations import Conversation
 from evalshift_otel.model.protocols import Redactor
 from evalshift_otel.model.records import Agent, ModelCall, Record, Retrieval, Role, Source, ToolRun
-from evalshift_otel.model.toolsets import NO_TOOLS
+from evalshift_otel.model.toolsets import NO_TOOLS, Toolset
 from evalshift_otel.model.values import Copier, snapshot, text_of
+from evalshift_otel.settings import configuration
 from evalshift_otel.settings.checks import check_redact, check_suite
+from evalshift_otel_exporters.assembly.observers import is_readable
 from evalshift_otel_instrumentors.langchain import BaseHandler
 from evalshift_otel_instrumentors.recording import declared
 from evalshift_otel_instrumentors.recording.function_schemas import given_toolset
@@ -47,6 +49,8 @@ class LangChainRun:
     """The agent span made around a root run that is not a chain."""
     root: Scope | None = None
     thread_id: object = None
+    read_prompt: Callable[[bool], None] | None = None
+    """For a model call: reads its request, with all of its messages or, given false, only the last."""
     answering: bool = False
     """A model's first token has come. What runs in its context from now on is the stream's consumer."""
 
@@ -137,8 +141,13 @@ def _end(run_id: UUID, read: Callable[[Any], None] | None, error: BaseException 
             record.mark_incomplete(reasons.CUT_SHORT)
         error = None
     try:
+        is_needed = run.read_prompt is None or not _was_hooked(run.scope)
+        if run.read_prompt is not None:
+            run.read_prompt(is_needed)
         if read is not None and record.kept is not False:
             read(record)
+        if not is_needed and isinstance(record, ModelCall):
+            record.input = None
         if run.wrapper and isinstance(agent := run.wrapper.record, Agent):
             said = record.output if isinstance(record, ModelCall) else getattr(record, "result", None)
             agent.final_output = said if said and isinstance(said, str) else None
@@ -147,6 +156,14 @@ def _end(run_id: UUID, read: Callable[[Any], None] | None, error: BaseException 
     spans.finish(run.scope, error)
     if run.wrapper:
         spans.finish(run.wrapper, error)
+
+
+def _was_hooked(scope: Scope) -> bool:
+    """Whether a hook has read this model call's request, which makes its history needless to read again."""
+    call = scope.group.ended.records[-1] if scope.group and scope.group.ended else None
+    if not isinstance(call, ModelCall) or configuration.settings().export_content:
+        return False
+    return call.parent_id == scope.record.span_id and call.source is Source.HOOK and is_readable(call)
 
 
 def _begin_child(
@@ -257,13 +274,8 @@ class _Handler(BaseHandler):
         if run is not None:
             root = run.root.record if run.root else None
             tools = root.tools if isinstance(root, Agent) else None
-            try:
-                if tools is None and langchain.reports_its_tools(_class_name(serialized)):
-                    tools = NO_TOOLS
-                langchain.read_request(call, messages[0], langchain.settings(serialized, parameters), tools)
-            except MALFORMED:
-                call.input = None
-                call.mark_incomplete(reasons.UNREADABLE)
+            prompt = messages[0] if isinstance(messages[0], str) else list(messages[0])
+            run.read_prompt = partial(_read_request, call, prompt, serialized, dict(parameters), tools)
 
     @_callback
     def on_llm_start(self, serialized: Any, prompts: Any, **details: Any) -> None:
@@ -352,6 +364,19 @@ class EvalShiftCallbackHandler(_Handler):
         if self._tools is not None:
             agent.tools, agent.tools_given = given_toolset(langchain.definitions(self._tools)), True
         return True
+
+
+def _read_request(
+    call: ModelCall, prompt: Any, serialized: Any, parameters: Any, tools: Toolset | None, whole: bool
+) -> None:
+    try:
+        if tools is None and langchain.reports_its_tools(_class_name(serialized)):
+            tools = NO_TOOLS
+        settings = langchain.settings(serialized, parameters)
+        langchain.read_request(call, prompt if whole else prompt[-1:], settings, tools)
+    except MALFORMED:
+        call.input = None
+        call.mark_incomplete(reasons.UNREADABLE)
 
 
 def _name(serialized: Any, details: Mapping[str, Any]) -> str:

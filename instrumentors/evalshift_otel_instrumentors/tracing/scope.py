@@ -75,6 +75,8 @@ class Scope:
     parent: Scope | None
     own: bool = True
     span: Any = None
+    described: dict[str, Any] = field(default_factory=dict)
+    """The attributes that one of our spans began with."""
     group: Group | None = None
     ended: bool = False
     export: Callable[[TrackedSpans], None] | None = None

@@ -28,7 +28,6 @@ from evalshift_otel.model.records import (
 from evalshift_otel.model.values import text_of
 from evalshift_otel.settings import configuration, switch
 from evalshift_otel_exporters import handover
-from evalshift_otel_exporters.envelope import span_content
 from evalshift_otel_exporters.masking.renamer import Renamer
 from evalshift_otel_instrumentors.tracing import threads
 from evalshift_otel_instrumentors.tracing.call_site import call_site
@@ -59,9 +58,8 @@ def begin(scope: S, ctx: Context, attributes: dict[str, Any] | None = None) -> S
     scope.inherit(ctx)
     if marked:
         record.redact = redact
-    is_observed = record.source is not Source.HAND and record.kept is not False
-    if is_observed and (parent is None or isinstance(record, ModelCall)):
-        record.origin = call_site() or ("" if parent else getattr(get_current_span(ctx), "name", ""))
+    if record.source is Source.FRAMEWORK and (parent is None or isinstance(record, ModelCall)):
+        note_origin(scope, ctx)
     if parent is None or parent.group is None or marked:
         threads.install()
         lifecycle.arm_exit()
@@ -86,6 +84,13 @@ def begin(scope: S, ctx: Context, attributes: dict[str, Any] | None = None) -> S
     return scope
 
 
+def note_origin(scope: Scope, ctx: Context) -> None:
+    """Note where the application made the call, which names an agent that has no tools to go by."""
+    if scope.record.kept is not False:
+        span_name = "" if scope.parent else getattr(get_current_span(ctx), "name", "")
+        scope.record.origin = call_site() or span_name
+
+
 def _start_span(scope: Scope, ctx: Context, attributes: dict[str, Any] | None) -> None:
     record, parent, host = scope.record, scope.parent, providers.host()
     current = scope.beneath = get_current_span(ctx)
@@ -93,8 +98,8 @@ def _start_span(scope: Scope, ctx: Context, attributes: dict[str, Any] | None) -
     if parent and (host is None or current is parent.beneath or parent.record.source is Source.FRAMEWORK):
         ctx = set_span_in_context(parent.span, ctx)
     ctx = context.set_value(STARTING, scope, ctx)
-    name, found = _name_and_attributes(record)
-    found.update(attributes or ())
+    name, scope.described = _name_and_attributes(record)
+    found = scope.described | attributes if attributes else scope.described
     kind = SpanKind.CLIENT if isinstance(record, ModelCall) else SpanKind.INTERNAL
     outlet = host or providers.private()
     record.service = outlet.service
@@ -142,7 +147,7 @@ def finish(scope: Scope, error: BaseException | None = None) -> None:
 
 
 def _describe_end(scope: Scope) -> None:
-    known, (_, found) = scope.span.attributes.copy(), _name_and_attributes(scope.record)
+    known, (_, found) = scope.described, _name_and_attributes(scope.record)
     scope.span.set_attributes({key: value for key, value in found.items() if known.get(key) != value})
     if scope.record.failure:
         scope.span.set_status(StatusCode.ERROR)  # With no description: an exception's text is content.
@@ -150,6 +155,8 @@ def _describe_end(scope: Scope) -> None:
 
 def _prepare_for_host(scope: Scope, group: Group) -> None:
     """Add the masked attributes to a span that the host exports."""
+    from evalshift_otel_exporters.envelope import span_content  # Without a host, it is never loaded.
+
     record, settings = scope.record, configuration.settings()
     handover.handled.put((record.trace_id, record.span_id), None)
     scope.span.set_attributes(span_content.masked_attributes(record, settings))

@@ -41,8 +41,6 @@ class Listener:
 
 
 listeners: list[Listener] = []
-Resident = Listener
-residents = listeners
 finishing: set[int] = set()
 """The threads that are inside `finish`. They leave their writes to a thread that they can give up on."""
 _armed: set[object] = set()

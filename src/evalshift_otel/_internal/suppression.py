@@ -13,8 +13,3 @@ SUPPRESSED = Context({OWN_WORK: True, _SUPPRESS: True, "suppress_instrumentation
 
 def is_suppressed(ctx: Context) -> bool:
     return bool(ctx.get(_SUPPRESS) or ctx.get("suppress_instrumentation"))
-
-
-def suppressed() -> Context:
-    """A context for our own work, which no instrumentation should record."""
-    return SUPPRESSED
