@@ -80,10 +80,10 @@ class Server:
 
 
 @contextmanager
-def serving(base="served", *options, **settings):
+def serving(base="served", *options, program=BIN / "evalshift-otel", **settings):
     base = Path(base).absolute()
     process = subprocess.Popen(
-        [BIN / "evalshift-otel", "serve", "--port", "0", *options],
+        [program, "serve", "--port", "0", *options],
         env=environment(EVALSHIFT_CAPTURE=None, EVALSHIFT_DIR=base, **settings),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

@@ -9,6 +9,7 @@ from evalshift_otel.model.conversations import Conversation
 from evalshift_otel.model.records import Record, Source
 from evalshift_otel_exporters.dialects import (
     calls,
+    emitters,
     genai,
     google_adk,
     langfuse,
@@ -38,9 +39,8 @@ def translate(span: SpanData) -> Record:
     fields = span.attributes
     if fields.get(names.KEPT) is True:
         record.kept = True
-    if record.conversation is None and (
-        named := label(fields, names.CONVERSATION_ID) or label(fields, names.SESSION_ID)
-    ):
+    named = label(fields, names.CONVERSATION_ID) or label(fields, names.SESSION_ID)
+    if record.conversation is None and named and not emitters.continued_response(span):
         record.conversation = Conversation.named(named)
     return record
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Refused
-from evalshift_otel.messages import anthropic, chat, gemini, langchain, replies, responses
-from evalshift_otel.messages.api import Api
+from evalshift_otel.messages import anthropic, chat, converse, gemini, langchain, replies, responses
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ModelCall
 from evalshift_otel.model.toolsets import NO_TOOLS
@@ -28,12 +27,14 @@ def as_sent(arguments: Json) -> Json:
     return {name: value for name, value in fields.items() if name not in _FOR_THE_CLIENT}
 
 
-def _api_of(request: Json, reply: Json, provider: str) -> Api:
+def _api_of(request: Json, reply: Json, provider: str) -> ModuleType:
     if "contents" in request:
         return gemini
     if "messages" not in request:
         return responses
-    is_anthropics = "stop_reason" in reply if reply else provider == "anthropic"
+    if "stopReason" in reply if reply else provider == "aws.bedrock" and "anthropic_version" not in request:
+        return converse
+    is_anthropics = "stop_reason" in reply if reply else provider in ("anthropic", "aws.bedrock")
     return anthropic if is_anthropics else chat
 
 
@@ -43,6 +44,8 @@ def read(call: ModelCall, request: Json, reply: Json) -> None:
     api.read_request(call, request)
     if not reply:
         return calls.no_reply(call)
+    if replies.has_failed(call, reply):
+        return None
     used, made, response_id = call.input_tokens, call.output_tokens, call.response_id
     api.read_reply(call, reply)
     call.input_tokens, call.output_tokens = call.input_tokens or used, call.output_tokens or made
@@ -71,7 +74,8 @@ def read_langchain(call: ModelCall, messages: Json, settings: Json, generation: 
 
 def _langchain_message(given: Json) -> SimpleNamespace:
     fields: Json = {"name": None, **given.get("kwargs", given)}
-    if not fields.get("tool_calls"):  # Older versions of Langfuse record only the provider's own.
-        requests = chat.requests_in({"tool_calls": fields.get("additional_kwargs", {}).get("tool_calls")})
+    listed = fields.get("tool_calls") or fields.get("additional_kwargs", {}).get("tool_calls") or ()
+    if all("function" in asked for asked in listed):  # Langfuse may record only the provider's own.
+        requests = chat.requests_in({"tool_calls": listed})
         fields["tool_calls"] = [{"id": id_, "name": name, "args": args} for id_, name, args in requests]
     return SimpleNamespace(**fields)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from evalshift_otel.messages.transcript import as_text
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model.records import Message
-from evalshift_otel_exporters.dialects.span import SpanData, label
+from evalshift_otel_exporters.dialects.span import SpanData, label, structure
 
 _LIST_TOOLS = frozenset(
     {
@@ -20,6 +21,7 @@ _LIST_TOOLS = frozenset(
         "pydantic-ai",
     }
 )
+AGENT_FRAMEWORK = "agent_framework"  # Microsoft's.
 _OPENAI_CLIENT = ("opentelemetry.instrumentation.genai.openai", "opentelemetry.instrumentation.openai")
 _OPENLLMETRY_AGENTS = "opentelemetry.instrumentation.openai_agents"
 _OPENINFERENCE = "openinference.instrumentation."
@@ -48,9 +50,18 @@ def may_hide_history(span: SpanData) -> bool:
     )
 
 
-def mend_call_ids(span: SpanData, prompt: list[Message]) -> None:
-    """OpenLLMetry on OpenAI Agents gives an earlier tool call its item's id. Its result has the right one."""
-    if span.scope == _OPENLLMETRY_AGENTS:
+def continued_response(span: SpanData) -> str:
+    """Microsoft's Agent Framework gives `previous_response_id` as the id of the conversation."""
+    named = label(span.attributes, names.CONVERSATION_ID)
+    return named if span.scope == AGENT_FRAMEWORK and named.startswith("resp_") else ""
+
+
+def mend_prompt(span: SpanData, prompt: list[Message]) -> None:
+    if span.scope == AGENT_FRAMEWORK:  # It may record its own object around what a tool returned.
+        for message in prompt:
+            if message["role"] == "tool" and str(message["content"]).startswith('{"type": "function_result"'):
+                message["content"] = as_text(structure(message["content"])["result"])
+    if span.scope == _OPENLLMETRY_AGENTS:  # An earlier call has its item's id. Its result has the right one.
         requests = [request for message in prompt for request in message.get("tool_calls", ())]
         results = [message["tool_call_id"] for message in prompt if message["role"] == "tool"]
         for request, call_id in zip(requests, results, strict=True):
@@ -64,7 +75,8 @@ def left_open(span: SpanData) -> bool:
     """
     if span.is_marked_ok or span.error is not None or not span.scope.startswith(_OPENINFERENCE):
         return False
-    return span.scope.endswith(".google_genai") or not span.attributes.get("llm.token_count.completion")
+    may_be_geminis_stream = span.scope.endswith(".google_genai") and not span.name.endswith("GenerateContent")
+    return may_be_geminis_stream or not span.attributes.get("llm.token_count.completion")
 
 
 def is_outermost_chain(span: SpanData) -> bool:

@@ -29,7 +29,7 @@ from evalshift_otel_exporters.dialects.span import (
 )
 from evalshift_otel_exporters.dialects.steps import retrieval, tool_run
 
-_INSTRUCTIONS = "gen_ai.system_instructions"
+INSTRUCTIONS = "gen_ai.system_instructions"
 _INFERENCE = (names.CHAT, names.GENERATE_CONTENT, "text_completion")
 # The last two are from before the conventions had messages with parts.
 _INPUT = (names.INPUT_MESSAGES, "gen_ai.prompt")
@@ -55,7 +55,7 @@ def _operation(span: SpanData) -> str:
     fields = span.attributes
     if operation := label(fields, names.OPERATION):
         return operation
-    # The oldest attributes are evicted first, but a span's name begins with its operation too.
+    # The operation may be among the dropped attributes, but a span's name begins with its operation too.
     if span.dropped_attributes and any(key.startswith("gen_ai.") for key in fields):
         return span.name.partition(" ")[0]
     has_content = first(fields, *_INPUT) or any(event.name.startswith("gen_ai.") for event in span.events)
@@ -85,7 +85,9 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
     else:
         prompt, replies = _turns(span, given), _turns(span, first(fields, *_OUTPUT))
     call.input = _prompt(span, prompt)
-    emitters.mend_call_ids(span, call.input)
+    emitters.mend_prompt(span, call.input)
+    if span.scope == emitters.AGENT_FRAMEWORK and call.input[0]["role"] != "system":
+        call.mark_incomplete(reasons.CONTEXT_HIDDEN)  # The instructions may be on the agent's span alone.
     if replies:
         calls.answer(call, replies, choices=fields.get("gen_ai.request.choice.count"))
     definitions = fields.get(names.TOOL_DEFINITIONS)
@@ -104,9 +106,9 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
     )
     if not emitters.shows_output_format(span):
         calls.doubt_json_answer(call)
-    if span.dropped_attributes and not (
-        definitions and names.REQUEST_MODEL in fields and call.input[0]["role"] == "system"
-    ):
+    # Some SDKs drop the first attributes of a full span and others the last, so both ends must be there.
+    has_start = names.REQUEST_MODEL in fields and call.input[0]["role"] == "system"
+    if span.dropped_attributes and not (has_start and definitions and replies and call.finish_reasons):
         raise Refused(reasons.ATTRIBUTES_EVICTED)
 
 
@@ -118,7 +120,7 @@ def _turns(span: SpanData, given: Any) -> list[Turn]:
 def _prompt(span: SpanData, turns: list[Turn]) -> Json:
     if not turns:
         raise Refused(reasons.NO_CONTENT)
-    given = span.attributes.get(_INSTRUCTIONS)
+    given = span.attributes.get(INSTRUCTIONS)
     if isinstance(given, str) and not _PARTS.match(given):
         if looks_cut(given, span):
             raise Refused(reasons.TRUNCATED)
@@ -129,12 +131,14 @@ def _prompt(span: SpanData, turns: list[Turn]) -> Json:
 
 
 def _note_held_history(call: ModelCall, span: SpanData) -> None:
-    previous = label(span.attributes, "gen_ai.request.previous_response.id")
+    previous = label(span.attributes, "gen_ai.request.previous_response.id") or emitters.continued_response(
+        span
+    )
     roles = [message["role"] for message in call.input]
     if previous and "assistant" in roles:  # It may be the held history, or come on top of it.
         call.mark_incomplete(reasons.HISTORY_LOST)
     elif previous or (call.response_id or "").startswith("resp_"):
-        call.held = HeldHistory(previous or None, instructions=int(_INSTRUCTIONS in span.attributes))
+        call.held = HeldHistory(previous or None, instructions=int(INSTRUCTIONS in span.attributes))
     if not previous and emitters.may_hide_history(span):
         if span.attributes.get("gen_ai.conversation.compacted"):
             call.mark_incomplete(reasons.HISTORY_LOST)

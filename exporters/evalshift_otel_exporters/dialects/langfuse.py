@@ -61,7 +61,7 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
     if "ls_model_type" in metadata:
         call.provider = label(metadata, "ls_provider")
         settings["tools"] = [message["content"] for message in given if _is_definition(message)]
-        messages = [message for message in given if not _is_definition(message)]
+        messages = [_with_its_role(message) for message in given if not _is_definition(message)]
         bodies.read_langchain(call, messages, settings, answer and {"message": answer})
         calls.doubt_json_answer(call)
     else:
@@ -89,6 +89,12 @@ def _is_definition(message: Json) -> bool:
     return (
         message["role"] == "tool" and "tool_call_id" not in message and isinstance(message["content"], dict)
     )
+
+
+def _with_its_role(message: Json) -> Json:
+    """The handler for JavaScript gives a tool's result the tool's name for a role."""
+    is_result = message["role"] not in ("system", "developer", "user", "assistant", "tool", "function")
+    return {**message, "role": "tool", "name": message["role"]} if is_result else message
 
 
 def _read_client_call(call: ModelCall, given: Json, answer: Json, settings: Json, details: Json) -> None:

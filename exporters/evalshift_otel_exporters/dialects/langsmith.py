@@ -35,7 +35,8 @@ def _record(span: SpanData, kind: str) -> Record:
     if kind == "tool":
         call_id = label(fields, names.TOOL_CALL_ID)
         result = _only(loose(fields.get(_OUTPUTS)), "output", "documents")
-        return tool_run(span, name=span.name, call_id=call_id, arguments=fields.get(_INPUTS), result=result)
+        arguments = _only(loose(fields.get(_INPUTS)), "input")
+        return tool_run(span, name=span.name, call_id=call_id, arguments=arguments, result=result)
     if kind == "retriever":
         query = _only(loose(fields.get(_INPUTS)), "query")
         documents = _only(loose(fields.get(_OUTPUTS)), "output", "documents")

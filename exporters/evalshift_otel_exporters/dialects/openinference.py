@@ -87,6 +87,11 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
     call.flaws, call.unknown_fields = frozenset(), ()
     call.held = call.tools = call.requested = None
     calls.require_all_attributes(span)
+    if request and isinstance(reply, dict) and "generations" in reply and not indexed(fields, _PROMPT):
+        # Langfuse keeps only LangChain's own messages.
+        [messages], settings = request["messages"], structure(fields["llm.invocation_parameters"])
+        bodies.read_langchain(call, messages, settings, reply["generations"][0][0])
+        return
     limit = request_cut or reply_cut
     if limit and span.name.lower() == "response":
         # In the Responses API only the bodies have the ids that history hangs on, and all built-in tools.
@@ -144,6 +149,8 @@ def _read_flattened(call: ModelCall, span: SpanData, request: Json, reply: Json)
     listed = [tool["tool.json_schema"] for tool in indexed(fields, "llm.tools.")]
     if (definitions := settings.get("tools") or settings.get("functions") or listed) or settings:
         calls.offer(call, span, definitions or None)
+    elif isinstance(request, dict) and request.keys() == {"model", "contents"}:  # Gemini's, with no config.
+        calls.offer_listed(call, None)
     generation.configure(call, settings)
     calls.finish(call, finish, streamed=emitters.left_open(span))
 

@@ -21,6 +21,9 @@ INSERT = "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)"
 SELECT = "SELECT trace, span, digest, packed FROM entries"
 """Selects the arguments of `entry_of`."""
 
+ENDING = "evalshift.ending"
+"""Names a log record that brings the rest of its span: the end, more attributes, and any `error`."""
+
 _FIELDS = SpanData.__slots__
 _values = attrgetter(*_FIELDS)
 

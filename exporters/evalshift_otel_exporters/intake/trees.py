@@ -16,8 +16,8 @@ from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, Record, Role, Source, is_run
 from evalshift_otel_exporters.dialects import own, translate
-from evalshift_otel_exporters.dialects.span import SpanData
-from evalshift_otel_exporters.intake.entries import Entry, LogRecord
+from evalshift_otel_exporters.dialects.span import SpanData, SpanEvent, label
+from evalshift_otel_exporters.intake.entries import ENDING, Entry, LogRecord
 from evalshift_otel_exporters.pipeline import Pipeline
 
 KEPT_BYTES = 8 * limits.MIB  # Of one trace on disk. Further spans are read again when they are needed.
@@ -66,8 +66,15 @@ def spans_of(entries: Iterable[Entry]) -> Iterator[SpanData]:
         for event in logs.values() if spans else ():
             # A program that seeds `random` repeats its ids, so several spans may have this one.
             start = max((start for start in spans if start <= event.time), default=min(spans))
-            spans[start] = replace(spans[start], events=[*spans[start].events, event])
+            spans[start] = _with_event(spans[start], event)
         yield from spans.values()
+
+
+def _with_event(span: SpanData, event: SpanEvent) -> SpanData:
+    if event.name != ENDING:
+        return replace(span, events=[*span.events, event])
+    error, end = label(event.attributes, "error") or span.error, max(span.end, event.time)
+    return replace(span, attributes={**span.attributes, **event.attributes}, end=end, error=error)
 
 
 def trees_of(

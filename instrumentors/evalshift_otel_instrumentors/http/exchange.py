@@ -43,7 +43,7 @@ _ERRORS = {
 
 class Attempt:
     def __init__(self, on_end: Callable[[], None], last_event: bytes) -> None:
-        self.status = 0
+        self.status, self.is_cached = 0, False
         self.error = ""
         """The class of the exception that ended it. Its text is not kept: that may quote a URL or header."""
         self.is_whole = False
@@ -285,6 +285,8 @@ class Exchange:
                 return
             self._protocol.read_reply(call, body)
             replies.check_request_size(call, len(self.request))
+            if self.attempt.is_cached:
+                call.mark_incomplete(reasons.CACHED_REPLY)
         except MALFORMED:
             call.output, call.requested = "", None
             call.mark_incomplete(reasons.UNREADABLE if self.attempt.is_whole else reasons.CUT_SHORT)

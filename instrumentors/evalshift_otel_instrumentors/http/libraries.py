@@ -14,7 +14,7 @@ from opentelemetry import context
 from evalshift_otel._internal import outcomes
 from evalshift_otel.model import reasons
 from evalshift_otel_instrumentors.http.exchange import Attempt
-from evalshift_otel_instrumentors.http.protocols import may_be_call
+from evalshift_otel_instrumentors.http.protocols import is_cached, may_be_call
 from evalshift_otel_instrumentors.http.sending import Library, Request
 from evalshift_otel_instrumentors.tracing import spans
 
@@ -29,9 +29,8 @@ class Httpx(Library):
     """`httpx` and `httpx2`, under most model clients. `send` covers redirects and every transport."""
 
     def look(self, client: object, request: Any, **options: object) -> Request | None:
-        if may_be_call(request.method, request.url.path):
-            return str(request.url), self._content_of(request)
-        return None
+        body = self._content_of(request)
+        return (str(request.url), body) if may_be_call(request.method, request.url.path, body) else None
 
     def _content_of(self, message: Any) -> Any:
         try:
@@ -40,7 +39,7 @@ class Httpx(Library):
             return None
 
     def watch(self, response: Any, attempt: Attempt) -> None:
-        attempt.status = response.status_code
+        attempt.status, attempt.is_cached = response.status_code, is_cached(response.headers)
         if (content := self._content_of(response)) is not None:
             attempt.end_with(content)
             return
@@ -62,10 +61,10 @@ class Requests(Library):
     is_outermost = False
 
     def look(self, adapter: object, request: Any, *args: object, **options: object) -> Request | None:
-        return (request.url, request.body) if may_be_call(request.method, request.url) else None
+        return (request.url, request.body) if may_be_call(request.method, request.url, request.body) else None
 
     def watch(self, response: Any, attempt: Attempt) -> None:
-        attempt.status = response.status_code
+        attempt.status, attempt.is_cached = response.status_code, is_cached(response.headers)
         response.raw = self.tee(response.raw, attempt)
 
 
@@ -85,10 +84,10 @@ class Botocore(Library):
     is_outermost = False
 
     def look(self, endpoint: object, operation_model: object, request_dict: Any) -> Request | None:
-        url = request_dict["url"]
+        url, body = request_dict["url"], request_dict["body"]
         # aiobotocore's subclass returns a coroutine, and its request is seen in aiohttp.
-        if may_be_call(request_dict["method"], url) and type(endpoint) is self.module.Endpoint:
-            return url, request_dict["body"]
+        if may_be_call(request_dict["method"], url, body) and type(endpoint) is self.module.Endpoint:
+            return url, body
         return None
 
     def watch(self, result: Any, attempt: Attempt) -> None:
@@ -105,7 +104,10 @@ class Aiohttp(Library):
     """The public methods of `aiohttp` return before anything is sent, and all lead to `_request`."""
 
     def look(self, session: Any, method: str, str_or_url: object, **options: Any) -> Request | None:
-        if may_be_call(method, f"/{str_or_url}"):  # It may be relative to the session's.
+        # The URL may be relative to the session's.
+        if may_be_call(
+            method, f"/{str_or_url}", options.get("data" if options.get("json") is None else "json")
+        ):
             with suppress(ValueError):
                 return str(session._build_url(str_or_url)), partial(_aiohttp_body, session, options)
         elif method == "GET" and "Sec-WebSocket-Key" in (options.get("headers") or ()):
@@ -113,7 +115,7 @@ class Aiohttp(Library):
         return None
 
     def watch(self, response: Any, attempt: Attempt) -> None:
-        attempt.status = response.status
+        attempt.status, attempt.is_cached = response.status, is_cached(response.headers)
         if (body := response._body) is not None:  # A middleware has read it.
             attempt.end_with(body)
         else:

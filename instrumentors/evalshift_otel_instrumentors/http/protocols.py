@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from evalshift_otel._internal.jsonio import Json, parse
-from evalshift_otel.messages import anthropic, chat, cohere, converse, gemini, ollama, responses
+from evalshift_otel.messages import anthropic, chat, cohere, converse, gemini, ollama, replies, responses
 from evalshift_otel.messages.api import Api, server_events
 from evalshift_otel.model.attributes import CHAT, GENERATE_CONTENT
 from evalshift_otel.model.records import ModelCall, Source
@@ -24,7 +24,7 @@ _VERTEX = "gcp.vertex_ai"
 
 class Protocol(NamedTuple):
     read_request: Callable[[ModelCall, Json], None]
-    read_reply: Callable[[ModelCall, Json], None]
+    read_answer: Callable[[ModelCall, Json], None]
     decode: Callable[[bytes], Json]
     """From a reply's bytes, streamed or not, its unstreamed body. None if they stop short of its end."""
     provider: str
@@ -35,6 +35,10 @@ class Protocol(NamedTuple):
     reply_mark: bytes = b""
     """If other services take such requests too: a pattern for what a model's reply has, from its start."""
 
+    def read_reply(self, call: ModelCall, body: Json) -> None:
+        if not replies.has_failed(call, body):
+            self.read_answer(call, body)
+
 
 def _decode(api: Api, data: bytes) -> Json:
     """Goes by the bytes: some servers mislabel a stream, and some ignore a request for one."""
@@ -42,10 +46,12 @@ def _decode(api: Api, data: bytes) -> Json:
     if start.startswith(b"{"):
         return parse(data)
     if start.startswith(b"["):  # Gemini's stream, unless events are asked for.
-        return api.join_stream(parse(data))
-    if start and b"data:" not in start and not start.startswith((b"event:", b":")):
+        events = parse(data)
+    elif not start or b"data:" in start or start.startswith((b"event:", b"error:", b":")):
+        events = list(server_events(data + b"\n"))  # The application may not have read the blank line.
+    else:
         raise ValueError("not server-sent events")
-    return api.join_stream(server_events(data + b"\n"))  # The application may not have read the blank line.
+    return None if any(map(replies.error_in, events)) else api.join_stream(events)
 
 
 def _with_events(api: Api, provider: str, last_event: bytes = b"", operation: str = CHAT) -> Protocol:
@@ -85,6 +91,10 @@ _PREDICTING = (":rawPredict", ":streamRawPredict")
 _ON_VERTEX = r"/publishers/{}/models/(?!count-tokens)([^/]+)"
 _GENERATING = (":generateContent", ":streamGenerateContent")
 _CONVERSING = ("/converse", "/converse-stream")
+_CHAT_SHAPES = (
+    *(f"{field} messages" for field in ("model", "model_id", "max_tokens", "temperature", "tools")),
+    "model input.messages",
+)
 
 # The first that fits is taken.
 _ENDPOINTS = (
@@ -99,6 +109,15 @@ _ENDPOINTS = (
     Endpoint(_INVOKE, _INVOKING, ("anthropic_version messages",), _ON_BEDROCK),
     Endpoint(_OLLAMA, ("/api/chat",), ("model messages",)),
     Endpoint(_COHERE, ("/v2/chat",), ("model messages",)),
+    Endpoint(_CHAT, ("/invocations",), ("messages",), r"/serving-endpoints/([^/]+)"),  # Databricks.
+    Endpoint(_CHAT, ("/ml/v1/text/chat", "/ml/v1/text/chat_stream"), ("model_id messages",)),  # watsonx.
+    Endpoint(
+        None, ("/text/chat", "/text/chat_stream"), ("messages",)
+    ),  # Its deployments have stored prompts.
+    Endpoint(None, ("/text/generation", "/text/generation_stream"), ("model_id input",)),
+    Endpoint(None, ("/invocations", "/invocations-response-stream"), ("messages",), r"/endpoints/[^/]+"),
+    Endpoint(None, _GENERATING, ("request.contents",)),
+    Endpoint(None, ("",), ("messages",), r"/ai/run/.+"),  # Cloudflare.
     Endpoint(None, _INVOKING, ("messages", "message", "prompt"), r"/model/(?!stability\.).+"),
     Endpoint(None, _INVOKING, ("inputText",), r"/model/.*titan-t.+"),  # Titan's embeddings have it too.
     Endpoint(None, _PREDICTING, ("messages", "prompt"), _ON_VERTEX.format("[^/]+")),
@@ -109,8 +128,10 @@ _ENDPOINTS = (
     Endpoint(None, ("/interactions",), ("model input", "agent input")),
     Endpoint(None, ("/v1/chat",), ("model message",)),
     Endpoint(None, ("/runs",), ("assistant_id",), r"/v1/threads(?:/thread_\w+)?"),
+    # Whatever else is sent a chat with a model or its settings, unless only to count its tokens.
+    Endpoint(None, ("",), _CHAT_SHAPES, r"(?i)^(?!.*(?:token(?:s|iz|_?count)|count[_-]?token)).*"),
 )
-_ENDINGS = tuple({ending: None for endpoint in _ENDPOINTS for ending in endpoint.endings})
+_ENDINGS = tuple({ending: None for endpoint in _ENDPOINTS for ending in endpoint.endings if ending})
 
 _PROVIDERS = {
     _VERTEX: r"aiplatform\.[^/]*googleapis\.com/|.*/publishers/[^/]+/models/",
@@ -129,9 +150,23 @@ _PROVIDERS = {
 """The names that the GenAI conventions give, each with a pattern for the end of the host, and the path."""
 
 
-def may_be_call(method: str, url: str) -> bool:
-    """The quick test that all of the application's requests get."""
-    return method.upper() == "POST" and url.partition("?")[0].rstrip("/").endswith(_ENDINGS)
+def may_be_call(method: str, url: str, body: object = None) -> bool:
+    """The quick test that all of the application's requests get. `body` is what is at hand of theirs."""
+    if method.upper() != "POST":
+        return False
+    if url.partition("?")[0].rstrip("/").endswith(_ENDINGS):
+        return True
+    if type(body) is bytes:
+        return body.startswith(b"{") and b'"messages"' in body and b'"role"' in body
+    return (type(body) is dict or (type(body) is str and body.startswith("{"))) and "messages" in body
+
+
+def is_cached(headers: Mapping[str, str]) -> bool:
+    """Whether LiteLLM's proxy sent what the model had answered to a request that was only similar.
+
+    It gives its cache's key with any hit, and a similarity with any search by meaning, hit or miss.
+    """
+    return "x-litellm-semantic-similarity" in headers and bool(headers.get("x-litellm-cache-key"))
 
 
 class Unreadable(Exception):

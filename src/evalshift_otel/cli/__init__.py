@@ -43,6 +43,8 @@ def main() -> None:
         version: bool = typer.Option(False, "--version", callback=show_version, help="Show the version."),
     ) -> None:
         """Typer takes the options that precede a subcommand from this signature."""
+        if sys.argv[1:2] != ["serve"]:  # That command stores them instead.
+            import_module(f"{__name__}.serve").delete_expired_spans()
 
     for module in _MODULES:
         app.command(module.rstrip("_"))(import_module(f"{__name__}.{module}").command)

@@ -8,6 +8,7 @@ import os
 import signal
 import socket
 import time
+from contextlib import suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
@@ -167,3 +168,17 @@ def _listen(host: str, port: int, *, has_token: bool) -> socket.socket:
 def _fail(message: str) -> NoReturn:
     complain(message)
     raise typer.Exit(1)
+
+
+def delete_expired_spans() -> None:
+    """Every other command does this first, so that unmasked spans do not stay on disk for good."""
+    if os.path.isdir(folder := os.path.join(environment.base_folder(), "buffer")):
+        import sqlite3
+
+        from evalshift_otel_exporters.intake.serving import journal
+
+        with suppress(OSError, sqlite3.Error):  # It is another user's, and `serve` says what else is wrong.
+            if spans := journal.delete_expired(folder):
+                complain(
+                    f"Deleted {counted(spans, 'span')} that `serve` left {journal.LIFETIME_DAYS} days ago."
+                )

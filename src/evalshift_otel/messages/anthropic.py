@@ -92,10 +92,15 @@ _GUARDRAIL = "amazon-bedrock-guardrailAction"
 def decode_bedrock(data: bytes) -> Json:
     """A reply of this API as Bedrock's InvokeModel carries it, streamed or not."""
     if data.lstrip().startswith(b"{"):
-        events = [body := parse(data)]
-    else:
-        chunks = (event["bytes"] for kind, event in api.events(data) if kind == "chunk")
-        body = join_stream(events := [parse(b64decode(chunk)) for chunk in chunks])
+        return from_bedrock([parse(data)])
+    return from_bedrock(
+        [parse(b64decode(event["bytes"])) for kind, event in api.events(data) if kind == "chunk"]
+    )
+
+
+def from_bedrock(events: list[Json]) -> Json:
+    """The reply that a stream's events add up to. One that was not streamed is its own only event."""
+    body = events[0] if events and "content" in events[0] else join_stream(events)
     # A guardrail's own words come as if the model had said them.
     if body and any(event.get(_GUARDRAIL) == "INTERVENED" for event in events):
         body["stop_reason"] = "guardrail_intervened"

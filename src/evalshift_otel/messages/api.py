@@ -31,6 +31,8 @@ def server_events(data: bytes) -> Iterator[Json]:
     for line in data.removeprefix(BOM_UTF8).splitlines():
         if line.startswith(b"data:"):
             lines.append(line[5:])
+        elif line.startswith((b"error:", b"event: error", b"event:error")):  # The first is llama.cpp's.
+            yield {"error": True}
         elif not line and lines:
             payload, lines = b"\n".join(lines).strip(), []
             if payload:

@@ -28,13 +28,28 @@ from evalshift_otel.model.values import whole
 def turn(message: Json) -> Turn:
     role, name = message.get("role") or "assistant", message.get("name")
     content = message.get("content") or message.get("refusal") or ()
+    if role == "assistant" and isinstance(content, dict):
+        content = _as_said(content)
     said: list[Piece] = [content] if isinstance(content, str) else list(pieces(content))
     if "audio" in message and not is_blank(message["audio"]):
         said.append(block("audio"))
     if role in ("tool", "function"):
         failed = bool(message.get("is_error"))  # As our own messages have it.
         return Turn("tool", (), (), [Result(message.get("tool_call_id"), said, name, failed)])
-    return Turn(role, said, requests_in(message), (), name)
+    requests = requests_in(message)
+    is_empty = not (content or requests or message.get("reasoning_content") or message.get("reasoning"))
+    return Turn(role, [""] if is_empty else said, requests, (), name)
+
+
+def _as_said(content: Json) -> Json:
+    """Cloudflare parses an answer that is JSON, and sends that value in the place of the text."""
+    if isinstance(content, (int, float)):
+        raise ValueError("its spelling is lost")
+    if isinstance(content, dict):
+        are_blocks = content.keys() == {"type", "text"} and content["type"] == "text"
+    else:
+        are_blocks = not isinstance(content, list) or all(type(b) is dict and "type" in b for b in content)
+    return content if are_blocks else as_text(content)
 
 
 def requests_in(message: Json) -> list[Request]:
@@ -60,7 +75,7 @@ def _prompt_turn(message: Json) -> Turn:
 
 
 def read_request(call: ModelCall, body: Json) -> None:
-    call.model = str(body.get("model") or call.model)
+    call.model = str(body.get("model") or body.get("model_id") or call.model)
     call.input = read_messages(body["messages"])
     offer(call, body.get("tools") or body.get("functions"))
     generation.read_fields(call, body, own=("messages", "tools", "functions"))
@@ -70,7 +85,7 @@ def read_reply(call: ModelCall, body: Json) -> None:
     choice = min(body["choices"], key=lambda choice: choice.get("index") or 0)
     was_filtered = choice.get("finish_reason") == "content_filter"  # Azure then sends no message.
     message = choice.get("message", {}) if was_filtered else choice["message"]
-    answer = turn(message)
+    answer = turn({**message, "content": _as_said(message.get("content"))})
     reply(call, answer.said, answer.requests)
     usage = body.get("usage") or {}
     call.response_id = body.get("id")
@@ -89,8 +104,6 @@ def join_stream(events: Iterable[Json]) -> Json:
     calls = _StreamedCalls()
     is_done = False
     for event in events:
-        if event.get("error"):
-            return None
         is_done = is_done or "done" in event  # Some compatible servers give no finish reason.
         _fill(body, event)
         for choice in event.get("choices") or ():
@@ -98,7 +111,7 @@ def join_stream(events: Iterable[Json]) -> Json:
                 continue
             _fill(ending, choice)
             delta = dict(choice.get("delta") or {})
-            if said := delta.pop("content", None) or delta.pop("refusal", None):
+            if said := _as_said(delta.pop("content", None)) or delta.pop("refusal", None):
                 content += blocks_in(said)
             for part in delta.pop("tool_calls", None) or ():
                 calls.extend(part)
@@ -133,7 +146,10 @@ class _StreamedCall:
             return True
         if name != self.name:  # Or else it is the rest of the name.
             return not self.id or any(self.arguments)
-        return arguments.startswith("{") and bool(arguments_of("".join(self.arguments)))
+        if not arguments.startswith("{"):
+            return False
+        so_far = "".join(self.arguments)
+        return bool(arguments_of(so_far)) or so_far == arguments == "{}"
 
     def whole(self) -> Json:
         return {"id": self.id, "name": self.name, "arguments": "".join(self.arguments)}

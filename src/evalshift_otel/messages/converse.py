@@ -76,10 +76,10 @@ def read_reply(call: ModelCall, body: Json) -> None:
 
 
 def decode(data: bytes) -> Json:
-    return parse(data) if data.lstrip().startswith(b"{") else _join_stream(api.events(data))
+    return parse(data) if data.lstrip().startswith(b"{") else join_events(api.events(data))
 
 
-def _join_stream(events: Iterable[tuple[str, Json]]) -> Json:
+def join_events(events: Iterable[tuple[str, Json]]) -> Json:
     body: Json = {}
     changes: dict[int, list[Json]] = {}
     for kind, event in events:

@@ -22,13 +22,15 @@ REPLAYED = (
 )
 """Recorded, and sent again by the CLI."""
 
+_CONSTRAINTS = ("guided_choice", "guided_regex", "guided_grammar", "grammar", "regex", "ebnf")
+
 IGNORED = (
+    *_CONSTRAINTS,
     *("top_p", "top_k", "top_a", "min_p", "typical_p", "seed", "logit_bias", "stop"),
     *("max_tokens", "max_output_tokens", "min_tokens", "max_tool_calls", "task_budget"),
     *("frequency_penalty", "presence_penalty", "repetition_penalty", "repeat_penalty"),
     *("reasoning", "reasoning_effort", "verbosity", "thinking", "thinking_config", "clear_thinking"),
     *("thinking_budget", "thinking_level", "enable_thinking", "think"),
-    *("guided_choice", "guided_json", "guided_regex", "guided_grammar", "structured_outputs", "grammar"),
     *("chat_template_kwargs", "continue_final_message", "safe_prompt", "safety_mode", "num_ctx"),
     # These change the prompt or the model only at times.
     *("truncation", "transforms", "context_management", "models", "fallbacks", "routing_config"),
@@ -41,10 +43,21 @@ SYNONYMS = {
     "num_predict": "max_tokens",
     "stop_sequences": "stop",
     "random_seed": "seed",
+    "tool_choice_option": "tool_choice",
     "response_json_schema": "response_schema",
 }
 
-CONVERTED = ("function_call", "text", "output_config", "output_format", "format")
+_SCHEMAS = ("guided_json", "json_schema")  # vLLM's and llama.cpp's.
+
+CONVERTED = (
+    "function_call",
+    "text",
+    "output_config",
+    "output_format",
+    "format",
+    *_SCHEMAS,
+    "structured_outputs",
+)
 """Each is recorded as the fields above that mean the same."""
 
 HIDING = {
@@ -54,6 +67,7 @@ HIDING = {
     **dict.fromkeys(["enable_search", "data_sources", "mcp_servers", "container"], reasons.BUILT_IN_TOOL),
     **dict.fromkeys(["plugins", "preset", "documents", "prompt_variables"], reasons.CONTEXT_HIDDEN),
     **dict.fromkeys(["compaction", "translation_config"], reasons.CONTEXT_HIDDEN),
+    **dict.fromkeys(_CONSTRAINTS, reasons.OUTPUT_CONSTRAINED),
     "continuation_token": reasons.REPLY_STOPPED,  # The reply is only the rest of an earlier one.
 }
 """With one of these the model saw or did what replay cannot repeat."""
@@ -69,6 +83,7 @@ HARMLESS = (
     *("priority", "citation_options", "project_identifier", "additional_model_response_field_paths"),
     *("num_gpu", "main_gpu", "num_thread", "num_batch", "numa", "low_vram", "use_mmap", "use_mlock"),
     *("anthropic_version", "anthropic_beta", "betas", "reasoning_format"),
+    *("model_id", "project_id", "space_id", "time_limit"),
     # Where a filter steps in, or media come into it, the prompt or the reply shows that.
     *("moderation", "safety_settings", "safety_model", "model_armor_config", "guardrail_config"),
     *("modalities", "response_modalities", "audio", "speech_config", "image", "image_config"),
@@ -99,6 +114,8 @@ def configure(call: ModelCall, request: Mapping[str, Any]) -> None:
     """Note the settings among a request's fields, and what they rule out. Note the tools first."""
     call.config = snapshot(pick(request))
     apply_tool_choice(call)
+    if any(map(_inside(request, "structured_outputs").get, ("choice", "structural_tag", *_CONSTRAINTS))):
+        call.mark_incomplete(reasons.OUTPUT_CONSTRAINED)
     for name, reason in HIDING.items():
         if request.get(name) not in (None, False, "", []):
             call.mark_incomplete(reason)
@@ -130,8 +147,7 @@ def pick(request: Mapping[str, Any]) -> dict[str, Any]:
         config["tool_choice"] = _respelled_choice(config["tool_choice"])
 
     form = text.get("format") or output.get("format") or output.get("textFormat")
-    form = _response_format(form or request.get("output_format")) or _ollama_format(request.get("format"))
-    if form:
+    if form := _response_format(form or request.get("output_format")) or _bare_schema_format(request):
         config["response_format"] = form
     if "response_schema" in config:
         config["response_schema"] = json_schema(config["response_schema"])
@@ -162,10 +178,19 @@ def _response_format(form: Any) -> Json:
     return {"type": "json_schema", "json_schema": {"name": "response", **details}}
 
 
-def _ollama_format(form: Any) -> Json:
-    if isinstance(form, dict) and form:
-        return _response_format({"type": "json_schema", "schema": form})
-    return {"type": "json_object"} if form == "json" else None
+def _bare_schema_format(request: Mapping[str, Any]) -> Json:
+    """Ollama, vLLM and llama.cpp take a schema by itself, or the wish for any JSON."""
+    structured = _inside(request, "structured_outputs")
+    schema = (
+        request.get("format")
+        or structured.get("json")
+        or next(filter(None, map(request.get, _SCHEMAS)), None)
+    )
+    if isinstance(schema, str) and schema.lstrip().startswith("{"):
+        schema = parse(schema)
+    if isinstance(schema, dict):
+        return _response_format({"type": "json_schema", "schema": schema})
+    return {"type": "json_object"} if schema == "json" or structured.get("json_object") else None
 
 
 def _enum_as_json(choices: Json) -> dict[str, Json]:

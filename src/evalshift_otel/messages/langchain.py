@@ -70,8 +70,8 @@ def _turn(message: Any, provider: str) -> Turn:
 
 def definitions(tools: Any) -> Any:
     """`tools`, with each of LangChain's tool objects replaced by its definition."""
-    if not isinstance(tools, (list, tuple)):
-        return tools
+    if not isinstance(tools, (list, tuple)) or not any(hasattr(tool, "tool_call_schema") for tool in tools):
+        return tools  # As on an imported span, which is read where LangChain is not installed.
     from langchain_core.utils.function_calling import convert_to_openai_tool
 
     return [convert_to_openai_tool(tool) if hasattr(tool, "tool_call_schema") else tool for tool in tools]

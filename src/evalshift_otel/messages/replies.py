@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 
-from evalshift_otel._internal.jsonio import Json, encode
+from evalshift_otel._internal.jsonio import Json, encode, parse
 from evalshift_otel.model import reasons
-from evalshift_otel.model.records import ModelCall
+from evalshift_otel.model.records import Failure, ModelCall
+from evalshift_otel.model.values import text_of
 
 # The finish reasons of a whole reply, without their case and punctuation. Any other means that it is not.
 _ANSWERED = {
@@ -19,7 +22,7 @@ _MESSAGE_FIELDS = {
     *("role", "content", "refusal", "tool_calls", "function_call", "parsed", "name", "id", "index", "prefix"),
     *("reasoning", "reasoning_content", "reasoning_details", "reasoning_text", "reasoning_opaque"),
     *("thinking", "thinking_blocks", "thought_signature", "encrypted_content", "tool_plan", "channel"),
-    *("extra_content", "provider_specific_fields", "token_id", "padding"),
+    *("extra_content", "provider_specific_fields", "token_id", "padding", "reasoning_items"),
 }
 _TELLING_FIELDS = {
     **dict.fromkeys(["audio", "images"], reasons.NON_TEXT),
@@ -27,6 +30,21 @@ _TELLING_FIELDS = {
     **dict.fromkeys(["citations", "search_results", "groundingMetadata"], reasons.BUILT_IN_TOOL),
     "grounding_metadata": reasons.BUILT_IN_TOOL,
 }
+
+# How chat templates write a tool call, which a server that has no parser for them passes on as text. The
+# group is the tool's name. The lines are for Hermes, Qwen, GLM and Mistral; Llama and Claude; DeepSeek and
+# Kimi; and Llama's lists of Python calls.
+_CALL_MARKUP = re.compile(
+    r"""(?:<tool_call>|\[TOOL_CALLS\])\s*(?:\[?\s*\{[^<]{0,2000}?"name"\s*:\s*"|<function=)?([\w.-]+)"""
+    r"""|(?:<function=|<invoke name=")([\w.-]+)"""
+    r"""|(?:tool\Wsep\W>|tool\Wcall\Wbegin\W>|<\|tool_call_begin\|>\s*functions\.)([\w.-]+)"""
+    r"""|\A\s*\[(\w+)\((?=(?s:.*)\)\]\s*\Z)"""
+)
+_WRAPPED = re.compile(
+    r"(?:```\w*|<\|python_tag\|>|<tool_call>)?\s*([\[{].*[\]}])\s*(?:```|</tool_call>)?", re.DOTALL
+)
+_NAME_KEYS = ("name", "tool", "tool_name", "function")
+_CALL_KEYS = {*_NAME_KEYS, "type", "id", "arguments", "parameters", "args", "input"}
 
 _SPARE_TOKENS = 1000
 """Allowed for what a provider wraps every prompt in: its chat template, and its instructions on tools.
@@ -41,6 +59,26 @@ def is_blank(value: Json) -> bool:
     if isinstance(value, (dict, list)):
         return all(map(is_blank, value.values() if isinstance(value, dict) else value))
     return not value
+
+
+def error_in(body: Json) -> Json:
+    """The error that a provider put in a reply of status 200, or in an event of a stream, if it did."""
+    if error := body.get("error") or (body.get("x_groq") or {}).get("error"):
+        return error
+    if "error" in (body.get("type"), body.get("object")):  # The Responses API's event, and older vLLM's body.
+        return body
+    for choice in body.get("choices") or ():  # OpenRouter's, once the model has begun.
+        if choice.get("error") or choice.get("finish_reason") == "error":
+            return choice.get("error") or True
+    return None
+
+
+def has_failed(call: ModelCall, body: Json) -> bool:
+    """Note the error in a reply as the call's failure. Its text is left out: that may quote a key."""
+    if error := error_in(body):
+        code = (error.get("code") or error.get("type")) if isinstance(error, dict) else None
+        call.failure = Failure("ProviderError", f"The reply was an error ({str(code or 'no code')[:60]})")
+    return bool(error)
 
 
 def check_message(call: ModelCall, message: Mapping[str, Json]) -> None:
@@ -64,20 +102,47 @@ def finish(call: ModelCall, *given: object, streamed: bool = False) -> None:
 
     A `streamed` reply that has no finish reason was abandoned.
     """
-    found = {_spelled(reason) for reason in given if reason}
+    call.finish_reasons = tuple(text_of(str(reason)) for reason in given if reason)
+    found = set(map(_spelled, call.finish_reasons))
     if found - _ANSWERED - _ASKED_FOR_TOOLS or (call.requested == [] and found & _ASKED_FOR_TOOLS):
         call.mark_incomplete(reasons.REPLY_STOPPED)
     elif streamed and not found:
         call.mark_incomplete(reasons.CUT_SHORT)
     elif found <= {"completed"} and _used_up_its_tokens(call):  # llama.cpp says that of a cut reply too.
         call.mark_incomplete(reasons.REPLY_STOPPED)
+    if call.requested == [] and _is_call_as_text(call):
+        call.mark_incomplete(reasons.CALL_AS_TEXT)
     # Earlier thinking counts as input, and is not in the record. So only a first turn can be judged here.
     if call.input_tokens > _SPARE_TOKENS and is_first_turn(call):
         _check_input_tokens(call, prompt_bytes(call))
 
 
-def _spelled(reason: object) -> str:
-    return "".join(filter(str.isalnum, str(reason).lower())).removeprefix("finishreason")
+def _is_call_as_text(call: ModelCall) -> bool:
+    """Whether the text is a call of a tool that was offered."""
+    if not (call.tools and call.tools.tools):
+        return False
+    names = {"".join(groups) for groups in _CALL_MARKUP.findall(call.output)}
+    if "response_format" not in call.config and (wrapped := _WRAPPED.fullmatch(call.output.strip())):
+        with suppress(ValueError):
+            names |= _names_called(parse(wrapped[1]))
+    return not names.isdisjoint(call.tools.names)
+
+
+def _names_called(value: Json) -> set[str]:
+    """The tools that a JSON value calls, in any provider's spelling."""
+    if isinstance(value, dict):
+        value = value.get("tool_calls") or value.get("tool_call") or value.get("function_call") or value
+    names = set()
+    for item in value if isinstance(value, list) else [value]:
+        if isinstance(item, dict) and isinstance(item.get("function"), dict):
+            item = item["function"]
+        if isinstance(item, dict) and item.keys() <= _CALL_KEYS:
+            names |= {item[key] for key in _NAME_KEYS if isinstance(item.get(key), str)}
+    return names
+
+
+def _spelled(reason: str) -> str:
+    return "".join(filter(str.isalnum, reason.lower())).removeprefix("finishreason")
 
 
 def _used_up_its_tokens(call: ModelCall) -> bool:

@@ -10,6 +10,7 @@ from evalshift_otel.messages.content import pieces, without_commentary
 from evalshift_otel.messages.transcript import Result, Turn, block, offer, prompt_of, reply
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import HeldHistory, ModelCall
+from evalshift_otel.model.toolsets import NO_TOOLS, read_toolset
 from evalshift_otel.model.values import whole
 
 _ENDS = ("response.completed", "response.incomplete")
@@ -50,6 +51,7 @@ def read_reply(call: ModelCall, body: Json) -> None:
     items = without_commentary([item for item in body["output"] if item["type"] != "reasoning"])
     turns = [turn(item) for item in items]
     reply(call, (piece for t in turns for piece in t.said), (asked for t in turns for asked in t.requests))
+    _take_strict_tools(call, body.get("tools"))
     usage = body.get("usage") or {}
     call.response_id = body.get("id")
     call.input_tokens = whole(usage.get("input_tokens"))
@@ -59,6 +61,15 @@ def read_reply(call: ModelCall, body: Json) -> None:
     elif items and all(item.get("phase") == "commentary" for item in items):  # It never got to its answer.
         call.mark_incomplete(reasons.REPLY_STOPPED)
     replies.finish(call, body.get("status"), (body.get("incomplete_details") or {}).get("reason"))
+
+
+def _take_strict_tools(call: ModelCall, echoed: Json) -> None:
+    """OpenAI makes a tool strict, and tightens its schema, unless the request says otherwise."""
+    seen = ModelCall()
+    offer(seen, echoed)
+    strict = {tool["name"]: tool for tool in (seen.tools or NO_TOOLS).tools if tool.get("strict")}
+    if call.tools and any(tool["name"] in strict and "strict" not in tool for tool in call.tools.tools):
+        call.tools = read_toolset([strict.get(tool["name"], tool) for tool in call.tools.tools])
 
 
 def join_stream(events: Iterable[Json]) -> Json:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import NamedTuple
 
 from evalshift_otel._internal.jsonio import Json, encode, parse
 from evalshift_otel.model import reasons
-from evalshift_otel.model.records import Message, ModelCall, ToolRequest
+from evalshift_otel.model.records import HistoryCall, Message, ModelCall, ToolRequest
 from evalshift_otel.model.toolsets import NotAFunction, read_toolset
 from evalshift_otel.model.values import snapshot
 
@@ -21,9 +21,12 @@ Request = tuple[Json, Json, Json]
 
 _ROLES = {"developer": "system", "model": "assistant", "ai": "assistant", "human": "user"}
 
-_OPENS_THINKING = re.compile(r"\s*<thinking>")
-_THINKING = re.compile(r"\A(?:\s*<thinking>.*?</thinking>)+", re.DOTALL)
-_NAMES_THINKING = re.compile(r"<thinking\b|\bthinking\W+(?:xml\W+)?tag", re.IGNORECASE)
+# Models think aloud in these tags of their own accord: Amazon Nova, Gemma, and gpt-oss or Kimi on Bedrock.
+# Any model does so if the prompt says to, and the tag is then part of the answer.
+_TAGS = "thinking|thought|reasoning"
+_OPENS_THINKING = re.compile(rf"\s*<(think|{_TAGS})>")
+_NAMES_TAG = re.compile(rf"<({_TAGS})\b|\b({_TAGS})\W+(?:xml\W+)?tag", re.IGNORECASE)
+_FENCE_OR_END_OF_THINKING = re.compile(r"(`{3,8}|~{3,8}).*?\1|</think>", re.DOTALL)
 
 
 class Result(NamedTuple):
@@ -72,24 +75,35 @@ def _kept_arguments(given: Json) -> dict[str, Json]:
     return {"input": snapshot(given)} if arguments is None else arguments
 
 
-def _thinks_unasked(text: str, prompt: list[Message] | None) -> bool:
-    """Amazon Nova begins with `<thinking>` of its own accord. Any model does so if the prompt says to."""
-    return bool(prompt and _OPENS_THINKING.match(text) and not _asks_for_thinking(prompt))
+def _tags_named(prompt: Iterable[Message]) -> set[str]:
+    texts = (str(message["content"]) for message in prompt if message["role"] in ("system", "user"))
+    return {"".join(names).lower() for text in texts for names in _NAMES_TAG.findall(text)}
 
 
-def _asks_for_thinking(prompt: list[Message]) -> bool:
-    return any(m["role"] in ("system", "user") and _NAMES_THINKING.search(str(m["content"])) for m in prompt)
+def _answer_in(text: str, tags_named: Callable[[], Container[str]]) -> str | None:
+    """What follows the model's thinking. None if the thinking never ends."""
+    if not (opening := _OPENS_THINKING.match(text)):
+        # The opening `<think>` of an open model may be in its prompt template.
+        found = _FENCE_OR_END_OF_THINKING.finditer(text) if "</think>" in text else ()
+        end = next((match for match in found if not match[1]), None)
+        thought = text[: end.start()] if end else ""
+        return (
+            text[end.end() :].lstrip()
+            if end and thought.endswith("\n") and "<think>" not in thought
+            else text
+        )
+    tag = opening[1]
+    if tag in tags_named():
+        return text
+    thinking = re.match(rf"(?:\s*<{tag}>.*?</{tag}>)*\s*", text, re.DOTALL)
+    answer = text[thinking.end() :] if thinking else text
+    return None if answer.startswith(f"<{tag}>") else answer
 
 
 def without_thinking(text: str, prompt: list[Message] | None = None) -> str:
-    """Open models think aloud between `<think>` tags. The first tag may be in their prompt template."""
-    if _thinks_unasked(text, prompt):
-        return _THINKING.sub("", text).lstrip()
-    thought, end, answer = text.partition("</think>")
-    if not end:
-        return text
-    is_thought = thought.lstrip().startswith("<think>") if "<think>" in thought else thought.endswith("\n")
-    return answer.lstrip() if is_thought else text
+    """Without a `prompt`, any tag but `<think>` may have been asked for."""
+    answer = _answer_in(text, lambda: _tags_named(prompt) if prompt else _TAGS.split("|"))
+    return text if answer is None else answer
 
 
 class Transcript:
@@ -98,23 +112,29 @@ class Transcript:
     def __init__(self) -> None:
         self.messages: list[Message] = []
         self._calls = 0
-        self._searched, self._is_thinking_asked = 0, False
+        self._searched = 0
+        self._tags: set[str] = set()
+        self._turn: dict[str, HistoryCall] = {}
+        """The calls of the assistant's latest turn, by id."""
+        self._repeated: set[str] = set()
         self._unanswered: dict[str | None, deque[str]] = defaultdict(deque)
 
-    def say(self, role: str, pieces: Iterable[Piece]) -> None:
+    def say(self, role: str, pieces: Iterable[Piece]) -> Message | None:
+        """An earlier reply is added without its thinking, and not at all if that is the whole of it."""
         role, content = _ROLES.get(role, role), _content(list(pieces))
         if role == "assistant" and content and isinstance(content, str):
-            content = self._answer_in(content)
+            answer = _answer_in(content, self._tags_named)
+            if answer == "":
+                return None
+            content = answer or content
         self.messages.append({"role": role, "content": content})
+        return self.messages[-1]
 
-    def _answer_in(self, text: str) -> str:
-        """As `without_thinking`, but each message is searched once, however many replies follow it."""
-        if _OPENS_THINKING.match(text):
-            self._is_thinking_asked |= _asks_for_thinking(self.messages[self._searched :])
-            self._searched = len(self.messages)
-            if self.messages and not self._is_thinking_asked:
-                return _THINKING.sub("", text).lstrip()
-        return without_thinking(text)
+    def _tags_named(self) -> set[str]:
+        """Each message is searched once, however many replies follow it."""
+        self._tags |= _tags_named(self.messages[self._searched :])
+        self._searched = len(self.messages)
+        return self._tags
 
     def request(self, call_id: str | None, name: str, arguments: Json) -> None:
         """Add a tool call to the assistant's current turn."""
@@ -123,9 +143,15 @@ class Transcript:
         calls = self.messages[-1].setdefault("tool_calls", [])
         if not calls:
             self._unanswered.clear()
+            self._turn.clear()
         self._calls += 1
         call_id, name = str(call_id or f"call_{self._calls}"), str(name)
-        calls.append({"id": call_id, "name": name, "arguments": _kept_arguments(arguments)})
+        call: HistoryCall = {"id": call_id, "name": name, "arguments": _kept_arguments(arguments)}
+        if self._turn.get(call_id) == call:  # The provider sent it twice.
+            self._repeated.add(call_id)
+            return
+        self._turn[call_id] = call
+        calls.append(call)
         self._unanswered[name].append(call_id)
         self._unanswered[None].append(call_id)
 
@@ -139,7 +165,8 @@ class Transcript:
         message: Message = {"role": "tool", "content": _content(list(pieces)), "tool_call_id": str(call_id)}
         if failed:
             message["is_error"] = True
-        self.messages.append(message)
+        if not (call_id in self._repeated and message in self.messages[-len(self._turn) :]):
+            self.messages.append(message)
 
 
 def prompt_of(turns: Iterable[Turn]) -> list[Message]:
@@ -148,9 +175,10 @@ def prompt_of(turns: Iterable[Turn]) -> list[Message]:
     for role, said, requests, results, speaker, _ in turns:
         for result in results:
             transcript.answer(result.call_id, result.said, name=result.name, failed=result.failed)
-        if said or not (results or requests):  # Tool calls alone go with the text before them.
-            transcript.say(role, said)
-            spoken.append((transcript.messages[-1], speaker or None))
+        # Tool calls alone go with the text before them. A reply that was all thinking has no pieces.
+        is_message = said or not (results or requests or role in ("assistant", "model", "ai"))
+        if is_message and (message := transcript.say(role, said)):
+            spoken.append((message, speaker or None))
         for request in requests:
             transcript.request(*request)
     if any(speaker for _, speaker in spoken):
@@ -184,9 +212,27 @@ def _content(pieces: list[Piece]) -> str | list[dict[str, Json]]:
 def offer(call: ModelCall, definitions: list[Json] | None) -> None:
     """Note the tools of a request that we see whole, so that listing none means that it had none."""
     try:
-        call.tools = read_toolset(definitions or [])
+        call.tools = read_toolset(_without_namespaces(call, definitions or []))
     except NotAFunction:
         call.mark_incomplete(reasons.BUILT_IN_TOOL)
+
+
+def _without_namespaces(call: ModelCall, definitions: list[Json]) -> list[Json]:
+    """The Responses API groups tools in namespaces. Replay has none, so a name must be enough by itself."""
+    if not any(type(item) is dict and item.get("type") == "namespace" for item in definitions):
+        return definitions
+    tools = []
+    for item in definitions:
+        if item.get("type") != "namespace":
+            tools.append(item)
+            continue
+        for tool in item["tools"]:
+            description = f"{item.get('description') or ''}\n\n{tool.get('description') or ''}".strip()
+            tools.append({**tool, "description": description})
+    names = [tool["name"] for tool in tools if "name" in tool]
+    if len(set(names)) < len(names):
+        call.mark_incomplete(reasons.UNREADABLE)
+    return tools
 
 
 def reply(call: ModelCall, pieces: Iterable[Piece], requests: Iterable[Request]) -> None:
@@ -197,13 +243,19 @@ def reply(call: ModelCall, pieces: Iterable[Piece], requests: Iterable[Request])
             texts.append(piece)
         else:
             call.mark_incomplete(reasons.NON_TEXT)
-    call.output = without_thinking("".join(texts), call.input)
-    if call.output.lstrip().startswith("<think>") or _thinks_unasked(call.output, call.input):
-        call.mark_incomplete(reasons.REPLY_STOPPED)  # It never got to its answer.
+    text = "".join(texts)
+    seen: dict[str | None, ToolRequest] = {}
+    answer = _answer_in(text, lambda: _tags_named(call.input or ()))
+    call.output = text if answer is None else answer
     for call_id, name, given in requests:
         arguments = arguments_of(given)
         if arguments is None or not name:
             call.mark_incomplete(reasons.REPLY_STOPPED)
         if name:
             kept = _kept_arguments(given) if arguments is None else arguments
-            call.requested.append(ToolRequest(str(name), kept, str(call_id) if call_id else None))
+            request = ToolRequest(str(name), kept, str(call_id) if call_id else None)
+            if not call_id or seen.get(request.call_id) != request:  # Some gateways send a whole call twice.
+                call.requested.append(request)
+            seen[request.call_id] = request
+    if answer is None or (text and not answer and not call.requested):  # It never got past its thinking.
+        call.mark_incomplete(reasons.REPLY_STOPPED)

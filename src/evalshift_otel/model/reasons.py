@@ -99,12 +99,24 @@ CACHED_REPLY = Reason(
     "cached_reply", "A cache answered, and no model did. Switch the cache off while capturing."
 )
 CUT_SHORT = Reason(
-    "cut_short", "A stream ended or was abandoned before the reply was whole. Read streams to their end."
+    "cut_short",
+    "A stream failed, ended or was abandoned before the reply was whole. "
+    "Unless the provider broke it off, read streams to their end.",
 )
 REPLY_STOPPED = Reason(
     "reply_stopped",
     "The reply did not end as a whole one does (token limit, content filter, a malformed tool call or an "
     "unknown finish reason). Raise the token limit if this is common.",
+)
+CALL_AS_TEXT = Reason(
+    "tool_call_as_text",
+    "The model wrote a tool call as text, which is neither an answer nor a call that replay can expect. "
+    "Switch on the server's tool call parser for this model.",
+)
+OUTPUT_CONSTRAINED = Reason(
+    "output_constrained",
+    "The server held the reply to a list of choices, a pattern or a grammar, which replay cannot send. "
+    "Give a JSON schema instead.",
 )
 HISTORY_UNKNOWN = Reason(
     "history_unknown",

@@ -202,6 +202,8 @@ class ModelCall(Record):
     cost_usd: float = 0.0
     latency_ms: int | None = None
     response_id: str | None = None
+    finish_reasons: tuple[str, ...] = ()
+    """In the provider's own words."""
     held: HeldHistory | None = None
     shared: int = 0
     """How many of the prompt's first messages are an earlier call's own objects, and weigh on that one."""

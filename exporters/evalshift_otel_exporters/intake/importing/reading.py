@@ -25,14 +25,19 @@ Progress = Callable[[str, int, int], None]
 """Is told the stage, how much of it is done, and how much there is, or 0 if that is not known."""
 
 _SHAPES = {
-    "otlp": (shapes.is_otlp, shapes.read_otlp),
-    "jaeger": (shapes.is_jaeger, shapes.read_jaeger),
-    "langfuse": (platforms.is_langfuse, platforms.read_langfuse),
+    "OTLP": (shapes.is_otlp, shapes.read_otlp),
+    "Jaeger": (shapes.is_jaeger, shapes.read_jaeger),
+    "Langfuse": (platforms.is_langfuse, platforms.read_langfuse),
+    "LangSmith": (platforms.is_langsmith, platforms.read_langsmith),
+    "Phoenix": (platforms.is_phoenix, platforms.read_phoenix),
+    "Bedrock": (platforms.is_bedrock, platforms.read_bedrock),
     "console": (shapes.is_console, shapes.read_console),
 }
+_PAGES = ("data", "spans", "runs", "events", "logEvents")  # The keys under which APIs list such documents.
 _KNOWN = (
     "Known are OTLP (as JSON, or as the Collector's file exporter writes it), Tempo's export, Jaeger's "
-    "download and v3 API, Langfuse's download of a trace, and the output of Python's console exporter. "
+    "download and v3 API, Langfuse's traces, LangSmith's runs, Phoenix's spans, Bedrock's invocation logs, "
+    "and the output of Python's console exporter. "
     "JSON must be UTF-8, and any of them may be compressed with gzip or zstd."
 )
 _NAMED_FILES, _NAMED_PROBLEMS = 5, 10
@@ -73,7 +78,13 @@ class TraceFile:
     def _entries_in(self, value: Json, complain: Callable[..., None]) -> Iterator[Entry]:
         fitting = (name for name, (fits, _) in _SHAPES.items() if isinstance(value, dict) and fits(value))
         if (shape := next(fitting, None)) is None:
-            complain("this is JSON of another shape", is_prose=True)
+            pages = [
+                value[key] for key in _PAGES if isinstance(value, dict) and isinstance(value.get(key), list)
+            ]
+            if not pages:
+                complain("this is JSON of another shape", is_prose=True)
+            for item in itertools.chain(*pages):
+                yield from self._entries_in(item, complain)
             return
         self._shapes.add(shape)
         self.may_hold_traces = True

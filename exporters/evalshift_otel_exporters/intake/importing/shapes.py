@@ -12,6 +12,8 @@ from datetime import datetime, timedelta, timezone
 from functools import partial
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from evalshift_otel._internal.jsonio import Json, parse
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model.records import Service
@@ -30,13 +32,14 @@ _NOT_TEXT = re.compile(
     r"(finish_reasons|stop_sequences|is_streaming|cache_hit|truncated|compacted)$|^ai\.prompt\.tools$"
     r"|^llm\.(token_count|cost)\.|^(gen_)?ai\.(usage|settings|cost)\.|^gen_ai\.request\.(?!model)"
 )
+_TIME = TypeAdapter(datetime)
 _EPOCH = datetime.fromtimestamp(0, timezone.utc)
 
 
-def nanoseconds(text: str) -> int:
-    """From ISO 8601. Without a zone it is UTC."""
-    moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
-    since = moment.replace(tzinfo=moment.tzinfo or timezone.utc) - _EPOCH
+def nanoseconds(moment: str | float) -> int:
+    """From ISO 8601, which without a zone is UTC, or from epoch seconds or milliseconds."""
+    time = _TIME.validate_python(moment)
+    since = time.replace(tzinfo=time.tzinfo or timezone.utc) - _EPOCH
     return count(since // timedelta(microseconds=1) * 1000)
 
 
@@ -190,13 +193,13 @@ def _console_span(span: Json) -> SpanData:
         events=[SpanEvent(text(event["name"]), {**(event["attributes"] or {})}) for event in span["events"]],
         error=text(status.get("description")) if status["status_code"] == "ERROR" else None,
         is_marked_ok=status["status_code"] == "OK",
-        scope=_guessed_scope(span["name"], attributes),
+        scope=guessed_scope(span["name"], attributes),
         service=Service.of(span["resource"]["attributes"]),
     )
 
 
-def _guessed_scope(name: str, attributes: dict[str, Json]) -> str:
-    """The scope is not printed. These are the emitters whose spans would be misread without it."""
+def guessed_scope(name: str, attributes: dict[str, Json]) -> str:
+    """For a shape that has no scope. These are the emitters whose spans would be misread without it."""
     if names.RECORD in attributes:
         return names.SCOPE
     if name in ("litellm_request", "raw_gen_ai_request"):
@@ -204,6 +207,8 @@ def _guessed_scope(name: str, attributes: dict[str, Json]) -> str:
     if names.OPENINFERENCE_KIND in attributes:
         if name.endswith(("Model.generate", "Model.generate_stream")):
             return smolagents.SCOPE
+        if name == "LangGraph" or str(attributes.get("input.value")).startswith('{"messages": [['):
+            return "openinference.instrumentation.langchain"
         is_gemini = name.endswith(("GenerateContent", "GenerateContentStream"))
         return f"openinference.instrumentation.{'google_genai' if is_gemini else 'unknown'}"
     if "strands-agents" in (attributes.get(names.SYSTEM), attributes.get(names.PROVIDER)):

@@ -7,14 +7,18 @@ import math
 import os
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import closing
 from glob import escape, glob
 
 from evalshift_otel._internal import limits
+from evalshift_otel_exporters.dialects import translate
+from evalshift_otel_exporters.dialects.span import SpanData
 from evalshift_otel_exporters.intake.entries import ENTRIES, INSERT, SELECT, Entry, Key, entry_of, row_of
 from evalshift_otel_exporters.sinks.atomic import make_private_folder
 
 JOURNAL_BYTES = 1024 * limits.MIB
+LIFETIME_DAYS = 7
 REMEMBERED_SPANS = 100_000
 _TABLES = ("entries", "erased", "identities")
 
@@ -94,6 +98,13 @@ class Journal:
     def identities(self) -> list[bytes]:
         return [identity for [identity] in self._database.execute("SELECT * FROM identities ORDER BY rowid")]
 
+    def erase_traces(self, is_named: Callable[[Entry], bool]) -> int:
+        """Remove each trace that has such an entry. Returns how many spans went."""
+        before, traces = self.spans(), {hex(entry.trace_id) for entry in self.entries() if is_named(entry)}
+        with self._database as database:
+            database.executemany("DELETE FROM entries WHERE trace = ?", zip(traces))
+        return before - self.spans()
+
     def erase(self, keys: Iterable[tuple[int, Key]], identities: Iterable[bytes]) -> None:
         """In one transaction. Each key comes after its trace's id."""
         rows = [(hex(trace_id), hex(span_id), start, digest) for trace_id, (span_id, start, digest) in keys]
@@ -117,7 +128,7 @@ def open_journal(folder: str, name: str, *, take_all: bool = False) -> Journal:
     paths = (os.path.join(folder, f"{name}.{number}.sqlite") for number in itertools.count(1))
     own = next(filter(None, map(_unless_in_use, paths)))
     take_all = take_all or own.is_blank
-    for path in sorted(set(glob(os.path.join(escape(folder), "*.sqlite"))) - {own.path}):
+    for path in (path for path in _files_in(folder) if path != own.path):
         is_left = take_all or time.time() - os.path.getmtime(path) >= limits.STRAGGLER_SECONDS
         if is_left and os.access(path, os.W_OK) and (other := _unless_in_use(path)):
             own.take_over(other)
@@ -131,3 +142,45 @@ def _unless_in_use(path: str) -> Journal | None:
         if "locked" in str(error):
             return None
         raise
+
+
+def erase(base: str, is_conversation: Callable[[str], bool], trace_ids: Container[str]) -> int:
+    """Remove the traces that have such a conversation or one of these ids. Returns how many spans went.
+
+    Raises `OSError` if a receiver is running on the buffer in `base`, or that cannot be read.
+    """
+
+    def is_named(entry: Entry) -> bool:
+        named = translate(entry).conversation if isinstance(entry, SpanData) else None
+        return f"{entry.trace_id:032x}" in trace_ids or bool(named and is_conversation(named.id))
+
+    folder, erased, is_in_use = os.path.join(base, "buffer"), 0, False
+    for path in _files_in(folder):
+        before = os.stat(path)
+        try:
+            if journal := _unless_in_use(path):
+                with closing(journal):
+                    erased += journal.erase_traces(is_named)
+                os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))  # Its lifetime goes by that.
+        except sqlite3.Error as error:
+            raise OSError(f"{path} cannot be read: {error}.") from None
+        is_in_use |= journal is None
+    if is_in_use:
+        raise OSError(f"`serve` is running on {folder}. Stop it, and erase again.")
+    return erased
+
+
+def delete_expired(folder: str) -> int:
+    """Delete what receivers left `LIFETIME_DAYS` ago, and none has taken up. Returns how many spans went."""
+    deleted = 0
+    for path in _files_in(folder):
+        if time.time() - os.path.getmtime(path) >= LIFETIME_DAYS * 86400 and (
+            journal := _unless_in_use(path)
+        ):
+            with closing(journal):
+                deleted += journal.erase_traces(lambda entry: True)
+    return deleted
+
+
+def _files_in(folder: str) -> list[str]:
+    return sorted(glob(os.path.join(escape(folder), "*.sqlite")))
