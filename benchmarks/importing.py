@@ -1,4 +1,4 @@
-"""Speed and memory of `evalshift-otel import`, on files of growing size: `python -m benchmarks.importing`.
+"""Speed and memory of `import` and `serve`, on files of growing size: `python -m benchmarks.importing`.
 
 The input is a recording of real instrumentation, repeated in time order with new ids and a new order number,
 so that every run is written. In the mixed input 95% of the spans are those of a web service and its database.
@@ -8,15 +8,23 @@ It needs twice the largest size in temporary space, and then some.
 from __future__ import annotations
 
 import argparse
+import base64
 import json
+import os
 import re
 import subprocess
 import sys
 import tempfile
 import time
+from itertools import islice
 from pathlib import Path
 
+import httpx
+from google.protobuf.json_format import ParseDict
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
 RECORDINGS = Path(__file__).parents[1] / "tests" / "dialects" / "recordings"
+_MIB = 2**20 if sys.platform == "darwin" else 2**10  # In the unit of `ru_maxrss`.
 _VARYING = re.compile(r'((?<="traceId": ")\w{8}|(?<=TimeUnixNano": ")\d{10}|(?<=A-)17|(?<=conv-)42)')
 
 
@@ -83,13 +91,40 @@ def measure(recording: str, megabytes: int, *, mixed: bool) -> str:
     report, own = json.loads(result.stdout), json.loads(result.stderr.splitlines()[-1])
     if not report["written"] or any(report[key] for key in ("skipped", "incomplete", "lost", "problems")):
         raise SystemExit(f"Not every run was written whole: {report}")
-    spans, cpu, mib = (
-        report["spans"],
-        sum(own[:2]),
-        2**20 if sys.platform == "darwin" else 2**10,
-    )
-    cells = [megabytes, spans, report["written"], spans / wall, spans / cpu, own[2] / mib]
+    spans, cpu = report["spans"], sum(own[:2])
+    cells = [megabytes, spans, report["written"], spans / wall, spans / cpu, own[2] / _MIB]
     return f"| {'5%' if mixed else 'all'} | {' | '.join(f'{cell:,.0f}' for cell in cells)} |"
+
+
+def _resources(line: str) -> list[dict]:
+    """Protobuf's own JSON has ids in base64."""
+    line = re.sub(r'(?<=Id": ")\w+', lambda found: base64.b64encode(bytes.fromhex(found[0])).decode(), line)
+    return json.loads(line)["resourceSpans"]
+
+
+def measure_serve(recording: str, megabytes: int) -> str:
+    """Batches of 512 spans in protobuf, as the SDKs send them, and then a graceful stop."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_input(source := Path(folder, "spans.jsonl"), recording, megabytes)
+        command = [sys.executable, "-c", _MEASURED, "serve", "--port", "0"]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        with subprocess.Popen(command, env={**os.environ, "EVALSHIFT_DIR": folder}, **pipes) as server:
+            url, spans = server.stdout.readline().split()[-1], 0
+            with source.open() as lines:
+                while batch := [each for line in islice(lines, 512) for each in _resources(line)]:
+                    body = ParseDict(
+                        {"resourceSpans": batch}, ExportTraceServiceRequest()
+                    ).SerializeToString()
+                    headers = {"content-type": "application/x-protobuf"}
+                    while httpx.post(f"{url}/v1/traces", content=body, headers=headers, timeout=60).is_error:
+                        time.sleep(2)
+                    spans += sum(len(scope["spans"]) for each in batch for scope in each["scopeSpans"])
+            server.terminate()
+            output, errors = server.communicate()
+    user, system, peak = json.loads(errors.splitlines()[-1])
+    written = re.findall(r"Written: ([\d,]+)", output)[-1]
+    rate = spans / (user + system)
+    return f"| all, to `serve` | {megabytes} | {spans:,} | {written} | | {rate:,.0f} | {peak / _MIB:,.0f} |"
 
 
 def main() -> None:
@@ -104,6 +139,7 @@ def main() -> None:
     for mixed in (False, True):
         for megabytes in options.megabytes:
             print(measure(options.recording, megabytes, mixed=mixed), flush=True)
+    print(measure_serve(options.recording, min(options.megabytes)))
 
 
 if __name__ == "__main__":

@@ -124,6 +124,8 @@ def label(attributes: Attributes, *keys: str) -> str:
     """A name or id, or "" if there is none."""
     for key in keys:
         if (value := attributes.get(key)) is not None:
+            if type(value) is str and value.isascii():  # As nearly all are.
+                return value
             return text_of(value) if isinstance(value, (str, int)) else ""
     return ""
 

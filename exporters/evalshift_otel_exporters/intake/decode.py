@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from google.protobuf.json_format import MessageToDict
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel.model.records import Service
@@ -182,12 +182,23 @@ _VALUES: dict[str, Callable[[Json], Json]] = {
 
 
 def from_protobuf(request: Any) -> Json:
-    """The request in its JSON form. What no run needs is taken out first, since the conversion is slow."""
+    """The request in its JSON form. What no run needs is taken out first, so that it is never converted."""
     for span in _protobuf_spans(request):
         if not may_be_genai(pair.key for pair in span.attributes):
             span.ClearField("attributes")
             span.ClearField("events")
-    return MessageToDict(request)
+    return _json_form(request)
+
+
+def _json_form(value: Any) -> Json:
+    """As protobuf's own `MessageToDict`, which takes several times as long."""
+    if type(value) is KeyValue and (held := value.value.string_value):  # As nearly all attributes are.
+        return {"key": value.key, "value": {"stringValue": held}}
+    if isinstance(value, (str, int, float)):
+        return value
+    if isinstance(value, Message):
+        return {field.camelcase_name: _json_form(item) for field, item in value.ListFields()}
+    return base64.b64encode(value).decode() if type(value) is bytes else list(map(_json_form, value))
 
 
 def from_any_signal(data: bytes) -> Json:

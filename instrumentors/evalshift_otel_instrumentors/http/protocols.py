@@ -7,12 +7,13 @@ from codecs import BOM_UTF8
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
+from types import ModuleType
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from evalshift_otel._internal.jsonio import Json, parse
 from evalshift_otel.messages import anthropic, chat, cohere, converse, gemini, ollama, replies, responses
-from evalshift_otel.messages.api import Api, server_events
+from evalshift_otel.messages.api import server_events
 from evalshift_otel.model.attributes import CHAT, GENERATE_CONTENT
 from evalshift_otel.model.records import ModelCall, Source
 from evalshift_otel.model.values import text_of
@@ -40,7 +41,7 @@ class Protocol(NamedTuple):
             self.read_answer(call, body)
 
 
-def _decode(api: Api, data: bytes) -> Json:
+def _decode(api: ModuleType, data: bytes) -> Json:
     """Goes by the bytes: some servers mislabel a stream, and some ignore a request for one."""
     start = data.removeprefix(BOM_UTF8).lstrip()
     if start.startswith(b"{"):
@@ -54,7 +55,7 @@ def _decode(api: Api, data: bytes) -> Json:
     return None if any(map(replies.error_in, events)) else api.join_stream(events)
 
 
-def _with_events(api: Api, provider: str, last_event: bytes = b"", operation: str = CHAT) -> Protocol:
+def _with_events(api: ModuleType, provider: str, last_event: bytes = b"", operation: str = CHAT) -> Protocol:
     return Protocol(api.read_request, api.read_reply, partial(_decode, api), provider, operation, last_event)
 
 

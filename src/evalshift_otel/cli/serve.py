@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import ipaddress
 import os
 import signal
@@ -44,6 +45,7 @@ def command(
     """Receive spans and logs over OTLP, and store their runs as captures."""
     from evalshift_otel_exporters.intake.serving.receiver import Receiver
 
+    gc.set_threshold(100_000)  # Spans are many objects with few cycles, so frequent passes find nothing.
     token = os.environ.get(TOKEN, "").strip()
     listener = None if drain else _listen(host, port, has_token=bool(token))
     folder = os.path.abspath(os.path.expanduser(buffer or os.path.join(environment.base_folder(), "buffer")))

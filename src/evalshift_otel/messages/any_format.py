@@ -13,7 +13,8 @@ _MEDIA = {"image", "image_url", "input_image", "input_audio", "file", "input_fil
 
 def turn(message: Json, read_result: parts.ResultReader = content.result_pieces) -> Turn:
     """Raises `Skeleton` if its content was left out, and `MALFORMED` if it is in no format."""
-    return _turn(message, read_result)._replace(finish_reason=message.get("finish_reason"))
+    found, ending = _turn(message, read_result), message.get("finish_reason")
+    return found._replace(finish_reason=ending) if ending else found
 
 
 def _turn(message: Json, read_result: parts.ResultReader) -> Turn:

@@ -1,28 +1,19 @@
-"""What a provider's format must offer, and the two kinds of stream: server-sent events, and Bedrock's."""
+"""The two kinds of stream: server-sent events, and Bedrock's.
+
+Each provider's module has `read_request(call, body)`, `read_reply(call, body)` and, for server-sent events,
+`join_stream(events)`: the unstreamed body, or None if the events stop short. All may raise `MALFORMED`.
+"""
 
 from __future__ import annotations
 
 import struct
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator
-from typing import Protocol
+from collections.abc import Iterator
 
 from evalshift_otel._internal.jsonio import Json, parse
-from evalshift_otel.model.records import ModelCall
 
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 """What reading JSON of the wrong shape raises."""
-
-
-class Api(Protocol):
-    """Each format's module is one of these. All three functions may raise `MALFORMED`."""
-
-    def read_request(self, call: ModelCall, body: Json) -> None: ...
-
-    def read_reply(self, call: ModelCall, body: Json) -> None: ...
-
-    def join_stream(self, events: Iterable[Json]) -> Json:
-        """The body that the reply would have had unstreamed, or None if the events stop short of its end."""
 
 
 def server_events(data: bytes) -> Iterator[Json]:

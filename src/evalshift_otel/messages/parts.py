@@ -17,8 +17,8 @@ def said(parts: Iterable[Json]) -> Iterator[Piece]:
     for part in parts:
         if part.get("builtin") or (part["type"] == "text" and "kind" in part):
             yield block(part.get("kind") or part["type"])
-        elif part.get("visible") is not False:
-            yield from content.pieces(part, besides=("tool_call", "tool_call_response"))
+        elif part["type"] not in ("tool_call", "tool_call_response") and part.get("visible") is not False:
+            yield from content.pieces(part)
 
 
 def turn(message: Json, read_result: ResultReader = content.result_pieces) -> Turn:
