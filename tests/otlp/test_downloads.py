@@ -373,6 +373,11 @@ def test_a_logged_call_that_failed_has_its_error():
     assert [error["message"] for error in events(Captures("out").one(), "error")] == ["ThrottlingException"]
 
 
+def test_a_time_in_another_spelling_is_named():
+    [problem] = imported(written(converse_loop()[0] | {"timestamp": "01/03/2026"})).problems
+    assert "not in ISO 8601" in problem
+
+
 def test_a_file_of_an_unknown_shape_is_told_the_known_ones():
     [problem] = imported(written({"data": [{"name": "chat"}]})).problems
     assert all(name in problem for name in ("OTLP", "Langfuse", "LangSmith", "Phoenix", "Bedrock"))

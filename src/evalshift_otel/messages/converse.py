@@ -38,7 +38,7 @@ def turn(message: Json) -> Turn:
 def _said(blocks: Json) -> Iterator[Piece]:
     for item in blocks:
         if "text" in item:
-            yield as_text(item["text"])
+            yield str.__str__(item["text"])
         elif "text" in item.get("guardContent", ()):
             yield as_text(item["guardContent"]["text"]["text"])
         elif min(item) not in (*_NOT_SAID, "toolUse", "toolResult"):

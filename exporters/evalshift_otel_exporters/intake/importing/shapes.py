@@ -38,7 +38,10 @@ _EPOCH = datetime.fromtimestamp(0, timezone.utc)
 
 def nanoseconds(moment: str | float) -> int:
     """From ISO 8601, which without a zone is UTC, or from epoch seconds or milliseconds."""
-    time = _TIME.validate_python(moment)
+    try:
+        time = _TIME.validate_python(moment)
+    except ValueError:
+        raise Malformed("a time is missing, or not in ISO 8601") from None
     since = time.replace(tzinfo=time.tzinfo or timezone.utc) - _EPOCH
     return count(since // timedelta(microseconds=1) * 1000)
 
