@@ -85,6 +85,11 @@ class Ledger:
         self._attempts: Recent[bytes, Entry] = Recent(limits.TEXT_REPLIES)
         self.claims: Recent[bytes, Claim] = Recent(limits.DUPLICATES)
 
+    def reset(self) -> None:
+        """Let equal runs in again. The entries stay, so that an open run still replaces its capture."""
+        self._attempts.reset()
+        self.claims.reset()
+
     def enter(self, runs: list[Run], settings: Settings) -> list[Entry]:
         """Queue each run that is new or has changed in its capture's entry, and return those entries."""
         entries, changed, new_ids = [], [], {}

@@ -129,11 +129,11 @@ class Pipeline:
             while self._unjoined and (last is None or last.entries is None):
                 batch = self._unjoined[0]  # It stays there meanwhile, so that `waiting` is true.
                 with guard:
+                    records, batch.records, batch.entries = batch.records, (), ()
                     try:
-                        batch.entries = ()
-                        if batch.records:
+                        if records:
                             runs, skipped = self.assembler.accept(
-                                batch.records, batch.settings, batch.now, batch.lasts
+                                records, batch.settings, batch.now, batch.lasts
                             )
                         else:
                             runs, skipped = self.assembler.expire(batch.now), None

@@ -29,11 +29,13 @@ class Writer:
     """A sink gives its own reason for refusing a run by raising `Refused`."""
 
     def __init__(self) -> None:
+        self.ledger = Ledger()
         self.reset()
 
     def reset(self) -> None:
         """Forget which runs were stored, and where."""
-        self.ledger, self.sinks, self.related = Ledger(), SinkChoice(), Related()
+        self.ledger.reset()
+        self.sinks, self.related = SinkChoice(), Related()
         self._failed = False
 
     def all_stored(self) -> bool:
@@ -104,28 +106,26 @@ class Writer:
 
     def _put(self, run: Run, entry: Entry, envelope: CaptureEnvelope, sink: Sink) -> None:
         """Give the capture to the sink, and note where it went. Raises `Refused` or `Counted`."""
+        bucket = None if isinstance(sink, FolderSink) else as_bucket(sink)
         try:
-            if not isinstance(sink, FolderSink) and (bucket := as_bucket(sink)):
-                entry.remove = partial(bucket.withdraw, entry.spool_entries)
-                if run.unfinished and not entry.is_stored:
-                    return bucket.write_early(envelope)
-            path = sink.write(envelope)
+            is_early = run.unfinished and not entry.is_stored
+            path = (bucket.write_early if bucket and is_early else sink.write)(envelope)
         except (Refused, Counted):
             raise
         except Exception as error:
             reraise_if_application(error)
             outcomes.count("lost", reasons.SINK_FAILED, f"({type(error).__name__})")
             raise Counted from None
-        if isinstance(sink, FolderSink):
-            if path is None:
-                raise Counted
-            if entry.path and entry.path != path:  # A later round has changed the conversation's folder.
-                sink.remove(entry.path)
+        if path is None and isinstance(sink, FolderSink):
+            raise Counted
+        if entry.remove and entry.path and entry.path != path:  # The sink or the conversation has changed.
+            entry.remove()
+        entry.path, entry.remove = None, bucket and partial(bucket.withdraw, entry.spool_entries)
+        if path and isinstance(sink, FolderSink):
             entry.path, entry.remove = path, partial(sink.remove, path)
         # The user's own sink may pass on the path that a `FileSink` gave it.
         if entry.claim and isinstance(path, Path) and (entry.path or os.access(path, os.F_OK)):
             entry.claim.path = path
-        return None
 
     def _count(
         self,

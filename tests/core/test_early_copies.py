@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import openai
 import pytest
 
-from evalshift_otel import FileSink, MemorySink, configure, stats
+from evalshift_otel import FileSink, MemorySink, configure, reset_config, stats
 from evalshift_otel._internal import lifecycle
 from fake_llm import Call
 from tests.support import agents
@@ -67,6 +67,18 @@ def test_the_whole_loop_replaces_its_early_copy_and_is_counted_once(client, capt
     assert (calls_in(captures), stats()) == ([1], counts(0))
     loop.step()
     assert (calls_in(captures), stats()) == ([2], counts())
+
+
+@pytest.mark.parametrize(
+    ("change", "left"),
+    [(reset_config, [2]), (lambda: configure(sink=MemorySink()), [])],
+    ids=["reset", "sink"],
+)
+def test_no_early_copy_stays_if_the_settings_change_between_rounds(client, captures, change, left):
+    loop = Loop(client).step()
+    change()
+    loop.step()
+    assert calls_in(captures) == left
 
 
 @pytest.mark.parametrize("base", [MemorySink, FileSink])

@@ -50,6 +50,15 @@ def message_of(response):
     return Status.FromString(response.content).message
 
 
+@pytest.fixture
+def without_nohup():
+    """Under `nohup` the receiver would inherit an ignored SIGHUP, and rightly go on ignoring it."""
+    usual = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield
+    signal.signal(signal.SIGHUP, usual)
+
+
+@pytest.mark.usefixtures("without_nohup")
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_spans_and_logs_resent_in_both_encodings_are_written_once_when_it_is_stopped(stop):
     with serving() as server:
