@@ -120,7 +120,7 @@ class Writer:
             raise Counted
         if entry.remove and entry.path and entry.path != path:  # The sink or the conversation has changed.
             entry.remove()
-        entry.path, entry.remove = None, bucket and partial(bucket.withdraw, entry.spool_entries)
+        entry.path, entry.remove = None, partial(bucket.withdraw, entry.spool_entries) if bucket else None
         if path and isinstance(sink, FolderSink):
             entry.path, entry.remove = path, partial(sink.remove, path)
         # The user's own sink may pass on the path that a `FileSink` gave it.

@@ -1,3 +1,4 @@
+import random
 import time
 
 import pytest
@@ -144,3 +145,13 @@ def test_the_same_prompt_with_other_tools_is_no_duplicate(captures):
         with capture.agent_session(suite="s"):
             ask("hi", tools=[{"name": name, "input_schema": {"type": "object"}} for name in names])
     assert (len(captures.all()), stats()["skipped"]) == (3, {"duplicate": 1})
+
+
+def test_whatever_is_deleted_in_between_a_run_has_exactly_one_capture_when_it_returns(captures):
+    chance = random.Random(22)
+    configure(max_captures=4)
+    for _ in range(120):
+        if captures.paths() and chance.random() < 0.2:
+            chance.choice(captures.paths()).unlink()
+        run(question := chance.choice("abcdefg"))
+        assert [events(written)[0]["input"][0]["content"] for written in captures.all()].count(question) == 1
