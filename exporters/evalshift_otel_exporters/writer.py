@@ -142,7 +142,8 @@ class Writer:
         if stored and "written" not in entry.counted:
             entry.counted.add("written")
             outcomes.count("written", outcomes.STORED)
-        if stored and reason and "incomplete" not in entry.counted:
+        # A run that failed, or that called no model, is whole although it gives no case.
+        if stored and reason and run.rounds and not run.failure and "incomplete" not in entry.counted:
             entry.counted.add("incomplete")
             outcomes.count("incomplete", _naming_emitter(reason, run))
 
