@@ -10,11 +10,9 @@ from hypothesis import strategies as st
 
 from evalshift_otel import stats
 from evalshift_otel_exporters.intake.entries import row_of
-from evalshift_otel_exporters.intake.importing import files
 from tests.dialects.replay import load, stories
 from tests.otlp.support import imported, recorded, save
-from tests.otlp.test_decoding import JSON, places, read_documents
-from tests.otlp.test_shapes import written
+from tests.otlp.test_shapes import read_changed, written
 from tests.support.captures import Captures, events, gap
 
 
@@ -394,9 +392,5 @@ SAMPLES = [
 @settings(max_examples=200)
 @given(st.sampled_from(list(map(json.dumps, SAMPLES))), st.data())
 def test_a_download_with_any_field_changed_is_read_or_named(text, data):
-    document = json.loads(text)
-    found = list(places(document))
-    container, key = found[data.draw(st.integers(0, len(found) - 1))]
-    container[key] = data.draw(JSON)
-    entries, problems = read_documents([files.Document(1, json.dumps(document).encode())])
+    entries, problems = read_changed(text, data)[1:]
     assert [row_of(entry) for entry in entries] or problems

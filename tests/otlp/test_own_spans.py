@@ -1,6 +1,7 @@
 """Our own spans, through the real OTLP exporter into `serve`, against the captures made in process."""
 
 import json
+import re
 
 import anthropic
 import openai
@@ -83,6 +84,12 @@ def by_id(captures):
     return {capture["capture_id"]: capture for capture in captures.all()}
 
 
+def alike(value):
+    """A receiver takes no address for a stand-in, so it renames that again, and keys the input's hash."""
+    text, renamed = re.subn(r"\w+@\w+\.example", "an address", json.dumps(value))
+    return {**json.loads(text), "input_hash": None} if renamed else value
+
+
 def test_serve_gives_the_same_captures_and_cases_as_the_process(llm, client, captures):
     host = Host()
     with serving(EVALSHIFT_SERVE_TOKEN="s3cret") as server:
@@ -112,13 +119,15 @@ def test_serve_gives_the_same_captures_and_cases_as_the_process(llm, client, cap
         served = server.stop()
 
     assert len(captures.all()) == 12
-    assert by_id(served) == by_id(captures)
+    assert {i: alike(c) for i, c in by_id(served).items()} == {
+        i: alike(c) for i, c in by_id(captures).items()
+    }
     assert [p.relative_to(served.base) for p in served.paths()] == [
         p.relative_to(captures.base) for p in captures.paths()
     ]
     assert EMAIL not in host.exported_text()
     cases = served.cases("*", "--keep-duplicates")
-    assert cases == captures.cases("*", "--keep-duplicates")
+    assert list(map(alike, cases)) == list(map(alike, captures.cases("*", "--keep-duplicates")))
     assert_support_cases([case for case in cases if case["conversation_id"] == "conv-42"])
 
 

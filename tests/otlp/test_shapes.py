@@ -288,14 +288,19 @@ SAMPLES = [shape("pydantic-ai") for shape in (grafana, jaeger, langfuse)]
 SAMPLES.append(json.JSONDecoder().raw_decode("{" + console("pydantic-ai").partition("{")[2])[0])
 
 
-@settings(max_examples=150)
-@given(st.sampled_from(list(map(json.dumps, SAMPLES))), st.data())
-def test_a_document_with_any_field_changed_is_read_or_named(text, data):
+def read_changed(text, data):
+    """The document with one field changed, its entries and its problems."""
     document = json.loads(text)
     found = list(places(document))
     container, key = found[data.draw(st.integers(0, len(found) - 1))]
     container[key] = data.draw(JSON)
-    entries, problems = read_documents([files.Document(1, json.dumps(document).encode())])
+    return document, *read_documents([files.Document(1, json.dumps(document).encode())])
+
+
+@settings(max_examples=150)
+@given(st.sampled_from(list(map(json.dumps, SAMPLES))), st.data())
+def test_a_document_with_any_field_changed_is_read_or_named(text, data):
+    document, entries, problems = read_changed(text, data)
     assert entries or problems or not all(document.values())
 
 
