@@ -11,9 +11,9 @@ import pytest
 
 from evalshift_otel import capture, configure, flush_captures, record_model_call, stats
 from evalshift_otel._internal import lifecycle, limits
-from fake_llm import ANSWER, CALLS, QUESTION, THANKS, Call
+from fake_llm import ANSWER, CALLS, QUESTION, THANKS, Call, Canned
 from tests.support import agents
-from tests.support.captures import assert_support_captures, events, gap, kinds
+from tests.support.captures import assert_support_captures, events, gap, kinds, rounds
 from tests.support.hosts import Host
 from tests.support.loops import Loop, aside, results, says
 
@@ -273,3 +273,35 @@ def test_fifty_conversations_in_asyncio(llm, captures):
 
     asyncio.run(main())
     assert_nobody_has_anothers_events(captures)
+
+
+@pytest.mark.parametrize("marked", [False, True])
+@pytest.mark.parametrize("failures", [1, 2])
+def test_a_round_that_gets_an_error_with_status_200_and_is_sent_again(
+    failures, marked, client, llm, captures
+):
+    with capture.agent_session(suite="s") if marked else contextlib.nullcontext():
+        loop = Loop(client).step()
+        for _ in range(failures):
+            llm.script.append(Canned(body={"error": {"code": 502, "message": "Provider returned error"}}))
+            assert not client.chat.completions.create(**loop.request).choices
+        loop.step()
+    [case] = captures.cases()
+    assert ([call["output"] for call in events(captures.one(), "model_call")][1:], len(rounds(case))) == (
+        [ANSWER],
+        1,
+    )
+    assert stats() == {"written": 1, "skipped": {}, "incomplete": {}, "lost": {}}
+
+
+@pytest.mark.parametrize("place", ["arguments", "result"])
+def test_a_password_that_a_later_round_reveals_leaves_the_early_copy_at_once(place, client, llm, captures):
+    secret = {"password": "tulip-Harbour7"}
+    revealing = Call("c2", "lookup_order", secret if place == "arguments" else {"order_id": "2"})
+    llm.script.extend(says("", call) for call in (CALLS[0], revealing, CALLS[1]))
+    answers = iter(["ok", json.dumps(secret) if place == "result" else "ok", "ok"])
+    loop = Loop(client, "Let me in with tulip-Harbour7", execute=lambda **call: next(answers)).step()
+    assert b"tulip-Harbour7" in captures.every_byte()
+    for _ in range(1 if place == "arguments" else 2):
+        loop.step()
+    assert (len(captures.all()), b"tulip-Harbour7" in captures.every_byte()) == (1, False)
