@@ -73,8 +73,8 @@ def test_an_abandoned_loop_does_not_spoil_later_ones(client, llm, captures):
 
 def test_a_distinctive_id_joins_rounds_whose_instructions_differ(client, llm, captures):
     llm.script.append(balance(IDS[0]))
-    loop = customer(client, "Ada", system="It is 9:00.").step()
-    loop.step(messages=[{"role": "system", "content": "It is 9:01."}, *loop.request["messages"][1:]])
+    loop = customer(client, "Ada", system="It is morning.").step()
+    loop.step(messages=[{"role": "system", "content": "It is noon."}, *loop.request["messages"][1:]])
     assert (shortened(captures.one()), stats()["lost"]) == ("prompt_changed", {})
 
 
