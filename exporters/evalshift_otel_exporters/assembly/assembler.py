@@ -64,10 +64,10 @@ class Assembler:
 
     @property
     def waiting(self) -> bool:
-        return bool(self._open.all)
+        return bool(self._open)
 
     def waiting_runs(self) -> list[Run]:
-        return list(self._open.all)
+        return list(self._open)
 
     def accept(
         self, records: Sequence[Record], settings: Settings, now: float, lasts: float = 0.0

@@ -35,6 +35,13 @@ class OpenRuns:
         self._unfinished: OrderedDict[Run, None] = OrderedDict()
         self._size = 0
 
+    def __len__(self) -> int:
+        """How many runs wait. A run whose tree was interrupted midway is open, but does not wait."""
+        return len(self._complete) + len(self._unfinished)
+
+    def __iter__(self) -> Iterator[Run]:
+        return iter([*self._complete, *self._unfinished])
+
     def open(
         self, run: Run, keys: Iterable[Hashable], tree: object, conversation: Conversation | None
     ) -> None:
@@ -75,7 +82,7 @@ class OpenRuns:
         for queue in (self._complete, self._unfinished):
             while run := next(iter(queue), None):
                 if now - self.all[run].since < limits.SILENCE_SECONDS:
-                    if len(self.all) <= limits.WAITING_RUNS and self._size <= limits.WAITING_BYTES:
+                    if len(self) <= limits.WAITING_RUNS and self._size <= limits.WAITING_BYTES:
                         break
                     if queue is self._unfinished:
                         run.lost = reasons.TOO_MANY_OPEN
