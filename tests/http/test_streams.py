@@ -224,3 +224,13 @@ def test_a_span_names_its_server_and_not_the_urls_credentials(llm):
     found = [(span.attributes["server.address"], span.attributes["server.port"]) for span in host.spans()]
     assert found == [("127.0.0.1", int(llm.rpartition(":")[2])), ("a.test", 443)]
     assert "MARKER" not in host.exported_text()
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "reasons"),
+    [(CHAT, HI, ("stop",)), (CHAT, STREAM, ("stop",)), ("/v1/messages", HI, ("end_turn",))],
+)
+def test_a_span_has_the_providers_finish_reasons(path, body, reasons, llm):
+    host = Host()
+    requests.post(llm + path, json=body)
+    assert [span.attributes["gen_ai.response.finish_reasons"] for span in host.spans()] == [reasons]

@@ -28,6 +28,7 @@ from evalshift_otel.model.records import (
 from evalshift_otel.model.values import text_of
 from evalshift_otel.settings import configuration, switch
 from evalshift_otel_exporters import handover
+from evalshift_otel_exporters.envelope import span_content
 from evalshift_otel_exporters.masking.renamer import Renamer
 from evalshift_otel_instrumentors.tracing import threads
 from evalshift_otel_instrumentors.tracing.call_site import call_site
@@ -155,8 +156,6 @@ def _describe_end(scope: Scope) -> None:
 
 def _prepare_for_host(scope: Scope, group: Group) -> None:
     """Add the masked attributes to a span that the host exports."""
-    from evalshift_otel_exporters.envelope import span_content  # Without a host, it is never loaded.
-
     record, settings = scope.record, configuration.settings()
     handover.handled.put((record.trace_id, record.span_id), None)
     scope.span.set_attributes(span_content.masked_attributes(record, settings))
@@ -189,6 +188,7 @@ def _name_and_attributes(record: Record) -> tuple[str, dict[str, Any]]:
             names.PROVIDER: record.provider,
             names.RESPONSE_MODEL: record.deployment and record.model,
             names.RESPONSE_ID: record.response_id,
+            names.FINISH_REASONS: record.finish_reasons,
             names.INPUT_TOKENS: record.input_tokens,
             names.OUTPUT_TOKENS: record.output_tokens,
         }

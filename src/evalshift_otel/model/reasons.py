@@ -222,7 +222,7 @@ FIRST_ROUND_MISSING = Reason(
 )
 UNSUPPORTED_ENDPOINT = Reason(
     "unsupported_endpoint",
-    "A model was called through an endpoint that evalshift-otel cannot read, or with a streamed upload. "
+    "A model was called over a WebSocket, with a streamed upload, or at an endpoint that we cannot read. "
     "Use the provider's chat endpoint (on Bedrock, Converse), or record the call with record_model_call().",
 )
 BAD_ARGUMENT = Reason(
