@@ -97,7 +97,7 @@ def test_a_graceful_stop_gives_every_waiting_loop_to_a_slow_sink(host, llm, capt
     monkeypatch.setenv("SLOW_SINK", "1")
     waiting = [f"router-{number}" for number in range(20)]
     with open("log", "w") as log:
-        HOSTS[host](INSTRUMENT, [waiting], log)
+        HOSTS[host](INSTRUMENT, [waiting[:1], waiting[1:]], log)  # The client forks once, on its first call.
     assert rounds_by_job(path.read_bytes() for path in captures.paths()) == expected_rounds(waiting)
 
 
