@@ -71,6 +71,8 @@ class Entry:
     spool_entries: dict[str, str] = field(default_factory=dict)
     counted: set[Outcome] = field(default_factory=set)
     """A run is counted once under each outcome, however many versions it has."""
+    uncount: Callable[[], None] | None = None
+    """Takes the latest version out of the traffic counts."""
     lost: Reason | None = None
     """The reason under which the latest version was counted as lost."""
 

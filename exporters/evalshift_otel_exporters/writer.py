@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from evalshift_otel._internal import outcomes
-from evalshift_otel._internal.guard import report, reraise_if_application
+from evalshift_otel._internal.guard import ignoring, report, reraise_if_application
 from evalshift_otel._internal.outcomes import Counted, Reason, Refused
 from evalshift_otel.format.envelope import CaptureEnvelope, refusal
 from evalshift_otel.model import reasons
@@ -19,6 +19,7 @@ from evalshift_otel_exporters.envelope.build import envelope_of
 from evalshift_otel_exporters.ledger import Entry, Ledger
 from evalshift_otel_exporters.masking.related import Related
 from evalshift_otel_exporters.replay.case import decide
+from evalshift_otel_exporters.sinks import traffic
 from evalshift_otel_exporters.sinks.choice import SinkChoice, as_bucket, takes_early_copies
 from evalshift_otel_exporters.sinks.file import FolderSink
 
@@ -146,6 +147,12 @@ class Writer:
         if stored and reason and run.rounds and not run.failure and "incomplete" not in entry.counted:
             entry.counted.add("incomplete")
             outcomes.count("incomplete", _naming_emitter(reason, run))
+        if entry.uncount:
+            entry.uncount()
+        entry.uncount = None
+        if reason is not reasons.SINK_STALLED:  # Saving the counts would wait for the same disk.
+            with ignoring(OSError, Refused):
+                entry.uncount = traffic.count(self.sinks.of(settings), run.destination.suite, stored, reason)
 
 
 def _naming_emitter(reason: Reason, run: Run) -> Reason:

@@ -49,6 +49,7 @@ def test_cases_are_drawn_as_bars_by_agent_and_path():
     for number in range(3):
         write(f"cap_r{number}", [model_call(str(number + 1), tools=NO_TOOLS, **by("router"))])
     assert ours("check").output.partition("\n\nsupport\n")[2] == (
+        "  There are no traffic counts, so these figures are of the captures alone.\n"
         "  agent shop  13 cases\n"
         "    12 ━━━━━━━━━━━━━━━━━━━━━━━━ look\n"
         "     1 ━━                       look (a tool failed)\n"
@@ -64,7 +65,15 @@ def test_cases_are_drawn_as_bars_by_agent_and_path():
         "  EVALSHIFT_SUITE=support_{agent}\n"
     )
     assert (coverage()["agents"], coverage()["untested_tools"]) == ({"shop": 13, "router": 3}, ["pay"])
-    assert coverage()["paths"][1] == {"agent": "shop", "tools": ["look"], "tool_failed": True, "cases": 1}
+    assert coverage()["paths"][1] == {
+        "agent": "shop",
+        "tools": ["look"],
+        "tool_failed": True,
+        "decisions": [],
+        "label": "look (a tool failed)",
+        "cases": 1,
+        "runs": None,
+    }
 
 
 def test_only_a_case_tests_a_tool_and_it_does_so_when_its_capture_is_gone():

@@ -19,10 +19,11 @@ from hypothesis import strategies as st
 
 from evalshift_otel import FileSink, MemorySink, capture, configure, reset_config, stats
 from evalshift_otel._internal import outcomes
+from evalshift_otel.format.traits import RunPath
 from evalshift_otel.model import reasons
 from evalshift_otel_exporters import exporter
-from evalshift_otel_exporters.sinks import retention
-from evalshift_otel_exporters.sinks.eviction import NO_CASE, Entry, EvictionPolicy
+from evalshift_otel_exporters.sinks import marks, retention
+from evalshift_otel_exporters.sinks.eviction import Entry, EvictionPolicy
 from evalshift_otel_exporters.sinks.file import FolderSink, ImportSink
 from tests.support.captures import Captures, events
 from tests.support.processes import ROOT, environment, python, script
@@ -30,6 +31,8 @@ from tests.support.recording import ask, run, warnings
 
 TOOLS = [{"name": name, "input_schema": {"type": "object"}} for name in ("status", "refund", "escalate")]
 DAY = 24 * 3600
+HOUR = 3600 * 10**9
+NO_CASE = "no case"
 
 
 def questions(captures):
@@ -69,63 +72,65 @@ def kept(captures):
 
 class Run(NamedTuple):
     question: str
-    path: str
+    marks: tuple[str, ...]
+    """Empty for a run that gives no case."""
     conversation: str | None
-    stale: bool = False
+    hours_ago: float = 0
 
 
 class NaiveSuite:
     """The rule as docs/retention.md gives it, worked out afresh from the list of runs for each deletion."""
 
     def __init__(self, cap):
-        self.cap, self.runs, self.cut = cap, [], None
-        self.latest = {}
+        self.cap, self.runs, self.traffic, self.cut = cap, [], [], {}
 
     def write(self, new):
         self.runs.append(new)
-        unit = new.conversation or new.question
-        cases = [one for one in self.units()[unit] if one.path != NO_CASE]
-        if new.path != NO_CASE or not cases:
-            self.latest[unit] = new
-            self.cut = None if self.cut == unit else self.cut
+        self.traffic.append(new)
+        self.cut.pop(new.conversation, None)
         while len(self.runs) > self.cap:
-            self.runs.remove(self.choose())
+            if len(turns := self.turns(chosen := self.choose())) > 1 and chosen is turns[0]:
+                self.cut[chosen.conversation] = turns[-1]
+            self.runs.remove(chosen)
 
-    def units(self):
-        units = {}
-        for one in self.runs:
-            units.setdefault(one.conversation or one.question, []).append(one)
-        return units
+    def turns(self, run):
+        return [r for r in self.runs if r is run or (r.conversation and r.conversation == run.conversation)]
 
     def choose(self):
-        units = self.units()
-        oldest_first = sorted(units, key=lambda unit: int(self.latest[unit].question))
-        if stale := [unit for unit in oldest_first if self.latest[unit].stale]:
-            return units[stale[0]][0]
-        trailing = [
-            one
-            for turns in units.values()
-            for n, one in enumerate(turns)
-            if {t.path for t in turns[n:]} == {NO_CASE}
-        ]
-        if len(trailing) > 5:
-            return min(trailing, key=self.runs.index)
-        on_path = Counter(one.path for one in self.runs)
-        recent = self.runs[-min(len(self.runs) // 4 + 1, 50) :]
-        spared = [self.runs[-1], *(one for one in recent if one.conversation)] if len(on_path) > 1 else []
+        if self.runs[0].hours_ago > 14 * 24:
+            return self.runs[0]
+        useless = [r for r in self.runs if not any(t.marks for t in self.turns(r)[self.turns(r).index(r) :])]
+        if len(useless) > 5:
+            return useless[0]
+        cases = Counter(mark for run in self.runs for mark in run.marks)
+        groups = {}
+        for one in self.runs:
+            groups.setdefault(tuple(sorted({m for t in self.turns(one) for m in t.marks})), []).append(one)
+        kinds = {group: min(group, key=cases.get, default="") for group in groups}
 
-        def plenty(unit):
-            paths = {one.path for one in units[unit]} - {NO_CASE} or {NO_CASE}
-            return self.latest[unit] not in spared, min(on_path[path] for path in paths)
+        def turn_to_give(group):
+            share = sum(tuple(sorted(r.marks)) == group != () for r in self.traffic) / len(self.traffic)
+            of_kind = sum(len(groups[other]) for other in groups if kinds[other] == kinds[group])
+            return len(groups[group]) <= 0.4 * share * self.cap + 1e-9, -of_kind, -len(groups[group])
 
-        if self.cut not in units:
-            self.cut = max(oldest_first, key=plenty)
-        return units[self.cut][0]
+        choices = [self.turns(self.by_hour(groups[group]))[0] for group in sorted(groups, key=turn_to_give)]
+        cut = [turn for last in self.cut.values() for turn in self.turns(last)[:1] if len(groups) > 1]
+        return next((run for run in cut + choices if all(cases[mark] > 1 for mark in run.marks)), choices[0])
+
+    def by_hour(self, runs):
+        hours = {}
+        for one in runs:
+            hours.setdefault(int(self.traffic[0].hours_ago - one.hours_ago), []).append(one)
+        return runs[0] if runs[0].hours_ago > 24 else max(hours.values(), key=len)[0]
+
+
+def marks_of(tool):
+    return () if tool == NO_CASE else tuple(marks.of_path(RunPath("s", (tool,), False), b"").split())
 
 
 @settings(max_examples=25, phases=[Phase.generate])
 @given(
-    st.integers(1, 9),
+    st.integers(1, 6),
     st.lists(
         st.tuples(
             st.sampled_from(["status", "status", "refund", "escalate", NO_CASE]),
@@ -147,42 +152,66 @@ def test_workers_that_take_turns_and_restart_agree_with_a_naive_model(cap, write
                 workers[worker].reset()
             patch.setattr(retention, "suites", workers[worker])
             turn(str(n), path, conversation)
-            naive.write(Run(str(n), path, conversation))
+            naive.write(Run(str(n), marks_of(path), conversation))
             assert questions(Captures(base)) == [run.question for run in naive.runs]
         assert all(any(folder.iterdir()) for folder in Path(base).glob("captures/s/conv_*"))
 
 
-@pytest.mark.parametrize("seed", range(40))
+def entry(name, ended, path, conversation=None):
+    return Entry(ended, ended, name, conversation or name, path)
+
+
+@pytest.mark.parametrize("seed", range(24))
 def test_the_choice_agrees_with_a_naive_model_over_long_histories(seed):
     draw = random.Random(seed)
-    cap, stale, now = draw.randint(1, 40), draw.randint(0, 30), time.time_ns()
-    naive, crowd = NaiveSuite(cap), EvictionPolicy()
-    for n in range(250):
-        [path] = draw.choices(["a", "b", "c", "d", NO_CASE], [20, 5, 2, 1, seed % 4 * 5])
+    cap, stale, now = draw.randint(1, 30), draw.randint(0, 30), time.time_ns()
+    naive, policy = NaiveSuite(cap), EvictionPolicy()
+    for n in range(150):
+        [path] = draw.choices(["a", "b", "a c", "b c", "d", ""], [20, 5, 3, 2, 1, seed % 4 * 5])
         conversation = f"c{n // 10 + draw.randrange(4)}" if draw.random() < seed % 3 / 2 else None
-        name = f"{conversation}/{n}" if conversation else str(n)
-        crowd.add(Entry(name, now + n, now - (n < stale) * 15 * DAY * 10**9, path))
-        while len(crowd.entries) > cap:
-            crowd.pop(now)
-        naive.write(Run(str(n), path, conversation, n < stale))
-        assert [name.rpartition("/")[2] for name in crowd.entries] == [run.question for run in naive.runs]
+        hours_ago = (n < stale) * 15 * 24 + (150 - n) / 4
+        policy.add(entry(str(n), now - int(hours_ago * 4) * HOUR // 4, path, conversation))
+        while len(policy.entries) > cap:
+            policy._until_review = 0  # Otherwise the traffic's shares lag by a quarter of the cap.
+            policy.pop(now, cap)
+        naive.write(Run(str(n), tuple(path.split()), conversation, hours_ago))
+        assert list(policy.entries) == [run.question for run in naive.runs]
 
 
 @given(st.integers(1, 12), st.lists(st.sampled_from([None, "a", "b", "c"]), min_size=15, max_size=40))
-def test_a_suite_with_one_path_keeps_its_newest_units(cap, conversations):
-    crowd, expected, now = EvictionPolicy(), [], time.time_ns()
+def test_a_suite_with_one_path_keeps_its_newest_captures_within_an_hour(cap, conversations):
+    policy, start = EvictionPolicy(), time.time_ns()
     for n, conversation in enumerate(conversations):
-        name = f"{conversation}/{n}" if conversation else str(n)
-        crowd.add(Entry(name, now + n, now, "the path"))
-        if len(crowd.entries) > cap:
-            crowd.pop(now)
-        expected.append(name)
-        units = {}
-        for name in reversed(expected):
-            units.setdefault(name.partition("/")[0], []).append(name)
-        newest = [name for turns in units.values() for name in turns][:cap]
-        expected = [name for name in expected if name in newest]
-        assert list(crowd.entries) == expected
+        policy.add(entry(str(n), now := start + n * HOUR // 40, "path", conversation))
+        if len(policy.entries) > cap:
+            policy.pop(now, cap)
+        assert list(policy.entries) == list(map(str, range(n + 1)))[-cap:]
+
+
+@pytest.mark.parametrize("an_hour", [20, 400])
+@pytest.mark.parametrize("turns", [1, 4])
+def test_two_days_of_a_chatbot_leave_all_hours_of_the_second(an_hour, turns):
+    policy, start = EvictionPolicy(), time.time_ns()
+    for n in range(48 * an_hour):
+        policy.add(entry(str(n), now := start + n * HOUR // an_hour, "path", f"c{n // turns}"))
+        if len(policy.entries) > 200:
+            policy.pop(now, 200)
+    hours = Counter(int(name) // an_hour for name in policy.entries)
+    assert all(7 <= hours[hour] <= 18 for hour in range(24, 48)), hours
+    assert min(hours) >= 23
+
+
+@given(st.integers(0, 10**6))
+def test_only_earliest_turns_go_and_no_tool_loses_its_last_case_while_another_could_give(seed):
+    draw, policy, now = random.Random(seed), EvictionPolicy(), time.time_ns()
+    for n in range(120):
+        path = " ".join(sorted(set(draw.choices("abcdefgh", [50, 20, 9, 5, 3, 2, 1, 1], k=2))))
+        policy.add(entry(str(n), now + n, path, f"c{n // 9 + draw.randrange(3)}" if n % 4 else None))
+        if len(before := list(policy.entries.values())) > 20:
+            cases = Counter(mark for one in before for mark in one.path.split())
+            earliest = {one.conversation: one for one in reversed(before)}.values()
+            spare = [one for one in earliest if all(cases[mark] > 1 for mark in one.path.split())]
+            assert policy.pop(now, 20) in (spare or earliest)
 
 
 def test_rare_paths_outlast_the_common_one(captures):
@@ -206,9 +235,10 @@ def test_a_conversation_with_one_rare_turn_stays_whole(captures):
 def test_a_conversation_that_never_ends_leaves_room_for_rare_runs(captures):
     configure(max_captures=60)
     turns(5, "escalate")
-    turn("refund 0", "refund", "endless")
+    turn("refund 0", "refund")
+    turn("refund 1", "refund", "endless")
     turns(100, conversation="endless")
-    assert kept(captures) == {"escalate": 5, "status": 55}
+    assert kept(captures) == {"escalate": 5, "refund": 1, "status": 54}
 
 
 def test_an_outage_costs_no_case_and_its_newest_failures_stay(captures):
@@ -275,7 +305,7 @@ def test_a_folder_far_over_its_cap_is_brought_down_in_steps(captures, monkeypatc
     configure(sink=FolderSink())
     turns(1, "escalate")
     turns(20)
-    monkeypatch.setattr(retention, "_READ_PAST_CAP", 8)
+    monkeypatch.setattr(retention, "_READ_PAST_CAP", 9)
     monkeypatch.setattr(retention, "RESCAN_SECONDS", 0)
     configure(sink=None, max_captures=4)
     turn("refund 0", "refund")
@@ -321,7 +351,13 @@ def test_room_that_a_user_makes_is_used(gone, captures, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "damage", [b"\0\xff{", b'["Entry","../../mine.json",1,1,"no case",false]\n', b'["Entry",7]\n[]\n', None]
+    "damage",
+    [
+        b"\0\xff{",
+        b'["Capture",1,1,"../../mine.json","c","",false]\n',
+        b'["Capture",7]\n[]\n["Recent",1,{"a":[]}]\n',
+        None,
+    ],
 )
 def test_a_damaged_or_unwritable_index_changes_nothing(damage, captures):
     configure(max_captures=3)
@@ -361,7 +397,7 @@ def test_a_copied_folder_has_its_imports_neither_read_again_nor_deleted(captures
     turns(3, "refund")
     for path in captures.paths():
         age(path, 60)
-    monkeypatch.setattr(retention.SuiteFolder, "_read", lambda *_: pytest.fail("a capture was read"))
+    monkeypatch.setattr(retention, "read_entry", lambda *_: pytest.fail("a capture was read"))
     configure(sink=None)
     turns(3)
     assert kept(captures) == {"refund": 3, "status": 2}
@@ -460,4 +496,38 @@ def test_a_plain_path_keeps_its_share_among_many_rare_tools(always, captures):
         kind, used = ("plain", always) if rng.random() < 0.3 else ("other", [*always, rng.choice(others)])
         with capture.agent_session(suite="s"):
             ask(f"{kind} {number}", "Yes.", tools=tools, requested_tool_calls=[{"name": n} for n in used])
-    assert sum(question.startswith("plain") for question in questions(captures)) in (3, 4, 5)
+    assert 11 <= sum(question.startswith("plain") for question in questions(captures)) <= 14  # 30% * 0.4
+
+
+def test_an_index_in_an_earlier_format_is_passed_over(captures):
+    configure(sink=FolderSink())
+    turn("escalate 0", "escalate")
+    turns(5)
+    lines = [["Entry", p.name, p.stat().st_mtime_ns, 1, "12ab+34cd", False] for p in captures.paths()]
+    lines += [["Deleted", "cap_1.json"], ["Cut", "conv_0123456789abcdef"]]
+    (captures.base / "captures/.s.index").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    configure(sink=None, max_captures=3)
+    turn("status 5")
+    assert questions(captures) == ["escalate 0", "status 4", "status 5"]
+
+
+def test_the_ttl_takes_even_a_last_case_that_the_index_lacked(captures, monkeypatch):
+    configure(sink=FolderSink())
+    turn("escalate 0", "escalate")
+    age(captures.paths()[0], 100)
+    configure(sink=None, capture_ttl=60)
+    turns(1)
+    assert kept(captures) == {"status": 1}
+
+
+def test_what_is_common_is_remembered_across_restarts(captures):
+    rng, names = random.Random(3), [f"tool_{n}" for n in range(20)]
+    tools = [{"name": name, "input_schema": {"type": "object"}} for name in names]
+    configure(max_captures=40)
+    for number in range(600):
+        if number % 25 == 0:
+            retention.suites.reset()
+        kind, used = ("plain", []) if number % 5 < 3 else ("other", [{"name": rng.choice(names)}])
+        with capture.agent_session(suite="s"):
+            ask(f"{kind} {number}", "", tools=tools, requested_tool_calls=used)
+    assert kept(captures)["plain"] in (9, 10)

@@ -1,200 +1,219 @@
-"""Which capture a full suite can best do without. Nothing here touches the disk."""
+"""Which capture a full suite can best do without, in a folder or a bucket. Nothing here touches the disk."""
 
 from __future__ import annotations
 
-from collections import Counter, OrderedDict, defaultdict
-from dataclasses import dataclass, field
+import heapq
+from bisect import bisect_left, insort
+from collections import Counter, OrderedDict
 from datetime import timedelta
 from functools import lru_cache
-from itertools import accumulate, islice
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
-from evalshift_otel._internal.jsonio import fingerprint
 from evalshift_otel.format import traits
-from evalshift_otel.format.envelope import CaptureEnvelope, refusal
+from evalshift_otel.format.envelope import CaptureEnvelope
+from evalshift_otel_exporters.sinks import marks
 
 CLI_MAX_AGE = timedelta(days=14)
 """What `evalshift init` writes as `captures.max_age`. Sync leaves older captures out."""
-NO_CASE = "no case"
-"""Stands for the path of a capture that gives no case."""
 
-_MAX_AGE_NS = int(CLI_MAX_AGE.total_seconds()) * 10**9
+_SECOND = 10**9
+_HOUR = 3600 * _SECOND
+_MAX_AGE = CLI_MAX_AGE.days * 24 * _HOUR
 _KEPT_FOR_CHECK = 5
-_RECENT_TURNS = 50
-_LONG_CONVERSATION = 50
-_RARE_TOOL = 20  # At most one capture in so many calls it.
-_RARE_SHARE = 4  # And the rare tools together have at most one in so many.
-_Queue = tuple[frozenset[str], bool]
+_RECENT_RUNS = 1000
+_LEAST_OF_ITS_SHARE = 0.4
+_Marks = tuple[str, ...]
 
 
 class Entry(NamedTuple):
-    """What retention knows of a capture. Times are in nanoseconds."""
+    """What retention knows of a capture. Times are in nanoseconds, and entries sort by age."""
 
-    name: str
-    """Of its file, below the suite's folder: `cap_….json` or `conv_…/cap_….json`."""
+    ended: int
     written: int
-    created: int
+    name: str
+    """The file's name below the suite's folder: `cap_….json` or `conv_…/cap_….json`."""
+    conversation: str
+    """The conversation's folder, even in the flat layout. A capture outside any has its own name here."""
     path: str
-    """A digest of its `RunPath` and then, each after a `+`, of its tools. Or else `NO_CASE`."""
+    """As `marks` spells it."""
     imported: bool = False
 
-    @property
-    def unit(self) -> str:
-        """Its conversation's folder, or else its own name."""
-        return self.name.partition("/")[0]
-
-    @property
-    def is_turn(self) -> bool:
-        return "/" in self.name
+    @classmethod
+    def of(cls, envelope: CaptureEnvelope, name: str, written: int, path: str) -> Entry:
+        events, created = envelope.trace.events, int(envelope.created_at.timestamp() * _SECOND)
+        imported = bool(events and traits.own_field(events[0], "imported"))
+        return cls(min(created, written), written, name, envelope.conversation_folder or name, path, imported)
 
 
-def entry_of(envelope: CaptureEnvelope, name: str, written: int) -> Entry:
-    events = envelope.trace.events
-    path = NO_CASE if refusal(events) else _digest(traits.run_path(events)[:3])
-    created = int(envelope.created_at.timestamp()) * 10**9
-    return Entry(name, written, created, path, bool(events and traits.own_field(events[0], "imported")))
-
-
-@lru_cache(maxsize=256)
-def _digest(path: tuple[str, tuple[str, ...], bool]) -> str:
-    return "+".join([fingerprint([*path])[:8].hex(), *(fingerprint(tool)[:4].hex() for tool in path[1])])
-
-
-@lru_cache(maxsize=4096)
-def _tools_on(path: str) -> list[str]:
-    """To call no tool is a choice like any tool."""
-    return path.split("+")[1:] or ([] if path == NO_CASE else [""])
-
-
-@dataclass(slots=True, eq=False)
-class _Unit:
-    """A conversation, or a capture that is in none."""
-
-    latest: Entry
-    """Its newest turn that gives a case, or else its newest. The unit is as old as this."""
-    turns: OrderedDict[str, Entry] = field(default_factory=OrderedDict)
-    on_path: dict[str, int] = field(default_factory=lambda: defaultdict(int))
-    paths: frozenset[str] = frozenset()
-    """Those of its turns when `latest` came."""
-
-    @property
-    def queue(self) -> _Queue:
-        return self.paths, self.latest.is_turn
+@lru_cache(maxsize=1024)
+def _split(path: str) -> _Marks:
+    return tuple(sorted(path.split()))
 
 
 class EvictionPolicy:
-    """A suite's captures, added in the order written.
+    """A suite's captures. docs/retention.md gives the rule.
 
-    Conversations on the same paths wait in one queue, as do lone captures on the same path. Only the front
-    of each is looked at, so the work of a choice follows the number of queues, and not of captures.
+    Conversations with the same marks form a group, which is sorted by age. So the work of a choice follows
+    the number of groups, and not of captures.
     """
 
     def __init__(self) -> None:
         self.entries: OrderedDict[str, Entry] = OrderedDict()
-        self.cut: str | None = None
-        """The conversation that has lost its first turns to the cap. It goes before another is cut."""
-        self._units: dict[str, _Unit] = {}
-        self._queues: dict[_Queue, OrderedDict[_Unit, None]] = defaultdict(OrderedDict)
-        self._on_path: Counter[str] = Counter()
-        self._with_tool: Counter[str] = Counter()
+        self.recent: OrderedDict[str, str] = OrderedDict()
+        """The paths of the latest runs by name, deleted ones included. They tell what is common."""
+        self.first_hour: int | None = None
+        """Hours are counted from here. If they moved with the clock, busy traffic would never fill two."""
+        self._marks: dict[str, _Marks] = {}
+        """For each path, the marks that count."""
+        self._cut: dict[str, None] = {}
+        """The conversations that have lost their first turns, and have not gone on since."""
+        self._kinds: dict[_Marks, str] = {}
+        self._least: dict[_Marks, float] = {}
+        self._until_review, self._is_sorted = 0, True
+        self._ungroup()
+
+    def _ungroup(self) -> None:
+        self._turns: dict[str, list[Entry]] = {}
+        self._group_of: dict[str, _Marks] = {}
+        self._groups: dict[_Marks, list[Entry]] = {}
+        self._cases: dict[str, int] = {}
+        """The number of captures with each mark."""
         self._useless: OrderedDict[str, Entry] = OrderedDict()
         """Captures that give no case, and that no later turn needs as its history."""
 
     def add(self, entry: Entry) -> None:
-        self.remove(entry.name)
-        unit = self._units.setdefault(entry.unit, _Unit(entry))
-        if entry.path == NO_CASE:
+        if entry.name in self.entries:
+            self.remove(entry.name)
+        if self.entries and entry.written < next(reversed(self.entries.values())).written - _SECOND:
+            self._is_sorted = False
+        self.entries[entry.name], self.recent[entry.name] = entry, entry.path
+        if len(self.recent) > _RECENT_RUNS:
+            self.recent.popitem(last=False)
+        self.first_hour = self.first_hour or entry.ended
+        self._cut.pop(entry.conversation, None)
+        self._until_review -= 1
+        if entry.path not in self._marks:  # The next review tells whether an undeclared value recurs.
+            path = marks.keeping(entry.path, lambda mark: mark in self._cases or not mark.endswith("?"))
+            self._marks[entry.path] = _split(path)
+        self._group(entry)
+        if len(self._marks) > len(self.entries) + 2 * _RECENT_RUNS:  # A review forgets the paths that ended.
+            self._review()
+
+    def _group(self, entry: Entry) -> None:
+        own, turns = self._marks[entry.path], self._turns.setdefault(entry.conversation, [])
+        for mark in own:
+            self._cases[mark] = self._cases.get(mark, 0) + 1
+        if entry.path == marks.NO_CASE:
             self._useless[entry.name] = entry
         else:
-            for earlier in reversed(unit.turns):
-                if not self._useless.pop(earlier, None):
+            for earlier in reversed(turns):
+                if not self._useless.pop(earlier.name, None):
                     break
-        self.entries[entry.name] = unit.turns[entry.name] = entry
-        self._on_path[entry.path] += 1
-        unit.on_path[entry.path] += 1
-        for tool in _tools_on(entry.path):
-            self._with_tool[tool] += 1
-        paths = frozenset(unit.on_path.keys() - {NO_CASE})
-        if entry.path == NO_CASE and paths:
-            return
-        if unit.paths:
-            self._dequeue(unit)
-        unit.latest, unit.paths = entry, paths or frozenset([NO_CASE])
-        self._queues[unit.queue][unit] = None
-        if self.cut == entry.unit:
-            self.cut = None
+        insort(turns, entry)
+        group = self._group_of.setdefault(entry.conversation, own)
+        insort(self._groups.setdefault(group, []), entry)
+        if group != own and not set(group).issuperset(own):
+            self._move(entry.conversation)
 
     def remove(self, name: str) -> None:
         entry = self.entries.pop(name, None)
         if entry is None:
             return
-        unit = self._units[entry.unit]
-        del unit.turns[name]
         self._useless.pop(name, None)
-        _count_down(self._on_path, entry.path)
-        _count_down(unit.on_path, entry.path)
-        for tool in _tools_on(entry.path):
-            _count_down(self._with_tool, tool)
-        if not unit.turns:
-            self._dequeue(unit)
-            del self._units[entry.unit]
-
-    def _dequeue(self, unit: _Unit) -> None:
-        queue = self._queues[unit.queue]
-        del queue[unit]
-        if not queue:
-            del self._queues[unit.queue]
-
-    def pop(self, now: int) -> Entry:
-        """Remove the capture that is needed least, and return it."""
-        fronts = [next(iter(queue)) for queue in self._queues.values()]
-        limit = now - _MAX_AGE_NS
-        if stale := [unit for unit in fronts if unit.latest.created < limit or unit.latest.written < limit]:
-            turns = min(stale, key=lambda unit: unit.latest.written).turns
-        elif len(self._useless) > _KEPT_FOR_CHECK:
-            turns = self._useless
+        for mark in self._marks[entry.path]:
+            self._cases[mark] -= 1
+        self._leave(self._group_of[entry.conversation], entry)
+        turns = self._turns[entry.conversation]
+        turns.remove(entry)
+        if turns:
+            self._move(entry.conversation)
+            if entry < turns[0]:
+                self._cut[entry.conversation] = None
         else:
-            unit = self._units.get(self.cut or "") or self._most_plentiful(fronts)
-            turns = unit.turns
-            self.cut = unit.latest.unit if len(turns) > 1 else None
-        entry = next(iter(turns.values()))
+            self._cut.pop(entry.conversation, None)
+            del self._turns[entry.conversation], self._group_of[entry.conversation]
+
+    def _leave(self, group: _Marks, entry: Entry) -> None:
+        captures = self._groups[group]
+        del captures[bisect_left(captures, entry)]
+        if not captures:
+            del self._groups[group]
+
+    def _move(self, conversation: str) -> None:
+        """A conversation is in the group for the marks of all its turns."""
+        turns, old = self._turns[conversation], self._group_of[conversation]
+        paths = set(map(attrgetter("path"), turns))
+        new = self._group_of[conversation] = tuple(sorted(set().union(*map(self._marks.__getitem__, paths))))
+        for turn in turns if new != old else ():
+            self._leave(old, turn)
+            insort(self._groups.setdefault(new, []), turn)
+
+    def _review(self) -> None:
+        """Work out anew which decisions count, and how many captures each path is owed for its traffic."""
+        self._until_review = len(self.entries) // 4
+        traffic, held = Counter(self.recent.values()), Counter(map(attrgetter("path"), self.entries.values()))
+        settled, self._kinds = marks.settled(traffic | held), {}
+        before, self._marks = self._marks, {path: _split(counting) for path, counting in settled.items()}
+        self._least = dict.fromkeys(self._marks.values(), 0.0)
+        for path, runs in traffic.items():
+            if path != marks.NO_CASE:
+                self._least[self._marks[path]] += _LEAST_OF_ITS_SHARE * runs / len(self.recent)
+        if any(before[path] != self._marks[path] for path in held):
+            self._ungroup()
+            for entry in self.entries.values():
+                self._group(entry)
+        self._cases = dict(filter(itemgetter(1), self._cases.items()))
+
+    def first_written(self) -> Entry:
+        """The capture whose file is the oldest, to within a second."""
+        if not self._is_sorted:
+            self.entries = OrderedDict(sorted(self.entries.items(), key=lambda item: item[1].written))
+            self._is_sorted = True
+        return next(iter(self.entries.values()))
+
+    def pop(self, now: int, cap: int) -> Entry:
+        """Remove the capture that a suite of `cap` captures needs least, and return it."""
+        if self._until_review <= 0:
+            self._review()
+        entry: Entry = min(map(itemgetter(0), self._groups.values()))
+        if entry.ended >= now - _MAX_AGE:
+            has_useless = len(self._useless) > _KEPT_FOR_CHECK
+            entry = next(iter(self._useless.values())) if has_useless else self._most_plentiful(now, cap)
         self.remove(entry.name)
         return entry
 
-    def _most_plentiful(self, units: list[_Unit]) -> _Unit:
-        """A conversation is as rare as its rarest turn. One that is going on may yet take a rare path."""
-        if len(self._on_path) == 1:
-            return min(units, key=lambda unit: unit.latest.written)
-        recent = list(islice(reversed(self.entries), min(len(self.entries) // 4 + 1, _RECENT_TURNS)))
-        newest, recently = self.entries[recent[0]], self.entries[recent[-1]].written
-        growing = self._units[newest.unit]
-        if len(growing.turns) > max(len(self.entries) // 2, _LONG_CONVERSATION):
-            return growing  # One that never ends would push out everything else.
+    def _most_plentiful(self, now: int, cap: int) -> Entry:
+        """A group's kind is its rarest mark. The largest kind gives up a capture of its largest group."""
+        cases_with, kinds, sizes = self._cases.__getitem__, self._kinds, {"": 0}
+        # A cut conversation moves to a smaller group. If it stayed, the suite would fill with endings.
+        for conversation in self._cut if len(self._groups) > 1 else ():
+            if 1 not in map(cases_with, self._marks[(entry := self._turns[conversation][0]).path]):
+                return entry
+        for group, captures in self._groups.items():
+            if group not in kinds:
+                kinds[group] = min(group, key=cases_with, default="")
+            sizes[kinds[group]] = sizes.get(kinds[group], 0) + len(captures)
+        ranked, choices = [], []
+        for group, captures in self._groups.items():
+            size = len(captures)
+            ranked.append((size <= self._least.get(group, 0) * cap, -sizes[kinds[group]], -size, captures))
+        heapq.heapify(ranked)
+        while ranked:
+            chosen = self._oldest_of_fullest_hour(heapq.heappop(ranked)[-1], now)
+            choices.append(entry := self._turns[chosen.conversation][0])
+            if 1 not in map(cases_with, self._marks[entry.path]):
+                return entry
+        return choices[0]  # Each is the last case of some tool or label.
 
-        captures_on = self._on_path.__getitem__
-        rare = self._rare_tools()
-        with_rare_tool = {path for path in self._on_path if rare and not rare.isdisjoint(_tools_on(path))}
-
-        def plenty(unit: _Unit) -> tuple[bool, bool, int, int]:
-            latest = unit.latest
-            spared = latest is newest or (latest.written >= recently and latest.is_turn)
-            is_common = with_rare_tool.isdisjoint(unit.paths)
-            return not spared, is_common, min(map(captures_on, unit.paths)), -latest.written
-
-        return max(units, key=plenty)
-
-    def _rare_tools(self) -> set[str]:
-        """Many tools make so many paths that each has one capture, and a rare tool's would go like any other.
-
-        Only the rarest count: if all tools did, the paths without one would lose every capture.
-        """
-        size = len(self.entries)
-        few = sorted((count, tool) for tool, count in self._with_tool.items() if count * _RARE_TOOL <= size)
-        totals = accumulate(count for count, _ in few)
-        return {tool for (_, tool), total in zip(few, totals, strict=True) if total * _RARE_SHARE <= size}
-
-
-def _count_down(counts: dict[str, int], key: str) -> None:
-    counts[key] -= 1
-    if not counts[key]:
-        counts.pop(key)
+    def _oldest_of_fullest_hour(self, captures: list[Entry], now: int) -> Entry:
+        """Or the oldest of all, if that is older than a day."""
+        start = fullest = most = 0
+        while start < len(captures) and captures[0].ended >= now - 24 * _HOUR:
+            ended = captures[start].ended
+            next_hour = ended + _HOUR - (ended - (self.first_hour or 0)) % _HOUR
+            end = bisect_left(captures, (next_hour,), start)
+            if end - start > most:
+                fullest, most = start, end - start
+            start = end
+        return captures[fullest]

@@ -66,7 +66,7 @@ class Index:
     def append(self, changes: list[Json]) -> None:
         data = b"\n".join([*map(encode, changes), b""])
         with ignoring(OSError):
-            descriptor = os.open(self._file, _APPEND, 0o666)
+            descriptor = os.open(self._file, _APPEND, atomic.capture_mode())
             try:
                 os.write(descriptor, data)
             finally:

@@ -8,33 +8,37 @@ import os
 import re
 import threading
 import time
-from collections.abc import Iterator
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from evalshift_otel._internal import lifecycle, outcomes
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.guard import guard, ignoring, reraise_if_application
-from evalshift_otel._internal.jsonio import Json
+from evalshift_otel._internal.jsonio import Json, parse
 from evalshift_otel._internal.serial import serially
 from evalshift_otel.format.envelope import CaptureEnvelope
+from evalshift_otel.format.paths import toolset_path
 from evalshift_otel.format.reading import load_envelope
 from evalshift_otel.model import reasons
 from evalshift_otel.model.conversations import FOLDER
+from evalshift_otel.model.toolsets import Toolset
 from evalshift_otel.settings.configuration import settings
-from evalshift_otel_exporters.sinks import atomic
-from evalshift_otel_exporters.sinks.eviction import NO_CASE, Entry, EvictionPolicy, entry_of
+from evalshift_otel_exporters.sinks import atomic, marks
+from evalshift_otel_exporters.sinks.eviction import Entry, EvictionPolicy
 from evalshift_otel_exporters.sinks.index import Index
+from evalshift_otel_exporters.sinks.key import shared_key
 
 CAPTURE_NAME = re.compile(rf"({FOLDER.pattern}/)?cap_[^/\\\0]*\.json")
 RESCAN_SECONDS = 5.0
 """The least time between two listings of a folder that something else keeps changing."""
-_READ_PAST_CAP = 1000
-"""One listing reads the captures that the index lacks, up to the cap and this many. The rest wait."""
+_READ_PAST_CAP, _READ_AT_EXIT = 100, 1000
+"""Of the captures that the index lacks, a write reads those that fit and this many more. The rest wait."""
 
 
 class SuiteFolder:
     def __init__(self, folder: str) -> None:
-        self._folder = folder
+        self._folder, self._base = folder, os.path.dirname(os.path.dirname(folder))
         self._lock = threading.RLock()  # A plain one, made before gevent patches, could stop its hub.
         self._has_written = self._has_deleted = self._is_limited = False
         self._start_over()
@@ -45,48 +49,60 @@ class SuiteFolder:
         self._imported: dict[str, Entry] = {}
         self._listed_at = -math.inf
         self._needs_listing = True
+        self._unread: list[tuple[int, str]] = []
+        """The time and name of each capture that the index lacks, the oldest last."""
 
     def write(self, envelope: CaptureEnvelope, name: str, data: bytes, has_limits: bool) -> None:
         """Write the capture, and delete what no longer fits. May raise `OSError`."""
         path, changed = f"{self._folder}/{name}".replace("/", os.sep), math.inf
-        with ignoring(OSError):  # Afterwards, our own write would hide that something else made a change.
+        try:  # Afterwards, our own write would hide that something else made a change.
             changed = os.stat(self._folder).st_mtime_ns
+        except OSError as error:
+            reraise_if_application(error)
         if changed == math.inf or not self._has_written:
-            atomic.make_private_folder(os.path.dirname(self._folder))
+            atomic.make_private_folder(os.path.dirname(self._folder), can_be_shared=True)
         written, limits = atomic.write_file(path, data), settings()
         with guard:
-            entry = entry_of(envelope, name, written)
+            envelope.marks = marks.of_capture(envelope, self._base)
+            entry = Entry.of(envelope, name, written, envelope.marks)
             if entry.imported:  # Or the next process that records here would have to read every import.
-                Index(self._folder).append([["Entry", *entry]])
+                Index(self._folder).append([["Capture", *entry]])
             elif has_limits and (limits.max_captures, limits.capture_ttl) != (None, None):
                 self._is_limited = True
-                self._update([["Entry", *entry]], changed)
+                self._update(entry, changed, _READ_PAST_CAP)
             elif not self._has_written:
                 for _ in _listing(self._folder, {}):  # A listing sweeps away what killed writers left.
                     pass
         self._has_written = True
 
     def remove(self, name: str) -> None:
-        if self._delete(name) and self._is_limited:
-            self._update([["Deleted", name]], 0)
+        with self._lock:
+            if self._delete(name) and self._is_limited:
+                self._policy.remove(name)
+                self._index.append([["Deleted", name]])
 
     def finish(self) -> None:
         """Writers that end together may each have missed the other's last capture."""
         if self._is_limited and os.access(self._folder, os.F_OK):
             self._listed_at = -math.inf
-            self._update([], math.inf)
+            self._update(None, math.inf, _READ_AT_EXIT)
 
-    def _update(self, changes: list[Json], folder_changed: float) -> None:
-        """Catch up with other writers, make our own `changes`, and bring the suite within its limits."""
+    def _update(self, written: Entry | None, folder_changed: float, may_read: int) -> None:
+        """Catch up with other writers, note the new capture, and bring the suite within its limits."""
         with self._lock:
             try:
                 self._catch_up()
-                for change in changes:
-                    self._apply(change)
+                changes: list[Json] = []
+                if written:
+                    self._imported.pop(written.name, None)
+                    self._policy.add(written)
+                    changes.append(["Capture", *written])
                 # Writers append last of all, so a folder that changed later was changed by something else.
                 self._needs_listing |= folder_changed > self._index.modified
                 if self._needs_listing and time.monotonic() - self._listed_at >= RESCAN_SECONDS:
-                    self._compare_with_folder()
+                    changes += self._compare_with_folder()
+                if self._unread:
+                    changes += self._read_some(may_read)
                 self._index.append([*changes, *self._trim()])
                 if self._index.lines > 4 * (len(self._policy.entries) + len(self._imported)) + 256:
                     self._rewrite_index()
@@ -109,7 +125,7 @@ class SuiteFolder:
         A damaged line is passed over, and so is one that names anything but a capture.
         """
         match change:
-            case ["Entry", str(name), int(), int(), str(), bool()] if CAPTURE_NAME.fullmatch(name):
+            case ["Capture", int(), int(), str(name), str(), str(), bool()] if CAPTURE_NAME.fullmatch(name):
                 entry = Entry(*change[1:])
                 if entry.imported:
                     self._policy.remove(name)
@@ -121,61 +137,50 @@ class SuiteFolder:
                 self._has_deleted = True
                 self._imported.pop(name, None)
                 self._policy.remove(name)
-            case ["Cut", str(conversation)]:
-                self._policy.cut = conversation
+            case ["Recent", int(first_hour), dict(paths)] if set(map(type, paths.values())) == {str}:
+                self._policy.first_hour, self._policy.recent = first_hour, OrderedDict(paths)
 
     def _rewrite_index(self) -> None:
         self._catch_up()
-        entries = [["Entry", *entry] for entry in (*self._imported.values(), *self._policy.entries.values())]
-        self._index.replace([*entries, ["Cut", self._policy.cut]])
+        policy = self._policy
+        entries = [["Capture", *entry] for entry in (*self._imported.values(), *policy.entries.values())]
+        self._index.replace([*entries, ["Recent", policy.first_hour, dict(policy.recent.items())]])
 
-    def _compare_with_folder(self) -> None:
-        known = {**self._imported, **self._policy.entries}
-        found: dict[str, Entry] = {}
+    def _compare_with_folder(self) -> Iterator[Json]:
+        """Forget the captures that are gone or have changed, and note those that have yet to be read."""
         self._listed_at, self._needs_listing = time.monotonic(), False
-        may_read = (settings().max_captures or 0) + _READ_PAST_CAP
-        for written, name in sorted(_listing(self._folder, self._imported)):
-            if name in known and known[name].written == written:
-                found[name] = known[name]
-            elif not may_read:
-                self._needs_listing = True
-            else:
-                may_read -= 1
-                if entry := self._read(name, written):
-                    found[name] = entry
-        if found != known:
-            cut, self._policy, self._imported = self._policy.cut, EvictionPolicy(), {}
-            for entry in found.values():
-                self._apply(["Entry", *entry])
-            self._policy.cut = cut
-            self._rewrite_index()
+        found = set(_listing(self._folder, self._imported))
+        known = {(entry.written, entry.name) for entry in (self._imported | self._policy.entries).values()}
+        self._unread = sorted(found - known, reverse=True)
+        for _, name in known - found:
+            self._apply(["Deleted", name])
+            yield ["Deleted", name]
 
-    def _read(self, name: str, written: int) -> Entry | None:
-        try:
-            return entry_of(load_envelope(Path(self._folder, name).read_bytes()), name, written)
-        except Exception as error:  # The file may hold anything.
-            reraise_if_application(error)
-            return None if isinstance(error, OSError) else Entry(name, written, written, NO_CASE)
+    def _read_some(self, past_cap: int) -> Iterator[Json]:
+        room = max(0, (settings().max_captures or 0) - len(self._policy.entries))
+        for _ in range(min(room + past_cap, len(self._unread))):
+            written, name = self._unread.pop()
+            if name not in self._policy.entries and (entry := read_entry(self._folder, name, written)):
+                self._apply(["Capture", *entry])
+                yield ["Capture", *entry]
 
     def _trim(self) -> Iterator[Json]:
         limits, now, policy = settings(), time.time_ns(), self._policy
         cap, ttl = limits.max_captures, limits.capture_ttl
         while ttl is not None and policy.entries:
-            oldest = next(iter(policy.entries.values()))
+            oldest = policy.first_written()
             if oldest.written >= now - ttl * 1e9:
                 break
             policy.remove(oldest.name)
             self._delete(oldest.name)
             yield ["Deleted", oldest.name]
         while cap is not None and len(policy.entries) > cap:
-            entry = policy.pop(now)
+            entry = policy.pop(now, cap)
             if self._delete(entry.name):
                 # That a suite has filled up is news once, and not in every process that starts later.
                 level = logging.INFO if self._has_deleted else logging.WARNING
                 outcomes.count("dropped", reasons.OVER_CAP, level=level)
             yield ["Deleted", entry.name]
-            if policy.cut:
-                yield ["Cut", policy.cut]
 
     def _delete(self, name: str) -> bool:
         try:
@@ -188,6 +193,23 @@ class SuiteFolder:
             with ignoring(OSError):  # The folder goes only once it is empty.
                 os.rmdir(f"{self._folder}/{conversation}")
         return True
+
+
+def read_entry(
+    folder: str, name: str, written: int, key_in: Callable[[str], bytes] = shared_key
+) -> Entry | None:
+    """The entry of a capture in a suite's folder, or None if the file cannot be opened."""
+    base = Path(folder).parent.parent
+    try:
+        envelope = load_envelope(Path(folder, name).read_bytes())
+        refs = [event.toolset_ref for event in envelope.trace.events if event.type == "model_call"]
+        with ignoring(OSError, ValueError, LookupError):  # The tools only name a forced call's enums.
+            tools = parse((base / toolset_path(refs[0] or "")).read_bytes())["tools"]
+            envelope.toolsets = (Toolset(refs[0] or "", tools),)
+        return Entry.of(envelope, name, written, marks.of_capture(envelope, str(base), key_in))
+    except Exception as error:  # The file may hold anything.
+        reraise_if_application(error)
+        return None if isinstance(error, OSError) else Entry(written, written, name, name, marks.NO_CASE)
 
 
 def _listing(folder: str, imported: dict[str, Entry], within: str = "") -> Iterator[tuple[int, str]]:

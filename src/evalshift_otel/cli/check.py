@@ -35,7 +35,7 @@ FolderArgument = Annotated[
         metavar="[DIR]",
         exists=True,
         file_okay=False,
-        help="The folder that holds captures/, or one suite's. By default EVALSHIFT_DIR or .evalshift.",
+        help="The folder that holds captures/, or one suite's. By default, where captures go.",
     ),
 ]
 ConfigOption = Annotated[
@@ -62,9 +62,22 @@ def command(
 
 
 def forecast_for(folder: Path | None, config: Path | None) -> tuple[CheckResult, list[PredictedCase]]:
+    from evalshift_otel.cli import sample
     from evalshift_otel.cli.promotion.forecast import forecast
+    from evalshift_otel.settings.configuration import settings
 
     base = folders.base(folder)
+    if not folder and (store := settings().store):
+        try:
+            with sample.of_bucket(store) as fetched:
+                result, predicted = forecast(str(fetched), config or folders.config_for(base), None)
+        except OSError as error:
+            terminal.complain(str(error))
+            raise typer.Exit(2) from None
+        result.folder = sample.BUCKET
+        for case in predicted:  # The download is gone, so each capture is named as the bucket has it.
+            case.file = case.file._replace(path=Path(case.file.path).relative_to(fetched).as_posix())
+        return result, predicted
     if folder and folders.captures_in(base) and not (base / "captures").is_dir():
         raise typer.BadParameter("Sync reads captures only in captures/<suite>/. Move these there.")
     suite = folder and folders.suite_folder(folder)
@@ -108,17 +121,23 @@ def _totals(result: CheckResult) -> Table:
 
 
 def _draw_coverage(coverage: Coverage, console: Console) -> None:
-    most = max((path.cases for path in coverage.paths), default=0)
+    from evalshift_otel.cli.sample import NO_COUNTS
+
+    most, traffic = max((path.cases for path in coverage.paths), default=0), coverage.traffic
+    digits, cases = len(f"{most:,}"), sum(coverage.agents.values())
+    hanging(console, Text("  "), plain(traffic or NO_COUNTS, "" if traffic else "dim"))
     for agent, of_agent in groupby(coverage.paths, lambda path: path.agent):
-        console.print(
-            plain(f"  agent {agent}") + plain(f"  {counted(coverage.agents[agent], 'case')}", "dim")
-        )
+        title = plain(f"  agent {agent}") + plain(f"  {counted(coverage.agents[agent], 'case')}", "dim")
+        console.print(title)
+        if traffic:
+            console.print(plain(f"{'suite traffic':>{digits + _BAR + 19}}", "dim"))
         paths = list(of_agent)
         for path in paths[:_MOST_PATHS]:
             bar = ("━" * math.ceil(_BAR * path.cases / most)).ljust(_BAR)
-            lead = Text.assemble(f"    {path.cases:>{len(f'{most:,}')},} ", (bar, "green"), " ")
-            tools = ", ".join(path.tools) or "no tool call"
-            hanging(console, lead, plain(f"{tools} (a tool failed)" if path.tool_failed else tools))
+            lead = Text.assemble(f"    {path.cases:>{digits},} ", (bar, "green"), " ")
+            if traffic:
+                lead.append(f"{terminal.percent(path.cases / cases):>5} {traffic.share(path.runs or 0):>7}  ")
+            hanging(console, lead, plain(path.label))
         if rest := paths[_MOST_PATHS:]:
             console.print(plain(f"    and {counted(len(rest), 'rarer path')}; see --json", "dim"))
     for warning in coverage.warnings:

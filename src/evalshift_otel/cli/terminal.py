@@ -41,6 +41,11 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def percent(share: float) -> str:
+    """A share that is not nothing never reads as 0%."""
+    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
 def short_ids(text: str) -> str:
     """`text` with each capture id cut to a beginning that `show` accepts."""
     return re.sub(r"\b(cap_[0-9a-f]{8})[0-9a-f]{24}\b", r"\1", text)

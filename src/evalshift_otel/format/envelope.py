@@ -23,7 +23,7 @@ REPEATS = "input_repeats"
 """In `metadata.evalshift`: the prompt repeats that many `messages` of the call at `sequence_index`."""
 REPEATED_BYTES = 256 * 1024
 """How much repetition a file holds before calls leave it out."""
-NOT_IN_FILE = ("toolsets", "conversation_folder", "provisional", "revision", "spool_entries")
+NOT_IN_FILE = ("toolsets", "conversation_folder", "provisional", "revision", "spool_entries", "marks")
 _REST_CUT = "The rest of the run would make the file too large, and is left out. The case is not affected."
 _LAST_EVENT_BYTES = 400  # Room for the event that says so.
 
@@ -145,6 +145,8 @@ class CaptureEnvelope:
     """Above 0, this takes the place of any capture with the same `suite` and `capture_id`."""
     spool_entries: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
     """Shared by a capture's revisions. Each `ObjectStoreSink` notes here which upload must come first."""
+    marks: str = field(default="", compare=False)
+    """The run's path as hashes, once a sink has worked that out."""
 
     def to_json(self) -> bytes:
         """The capture file's content. Later events that would make the file too large are left out."""

@@ -23,6 +23,7 @@ MOST_DECIDED_PATHS = 100
 _MOST_VALUES = 200  # Of a JSON answer, only so many are looked at.
 _DEEPEST = 8
 _LONGEST_LABEL = 40
+_CHOICES = {"anyOf", "oneOf", "allOf"}
 _FENCE = re.compile(r"\A```(?:json)?|```\Z", re.IGNORECASE)
 _ID_FIELD = re.compile(r"(?:\b|_)(?i:ids?)\Z|[a-z]I[dD]s?\Z")
 _NUMBERED = re.compile(r"\d.*\d|[-#]\d|@", re.DOTALL)  # An id or an address. "P1" and "4" are labels.
@@ -36,6 +37,9 @@ class Decision(NamedTuple):
     value: str
     declared: bool
     """True for a boolean or a schema's enum. Any other value counts only if it recurs."""
+
+    def __str__(self) -> str:
+        return f"{self.field}={self.value}"
 
 
 class RunPath(NamedTuple):
@@ -51,7 +55,7 @@ class RunPath(NamedTuple):
     @property
     def label(self) -> str:
         """The path in words, without its agent."""
-        steps = [*self.tools, *(f"{decision.field}={decision.value}" for decision in self.decisions)]
+        steps = [*self.tools, *map(str, self.decisions)]
         return (", ".join(steps) or "no tool call") + (" (a tool failed)" if self.tool_failed else "")
 
 
@@ -112,7 +116,7 @@ def _decisions(call: ModelCallEvent, offered: Sequence[dict[str, Json]]) -> Iter
     """What the run's last reply decided: in a forced call's arguments, a JSON answer or a short answer."""
     config = call.metadata.get("generation_config")
     if call.requested_tool_calls:
-        if _FORCING.search(encode([_at(config, "tool_choice"), _at(config, "tool_config")])):
+        if config and _FORCING.search(encode([_at(config, "tool_choice"), _at(config, "tool_config")])):
             schemas = {tool["name"]: tool.get("input_schema") for tool in offered}
             for request in call.requested_tool_calls:
                 yield from _decisions_in(request.get("arguments"), schemas.get(request["name"]))
@@ -131,13 +135,12 @@ def _decisions(call: ModelCallEvent, offered: Sequence[dict[str, Json]]) -> Iter
 
 def _decisions_in(answer: Json, schema: Json) -> Iterator[Decision]:
     for field, value, schemas in islice(described(answer, schema), _MOST_VALUES):
-        if value is None or _ID_FIELD.search(field):
-            continue
-        text = value if isinstance(value, str) else encode(value).decode()
-        if isinstance(value, bool) or is_enum(schemas):
-            yield Decision(field or ANSWER, text, declared=True)
-        elif not schemas and isinstance(value, str) and _may_be_label(text, words=1):
-            yield Decision(field or ANSWER, text, declared=False)
+        declared = isinstance(value, bool) or (value is not None and is_enum(schemas))
+        may_recur = not schemas and isinstance(value, str) and _may_be_label(value, words=1)
+        if (declared or may_recur) and not _ID_FIELD.search(field):
+            yield Decision(
+                field or ANSWER, value if isinstance(value, str) else encode(value).decode(), declared
+            )
 
 
 def _may_be_label(text: str, words: int) -> bool:
@@ -174,13 +177,14 @@ def _values(
 
 def _alternatives(schemas: list[Json], root: Json) -> list[Json]:
     """`schemas`, and those that they refer to or offer a choice of."""
-    found = [schema for schema in schemas if isinstance(schema, dict)]
-    for schema in islice(found, _MOST_VALUES):  # The list grows meanwhile, and references may form a loop.
-        inner = [_at(root, *str(schema["$ref"]).split("/")[1:])] if "$ref" in schema else []
-        for keyword in ("anyOf", "oneOf", "allOf"):
-            if isinstance(schema.get(keyword), list):
-                inner += schema[keyword]
-        found += [option for option in inner if isinstance(option, dict)]
+    found = []
+    for schema in islice(schemas, _MOST_VALUES):  # The list grows meanwhile, and references may form a loop.
+        if isinstance(schema, dict):
+            found.append(schema)
+            if "$ref" in schema:
+                schemas.append(_at(root, *str(schema["$ref"]).split("/")[1:]))
+            for keyword in schema.keys() & _CHOICES:
+                schemas += schema[keyword] if isinstance(schema[keyword], list) else []
     return found
 
 
@@ -198,9 +202,8 @@ class Shortened(NamedTuple):
 
 def shortened(events: Sequence[Event]) -> Shortened | None:
     """Where and why the case ends, if that is before the run did."""
-    marks = (own_field(event, "shortened") for event in events if event.type == "final_output")
-    mark = next((mark for mark in marks if isinstance(mark, dict)), None)
-    if mark is None:
+    mark = own_field(events[-1], "shortened") if events else None
+    if not isinstance(mark, dict):
         return None
     rounds, goes_on = 0, True
     for event in events:

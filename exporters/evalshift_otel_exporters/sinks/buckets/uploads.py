@@ -21,6 +21,8 @@ _CHILD_STARTERS = {"multiprocessing.popen_fork", "multiprocessing.popen_spawn_wi
 
 
 class _Uploaders(lifecycle.Listener):
+    stage = 3  # The traffic counts are spooled before the uploads are waited for.
+
     def __init__(self) -> None:
         self.all: dict[tuple[Store, str], Uploader] = {}
         self.adopted: dict[Store, int] = {}

@@ -70,6 +70,11 @@ RESULT_MISSING = Reason(
     "result_missing",
     "A tool call has no result, so replay ends at that round. Record tools with @capture.tool.",
 )
+ENDS_ON_TOOL = Reason(
+    "ends_on_tool",
+    "The run ends on a tool's result, so compare replays one round more than was recorded. "
+    "`evalshift-otel gate` scores only the recorded rounds. Record the closing model call to test it.",
+)
 EMPTY_QUESTION = Reason(
     "empty_question",
     "The CLI finds no question, and replays an empty prompt. "
@@ -145,7 +150,7 @@ ERRORS = frozenset(
 
 MISLEADING = frozenset(
     {
-        *(NEEDS_ALL_ROUNDS, FIRST_ROUND_ONLY, RESULT_MISSING, EMPTY_QUESTION),
+        *(NEEDS_ALL_ROUNDS, FIRST_ROUND_ONLY, RESULT_MISSING, ENDS_ON_TOOL, EMPTY_QUESTION),
         *(PROMPT_CUT, TOOLSET_INFERRED, SHARED_ID, MARKER_EXPECTED),
     }
 )

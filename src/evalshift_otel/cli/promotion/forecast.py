@@ -81,7 +81,7 @@ def _suite(name: str, predicted: list[PredictedCase], base: str, limits: SyncLim
     new = sum(not (case.refusal or case.promoted_before) for case in predicted) - over_limit
     counts = (total, len(conversations), before, new, total - before - new)
     summaries = summary.findings_of(predicted, over_limit, base)
-    return SuiteResult(name, *counts, summaries, summary.coverage_of(name, predicted, promoted, new))
+    return SuiteResult(name, *counts, summaries, summary.coverage_of(base, name, predicted, promoted, new))
 
 
 def _link(turns: list[PredictedCase], limits: SyncLimits) -> None:

@@ -203,8 +203,10 @@ def _catches(
     """What there is to know about a capture that does give a case."""
     # A case may end on a tool request. It is cut off only if something comes after that.
     unreplayed = len(expected.rounds) - len(expected.results)
-    if unreplayed > 1 or (unreplayed and expected.answer):
+    if unreplayed > 1 or (unreplayed and expected.answer and not _ends_on_tool(events)):
         yield Finding(findings.RESULT_MISSING)
+    elif expected.results and not unreplayed and _ends_on_tool(events):
+        yield Finding(findings.ENDS_ON_TOOL)
     if prompt.inputs in ({}, {"input": ""}):
         yield Finding(findings.EMPTY_QUESTION)
     elif "input" not in prompt.inputs:
@@ -232,6 +234,11 @@ def _catches(
     ):
         if names:
             yield Finding(reason, ", ".join(sorted(names)))
+
+
+def _ends_on_tool(events: list[fmt.Event]) -> bool:
+    last = [event for event in events if event.type in ("model_call", "tool_call")][-1]
+    return last.type == "tool_call" or bool(last.type == "model_call" and last.requested_tool_calls)
 
 
 def _is_of_the_run(message: CaseMessage, calls: list[fmt.ModelCallEvent], expected: Expected) -> bool:

@@ -11,7 +11,8 @@ from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.cli.promotion import findings
 from evalshift_otel.cli.promotion.project import PromotedCase
 from evalshift_otel.cli.promotion.single_case import PredictedCase
-from evalshift_otel.format.traits import UNNAMED, RunPath
+from evalshift_otel.cli.sample import Traffic, traffic_of
+from evalshift_otel.format.traits import UNNAMED, RunPath, settled
 
 Level = Literal["error", "left_out", "note"]
 _ORDER: tuple[Level, ...] = ("error", "left_out", "note")
@@ -36,7 +37,11 @@ class PathCases:
     agent: str
     tools: tuple[str, ...]
     tool_failed: bool
+    decisions: list[str]
+    label: str
     cases: int
+    runs: int | None
+    """The path's runs in the traffic, if that was counted."""
 
 
 @dataclass
@@ -54,6 +59,7 @@ class Coverage:
     """In the order of `agents`."""
     untested_tools: list[str]
     warnings: list[SuiteWarning]
+    traffic: Traffic | None
 
 
 @dataclass
@@ -97,12 +103,13 @@ def findings_of(predicted: list[PredictedCase], over_limit: int, base: str) -> l
 
 
 def coverage_of(
-    suite: str, predicted: list[PredictedCase], promoted: list[PromotedCase], to_promote: int
+    base: str, suite: str, predicted: list[PredictedCase], promoted: list[PromotedCase], to_promote: int
 ) -> Coverage:
     """What a suite's cases will test once it is synced, and what they leave out."""
     # In a full suite nothing new gets in. Where only some will, the CLI picks them, and all are counted.
     cases = [c for c in predicted if c.promoted_before or (to_promote and not c.refusal)]
-    on_path = Counter(case.path._replace(decisions=()) for case in cases if case.path)
+    final = settled(Counter(case.path for case in cases if case.path))
+    on_path = Counter(final[case.path] for case in cases if case.path)
     # Names in place of an agent's are guesses, and may well mean one of those that have a real name.
     seen = {path.agent for path in on_path}
     told_apart = {agent for agent in seen if not agent.startswith(UNNAMED)} or seen
@@ -131,5 +138,9 @@ def coverage_of(
     for path, number in sorted(on_path.items()):
         of_agent[path.agent] += number
     in_order = sorted(on_path, key=lambda path: (-of_agent[path.agent], path.agent, -on_path[path], path))
-    paths = [PathCases(*path[:3], on_path[path]) for path in in_order]
-    return Coverage(dict(of_agent.most_common()), paths, untested, warnings)
+    traffic, runs = traffic_of(base, predicted, on_path)
+    paths = [
+        PathCases(*path[:3], list(map(str, path.decisions)), path.label, on_path[path], runs.get(path))
+        for path in in_order
+    ]
+    return Coverage(dict(of_agent.most_common()), paths, untested, warnings, traffic)

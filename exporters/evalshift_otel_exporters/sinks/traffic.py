@@ -1,0 +1,204 @@
+"""How many runs each suite had on each path, and how many gave no case, whatever became of their captures.
+
+A process counts in memory. Each save adds a file to `captures/<suite>/.traffic/`, in the folder or bucket,
+so writers never share a file.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from evalshift_otel._internal import lifecycle, outcomes
+from evalshift_otel._internal.bounded import Recent
+from evalshift_otel._internal.guard import ignoring
+from evalshift_otel._internal.jsonio import encode, parse
+from evalshift_otel._internal.outcomes import Reason, Refused
+from evalshift_otel._internal.serial import serially
+from evalshift_otel.format.envelope import CaptureEnvelope
+from evalshift_otel.format.paths import suite_folder
+from evalshift_otel.model import reasons
+from evalshift_otel.model.protocols import Sink
+from evalshift_otel.settings import environment
+from evalshift_otel_exporters.sinks import atomic, marks
+from evalshift_otel_exporters.sinks.choice import as_bucket
+from evalshift_otel_exporters.sinks.eviction import CLI_MAX_AGE
+from evalshift_otel_exporters.sinks.file import FolderSink
+
+FOLDER = ".traffic"
+SUFFIX = ".counts"  # The CLI would take a `.json` file for a capture.
+FOLDER_SECONDS, BUCKET_SECONDS = 10.0, 300.0
+"""A run that comes so long after the last save is saved at once, with those before it."""
+
+_DAY = 24 * 3600
+_MOST_ROWS = 2500
+_MOST_EXAMPLES = 500
+_MOST_FILES = 20
+_LOCK = ".evalshift-0-0-0.tmp"  # With this name, `atomic.sweep` removes a lock that a killed process left.
+
+Destination = str | Callable[[str, bytes], None]
+"""A base folder, or the function that sends an object to a bucket."""
+
+
+class Row(NamedTuple):
+    day: int
+    path: str
+    """As `marks` spells it. It is empty if there is a reason, and for the paths past `_MOST_ROWS`."""
+    reason: str
+    """Why the runs gave no case, or "" if they gave one."""
+
+
+@dataclass
+class Counts:
+    runs: Counter[Row] = field(default_factory=Counter)
+    """A number is below zero where a revision took back a run that had been saved."""
+    examples: dict[str, str] = field(default_factory=dict)
+    """For each path, the id of a capture. A reader without the writer's key learns the marks from these."""
+
+    @classmethod
+    def read(cls, files: Iterable[Path]) -> Counts:
+        """The sum of the files. One that is gone or damaged is passed over."""
+        counts, oldest = cls(), time.time() // _DAY - CLI_MAX_AGE.days
+        for file in sorted(files):
+            with ignoring(OSError, ValueError, TypeError, OverflowError):
+                rows, examples = parse(file.read_bytes())
+                runs = {Row(int(day), str(path), str(why)): int(number) for day, path, why, number in rows}
+                counts.runs.update({row: number for row, number in runs.items() if row.day >= oldest})
+                counts.examples.update((str(path), str(name)) for path, name in examples)
+        return counts
+
+    def shrink(self) -> None:
+        """Past the bound, free text goes first. Then the rarest paths are counted as one."""
+        self.examples = dict(list(self.examples.items())[-_MOST_EXAMPLES:])
+        if len(self.runs) > _MOST_ROWS:
+            on_path: Counter[str] = Counter()
+            for row, number in self.runs.items():
+                on_path[row.path] += abs(number)
+            self.rename(marks.settled(on_path).__getitem__)
+        if len(self.runs) > _MOST_ROWS:
+            common = {row.path for row, _ in self.runs.most_common(_MOST_ROWS // CLI_MAX_AGE.days)}
+            self.rename(lambda path: path if path in common else "")
+
+    def rename(self, new_path: Callable[[str], str]) -> None:
+        runs, self.runs = self.runs, Counter()
+        for row, number in runs.items():
+            self.runs[row._replace(path=new_path(row.path))] += number
+
+    def to_json(self) -> bytes:
+        return encode([[[*row, number] for row, number in self.runs.items()], list(self.examples.items())])
+
+
+class SuiteCounter:
+    """What this process has counted for one suite since its last save."""
+
+    def __init__(self, place: tuple[Destination, str]) -> None:
+        self._destination, self._suite = place
+        self._lock = threading.RLock()
+        self._counts = Counts()
+        self._interval = FOLDER_SECONDS if isinstance(self._destination, str) else BUCKET_SECONDS
+        self._due = time.monotonic() + self._interval
+
+    def count(self, row: Row, capture_id: str) -> None:
+        with self._lock:
+            self._counts.runs[row] += 1
+            if row.path:
+                self._counts.examples[row.path] = capture_id
+        if time.monotonic() >= self._due or len(self._counts.runs) > 2 * _MOST_ROWS:
+            self.save()
+
+    def take_back(self, row: Row) -> None:
+        with self._lock:
+            self._counts.runs[row] -= 1
+            self._counts.examples.pop(row.path, None)  # That capture may be on another path now.
+
+    def save(self) -> None:
+        """Counts that cannot be saved wait for the next save."""
+        with self._lock, ignoring(OSError, Refused):
+            self._due = time.monotonic() + self._interval
+            if not self._counts.runs:
+                return
+            self._counts.shrink()
+            suite, data = f"captures/{suite_folder(self._suite)}", self._counts.to_json()
+            if callable(self._destination):
+                self._destination(f"{suite}/{FOLDER}/{new_name()}", data)
+                self._counts = Counts()
+            elif os.access(folder := Path(self._destination, suite), os.F_OK):  # It may have been deleted.
+                atomic.write_file(str(folder / FOLDER / new_name()), data)
+                self._counts = Counts()
+                _merge_files(folder / FOLDER)
+
+
+def count(
+    sink: Sink, suite: str, stored: CaptureEnvelope | None, reason: Reason | None
+) -> Callable[[], None] | None:
+    """Count a run, if `sink` is a folder or a bucket. Returns the function that takes the count back."""
+    destination: Destination
+    if isinstance(sink, FolderSink):
+        destination = base = sink.base_folder()
+    elif bucket := as_bucket(sink):
+        destination, base, suite = bucket.put, environment.base_folder(), suite.replace(":", "_")
+    else:
+        return None
+    path = (stored.marks or marks.of_capture(stored, base)) if stored and not reason else marks.NO_CASE
+    row = Row(int(time.time() // _DAY), path, reason.name if reason else "")
+    counter = _counters.by_place.setdefault((destination, suite), SuiteCounter)
+    counter.count(row, stored.capture_id if stored else "")
+    return partial(counter.take_back, row)
+
+
+def new_name() -> str:
+    return f"{time.time_ns()}-{os.urandom(6).hex()}{SUFFIX}"
+
+
+def files_in(folder: Path) -> list[Path]:
+    with ignoring(OSError):
+        return [folder / name for name in os.listdir(folder) if name.endswith(SUFFIX)]
+    return []
+
+
+def _merge_files(folder: Path) -> None:
+    """Replace many files by their sum. Raises `FileExistsError` while another process does that."""
+    if len(files_in(folder)) <= _MOST_FILES:
+        return
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            atomic.sweep(entry)
+    (folder / _LOCK).touch(exist_ok=False)
+    try:
+        files = [file for file in files_in(folder) if os.access(file, os.R_OK)]
+        counts = Counts.read(files)
+        counts.shrink()
+        atomic.write_file(str(folder / new_name()), counts.to_json())
+        for file in files:
+            file.unlink()
+    finally:
+        (folder / _LOCK).unlink()
+
+
+class _Counters(lifecycle.Listener):
+    def __init__(self) -> None:
+        self.by_place: Recent[tuple[Destination, str], SuiteCounter] = Recent(1024)
+
+    def after_fork(self) -> None:
+        self.by_place.reset()
+
+    def flush(self, timeout: float | None) -> bool:
+        if timeout != 0:  # The time is up if the runs before are still waiting for the disk.
+            self.finish()
+        return True
+
+    def finish(self) -> None:
+        has_stalled = ("lost", reasons.SINK_STALLED) in outcomes.tally() and lifecycle.exiting()
+        for counter in () if has_stalled else self.by_place.values():  # A hung disk must not stop the exit.
+            serially(counter.save)
+
+
+_counters = _Counters()
+lifecycle.add_listener(_counters)
