@@ -57,6 +57,7 @@ def test_a_dropped_label_is_named_as_the_path(gated):
             "lost": 4,
             "won": 0,
             "missed": 0,
+            "runs": 4,
         }
 
 

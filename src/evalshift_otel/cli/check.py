@@ -67,14 +67,14 @@ def forecast_for(folder: Path | None, config: Path | None) -> tuple[CheckResult,
     from evalshift_otel.settings.configuration import settings
 
     base = folders.base(folder)
-    if not folder and (store := settings().store):
+    if not folder and settings().store:
         try:
-            with sample.of_bucket(store) as fetched:
+            with sample.opened() as fetched:
                 result, predicted = forecast(str(fetched), config or folders.config_for(base), None)
         except OSError as error:
             terminal.complain(str(error))
             raise typer.Exit(2) from None
-        result.folder = sample.BUCKET
+        result.folder = sample.place()
         for case in predicted:  # The download is gone, so each capture is named as the bucket has it.
             case.file = case.file._replace(path=Path(case.file.path).relative_to(fetched).as_posix())
         return result, predicted

@@ -17,7 +17,8 @@ from typing import TYPE_CHECKING
 
 from rich.progress import track
 
-from evalshift_otel.cli import terminal
+from evalshift_otel._internal.outcomes import Reason
+from evalshift_otel.cli import folders, terminal
 from evalshift_otel.format import paths
 from evalshift_otel.format.traits import RunPath
 from evalshift_otel.settings.configuration import SinkConfigurationError, settings
@@ -31,8 +32,6 @@ from evalshift_otel_exporters.sinks.traffic import Counts
 if TYPE_CHECKING:
     from evalshift_otel.cli.promotion.single_case import PredictedCase
 
-BUCKET = "the bucket of EVALSHIFT_CAPTURE_STORE"
-"""The URI itself is never shown, since a mistyped one may hold a key."""
 NO_COUNTS = "There are no traffic counts, so these figures are of the captures alone."
 MOST_CAPTURES, MOST_BYTES, MOST_COUNTS = 2000, 500 * 10**6, 1000
 """What is downloaded for one suite."""
@@ -89,6 +88,14 @@ def traffic_of(
     return Traffic(runs, dict((+reasons).most_common()), max(0, others)), on_path
 
 
+def untested_share(traffic: Traffic | None, left_out: Counter[Reason], captures: int) -> float:
+    """The share of the runs without a case. Some reasons show only in the captures that were `left_out`."""
+    counted = traffic.without_case if traffic else {}
+    known = sum(number for reason, number in left_out.items() if reason.name in counted)
+    with_case = 1 - sum(counted.values()) / traffic.runs if traffic else 1
+    return 1 - with_case * (1 - (left_out.total() - known) / max(1, captures - known))
+
+
 def _translate(counts: Counts, own_paths: Mapping[str, str]) -> None:
     """Writers may have other keys than ours. A capture that a writer names shows what its marks mean."""
     own_marks = {mark for path in set(own_paths.values()) for mark in path.split()}
@@ -100,9 +107,17 @@ def _translate(counts: Counts, own_paths: Mapping[str, str]) -> None:
     counts.rename(lambda path: " ".join(meant.get(mark, mark) for mark in path.split()))
 
 
+def place() -> str:
+    """Where the captures go. A bucket's URI is never shown, since a mistyped one may hold a key."""
+    return "the bucket of EVALSHIFT_CAPTURE_STORE" if settings().store else str(folders.base(None))
+
+
 @contextmanager
-def of_bucket(store: str, suite: str | None = None) -> Iterator[Path]:
-    """A private base folder with the sample of each suite, or of one. Raises `OSError`, with the fix."""
+def opened(suite: str | None = None) -> Iterator[Path]:
+    """The base folder or, for a bucket, a private one with its sample. Raises `OSError`, with the fix."""
+    if not (store := settings().store):
+        yield folders.base(None)
+        return
     oldest = time.time() - CLI_MAX_AGE.total_seconds()
     with TemporaryDirectory(prefix="evalshift-") as base:
         try:

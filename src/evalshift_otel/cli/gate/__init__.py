@@ -33,14 +33,15 @@ def command(
 
     Exits with 0 for a pass, 1 for a fail, 3 if it cannot tell, and 2 for a fault of usage or set-up.
     """
-    from evalshift_otel.cli import terminal
+    from evalshift_otel.cli import sample, terminal
     from evalshift_otel.cli.gate import models, report, run
 
     # Our files and the CLI's are owner-only. A cancelled job, like Ctrl-C, stops the CLI and removes them.
     umask, on_term = os.umask(0o077), signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = 2
     try:
-        result = run.gate(to, from_, suite, judge, ["confidence", *(ignore or ())], tolerate)
+        with sample.opened(suite) as base:
+            result = run.gate(base, to, from_, suite, judge, ["confidence", *(ignore or ())], tolerate)
         lines = report.lines_of(result)
         print(json.dumps(result, indent=2) if as_json else "\n".join(lines))
         with open(os.environ.get("GITHUB_STEP_SUMMARY") or os.devnull, "a", encoding="utf-8") as summary:

@@ -9,10 +9,12 @@ from itertools import zip_longest
 from textwrap import wrap
 
 from evalshift_otel._internal.jsonio import Json
+from evalshift_otel.cli import sample
 from evalshift_otel.cli.gate import verdict
 from evalshift_otel.cli.gate.cases import Case, Suite
 from evalshift_otel.cli.gate.parts import NOT_GIVEN, TOOLS, Part
-from evalshift_otel.cli.terminal import counted, printable, short_ids
+from evalshift_otel.cli.promotion.single_case import PredictedCase
+from evalshift_otel.cli.terminal import counted, percent, printable, short_ids
 from evalshift_otel.format import traits
 from evalshift_otel.messages.transcript import as_text
 from evalshift_otel.model.prompts import equal_start
@@ -20,20 +22,27 @@ from evalshift_otel.model.prompts import equal_start
 _SHOWN, _EXCERPT, _COLUMN = 5, 280, 46
 
 
-def _paths(cases: list[Case]) -> Iterator[tuple[str, ...]]:
-    """Each case's path, and a wider one for each of its tools and decisions that other paths share."""
+def _paths(cases: list[Case]) -> Iterator[tuple[traits.RunPath, tuple[str, ...]]]:
+    """Each case's path, its name, and a wider name for each tool or decision that other paths share."""
     raw = [case.capture.path for case in cases if case.capture.path]
     final = traits.settled(Counter(raw))
-    steps = {p: [*p.tools, *(f"{d.field}={d.value}" for d in p.decisions)] for p in final.values()}
+    steps = {p: [*p.tools, *map(str, p.decisions)] for p in final.values()}
     shared = Counter(step for path in steps for step in steps[path])
     several_agents = len({path.agent for path in raw}) > 1
     for path in map(final.__getitem__, raw):
         wider = [f"any with {step}" for step in steps[path] if shared[step] > 1]
-        yield f"{path.agent}: " * several_agents + path.label, *wider
+        yield path, (f"{path.agent}: " * several_agents + path.label, *wider)
 
 
-def result_of(suite: Suite, parts: dict[Case, list[Part]], tolerate: float) -> Json:
-    paths = dict(zip(suite.cases, _paths(suite.cases), strict=True))
+def result_of(
+    suite: Suite, parts: dict[Case, list[Part]], tolerate: float, base: str, captures: list[PredictedCase]
+) -> Json:
+    named = list(_paths(suite.cases))
+    paths = {case: names for case, (_, names) in zip(suite.cases, named, strict=True)}
+    traffic, on_path = sample.traffic_of(base, captures, dict(named))
+    runs = Counter[str]()
+    for path, names in dict(named).items():
+        runs.update(dict.fromkeys(names, on_path.get(path, 0)))
     scored: list[verdict.ScoredCase] = []
     differences: list[Json] = []
     for case, capture in ((case, case.capture) for case in suite.cases):
@@ -44,10 +53,11 @@ def result_of(suite: Suite, parts: dict[Case, list[Part]], tolerate: float) -> J
             if agrees == [True, False]:
                 values = {"recorded": recorded, "candidate": None if given is NOT_GIVEN else given}
                 differences.append({**where, "round": number + 1, "part": name, **values})
-    decided = verdict.decide(scored, tolerate, suite.left_out.total() / max(1, suite.captures))
+    decided = verdict.decide(scored, tolerate, sample.untested_share(traffic, suite.left_out, suite.captures))
     tallies = verdict.tallied(scored)
     sizes = Counter(path for on in paths.values() for path in on if path in (on[0], decided.path))
     rows = [{"path": p, **verdict.total(tallies.get(p, []))._asdict(), "cases": n} for p, n in sizes.items()]
+    rows = [{**row, "runs": runs[str(row["path"])] if traffic else None} for row in rows]
     differences.sort(key=lambda loss: (decided.path not in loss["paths"], loss["part"] != TOOLS))
     causes = {loss["part"] for loss in differences}
     return {
@@ -56,6 +66,8 @@ def result_of(suite: Suite, parts: dict[Case, list[Part]], tolerate: float) -> J
         "verdict": decided.verdict,
         "reason": decided.reason,
         "paths": sorted(rows, key=lambda row: (row["won"] - row["lost"], -row["cases"])),
+        "cases": len(suite.cases),
+        "traffic": traffic and vars(traffic),
         "differences": differences,
         "suggest_ignore": min(causes) if len(causes) == 1 and "." in min(causes) else None,
         "not_tested": list(_not_tested(suite, [part for case in suite.cases for part in parts[case]])),
@@ -90,8 +102,11 @@ def lines_of(report: Json) -> list[str]:
 
 def _details(suite: Json, candidate: str) -> Iterator[str]:
     yield from ("", f"Suite {suite['suite']}: from {suite['today']} to {candidate}")
-    yield "  cases   lost    won  noise  path"
-    yield from ("{cases:7,}{lost:7,}{won:7,}{missed:7,}  {path}".format(**row) for row in suite["paths"])
+    traffic = suite["traffic"] and sample.Traffic(**suite["traffic"])
+    yield from (str(traffic or sample.NO_COUNTS), "  suite traffic  cases   lost    won  noise  path")
+    for row in suite["paths"]:
+        shares = percent(row["cases"] / suite["cases"]), traffic.share(row["runs"]) if traffic else "-"
+        yield "{:>7}{:>8}{cases:7,}{lost:7,}{won:7,}{missed:7,}  {path}".format(*shares, **row)
     # One of each kind comes first, so that a common difference does not crowd out the others.
     kinds = {(loss["paths"][0], loss["part"]): loss for loss in reversed(suite["differences"])}
     worst = sorted(suite["differences"], key=lambda loss: kinds[loss["paths"][0], loss["part"]] is not loss)

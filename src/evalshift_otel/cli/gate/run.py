@@ -11,7 +11,7 @@ from pathlib import Path
 import yaml
 
 from evalshift_otel._internal.jsonio import Json
-from evalshift_otel.cli import folders
+from evalshift_otel.cli import folders, sample
 from evalshift_otel.cli.gate import models, report, verdict
 from evalshift_otel.cli.gate.cases import Case, Suite, suite_of
 from evalshift_otel.cli.gate.parts import NOT_GIVEN, Part, compare, is_named
@@ -31,18 +31,24 @@ def _read_config(path: Path) -> tuple[int, list[str]]:
 
 
 def gate(
-    to: str, from_: str | None, only: str | None, judge: str | None, ignored: Sequence[str], tolerate: float
+    base: Path,
+    to: str,
+    from_: str | None,
+    only: str | None,
+    judge: str | None,
+    ignored: Sequence[str],
+    tolerate: float,
 ) -> Json:
     """The report. Raises `SetupError`: before any call, unless the fault is in what the CLI wrote."""
-    base = folders.base(None).absolute()
     captures = forecast.by_suite(str(base))
     found = [suite_of(name, captures[name], from_) for name in sorted(captures) if only in (None, name)]
     suites = [suite for suite in found if suite.captures]
     if not suites:
         fix = f"Name one of: {', '.join(captures)}" if captures else "Record runs, or set EVALSHIFT_DIR."
-        raise models.SetupError(f"There are no captures{f' of {only}' * bool(only)} in {base}. {fix}")
+        which = f"captures of {only}" if only else "captures"
+        raise models.SetupError(f"There are no {which} in {sample.place()}. {fix}")
     find_cli()
-    concurrency, configured = _read_config(folders.config_for(base))
+    concurrency, configured = _read_config(folders.config_for(folders.base(None)))
     cli, candidate = Cli(base, concurrency), models.find_model(to, "--to", configured)
     named_judge = models.find_model(judge, "--judge", configured) if judge else None
     # Suites that have the same model today share one start of the CLI.
@@ -80,7 +86,7 @@ def gate(
                 part.agrees[side] = agrees if isinstance(agrees, bool) else None
                 suite.faults.update([f"{model}, as the judge: {agrees}"] * isinstance(agrees, str))
 
-    results = [report.result_of(suite, parts, tolerate) for suite in suites]
+    results = [report.result_of(suite, parts, tolerate, str(base), captures[suite.name]) for suite in suites]
     results.sort(key=lambda result: -verdict.BY_SEVERITY.index(result["verdict"]))
     worst = {name: results[0][name] for name in ("verdict", "reason")}
     return {**worst, "candidate": str(candidate), "suites": results}
