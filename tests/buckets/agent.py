@@ -7,7 +7,7 @@ TOOLS = [{"name": "lookup", "description": "Look up an order.", "input_schema": 
 
 @capture.agent(suite="support", tools=TOOLS)
 def ask(question):
-    record_model_call(model_id="gpt-4o-mini", input=question, output="Shipped.")
+    record_model_call(model_id="gpt-4o-mini", input=question, output="Your order has shipped.")
     return question
 
 

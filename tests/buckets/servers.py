@@ -240,10 +240,14 @@ class Bucket:
         self.settings = {**emulator.settings(self.proxy.port), "EVALSHIFT_CAPTURE_STORE": self.uri}
 
     def tree(self):
-        """Each object's content, by its path under the prefix."""
+        """Each capture's and toolset's content, by its path under the prefix."""
         keys = self.emulator.keys(self.name)
         assert all(key.startswith("team/prod/") for key in keys)
-        return {key.removeprefix("team/prod/"): self.emulator.read(self.name, key) for key in keys}
+        return {
+            key.removeprefix("team/prod/"): self.emulator.read(self.name, key)
+            for key in keys
+            if not key.endswith(".counts")
+        }
 
     def questions(self):
         return questions(data for path, data in self.tree().items() if path.startswith("captures/"))

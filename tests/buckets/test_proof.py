@@ -66,7 +66,7 @@ def test_an_answer_that_the_object_is_there_ends_its_upload(new_bucket, case):
     assert flush_captures(30)
     for request in bucket.proxy.seen:
         assert "ifGenerationMatch=0" in request.path or request.headers["If-None-Match"] == "*"
-    assert (len(bucket.proxy.seen), backlog(bucket.uri)[1]) == (2, 0)
+    assert (len(bucket.proxy.seen), backlog(bucket.uri)[1]) == (3, 0)  # The toolset, the capture, the counts.
 
 
 @pytest.mark.parametrize("case", NO_PROOFS)

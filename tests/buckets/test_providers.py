@@ -83,7 +83,8 @@ def test_nothing_is_read_and_the_toolset_goes_once_before_its_captures(bucket, c
     ask_many(20)
     assert flush_captures(30)
     assert bucket.questions() == numbered(20)
-    assert [b'"fingerprint"' in request.body for request in bucket.proxy.passed] == [True] + [False] * 20
+    uploads = [request for request in bucket.proxy.passed if b'"schema_version"' in request.body]
+    assert [b'"fingerprint"' in request.body for request in uploads] == [True] + [False] * 20
     assert {request.method for request in bucket.proxy.seen} <= {"PUT", "POST"}
     assert [path.name for path in captures.base.rglob("*") if path.is_file()] == [".gitignore"]
 

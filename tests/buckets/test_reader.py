@@ -11,7 +11,7 @@ from tests.buckets import agent
 
 def test_objects_are_listed_with_their_times_and_come_back_whole(bucket):
     agent.ask_many(3)
-    ObjectStoreSink(bucket.uri).put("captures/support/.traffic/one.counts", b"{}")
+    ObjectStoreSink(bucket.uri).put("captures/support/notes.txt", b"{}")
     assert flush_captures(30)
     reader = Reader(bucket.uri)
     found = list(reader.list("captures/"))

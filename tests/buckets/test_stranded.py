@@ -24,7 +24,7 @@ def s3_error(code):
 
 
 def set_aside():
-    return list(Path().rglob("rejected/*.entry"))
+    return list(map(Path, spool.captures_among(Path().rglob("rejected/*.entry"))))
 
 
 def follow_the_doctor(finding):
@@ -77,6 +77,8 @@ def test_short_processes_between_them_set_aside_what_is_refused_while_others_arr
         from evalshift_otel_exporters.sinks.buckets import uploads
         from tests.buckets.agent import ask
         from evalshift_otel import flush_captures
+        from evalshift_otel_exporters.sinks import traffic
+        traffic.count = lambda *_: None  # An upload of counts would race for the third rejection.
         uploads.EXIT_SECONDS = 600
         flush_captures()
         ask(sys.argv[1])

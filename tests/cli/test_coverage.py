@@ -29,7 +29,7 @@ def by(agent):
 
 def loop(name, tool_name="look", agent="shop", suite="support", **result):
     asking = model_call(f"About {name}", "", [(tool_name, "c1")], **by(agent))
-    return write(name, [asking, *tool(tool_name, **result), model_call(None, "Done")], suite)
+    return write(name, [asking, *tool(tool_name, **result), model_call(None, "That has been done.")], suite)
 
 
 def coverage():
@@ -47,7 +47,10 @@ def test_cases_are_drawn_as_bars_by_agent_and_path():
         loop(f"cap_{number}")
     loop("cap_failed", error="down")
     for number in range(3):
-        write(f"cap_r{number}", [model_call(str(number + 1), tools=NO_TOOLS, **by("router"))])
+        write(
+            f"cap_r{number}",
+            [model_call(str(number + 1), "I will pass you on.", tools=NO_TOOLS, **by("router"))],
+        )
     assert ours("check").output.partition("\n\nsupport\n")[2] == (
         "  There are no traffic counts, so these figures are of the captures alone.\n"
         "  agent shop  13 cases\n"
@@ -160,7 +163,7 @@ def test_every_ignored_setting_and_unknown_field_is_named(chat):
 @pytest.mark.parametrize("redact", [True, default_redactor])
 def test_an_expected_argument_with_a_bare_marker_is_reported_and_a_stand_in_is_not(redact, chat):
     configure(redact=redact)
-    tool_rounds(chat, {}, {}, arguments={"id": 7, "mail": {"to": ["Ada <ada@x.org>"]}})
+    tool_rounds(chat, {}, {}, arguments={"id": 7, "mail": {"to": ["<ada@x.org>"]}})
     marked = [f for f in checked()["suites"][0]["findings"] if f["reason"] == "marker_expected"]
     assert [([*f["files"].values()], f["misleads"]) for f in marked] == [(["look.mail"], True)] * callable(
         redact

@@ -150,7 +150,10 @@ def test_a_folder_that_others_can_read_is_pointed_out(doctor, captures):
     python(APP)
     assert "Other accounts" not in doctor()[1]
     (captures.base / "captures").chmod(0o755)
+    assert "Other accounts" not in doctor()[1]
+    captures.paths()[0].chmod(0o644)
     assert "Other accounts on this machine can read" in doctor()[1]
+    assert "Other accounts" not in doctor(EVALSHIFT_SHARE_CAPTURES="1")[1]
 
 
 def test_the_masking_key_is_never_shown(doctor, captures):

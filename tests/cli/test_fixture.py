@@ -45,7 +45,7 @@ def test_a_test_gets_its_own_captures_whatever_the_user_has_set_and_the_next_tes
     def test_with(evalshift_captures, again):
         answer("ann@example.com")
         assert isinstance(evalshift_captures, MemorySink)
-        assert inputs(evalshift_captures.captures) == ["bujojuzemo@gononufi.example"]
+        assert inputs(evalshift_captures.captures) == ["avopul@gononufi.example"]
 
     def test_with_settings_of_its_own(monkeypatch, evalshift_captures):
         monkeypatch.setenv("EVALSHIFT_SAMPLE_RATE", "1")

@@ -79,7 +79,7 @@ def test_a_full_disk_loses_the_run_and_nothing_else(captures):
     """)
     assert result.stdout == "result {'sink_failed': 1}\n"
     assert "File too large" in result.stderr
-    assert list((captures.base / "captures/s").iterdir()) == []
+    assert os.listdir(captures.base / "captures/s") == [".traffic"]
 
 
 def test_a_read_only_folder_loses_the_run_and_nothing_else(tmp_path):

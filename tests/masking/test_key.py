@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from evalshift_otel import FileSink, MemorySink, configure, reset_config, stand_in_redactor, stats
+from evalshift_otel import FileSink, MemorySink, capture, configure, reset_config, stand_in_redactor, stats
 from evalshift_otel.settings.configuration import settings
 from evalshift_otel_exporters.sinks.key import shared_key
 from tests.support import processes
 from tests.support.captures import events
-from tests.support.recording import run, warnings
+from tests.support.recording import ask, run, warnings
 
 EMAIL = "ada@example.com"
 PRINT = f"from evalshift_otel import stand_in_redactor; print(stand_in_redactor({EMAIL!r}))"
@@ -82,7 +82,8 @@ def test_where_no_key_can_be_stored_runs_are_still_written_masked(captures, capl
 
 
 def test_no_key_is_made_until_there_is_something_to_mask(captures):
-    run("Where is A-17?")
+    with capture.agent_session(suite="s"):
+        ask("Where is A-17?", "It left our depot today.")  # A short answer is hashed, as a label.
     assert not (captures.base / "keys").exists()
 
 

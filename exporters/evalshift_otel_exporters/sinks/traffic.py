@@ -1,7 +1,7 @@
 """How many runs each suite had on each path, and how many gave no case, whatever became of their captures.
 
-A process counts in memory. Each save adds a file to `captures/<suite>/.traffic/`, in the folder or bucket,
-so writers never share a file.
+A process counts in memory. Each save adds a file, so writers never share one: to
+`captures/<suite>/.traffic/`, or in a bucket to `traffic/<suite>/`, where the CLI does not call it malformed.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ from evalshift_otel_exporters.sinks.choice import as_bucket
 from evalshift_otel_exporters.sinks.eviction import CLI_MAX_AGE
 from evalshift_otel_exporters.sinks.file import FolderSink
 
-FOLDER = ".traffic"
+FOLDER, PREFIX = ".traffic", "traffic"
 SUFFIX = ".counts"  # The CLI would take a `.json` file for a capture.
 FOLDER_SECONDS, BUCKET_SECONDS = 10.0, 300.0
 """A run that comes so long after the last save is saved at once, with those before it."""
@@ -119,17 +119,17 @@ class SuiteCounter:
             self._counts.examples.pop(row.path, None)  # That capture may be on another path now.
 
     def save(self) -> None:
-        """Counts that cannot be saved wait for the next save."""
+        """Counts that cannot be saved wait for the next save. They bring back no deleted folder."""
         with self._lock, ignoring(OSError, Refused):
             self._due = time.monotonic() + self._interval
             if not self._counts.runs:
                 return
             self._counts.shrink()
-            suite, data = f"captures/{suite_folder(self._suite)}", self._counts.to_json()
+            suite, data = suite_folder(self._suite), self._counts.to_json()
             if callable(self._destination):
-                self._destination(f"{suite}/{FOLDER}/{new_name()}", data)
+                self._destination(f"{PREFIX}/{suite}/{new_name()}", data)
                 self._counts = Counts()
-            elif os.access(folder := Path(self._destination, suite), os.F_OK):  # It may have been deleted.
+            elif os.access(folder := Path(self._destination, "captures", suite), os.F_OK):
                 atomic.write_file(str(folder / FOLDER / new_name()), data)
                 self._counts = Counts()
                 _merge_files(folder / FOLDER)

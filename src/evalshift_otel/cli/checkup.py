@@ -190,7 +190,9 @@ def _folder() -> Iterator[Diagnosis]:
     yield Diagnosis(
         "ok", f"Captures go to {base}, which {'is writable' if base.exists() else 'can be made'}."
     )
-    if os.name == "posix" and captures.exists() and captures.stat().st_mode & 0o055:
+    is_open = os.name == "posix" and captures.exists() and captures.stat().st_mode & 0o055
+    readable = (file.stat().st_mode & 0o044 for file in captures.rglob("cap_*.json") if file.exists())
+    if is_open and not settings().share_captures and any(readable):
         yield Diagnosis(
             "warning",
             f"Other accounts on this machine can read {captures}.",
@@ -237,7 +239,7 @@ def _spool_room(folders: list[spool.Folder]) -> Iterator[Diagnosis]:
 
 def _stranded(folder: spool.Folder) -> Iterator[Diagnosis]:
     """Entries that no process will send to this store until they are moved."""
-    if rejected := folder.entries(rejected=True):
+    if rejected := spool.captures_among(folder.entries(rejected=True)):
         yield Diagnosis(
             "warning",
             f"Rejected by the bucket, and kept in {folder.rejected}: {counted(len(rejected), 'capture')}.",
@@ -245,7 +247,7 @@ def _stranded(folder: spool.Folder) -> Iterator[Diagnosis]:
             _move(folder.rejected, folder.path),
         )
     for sibling in folder.siblings():
-        if entries := sibling.entries():
+        if entries := spool.captures_among(sibling.entries()):
             yield Diagnosis(
                 "warning",
                 f"Waiting for another store URI or endpoint in {sibling.path}: "

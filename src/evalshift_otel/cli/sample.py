@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -38,7 +39,7 @@ MOST_CAPTURES, MOST_BYTES, MOST_COUNTS = 2000, 500 * 10**6, 1000
 
 _FEWEST_RUNS = 20
 _TOOLSET = re.compile(rb'"toolset_ref": ?"(sha256:[0-9a-f]{64})"')
-_COUNTS_NAME = re.compile(rf"{re.escape(traffic.FOLDER)}/[\w-]+{re.escape(traffic.SUFFIX)}")
+_COUNTS_NAME = re.compile(rf"[\w-]+{re.escape(traffic.SUFFIX)}")
 
 
 @dataclass
@@ -123,11 +124,11 @@ def opened(suite: str | None = None) -> Iterator[Path]:
         try:
             reader, suites = Reader(store), defaultdict[str, list[StoredObject]](list)
             _tell("Listing the bucket's captures of the last 14 days.")
-            prefix = f"captures/{paths.suite_folder(suite).replace(':', '_')}/" if suite else "captures/"
-            for found in reader.list(prefix):
+            below = f"{paths.suite_folder(suite).replace(':', '_')}/" if suite else ""
+            for found in chain(reader.list(f"captures/{below}"), reader.list(f"{traffic.PREFIX}/{below}")):
                 name = found.path.split("/")[1]  # Whoever can write to the bucket chooses this name.
                 if name == paths.suite_folder(name) and found.modified.timestamp() >= oldest:
-                    suites[name].append(found._replace(path=found.path.removeprefix(f"captures/{name}/")))
+                    suites[name].append(found._replace(path=found.path.split("/", 2)[-1]))
             for name, objects in sorted(suites.items()):
                 _fetch_suite(reader, Path(base, "captures", name), objects)
         except (SinkConfigurationError, ReadError) as error:
@@ -199,8 +200,11 @@ def _download(reader: Reader, folder: Path, names: list[str]) -> None:
 
 def _download_one(reader: Reader, folder: Path, name: str) -> None:
     with suppress(FileNotFoundError):  # A lifecycle rule may have deleted the object since the listing.
-        data = reader.download(f"captures/{folder.name}/{name}")
-        atomic.write_file(str(folder / name), data)
+        prefix, below = (
+            (traffic.PREFIX, traffic.FOLDER) if name.endswith(traffic.SUFFIX) else ("captures", "")
+        )
+        data = reader.download(f"{prefix}/{folder.name}/{name}")
+        atomic.write_file(str(folder / below / name), data)
         if ref := _TOOLSET.search(data):
             toolset = paths.toolset_path(ref[1].decode())
             if not (file := folder.parent.parent / toolset).exists():

@@ -27,7 +27,7 @@ import stat
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -145,6 +145,7 @@ UNWRITABLE = Reason(
 )
 
 _ENTRY = re.compile(r"\d{20}-[0-9a-f]{16}-(\d+)\.entry")
+_COUNTS_MARK = "0" * 8  # The random part of a name begins so if the entry holds counts, and no capture.
 _RECOUNT_SECONDS = 1.0
 _BLOCK = 4096
 _names: dict[int, str] = {}
@@ -226,7 +227,7 @@ class Folder:
             os.replace(draft, lock)
         return folder
 
-    def add(self, data: bytes, hold: float = 0.0, *, is_early: bool = False) -> str:
+    def add(self, data: bytes, hold: float, mark: str, *, is_early: bool) -> str:
         with suppress(FileNotFoundError):
             self._check()  # Also before the ignore file is written, which must not follow a link.
         make_private_folder(self._root)
@@ -234,7 +235,7 @@ class Folder:
         self._reserve(_on_disk(len(data)))
         due = time.time_ns() + int(hold * 1e9)
         folder = self._own_early_folder() if is_early else self.path
-        path = os.path.join(folder, f"{due:020d}-{os.urandom(8).hex()}-{len(data)}.entry")
+        path = os.path.join(folder, f"{due:020d}-{(mark + os.urandom(8).hex())[:16]}-{len(data)}.entry")
         atomic.write_file(path, data, mode=0o600)
         return path
 
@@ -296,7 +297,7 @@ class Spool:
         data = orjson.dumps(entry if replaces is None else {**entry, "replaces": os.path.basename(replaces)})
         for folder in self._places():
             with ignoring(OSError):
-                return folder.add(data, hold, is_early=is_early)
+                return folder.add(data, hold, "" if is_capture(objects) else _COUNTS_MARK, is_early=is_early)
         raise Refused(UNWRITABLE)
 
     def entries(self) -> list[str]:
@@ -326,10 +327,14 @@ def folders_for(uri: str) -> list[Folder]:
     return Spool(store, store.endpoint()).folders()
 
 
+def captures_among(entries: Iterable[str]) -> list[str]:
+    return [path for path in entries if f"-{_COUNTS_MARK}" not in os.path.basename(path)]
+
+
 def backlog(uri: str) -> tuple[str, int, int]:
     """The store's spool folder, and the captures and bytes that wait for it. Creates nothing."""
     found = {folder.path: folder.entries() for folder in folders_for(uri)}
-    sizes = [size for entries in found.values() for size in entries.values()]
+    sizes = [entries[path] for entries in found.values() for path in captures_among(entries)]
     return max(found, key=lambda path: len(found[path]), default=""), len(sizes), sum(sizes)
 
 

@@ -11,7 +11,7 @@ import weakref
 from evalshift_otel._internal import lifecycle
 from evalshift_otel._internal.guard import ignoring
 from evalshift_otel._internal.outcomes import warn_once
-from evalshift_otel_exporters.sinks.buckets import clients
+from evalshift_otel_exporters.sinks.buckets import clients, spool
 from evalshift_otel_exporters.sinks.buckets.uploader import FEW_ATTEMPTS, Uploader
 from evalshift_otel_exporters.sinks.buckets.uri import Store
 
@@ -55,7 +55,7 @@ class _Uploaders(lifecycle.Listener):
         for uploader in self._in_use():
             attempts = math.inf if _sits_out_an_outage(uploader) else FEW_ATTEMPTS
             if not uploader.wait(max(0.0, deadline - time.monotonic()), attempts=attempts):
-                left += len(uploader.spool.entries())
+                left += len(spool.captures_among(uploader.spool.entries()))
             uploader.rest()
         clients.wait_for_requests()
         self._spent_at_exit += time.monotonic() - start
