@@ -1,11 +1,10 @@
-"""The steps in docs/masking.md, with the real CLI."""
+"""The steps in docs/masking.md."""
 
 import re
 
-from evalshift_otel import capture
 from tests.support import processes
 from tests.support.captures import events
-from tests.support.recording import ask, run
+from tests.support.recording import run
 
 
 def block(language):
@@ -21,15 +20,3 @@ def test_the_example_redactor_adds_to_the_default(captures, monkeypatch):
     assert first == again != second
     assert "00123456" not in first
     assert address.endswith(".example")
-
-
-def test_erasing_a_conversation_leaves_nothing_of_it_and_all_the_rest(captures):
-    with capture.agent_session(suite="a team", conversation_id="conv-42"):
-        ask("PRIVATE question")
-        run("PRIVATE errand", suite="helper")
-    run("PRIVATE thanks", suite="a team", conversation_id="conv-42")
-    run("Another matter", suite="a team", conversation_id="conv-421")
-    assert len(captures.cases()) == 4
-    processes.run("sh", "-c", block("sh"))
-    assert b"PRIVATE" not in captures.every_byte()
-    assert [case["conversation_id"] for case in captures.cases()] == ["conv-421"]

@@ -53,3 +53,22 @@ def test_git_adds_suites_and_toolsets_but_no_capture_or_key_and_the_cli_works_on
     assert [mode(captures.base / name) for name in ("captures", "keys")] == [0o700, 0o700]
     assert CliRunner().invoke(app, ["capture", "clean", "--all", "--yes"]).exit_code == 0
     assert (captures.paths(), (captures.base / "captures" / ".gitignore").exists()) == ([], True)
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_captures_are_closed_to_others_in_an_open_folder_unless_they_are_shared(
+    captures, monkeypatch, is_shared
+):
+    (captures.base / "captures").mkdir(0o755, parents=True)
+    monkeypatch.setenv("EVALSHIFT_SHARE_CAPTURES", str(is_shared))
+    run("Mail ada@example.com")
+    files = [path for path in (captures.base / "captures").rglob("*") if path.is_file()]
+    assert {mode(path) for path in files if path.name != ".gitignore"} == {0o644 if is_shared else 0o600}
+    assert {mode(path) for path in (captures.base / "toolsets").iterdir()} == {0o644}
+    assert mode(captures.base / "keys" / "mask.key") == 0o600
+
+
+def test_sharing_opens_a_new_captures_folder_but_not_the_keys(captures, monkeypatch):
+    monkeypatch.setenv("EVALSHIFT_SHARE_CAPTURES", "1")
+    run("Mail ada@example.com")
+    assert [mode(captures.base / name) for name in ("captures", "keys")] == [0o755, 0o700]

@@ -98,5 +98,6 @@ def test_every_command_works_with_the_cli_extra_alone(captures, llm):
     }
     gate = command("gate", "--suite", "shop", "--from", "openai/a", "--to", "openai/b", "--json", **models)
     assert json.loads(gate.stdout)["verdict"] and llm.requests
+    assert command("erase", "conv-42").returncode == 0
     listed = run(program, "--help", PYTHONPATH=None, COLUMNS=200).stdout.partition("Commands")[2]
     assert set(re.findall(r"^\W+(\w+)  ", listed, re.MULTILINE)) == tried

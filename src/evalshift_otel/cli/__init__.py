@@ -10,7 +10,7 @@ from importlib.util import find_spec
 
 from evalshift_otel import __version__
 
-_MODULES = ("gate", "doctor", "check", "list_", "show", "import_", "serve")
+_MODULES = ("gate", "doctor", "check", "list_", "show", "import_", "serve", "erase")
 _EXTRA = ("typer", "rich", "yaml", "starlette", "uvicorn", "opentelemetry.proto")
 
 

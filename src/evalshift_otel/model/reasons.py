@@ -200,8 +200,8 @@ PROMPT_CHANGED = Reason(
 )
 ARGUMENT_MASKED = Reason(
     "argument_masked",
-    "A tool call uses a part of a masked value, such as the name in an address, and no model could read it "
-    "from the stand-in. Have the tool take the whole value, or give that part in the prompt as well.",
+    "A tool call uses a masked value, or a part of one, that no model could read from the masked prompt. "
+    "Have the tool take the value as the prompt gives it, or give that value in the prompt as well.",
 )
 RESULT_UNKNOWN = Reason(
     "result_unknown",
