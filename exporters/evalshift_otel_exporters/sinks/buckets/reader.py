@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from evalshift_otel._internal.guard import reraise_if_application
 from evalshift_otel_exporters.sinks.buckets import clients
 from evalshift_otel_exporters.sinks.buckets.clients import Reading, StoredObject
 from evalshift_otel_exporters.sinks.buckets.uri import parse
@@ -41,6 +42,7 @@ class Reader:
         except passing:
             raise
         except Exception as error:  # A client's own message quotes the URL.
+            reraise_if_application(error)
             raise ReadError(
                 f"The bucket cannot be read ({type(error).__name__}). Check the store URI and the network, "
                 f"and give this process {self._provider.READ_PERMISSION}."
