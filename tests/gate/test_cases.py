@@ -84,6 +84,7 @@ def test_only_the_runs_of_todays_model_are_cases(models, today, expected):
         ({"output_tokens": 6000}, 9000),
         ({"output": "word " * 6000}, 15003),
         ({"output_tokens": 6000, "metadata": {"generation_config": {"max_tokens": 8192}}}, 8192),
+        ({"output_tokens": 12_000}, 16_384),
         ({"output_tokens": 10, "metadata": {"generation_config": {"max_tokens": 64000}}}, 4096),
     ],
 )

@@ -78,6 +78,13 @@ def test_answers(recorded, candidate, expected):
         (calls({}), Round([], "Done."), {TOOLS: False}),
         (Round([], "Shall I?"), calls({}), {TOOLS: False, "answer": False}),
         (calls({"teams": ["first line"]}), calls({"teams": ["second line"]}), {"send.teams": False}),
+        (calls({"id": 1}), calls({"id": 1, "tags": []}), {}),
+        (calls({"body": '{"id": 1}'}), calls({"body": '{"id": 2}'}), {"send.body.id": False}),
+        (
+            calls({"to": "ann", "body": "It is late"}, {"to": "bob", "body": "There was a delay"}),
+            calls({"to": "bob", "body": "It is late"}, {"to": "ann", "body": "There was a delay"}),
+            {"send.body": JUDGED},
+        ),
         (calls({"body": '{"a": 1, "b": 2}'}), calls({"body": '{"b":2,"a":1}'}), {}),
     ],
 )
@@ -90,6 +97,12 @@ def test_reworded_parallel_calls_are_paired_by_their_words():
     candidate = calls({"text": "The parcel has gone"}, {"text": "The invoice is payable"})
     parts = list(compare(Case(None, [], [recorded], [], "", {}, 0), [], [[recorded], [candidate]]))
     assert [part.given[1] for part in parts[1:]] == ["The invoice is payable", "The parcel has gone"]
+
+
+def test_calling_no_tool_is_no_measured_part_beside_the_answer():
+    recorded, reply = Round([], "It costs 5"), [Round([], "It costs 6")]
+    parts = compare(Case(None, [], [recorded], [], "", {}, 0), [{"name": "send"}], [reply, reply])
+    assert [part.name for part in parts] == ["answer"]
 
 
 def test_a_failed_reply_is_neither_right_nor_wrong():

@@ -9,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+import httpx
 import pytest
 import typer
 from typer.testing import CliRunner
@@ -128,9 +129,35 @@ def test_the_provider_of_a_recorded_model(monkeypatch, recorded, configured, exp
     for name in ("OPENROUTER_API_KEY", "GOOGLE_API_KEY"):
         monkeypatch.setenv(name, "key")
     monkeypatch.setenv("OPENAI_BASE_URL", "http://user:password@127.0.0.1:1/v1")
-    model = models.find_model(recorded, "--from", configured, recorded=True)
+    model = models.find_model(recorded, "--from", configured, "")
     assert f"{model.provider}/{model.name}" == expected
     assert "password" not in str(model)
+
+
+@pytest.mark.parametrize(
+    ("recorded", "server", "expected"),
+    [
+        ("anthropic/claude-x", "openrouter.ai", "openrouter/anthropic/claude-x"),
+        ("claude-x", "api.anthropic.com", "anthropic/claude-x"),
+        ("support", "acme.openai.azure.com", "azure/support"),
+        ("gpt-4o", "api.openai.com", "openai/gpt-4o"),
+    ],
+)
+def test_a_recorded_model_is_replayed_at_the_server_that_ran_it(monkeypatch, recorded, server, expected):
+    for name in ("OPENROUTER_API_KEY", "ANTHROPIC_API_KEY", "AZURE_API_KEY"):
+        monkeypatch.setenv(name, "key")
+    monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", "https://acme.openai.azure.com/")
+    model = models.find_model(recorded, "--from", [], server)
+    assert f"{model.provider}/{model.name}" == expected
+
+
+def test_runs_through_a_gateway_are_not_sent_to_the_provider_that_their_model_suggests(instrumented, llm):
+    request = {"model": "gpt-a", "messages": [{"role": "user", "content": "Hello"}]}
+    httpx.post(f"{llm}/v1/chat/completions", json=request)
+    broken_cli("raise SystemExit('called')")
+    result = gated()
+    assert result.exit_code == 2
+    assert f"recorded at {llm.removeprefix('http://')}" in " ".join(result.output.split())
 
 
 @pytest.mark.parametrize(

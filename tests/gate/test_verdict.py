@@ -31,6 +31,8 @@ def cases(count, outcome=KEPT, path="common", turns=1, **more_parts):
         (cases(27) + cases(3, LOST, "rare"), FAIL, "path 'rare'"),
         (cases(8, LOST), FAIL, "lost 8"),
         (cases(59) + cases(1, ERROR), PASS, "lost none"),
+        (cases(25) + cases(5, ERROR), CANNOT_TELL, "could hide a fail"),
+        (cases(28) + cases(2, ERROR, "rare"), CANNOT_TELL, "could hide a fail"),
         (cases(30) + cases(30, ERROR), CANNOT_TELL, "could hide a fail"),
         (cases(60) + cases(4, ERROR, "rare"), CANNOT_TELL, "could hide a fail"),
         (cases(30) + cases(10, (None, False)), CANNOT_TELL, "could hide a fail"),
@@ -63,10 +65,21 @@ def test_a_noisy_field_does_not_hide_a_broken_one(noise):
     assert decide(steady + cases(4, LOST, "rare", note=UNFAIR)).verdict == FAIL
 
 
-def test_the_turns_of_one_conversation_count_once():
+def test_five_turns_of_one_conversation_count_once():
     assert decide(cases(100, turns=10) + cases(10, LOST, turns=10)).verdict == CANNOT_TELL
     assert decide(cases(100, turns=10) + cases(10, LOST)).verdict == FAIL
     assert decide(cases(30, LOST, turns=30)).verdict == FAIL
+
+
+@pytest.mark.parametrize(("turns", "expected"), [(20, CANNOT_TELL), (40, FAIL)])
+def test_a_mute_model_does_not_pass_on_one_conversation_in_which_todays_model_slipped(turns, expected):
+    suite = [case._replace(conversation="one") for case in cases(1, UNFAIR) + cases(turns - 1, LOST)]
+    assert decide(suite + cases(1)).verdict == expected
+
+
+def test_wins_in_one_field_do_not_pay_for_losses_in_another():
+    verdict = decide(cases(12, LOST, summary=WON) + cases(12, summary=KEPT))
+    assert verdict.verdict == FAIL and "12 of 24 cases in answer" in verdict.reason
 
 
 def test_the_tolerated_share_holds_for_the_suite_and_for_each_path():

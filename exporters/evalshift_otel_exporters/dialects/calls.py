@@ -78,9 +78,12 @@ def _outline(span: SpanData) -> ModelCall:
     """What is recorded even with content off. Emitters mix the conventions here, so all spellings count."""
     fields = span.attributes
     used = first(fields, names.INPUT_TOKENS, "gen_ai.usage.prompt_tokens", "llm.token_count.prompt")
+    provider = label(fields, names.PROVIDER, names.SYSTEM, "llm.provider", "llm.system")
+    server = names.host_of(label(fields, names.SERVER_ADDRESS), whole(fields.get(names.SERVER_PORT)))
     return ModelCall(
         model=label(fields, *MODEL),
-        provider=label(fields, names.PROVIDER, names.SYSTEM, "llm.provider", "llm.system"),
+        provider=provider,
+        server=server or ("azure" if "azure" in provider.lower() else ""),  # Its models have OpenAI's names.
         response_id=label(fields, names.RESPONSE_ID) or None,
         input_tokens=whole(used),
         output_tokens=whole(first(fields, *OUTPUT_TOKENS)),

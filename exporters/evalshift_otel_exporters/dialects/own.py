@@ -55,6 +55,7 @@ def _conversation(fields: Json) -> Conversation:
 _FIELDS: dict[str, Callable[[Json], Any]] = {
     **dict.fromkeys(["name", "model", "provider", "code_version", "input_hash", "parent_capture_id"], str),
     **dict.fromkeys(["final_output", "response_id", "call_id", "query", "origin"], str),
+    **dict.fromkeys(["server", "deployment"], str),
     **dict.fromkeys(["kept", "resumable", "abandoned", "forced", "tools_inferred", "result_unread"], bool),
     **dict.fromkeys(["turn_index", "spans", "input_tokens", "output_tokens", "latency_ms"], whole),
     **dict.fromkeys(["input", "output", "result"], lambda value: value),

@@ -130,6 +130,7 @@ def _event(record: Record, is_result: bool, index: int, mask: Masker, prompt: Js
     assert isinstance(record, ModelCall)
     if record.config:
         common["metadata"]["generation_config"] = mask.definition(record.config)
+    ours.update((name, text) for name in ("server", "deployment") if (text := getattr(record, name)))
     if record.unknown_fields:
         ours["unknown_fields"] = list(record.unknown_fields)
     if record.tools and record.tools_inferred:

@@ -174,6 +174,7 @@ class Exchange:
                 outcomes.count("lost", reasons.UNSUPPORTED_ENDPOINT)
             return None
         protocol, call, body = recognised
+        call.server = attributes.host_of(url)
         exchange = cls(protocol, call, spans.begin(Scope(call, parent), ctx, _server(url)), request)
         try:
             exchange._read_request(body)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+import sys
 import textwrap
 
 from rich.console import Console
@@ -31,6 +33,23 @@ def plain(value: object, style: str = "") -> Text:
 
 def say(line: str) -> None:
     console().print(plain(line), soft_wrap=True)
+
+
+def tell(progress: str) -> None:
+    print(printable(progress), file=sys.stderr, flush=True)
+
+
+def publish(lines: list[str], data: str | None) -> None:
+    """Print a report's `lines`, or its JSON `data`, and add the lines to GitHub's step summary.
+
+    A CI runner takes `##[` for a command. The fence is longer than any run of backticks in the text, so
+    nothing in it can become markup.
+    """
+    text = "\n".join(lines).replace("##[", "## [")
+    print(text if data is None else data.replace("##[", "#\\u0023["))
+    fence = "```" + max(re.findall("`+", text), key=len, default="")
+    with open(os.environ.get("GITHUB_STEP_SUMMARY") or os.devnull, "a", encoding="utf-8") as summary:
+        summary.write(f"\n{fence}text\n{text}\n{fence}\n")
 
 
 def complain(problem: str) -> None:

@@ -69,3 +69,10 @@ def conversation_id(attributes: Mapping[str, object] | None) -> str | None:
     """The conversation that span attributes, or baggage, name."""
     value = attributes and (attributes.get(CONVERSATION_ID) or attributes.get(SESSION_ID))
     return str(value) if value else None
+
+
+def host_of(address: str, port: int = 0) -> str:
+    """The host, with any unusual port. `address` may be a whole URL, as some emitters give it."""
+    host = address.partition("://")[2] or address
+    host = host.partition("/")[0].partition("?")[0].rpartition("@")[2].lower()
+    return f"{host}:{port}" if host and ":" not in host and port not in (0, 80, 443) else host

@@ -184,6 +184,8 @@ class ModelCall(Record):
     deployment: str = ""
     """The name that the request used, where that is the user's own and `model` comes from the reply."""
     provider: str = ""
+    server: str = ""
+    """The host that was called, with any unusual port. The gate replays today's model there."""
     operation: str = CHAT
     input: Json = None
     """A list of `Message`, or None if it cannot be read. By hand: whatever was given."""

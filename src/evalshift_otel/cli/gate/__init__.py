@@ -42,10 +42,7 @@ def command(
     try:
         with sample.opened(suite) as base:
             result = run.gate(base, to, from_, suite, judge, ["confidence", *(ignore or ())], tolerate)
-        lines = report.lines_of(result)
-        print(json.dumps(result, indent=2) if as_json else "\n".join(lines))
-        with open(os.environ.get("GITHUB_STEP_SUMMARY") or os.devnull, "a", encoding="utf-8") as summary:
-            summary.write(report.as_markdown(lines))
+        terminal.publish(report.lines_of(result), json.dumps(result, indent=2) if as_json else None)
         status = _STATUS[result["verdict"]]
     except KeyboardInterrupt:
         terminal.complain("Stopped, with no verdict.")

@@ -13,6 +13,7 @@ from evalshift_otel.cli.promotion.project import plain_name
 from evalshift_otel.cli.promotion.prompts import CaseCall, CaseMessage, prompt_of
 from evalshift_otel.cli.promotion.single_case import Expected, PredictedCase
 from evalshift_otel.format import envelope as fmt
+from evalshift_otel.format import traits
 from evalshift_otel.messages.transcript import as_text
 
 _NEWEST = 20  # Today's model is the most common one in this many of the newest captures.
@@ -36,6 +37,7 @@ class Case:
     toolset_ref: str
     settings: dict[str, Json]
     reply_tokens: int
+    served_by: tuple[str, ...] = ("", "")  # The recorded server, and the deployment on Azure.
 
 
 @dataclass
@@ -93,8 +95,9 @@ def _case(capture: PredictedCase, earlier_turns: list[CaseMessage]) -> Case:
     # Imported and hand-recorded calls may have no count of tokens.
     tokens = max(c.output_tokens or len(as_text([c.output, c.requested_tool_calls])) // 3 for c in calls)
     messages, results = [*history, CaseMessage("user", prompt.question)], expected.results[: len(rounds) - 1]
-    ref = calls[0].toolset_ref or ""
-    return Case(capture, messages, rounds, results, ref, settings if type(settings) is dict else {}, tokens)
+    ref, settings = calls[0].toolset_ref or "", settings if type(settings) is dict else {}
+    served_by = tuple(str(traits.own_field(calls[0], name) or "") for name in ("server", "deployment"))
+    return Case(capture, messages, rounds, results, ref, settings, tokens, served_by)
 
 
 def _answer(events: list[fmt.Event], calls: list[fmt.ModelCallEvent], final: str | None) -> list[Round]:

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from evalshift_otel.cli.promotion.project import plain_name
+from evalshift_otel.model.attributes import host_of
 
 # Each provider's usual URL. Its variables are NAME_API_KEY and NAME_API_BASE, and those in `_ALSO`.
 _CHAT_COMPLETIONS = {
@@ -27,6 +28,7 @@ _CHAT_COMPLETIONS = {
     **dict.fromkeys(["azure", "hosted_vllm", "litellm_proxy"], ""),
 }
 _URLS = {**_CHAT_COMPLETIONS, **dict.fromkeys(["anthropic", "gemini", "bedrock", "vertex_ai"], "")}
+_HOSTS = {"anthropic": "api.anthropic.com", "gemini": "generativelanguage.googleapis.com"}
 _ALSO = {
     "OPENAI_API_BASE": "OPENAI_BASE_URL",
     "ANTHROPIC_API_BASE": "ANTHROPIC_BASE_URL",
@@ -55,24 +57,33 @@ class Model(NamedTuple):
     key: str
 
     def __str__(self) -> str:
-        host = re.sub(r"^\w+://([^/]*@)?|[/?].*", "", self.url)
-        return f"{self.provider}/{self.name}" + f" at {host}" * bool(host)
+        return f"{self.provider}/{self.name}" + f" at {host_of(self.url)}" * bool(self.url)
 
 
 def _setting(name: str) -> str:
     return (os.environ.get(_ALSO.get(name, name)) or os.environ.get(name, "")).strip()
 
 
-def find_model(given: str, flag: str, configured: Sequence[str], *, recorded: bool = False) -> Model:
-    """The model that a flag or a capture names. `configured` are the ids in the user's `evalshift.yaml`."""
+def _server_of(provider: str) -> str:
+    return host_of(_setting(f"{provider.upper()}_API_BASE") or _URLS[provider]) or _HOSTS.get(provider, "")
+
+
+def find_model(given: str, flag: str, configured: Sequence[str], server: str | None = None) -> Model:
+    """The model that a flag names, or that a capture names with its `server`, which is "" if not known.
+
+    `configured` are the ids in the user's `evalshift.yaml`.
+    """
     named = given = given.strip().removeprefix("models/")
-    if recorded or "/" not in given:
+    if server is not None or "/" not in given:
         known = _KNOWN_BY_NAME.match(given)
+        usual = str(known.lastgroup) if known else "openai"
         if same := next((m for m in configured if "/" in m and plain_name(m) == plain_name(given)), ""):
             # An Azure deployment's name has no snapshot date.
             named = same if same.startswith("azure/") else f"{same.rsplit('/', 1)[0]}/{given.split('/')[-1]}"
+        elif serving := next((p for p in (usual, *_URLS) if server and _server_of(p) == server), ""):
+            named = f"{serving}/{given}"
         elif given.partition("/")[0] not in _URLS and (known or _setting("OPENAI_API_BASE")):
-            named = f"{known.lastgroup if known else 'openai'}/{given}"
+            named = f"{usual}/{given}"
     provider, _, name = named.partition("/")
     provider = provider.lower().removesuffix("_chat")
     if provider not in _URLS or name in ("", "unknown"):
@@ -80,6 +91,9 @@ def find_model(given: str, flag: str, configured: Sequence[str], *, recorded: bo
         raise SetupError(f"Say who serves '{given}', with {flag} PROVIDER/NAME. {known_ones}")
     url_name, key_name = f"{provider.upper()}_API_BASE", f"{provider.upper()}_API_KEY"
     url, key = _setting(url_name).rstrip("/") or _URLS[provider], _setting(key_name)
+    if server and not _setting(url_name) and _server_of(provider) not in ("", server):
+        fix = f"Export {url_name}, or say who serves it with {flag} PROVIDER/NAME."
+        raise SetupError(f"'{given}' was recorded at {server}, and not at {_server_of(provider)}. {fix}")
     lacks_key = not key and provider not in _KEYLESS
     if lacks_key or (not url and provider in _CHAT_COMPLETIONS):
         raise SetupError(

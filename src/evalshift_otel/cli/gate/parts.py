@@ -45,8 +45,8 @@ def compare(case: Case, tools: Sequence[Json], replies: Sequence[list[Round] | s
 def _values(recorded: Round, rounds: list[Round], schemas: Json, schema: Json) -> Iterator[_Values]:
     """The parts of one round. `schemas` are those of the tools, and `schema` is the answer's."""
     answers = [round_.answer if round_.answer.strip() else NOT_GIVEN for round_ in (recorded, *rounds)]
-    # Without tools, the only choice is to stay mute. That is a loss even where no wording is reproduced.
-    if schemas or NOT_GIVEN in answers:
+    # Where all sides answer, the answer is the only part. Staying mute is a loss whatever became of that.
+    if NOT_GIVEN in answers:
         names = [sorted(call.name for call in round_.calls) for round_ in (recorded, *rounds)]
         yield TOOLS, [n or [ANSWER] * (a is not NOT_GIVEN) for n, a in zip(names, answers, strict=True)], True
     partners = [_paired(recorded.calls, round_.calls) for round_ in rounds]
@@ -63,7 +63,7 @@ def _values(recorded: Round, rounds: list[Round], schemas: Json, schema: Json) -
 
 
 def _fields(owner: str, values: list[Json], schema: Json) -> Iterator[_Values]:
-    """A field that only a reply has is a part too. A field that is left out has its default, or is null."""
+    """A field that only a reply has is a part too. A field that is left out has its default, or is empty."""
     schemas = {name: options for value in values for name, _, options in described(value, schema)}
     sides = [None if value is NOT_GIVEN else _leaves(value) for value in values]
     for place in dict.fromkeys(place for leaves in sides for place in leaves or ()):
@@ -71,6 +71,7 @@ def _fields(owner: str, values: list[Json], schema: Json) -> Iterator[_Values]:
         default = next((option["default"] for option in schemas.get(name, ()) if "default" in option), None)
         found = [leaves.get(place) if leaves else NOT_GIVEN for leaves in sides]
         filled = [default if value is None else value for value in found]
+        filled = [None if value in ([], {}) else value for value in filled]
         yield f"{owner}.{name}" if name else owner, filled, is_enum(schemas.get(name, []))
 
 
@@ -79,10 +80,8 @@ def _agrees(recorded: Json, given: Json, exact: bool) -> bool | None:
     if not (isinstance(recorded, str) and isinstance(given, str)):
         return _exact(recorded) == _exact(given)
     one, other = " ".join(recorded.split()), " ".join(given.split())
-    if one == other or exact or not (one and other and _PROSE.search(one + other)):
-        return one == other
-    # JSON may come as the text of an argument.
-    return (one[0] in "{[" and _exact(_decoded(recorded)) == _exact(_decoded(given))) or None
+    is_prose = not exact and one and other and _PROSE.search(one + other)
+    return None if is_prose and one != other else one == other
 
 
 def _decoded(text: Json) -> Json:
@@ -96,6 +95,7 @@ def _leaves(value: Json) -> dict[tuple[str | int, ...], Json]:
     leaves = {}
     pending: list[tuple[tuple[str | int, ...], Json]] = [((), value)]
     for place, item in pending:  # The list grows as nested values are met.
+        item = _decoded(item) if isinstance(item, str) and item[:1] in ("{", "[") else item  # JSON as text.
         if item and isinstance(item, (dict, list)):
             inner = item.items() if isinstance(item, dict) else enumerate(item)
             pending += [((*place, step), nested) for step, nested in inner]
@@ -111,20 +111,20 @@ def _exact(value: Json) -> object:
 
 def _paired(recorded: list[CaseCall], given: list[CaseCall]) -> dict[int, Json]:
     """The arguments of each recorded call's partner: the call to the same tool that is most like it."""
-    ours, theirs = list(map(_words, recorded)), list(map(_words, given))
     partners: dict[int, int] = {}
-    pairs = product(range(len(ours)), range(len(theirs)))
-    for place, partner in sorted(pairs, key=lambda pair: len(ours[pair[0]] ^ theirs[pair[1]])):
-        is_free = place not in partners and partner not in partners.values()
-        if is_free and recorded[place].name == given[partner].name:
+    pairs = [(n, m) for (n, a), (m, b) in product(enumerate(recorded), enumerate(given)) if a.name == b.name]
+    for place, partner in sorted(pairs, key=lambda pair: _distance(recorded[pair[0]], given[pair[1]])):
+        if place not in partners and partner not in partners.values():
             partners[place] = partner
     return {place: given[partner].arguments for place, partner in partners.items()}
 
 
-def _words(call: CaseCall) -> set[Json]:
-    """Each argument's number or words, with its place."""
-    leaves = _leaves(call.arguments).items()
-    return {(p, w) for p, v in leaves for w in ([v] if isinstance(v, (int, float)) else str(v).split())}
+def _distance(one: CaseCall, other: CaseCall) -> tuple[int, int]:
+    """The number of exact values that differ, and then the number of words."""
+    ours, theirs = _leaves(one.arguments), _leaves(other.arguments)
+    values = [(ours.get(place), theirs.get(place)) for place in ours.keys() | theirs.keys()]
+    words = (set(str(a).split()) ^ set(str(b).split()) for a, b in values if a != b)
+    return sum(_agrees(a, b, False) is False for a, b in values), sum(map(len, words))
 
 
 def is_named(name: str, fields: Collection[str]) -> bool:

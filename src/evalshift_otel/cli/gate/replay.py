@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import shutil
-import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -18,7 +17,7 @@ from evalshift_otel.cli.gate.cases import Case, Round
 from evalshift_otel.cli.gate.models import Model, SetupError, route
 from evalshift_otel.cli.gate.parts import Part
 from evalshift_otel.cli.promotion.prompts import CaseCall
-from evalshift_otel.cli.terminal import printable
+from evalshift_otel.cli.terminal import tell
 from evalshift_otel.messages.transcript import as_text, without_thinking
 
 FOLDER = "gate"  # In the base folder. It holds content only while a gate runs, or after one was killed.
@@ -26,7 +25,8 @@ _INSTALL = "Install the version that the gate is tested with: pipx install --for
 _RUNS, _SIDES = ".evalshift/runs", ("source", "target")
 _PROMPT = {"id": "replay", "detection": "manual", "content": "{input}", "variables": ["input"]}
 _LINE_BREAKS = re.compile("[\x85\u2028\u2029]")  # The CLI splits its files at these too.
-_LEAST_REPLY_TOKENS, _HISTORY_CHARACTERS, _MESSAGE_CHARACTERS = 4096, 6_000, 30_000
+_LEAST_REPLY_TOKENS, _USUAL_MOST_TOKENS = 4096, 16_384
+_HISTORY_CHARACTERS, _MESSAGE_CHARACTERS = 6_000, 30_000
 _CRITERION = (
     "Both outputs show the same context, and end with a text to compare. Compare only those two texts. "
     'Answer "tie" if they agree on the facts: the same figures, names, dates, decisions, commitments and '
@@ -36,16 +36,19 @@ _CRITERION = (
 )
 
 
-def tell(line: str) -> None:
-    print(printable(line), file=sys.stderr, flush=True)
-
-
 class Cli(NamedTuple):
     base: Path
     concurrency: int
 
     def replay(self, cases: list[Case], models: Sequence[Model]) -> list[list[list[Round] | str]]:
         """For each case and each of the two models, the rounds of its reply, or why there are none."""
+        long = [case for case in cases if _reply_limit(case) > _LEAST_REPLY_TOKENS]
+        # One limit serves a whole run of the CLI, and a model that refuses a high one must lose few cases.
+        batches = filter(None, ([case for case in cases if case not in long], long))
+        replies = {c: r for batch in batches for c, r in zip(batch, self._replay(batch, models), strict=True)}
+        return [replies[case] for case in cases]
+
+    def _replay(self, cases: list[Case], models: Sequence[Model]) -> list[list[list[Round] | str]]:
         (source, target), _ = route(models)
         files = {"golden.jsonl": [_example(number, case) for number, case in enumerate(cases)]}
         files["evalshift.yaml"] = [self._config({}, max_tokens=max(map(_reply_limit, cases)))]
@@ -142,8 +145,8 @@ def _watch(command: list[str], cwd: Path, env: Json, output: str, count: int) ->
 def _reply_limit(case: Case) -> int:
     """Room for a longer reply than the recorded one, within the limit that the provider is known to take."""
     accepted = case.settings.get("max_tokens") or case.settings.get("max_output_tokens")
-    room = min(accepted, 2 * case.reply_tokens) if isinstance(accepted, int) else case.reply_tokens * 3 // 2
-    return max(_LEAST_REPLY_TOKENS, room)
+    known = accepted if isinstance(accepted, int) else max(_USUAL_MOST_TOKENS, case.reply_tokens)
+    return max(_LEAST_REPLY_TOKENS, min(known, case.reply_tokens * 3 // 2))
 
 
 def _example(number: int, case: Case) -> Json:

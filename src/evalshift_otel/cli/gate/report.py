@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import zip_longest
@@ -54,7 +53,7 @@ def result_of(
                 values = {"recorded": recorded, "candidate": None if given is NOT_GIVEN else given}
                 differences.append({**where, "round": number + 1, "part": name, **values})
     decided = verdict.decide(scored, tolerate, sample.untested_share(traffic, suite.left_out, suite.captures))
-    tallies = verdict.tallied(scored)
+    tallies, measured = verdict.tallied(scored), [c for c in scored if any(part[1] for part in c.parts)]
     sizes = Counter(path for on in paths.values() for path in on if path in (on[0], decided.path))
     rows = [{"path": p, **verdict.total(tallies.get(p, []))._asdict(), "cases": n} for p, n in sizes.items()]
     rows = [{**row, "runs": runs[str(row["path"])] if traffic else None} for row in rows]
@@ -71,7 +70,7 @@ def result_of(
         "differences": differences,
         "suggest_ignore": min(causes) if len(causes) == 1 and "." in min(causes) else None,
         "not_tested": list(_not_tested(suite, [part for case in suite.cases for part in parts[case]])),
-        "could_miss": round(verdict.could_miss(tallies.get("", [])), 3),
+        "could_miss": round(verdict.could_miss(verdict.tallied(measured).get("", [])), 3),
     }
 
 
@@ -94,10 +93,10 @@ def _not_tested(suite: Suite, parts: list[Part]) -> Iterator[str]:
 
 
 def lines_of(report: Json) -> list[str]:
-    """No line begins with recorded text or holds `##[`, so none is a command to a CI runner."""
+    """No line begins with recorded text, so none is a command to a CI runner."""
     lines = [f"{suite['verdict'].upper()}  {suite['suite']}: {suite['reason']}" for suite in report["suites"]]
     lines += [line for suite in report["suites"] for line in _details(suite, report["candidate"])]
-    return [printable(line).replace("##[", "## [").rstrip() for line in lines]
+    return [printable(line).rstrip() for line in lines]
 
 
 def _details(suite: Json, candidate: str) -> Iterator[str]:
@@ -125,10 +124,3 @@ def _details(suite: Json, candidate: str) -> Iterator[str]:
         yield from ("", "Not tested", *(f"  - {line:.500}" for line in suite["not_tested"]))
     if suite["verdict"] != verdict.FAIL:
         yield from ("", f"A regression in about {suite['could_miss']:.0%} of the traffic could go unseen.")
-
-
-def as_markdown(lines: list[str]) -> str:
-    """The fence is longer than any run of backticks in the text, so nothing in it can become markup."""
-    text = "\n".join(lines)
-    fence = "```" + max(re.findall("`+", text), key=len, default="")
-    return f"\n{fence}text\n{text}\n{fence}\n"

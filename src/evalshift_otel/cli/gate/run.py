@@ -8,26 +8,14 @@ from functools import cache
 from itertools import product
 from pathlib import Path
 
-import yaml
-
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel.cli import folders, sample
 from evalshift_otel.cli.gate import models, report, verdict
 from evalshift_otel.cli.gate.cases import Case, Suite, suite_of
 from evalshift_otel.cli.gate.parts import NOT_GIVEN, Part, compare, is_named
-from evalshift_otel.cli.gate.replay import Cli, find_cli, judged_pair, tell
-from evalshift_otel.cli.promotion import files, forecast
-from evalshift_otel.cli.terminal import counted
-
-
-def _read_config(path: Path) -> tuple[int, list[str]]:
-    """The concurrency and the models' ids in the user's `evalshift.yaml`."""
-    try:
-        defaults = (yaml.safe_load(path.read_bytes()) or {}).get("defaults") or {} if path.exists() else {}
-        ids = [str(value) for name, value in defaults.items() if name.endswith("_model")]
-        return min(64, max(1, int(defaults.get("concurrency", 10)))), ids
-    except (ValueError, TypeError, AttributeError, yaml.YAMLError):
-        raise models.SetupError(f"The `defaults` in {path} cannot be read. Correct that file.") from None
+from evalshift_otel.cli.gate.replay import Cli, find_cli, judged_pair
+from evalshift_otel.cli.promotion import files, forecast, project
+from evalshift_otel.cli.terminal import counted, tell
 
 
 def gate(
@@ -48,13 +36,14 @@ def gate(
         which = f"captures of {only}" if only else "captures"
         raise models.SetupError(f"There are no {which} in {sample.place()}. {fix}")
     find_cli()
-    concurrency, configured = _read_config(folders.config_for(folders.base(None)))
+    concurrency, configured = project.read_defaults(folders.config_for(folders.base(None)))
     cli, candidate = Cli(base, concurrency), models.find_model(to, "--to", configured)
     named_judge = models.find_model(judge, "--judge", configured) if judge else None
     # Suites that have the same model today share one start of the CLI.
     groups: dict[models.Model, dict[Case, Suite]] = defaultdict(dict)
     for suite in filter(lambda suite: suite.cases, suites):
-        today = models.find_model(suite.model, "--from", configured, recorded=not from_)
+        server, deployment = (None, "") if from_ else suite.cases[-1].served_by
+        today = models.find_model(deployment or suite.model, "--from", configured, server)
         groups[today].update(dict.fromkeys(suite.cases, suite))
         suite.model = str(today)
         models.route([today, candidate])

@@ -65,6 +65,16 @@ def plain_name(model: str) -> str:
     return re.sub(r"-(\d{4}-\d\d-\d\d|\d{8})$", "", model.rpartition("/")[2].strip().lower())
 
 
+def read_defaults(path: Path) -> tuple[int, list[str]]:
+    """The concurrency and the models' ids in `evalshift.yaml`, which are all that the gate takes from it."""
+    try:
+        defaults = (yaml.safe_load(path.read_bytes()) or {}).get("defaults") or {} if path.exists() else {}
+        ids = [str(value) for name, value in defaults.items() if name.endswith("_model")]
+        return min(64, max(1, int(defaults.get("concurrency") or 10))), ids
+    except (ValueError, TypeError, AttributeError, OverflowError, yaml.YAMLError):
+        raise OSError(f"The `defaults` in {path} cannot be read. Correct that file.") from None
+
+
 def read_limits(path: Path) -> SyncLimits:
     """Raises `ValueError` for a file that the CLI will not go by either."""
     try:
