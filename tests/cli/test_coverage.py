@@ -227,3 +227,10 @@ def test_list_fits_a_terminal_and_gives_a_pipe_whole_lines(monkeypatch):
 
 def test_list_without_captures_points_to_doctor():
     assert "evalshift-otel doctor" in ours("list").stderr
+
+
+def test_a_run_that_ends_on_a_tool_is_pointed_out_and_its_words_are_no_answer():
+    configure_project("captures: {rounds: all}")
+    write("cap_1", [model_call("a", "On it.", [("look", "c1")]), *tool()])
+    write("cap_2", [model_call("b", "On it.", [("look", "c1")])])
+    assert found(checked()) == {"ends_on_tool": ["cap_1"]}
