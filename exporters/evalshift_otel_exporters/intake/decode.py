@@ -11,7 +11,6 @@ from google.protobuf.message import DecodeError, Message
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel.model.records import Service
@@ -30,6 +29,10 @@ _OK, _ERROR = (1, "STATUS_CODE_OK"), (2, "STATUS_CODE_ERROR")
 
 class Malformed(ValueError):
     """The text says what is wrong, and quotes nothing from the request."""
+
+
+class _Decoded(dict[str, Any]):
+    """Attributes that came in protobuf, and need no further reading."""
 
 
 Reject = Callable[[Malformed], None]
@@ -89,7 +92,8 @@ def _span(span: Json, scope: str, service: Service) -> SpanData:
     if not (trace_id and span_id):
         raise Malformed("a span has no traceId or no spanId")
     status, whereabouts = span.get("status") or {}, count(span.get("flags")) & _REMOTE_PARENT
-    is_genai = may_be_genai(pair.get("key") or "" for pair in _list(span.get("attributes")))
+    pairs = span.get("attributes")
+    is_genai = type(pairs) is _Decoded or may_be_genai(pair.get("key") or "" for pair in _list(pairs))
     return SpanData(
         trace_id=trace_id,
         span_id=span_id,
@@ -99,7 +103,7 @@ def _span(span: Json, scope: str, service: Service) -> SpanData:
         name=text(span.get("name")),
         start=count(span.get("startTimeUnixNano")),
         end=count(span.get("endTimeUnixNano")),
-        attributes=_attributes(span.get("attributes")) if is_genai else {},
+        attributes=_attributes(pairs) if is_genai else {},
         events=[
             SpanEvent(text(event.get("name")), _attributes(event.get("attributes")))
             for event in _list(span.get("events") if is_genai else None)
@@ -155,6 +159,8 @@ def _list(value: Json) -> list[Json]:
 
 
 def _attributes(pairs: Json) -> dict[str, Any]:
+    if type(pairs) is _Decoded:
+        return dict(pairs)
     attributes = {}
     for pair in _list(pairs):
         key, value = pair.get("key"), pair.get("value")
@@ -191,14 +197,19 @@ def from_protobuf(request: Any) -> Json:
 
 
 def _json_form(value: Any) -> Json:
-    """As protobuf's own `MessageToDict`, which takes several times as long."""
-    if type(value) is KeyValue and (held := value.value.string_value):  # As nearly all attributes are.
-        return {"key": value.key, "value": {"stringValue": held}}
+    """As protobuf's own `MessageToDict`, which takes several times as long, but with attributes decoded."""
     if isinstance(value, (str, int, float)):
         return value
     if isinstance(value, Message):
-        return {field.camelcase_name: _json_form(item) for field, item in value.ListFields()}
+        return {
+            field.camelcase_name: _decoded(item) if field.name == "attributes" else _json_form(item)
+            for field, item in value.ListFields()
+        }
     return base64.b64encode(value).decode() if type(value) is bytes else list(map(_json_form, value))
+
+
+def _decoded(pairs: Iterable[Any]) -> _Decoded:
+    return _Decoded({pair.key: pair.value.string_value or _value(_json_form(pair.value)) for pair in pairs})
 
 
 def from_any_signal(data: bytes) -> Json:

@@ -37,7 +37,7 @@ def command(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
-    """Turn files of spans into captures. A second import adds nothing, and nothing is deleted."""
+    """Turn files of spans into captures. A second import adds nothing, but completes a partial one."""
     import sqlite3
 
     from evalshift_otel.cli.summary import Summary

@@ -42,6 +42,7 @@ _KNOWN = (
 )
 _NAMED_FILES, _NAMED_PROBLEMS = 5, 10
 _READ_BYTES = 2**18
+_BATCH_BYTES = 2**20  # Of trees. Reading is quicker when it is not interrupted by each write.
 _JSON = re.compile(rb'\[?\s*\{\s*(?:"|$)')
 _PIECE_OF_JSON = re.compile(rb"""["}\]]|\{(?!')|\[\s*\{(?!')""")
 
@@ -180,14 +181,17 @@ class TraceFiles:
         )
         [total] = database.execute("SELECT count(*) FROM traces").fetchone()
         waiting: list[tuple[tuple[int, int, int], int, Tree]] = []
-        serial = itertools.count()
+        serial, size = itertools.count(), 0
         for done, trace, start in database.execute("SELECT rowid, * FROM traces ORDER BY rowid"):
-            while waiting and waiting[0][0][0] < start:
-                yield heapq.heappop(waiting)[-1]
+            if size >= _BATCH_BYTES:
+                size = 0
+                while waiting and waiting[0][0][0] < start:
+                    yield heapq.heappop(waiting)[-1]
             for tree in trees_of(
                 _spans(database, "trace = ?", trace), reread=partial(_span, database, trace)
             ):
                 heapq.heappush(waiting, (tree.order, next(serial), tree))
+                size += sum(record.size for record in tree.records)
             self._progress("Writing", done, total)
         while waiting:
             yield heapq.heappop(waiting)[-1]
