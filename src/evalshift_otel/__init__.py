@@ -48,7 +48,7 @@ if TYPE_CHECKING:
     )
     from evalshift_otel_instrumentors.tracing.sampler import ConversationSampler as ConversationSampler
 
-__version__ = "0.1.0"
+__version__ = "0.3.0.dev0"
 
 _EXPORTS = {
     "evalshift_otel.capture": "record_model_call",
