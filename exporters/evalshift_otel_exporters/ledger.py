@@ -55,7 +55,7 @@ class Entry:
 
     capture_id: str
     version: object = None
-    """Tells whether the run has changed since it was last entered."""
+    """Tells whether a run that ends has changed since its last copy. Assembly makes no needless copy."""
     attempt: _Attempt | None = None
     unwritten: list[Run] = field(default_factory=list)
     """The versions that wait for the writer, oldest first. Only the holder of `lock` writes them."""
@@ -88,7 +88,8 @@ class Ledger:
         self.claims: Recent[bytes, Claim] = Recent(limits.DUPLICATES)
 
     def reset(self) -> None:
-        """Let equal runs in again. The entries stay, so that an open run still replaces its capture."""
+        """Let equal runs in again. An open run keeps its entry, so that it still replaces its capture."""
+        self._closed.reset()
         self._attempts.reset()
         self.claims.reset()
 
@@ -105,7 +106,7 @@ class Ledger:
             )
             attempt = _attempt(key, run) if settings.dedup and len(run.rounds) == 1 else None
             entry = known or (attempt and self._take_over(attempt, run)) or Entry(key[1])
-            if entry.version != version:
+            if run.provisional or entry.version != version:
                 entry.version, entry.attempt = version, attempt
                 if attempt and not self._earlier(attempt, run):
                     self._attempts.put(attempt.request, entry)
@@ -161,7 +162,7 @@ class Ledger:
         if (held := self.claims.get(identity)) and not held.keeps_out(run, settings):
             self.claims.pop(identity)
         claim = Claim(identity, run.end)
-        entry.claim = claim if self.claims.add(identity, claim) else None
+        entry.claim = claim if self.claims.setdefault(identity, lambda _: claim) is claim else None
         return entry.claim is not None
 
     def release(self, entry: Entry) -> None:

@@ -12,7 +12,7 @@ from functools import partial
 
 from opentelemetry import context
 
-from evalshift_otel._internal import lifecycle, limits, outcomes
+from evalshift_otel._internal import lifecycle, outcomes
 from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.serial import serially
 from evalshift_otel._internal.suppression import SUPPRESSED
@@ -23,7 +23,7 @@ from evalshift_otel_exporters.assembly.assembler import Assembler
 from evalshift_otel_exporters.ledger import Entry
 from evalshift_otel_exporters.masking.related import revealed
 from evalshift_otel_exporters.sinks.memory import MemorySink
-from evalshift_otel_exporters.sinks.off_loop import OffLoop, is_on_loop
+from evalshift_otel_exporters.sinks.off_loop import is_on_loop, storage
 from evalshift_otel_exporters.writer import Writer
 
 
@@ -47,44 +47,29 @@ class Pipeline:
     """
 
     def __init__(self, configuration: Configuration, writer: Writer | None = None) -> None:
-        self._configuration, self._writer = configuration, writer or Writer()
+        self._configuration, self.writer = configuration, writer or Writer()
         self.assembler = Assembler(revealed)
         self._lock = threading.RLock()  # A plain one, made before gevent patched, could stop its hub.
-        self._off_loop = OffLoop()
         self._unjoined: deque[_Batch] = deque()
         self._unwritten: dict[_Batch, None] = {}
 
-    def reset(self) -> None:
-        self._writer.reset()
-
     def prepare(self) -> None:
-        self._writer.sinks.prepare(self._configuration)
+        self.writer.sinks.prepare(self._configuration)
 
     @property
     def waiting(self) -> bool:
         """Whether some run may still go on."""
         return bool(self._unjoined) or self.assembler.waiting
 
-    def flush(self, timeout: float | None) -> bool:
-        """Whether the runs that have ended are stored in time, and none was refused since the last flush."""
-        in_time = self._off_loop.wait(timeout)
-        return self._writer.all_stored() and in_time
-
-    def stand_by(self) -> None:
-        self._off_loop.stand_by()
-
     def finish(self) -> None:
         """At exit, once all runs have ended: another thread writes what is left, for a limited time."""
         self._join()
-        for batch in (batches := list(self._unwritten)):
-            work = partial(serially, partial(copy_context().run, self._process, batch))
-            if not self._off_loop.submit(work, 0):
-                work()
-        if not self._off_loop.finish(limits.EXIT_SECONDS):
+        batches = list(self._unwritten)
+        if not storage.do_at_exit(partial(copy_context().run, self._process, batch) for batch in batches):
             for batch in batches:
-                self._unwritten.pop(batch, None)
                 for entry in batch.entries or ():
-                    self._writer.abandon(entry, batch.settings)
+                    self.writer.abandon(entry)
+            storage.do_at_exit(())  # A sink that is only slow lets the earlier versions be removed.
 
     def accept(self, records: Sequence[Record], now: float, lasts: float = 0.0) -> None:
         """Take one root span and all that is under it. Roots come in the order in which they happened.
@@ -97,10 +82,10 @@ class Pipeline:
             # a context of its own, which no interrupt can leave attached.
             work = partial(copy_context().run, self._process, batch)
             if records and is_on_loop() and not _is_in_memory(batch.settings):
-                if self._off_loop.is_full:
+                if storage.is_full:
                     raise outcomes.Refused(reasons.SINK_STALLED)
                 size = sum(record.size for record in records)
-                work = partial(self._off_loop.do, partial(serially, work), size)
+                work = partial(storage.do, partial(serially, work), size)
             lifecycle.arm_exit()
             self._unjoined.append(batch)
             if threading.get_ident() not in lifecycle.finishing:
@@ -118,7 +103,7 @@ class Pipeline:
             with guard, entry.lock:
                 while entry.unwritten:
                     try:
-                        self._writer.write(entry.unwritten[0], entry, batch.settings)
+                        self.writer.write(entry.unwritten[0], entry, batch.settings)
                     finally:
                         del entry.unwritten[:1]
         self._unwritten.pop(batch, None)
@@ -142,8 +127,8 @@ class Pipeline:
                     if skipped:
                         outcomes.count("skipped", skipped)
                     for run in runs:  # Before any of them, or any later run, is masked.
-                        self._writer.related.note(run)
-                    if entries := self._writer.ledger.enter(runs, batch.settings):
+                        self.writer.related.note(run)
+                    if entries := self.writer.ledger.enter(runs, batch.settings):
                         batch.entries, self._unwritten[batch] = entries, None
 
 

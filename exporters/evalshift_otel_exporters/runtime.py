@@ -19,6 +19,7 @@ from evalshift_otel.settings.configuration import Configuration
 from evalshift_otel_exporters import handover
 from evalshift_otel_exporters.handover import Relay, TrackedSpans
 from evalshift_otel_exporters.pipeline import Pipeline
+from evalshift_otel_exporters.sinks.off_loop import storage
 
 if TYPE_CHECKING:  # The readers of other emitters' spans load with the first such span.
     from evalshift_otel_exporters.intake.buffer import Buffer
@@ -62,6 +63,9 @@ class Runtime(lifecycle.Listener):
             if records[index].source is Source.THIRD_PARTY:
                 records[index] = _third_party_record(span, records[index])
         self.pipeline.accept(records, time.monotonic())
+        serially(self._watch_waiting_runs)  # Only once the run is joined is it known whether it waits.
+
+    def _watch_waiting_runs(self) -> None:
         if self.pipeline.waiting:
             self.ticker.wake()
 
@@ -96,17 +100,14 @@ class Runtime(lifecycle.Listener):
         handover.handled.reset()
         if self.buffer is not None:
             self.buffer.passed.reset()
-        self.pipeline.reset()
+        self.pipeline.writer.reset()
 
     def flush(self, timeout: float | None) -> bool:
         start = time.monotonic()
         # Not for ever: the user's own exporter may never pass a run on.
         handed_over = self.relay.wait(min(math.inf if timeout is None else timeout, _RELAY_SECONDS))
-        in_time = self.pipeline.flush(timeout and max(0.0, start + timeout - time.monotonic()))
-        return in_time and handed_over
-
-    def stand_by(self) -> None:
-        self.pipeline.stand_by()
+        in_time = storage.wait(timeout and max(0.0, start + timeout - time.monotonic()))
+        return self.pipeline.writer.all_stored() and in_time and handed_over
 
     def finish(self) -> None:
         serially(partial(self._expire, math.inf))

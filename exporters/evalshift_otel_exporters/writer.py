@@ -8,7 +8,7 @@ from pathlib import Path
 
 from evalshift_otel._internal import outcomes
 from evalshift_otel._internal.guard import ignoring, report, reraise_if_application
-from evalshift_otel._internal.outcomes import Counted, Reason, Refused
+from evalshift_otel._internal.outcomes import Counted, Outcome, Reason, Refused
 from evalshift_otel.format.envelope import CaptureEnvelope, refusal
 from evalshift_otel.model import reasons
 from evalshift_otel.model.protocols import Sink
@@ -46,9 +46,7 @@ class Writer:
 
     def write(self, run: Run, entry: Entry, settings: Settings) -> None:
         """Store this version of the entry's run, or count why not."""
-        if entry.lost:  # The run gets another chance.
-            outcomes.take_back("lost", entry.lost)
-            entry.lost = None
+        lost = None
         try:
             if run.withdrawn and not entry.is_stored:
                 self._remove(entry)
@@ -65,17 +63,18 @@ class Writer:
             self._remove(entry)  # This version may have shown that the earlier one is a wrong case.
             report(error)
             reason = error.reason if isinstance(error, Refused) else outcomes.FAULT
-            entry.lost = reasons.SINK_FAILED if isinstance(error, Counted) else reason
-            self._failed |= not run.lost and entry.lost not in (reasons.REDACTOR_FAILED, outcomes.FAULT)
-            self._count(run, entry, None, entry.lost, settings)
+            lost = reasons.SINK_FAILED if isinstance(error, Counted) else reason
+            self._failed |= not run.lost and lost not in (reasons.REDACTOR_FAILED, outcomes.FAULT)
+            self._count(run, entry, None, lost, settings)
+        _note_loss(entry, lost)
 
-    def abandon(self, entry: Entry, settings: Settings) -> None:
-        """At exit: count the entry's run as lost, if the sink has not taken its last version in time."""
-        for run in entry.unwritten[-1:]:
-            entry.unwritten.clear()
+    def abandon(self, entry: Entry) -> None:
+        """At exit: the versions that wait are lost. That is counted now, as their turn may never come."""
+        for run in entry.unwritten.copy():
             if run.destination.kept:
-                outcomes.count("lost", reasons.SINK_STALLED)
-                self._count(run, entry, None, reasons.SINK_STALLED, settings)
+                run.lost = run.lost or reasons.SINK_STALLED
+                outcomes.count("lost", run.lost)
+                _note_loss(entry, run.lost)
 
     def _remove(self, entry: Entry) -> None:
         self.ledger.release(entry)
@@ -92,9 +91,8 @@ class Writer:
         # A stored capture must be replaced even by a version that is a duplicate.
         if not (self.ledger.claim(entry, run, case, settings) or entry.is_stored):
             self._remove(entry)
-            if not is_early and "skipped" not in entry.counted:
-                entry.counted.add("skipped")
-                outcomes.count("skipped", reasons.DUPLICATE)
+            if not is_early:
+                _count_once(entry, "skipped", reasons.DUPLICATE)
             return
         envelope = envelope_of(run, case, settings, self.related.clues_for(run))
         envelope.provisional, envelope.revision = run.provisional, entry.revision
@@ -140,19 +138,29 @@ class Writer:
 
         A lost run has no capture, and is in the statistics already. A revision comes here again.
         """
-        if stored and "written" not in entry.counted:
-            entry.counted.add("written")
-            outcomes.count("written", outcomes.STORED)
+        if stored:
+            _count_once(entry, "written", outcomes.STORED)
         # A run that failed, or that called no model, is whole although it gives no case.
-        if stored and reason and run.rounds and not run.failure and "incomplete" not in entry.counted:
-            entry.counted.add("incomplete")
-            outcomes.count("incomplete", _naming_emitter(reason, run))
+        if stored and reason and run.rounds and not run.failure:
+            _count_once(entry, "incomplete", _naming_emitter(reason, run))
         if entry.uncount:
             entry.uncount()
         entry.uncount = None
-        if reason is not reasons.SINK_STALLED:  # Saving the counts would wait for the same disk.
-            with ignoring(OSError, Refused):
-                entry.uncount = traffic.count(self.sinks.of(settings), run.destination.suite, stored, reason)
+        with ignoring(OSError, Refused):
+            entry.uncount = traffic.count(self.sinks.of(settings), run.destination.suite, stored, reason)
+
+
+def _count_once(entry: Entry, outcome: Outcome, reason: Reason) -> None:
+    if outcome not in entry.counted:
+        entry.counted.add(outcome)
+        outcomes.count(outcome, reason)
+
+
+def _note_loss(entry: Entry, counted: Reason | None) -> None:
+    """Only the fate of a run's latest version counts, so an earlier version's loss is taken back."""
+    earlier, entry.lost = entry.lost, counted
+    if earlier:
+        outcomes.take_back("lost", earlier)
 
 
 def _naming_emitter(reason: Reason, run: Run) -> Reason:

@@ -9,7 +9,7 @@ import pytest
 
 from evalshift_otel import FileSink, MemorySink, configure, reset_config, stats
 from evalshift_otel._internal import lifecycle
-from fake_llm import Call
+from fake_llm import Call, Canned
 from tests.support import agents
 from tests.support.captures import events, gap
 from tests.support.loops import Loop, says
@@ -117,6 +117,15 @@ def test_a_run_that_is_lost_takes_its_early_copy_with_it(client, captures, fails
     assert len(captures.all()) == (fails_on == "shipped")
     loop.step()
     assert (captures.all(), stats()) == ([], counts(0, lost={"redactor_failed": 1}))
+
+
+def test_a_value_that_a_result_reveals_is_masked_although_the_next_call_fails(client, llm, captures):
+    loop = Loop(client, "Is Zebrafish77x right?").step()
+    loop.request["messages"][-1]["content"] = '{"password": "Zebrafish77x"}'
+    llm.script.append(Canned(status=400))
+    with pytest.raises(openai.BadRequestError):
+        loop.step()
+    assert ["Zebrafish77x" in path.read_text() for path in captures.paths()] == [False]
 
 
 def test_a_rejected_reply_is_no_case_although_the_disk_is_too_full_for_its_revision(client, llm, captures):

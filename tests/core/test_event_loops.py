@@ -209,3 +209,42 @@ evalshift_otel.configure(sink=Hanging())
 {start}
 """
     assert python(program, llm).stdout == f"{{'sink_stalled': {1 + ('main' in start)}}}\n"
+
+
+def test_a_run_that_does_not_wait_starts_no_thread():
+    program = (
+        "import threading; from tests.support.recording import run; run(); print(threading.active_count())"
+    )
+    assert python(program).stdout == "1\n"
+
+
+def test_a_write_that_ends_after_the_time_at_exit_is_not_lost(disk, captures, monkeypatch):
+    monkeypatch.setattr(limits, "EXIT_SECONDS", 0.01)
+    serve(3)
+    assert disk.is_reached.wait(60)
+    lifecycle.finish()
+    disk.set()
+    flush_captures()
+    assert (len(captures.all()), stats()["written"], stats()["lost"]) == (1, 1, {"sink_stalled": 2})
+
+
+def test_a_loop_whose_end_is_abandoned_at_exit_takes_its_early_copy_with_it(
+    instrumented, llm, captures, monkeypatch
+):
+    go = threading.Event()
+
+    async def main():
+        await agent("holds up the queue")
+        loop.step()
+
+    monkeypatch.setattr(limits, "LOOP_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(limits, "EXIT_SECONDS", 0.01)
+    configure(redact=lambda value: value if "holds up" not in str(value) or go.wait(60) else None)
+    with openai.OpenAI(base_url=f"{llm}/v1", api_key="test") as client:
+        loop = Loop(client).step()
+        [early] = captures.paths()
+        asyncio.run(main())
+    lifecycle.finish()
+    go.set()
+    flush_captures()
+    assert (early.exists(), stats()["lost"]) == (False, {"sink_stalled": 1})

@@ -14,7 +14,6 @@ from evalshift_otel.messages.transcript import Transcript, as_text
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model.records import ABSENT, Agent, ModelCall, Record, Retrieval, ToolRun, contents_of
 from evalshift_otel.settings.configuration import Settings
-from evalshift_otel_exporters.dialects import own
 from evalshift_otel_exporters.masking.masker import Input, Masker
 from evalshift_otel_exporters.masking.renamer import Renamer
 
@@ -40,6 +39,8 @@ def content_attributes(record: Record, settings: Settings, renamer: Renamer) -> 
 
     `renamer` is that of the span's run, so that what its earlier spans gave away is masked in this one too.
     """
+    from evalshift_otel_exporters.dialects import own  # No sooner, as every dialect loads with it.
+
     if record.kept is False:  # Says no more than that, so that it does not count as lost.
         return {names.RECORD: encode(own.write(record)).decode()}
     try:

@@ -9,16 +9,18 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
-from evalshift_otel._internal import background, limits
+from evalshift_otel._internal import background, lifecycle, limits
 from evalshift_otel._internal.guard import guard
+from evalshift_otel._internal.serial import serially
 
 _HEALTHY_SECONDS = 0.005  # A wait this short is not held against the loop's patience.
 _RECOVERY = 0.1  # The share of its time that a loop may spend on longer ones.
 _IDLE_SECONDS = 2.0
+_EXIT_SHARE = 0.9  # Each wait at exit leaves some of the time to the work that follows it.
 _BYTES_PER_SECOND = limits.MIB  # How fast content that is full of private values is masked.
 
 
@@ -80,18 +82,6 @@ class OffLoop:
             time.sleep(_HEALTHY_SECONDS)
         return last is None or last.is_done
 
-    def stand_by(self) -> None:
-        """Keep a thread for the work at exit: by then, Python 3.12 starts no more."""
-        self._is_standing_by = True
-        self.submit(lambda: None, 0)
-
-    def finish(self, timeout: float) -> bool:
-        """As `wait`, but work that is not done in time is dropped, with the thread that hangs on it."""
-        if not (in_time := self.wait(timeout)):
-            with self._lock:
-                self._undone, self._size, self._jobs, self._late = deque(), 0, None, None
-        return in_time
-
     def submit(self, work: Callable[[], None], size: int) -> _Job | None:
         """Queue the work. None if no thread can be started."""
         with self._lock:
@@ -120,7 +110,7 @@ class OffLoop:
             with suppress(BaseException), guard:  # The guard counts a sink's `SystemExit`, and passes it on.
                 job.work()
             with self._lock:
-                if self._undone and self._undone[0] is job:
+                if self._undone and self._undone[0] is job:  # An interrupt may have kept it from the list.
                     self._undone.popleft()
                     self._size = self._size - job.size if self._undone else 0
             job.is_done = True
@@ -129,10 +119,40 @@ class OffLoop:
     def _next(self, jobs: queue.SimpleQueue[_Job]) -> _Job | None:
         while True:
             with suppress(queue.Empty):
-                job = jobs.get(timeout=_IDLE_SECONDS)
-                with self._lock:
-                    return job if self._jobs is jobs else None
+                return jobs.get(timeout=_IDLE_SECONDS)
             with self._lock:
                 if jobs.empty() and not self._is_standing_by:
-                    self._jobs = None if self._jobs is jobs else self._jobs
+                    self._jobs = None
                     return None
+
+
+class _Storage(OffLoop, lifecycle.Listener):
+    """The process's queue for storing runs. It also does the work at exit, where a disk or sink may hang."""
+
+    _spent_at_exit = 0.0
+
+    def reset(self) -> None:
+        self._spent_at_exit = 0.0
+
+    def after_fork(self) -> None:
+        OffLoop.__init__(self)
+        self.reset()
+
+    def stand_by(self) -> None:
+        """Keep a thread for the work at exit: by then, Python 3.12 starts no more."""
+        self._is_standing_by = True
+        self.submit(lambda: None, 0)
+
+    def do_at_exit(self, works: Iterable[Callable[[], None]]) -> bool:
+        """Whether these works, and all before them, got done in time. All calls share one limit."""
+        start = time.monotonic()
+        for work in works:
+            if not self.submit(partial(serially, work), 0):
+                serially(work)
+        in_time = self.wait((limits.EXIT_SECONDS - self._spent_at_exit) * _EXIT_SHARE)
+        self._spent_at_exit += time.monotonic() - start
+        return in_time
+
+
+storage = _Storage()
+lifecycle.add_listener(storage)

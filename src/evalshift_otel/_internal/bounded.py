@@ -45,13 +45,6 @@ class Recent(Generic[K, V]):
                 self.put(key, value := make(key))
             return value
 
-    def add(self, key: K, value: V) -> bool:
-        """Put the entry unless its key is there, and say whether it was put."""
-        with self._lock:
-            if is_new := key not in self._entries:
-                self.put(key, value)
-            return is_new
-
     def put(self, key: K, value: V, size: int = 0) -> None:
         with self._lock:
             self._used += size - self._sizes.pop(key, 0)
