@@ -42,6 +42,49 @@ def test_every_label_outlasts_a_batch_of_spam(style):
     assert (runs["fraud"], sum(runs.values())) == (58 // scale, 3000 if scale == 1 else 749)
 
 
+def word(draw):
+    return "".join(draw.choices("abcdefghijklmnop", k=7))
+
+
+def answer(number, fields, labels=None):
+    form = {"json_schema": {"schema": {"properties": {"label": {"enum": labels}}}}}
+    config = {"response_format": form} if labels else None
+    traffic.call("s", f"Ticket {number}", json.dumps(fields), generation_config=config)
+
+
+@pytest.mark.parametrize("shape", ["many labels", "many flags", "ids as keys"])
+def test_no_label_is_lost_to_a_batch_among(shape, captures):
+    draw = random.Random(1)
+    labels = [word(draw) for _ in range(120 if shape == "many labels" else 12)]
+    for number in range(560):
+        flags = {f"is_{name}": draw.random() < 0.5 for name in "abcdefgh" * (shape == "many flags")}
+        stock = {word(draw): True} if shape == "ids as keys" else {}
+        answer(number, {"label": labels[number % len(labels) * (number < 300)], **flags, **stock}, labels)
+    kept = {json.loads(events(written)[0]["output"])["label"] for written in captures.all()}
+    shown = {name for path in coverage()["paths"] for name in path["decisions"] if "label=" in name}
+    assert (kept, shown) == (set(labels), {f"label={label}" for label in labels})
+
+
+def test_the_runs_of_a_label_without_a_case_count_for_no_other_path(captures):
+    for number, label in enumerate(["bug", "bug", "bug", "fraud", "fraud"]):
+        answer(number, {"label": label})
+    for path in captures.paths()[3:]:
+        path.unlink()
+    assert (list(by_label("runs").values()), coverage()["traffic"]["on_other_paths"]) == ([3], 2)
+
+
+def test_counts_past_their_bound_keep_each_labels_share(monkeypatch):
+    monkeypatch.setattr(counting, "_lots", draw := random.Random(1))
+    monkeypatch.setattr(counting, "_MOST_ROWS", 400)
+    counts = counting.Counts(Counter({counting.Row(1, "", "non_text"): 1}))
+    for number in range(5000):
+        flags = " ".join(f"{name}={draw.randrange(2)}" for name in "abcdefghijklm")
+        counts.runs[counting.Row(number % 14, f"{flags} z={'fraud' if number < 1000 else 'bug'}", "")] += 1
+    counts.shrink()
+    assert (len(counts.runs), counts.runs.total(), counts.runs[1, "", "non_text"]) == (400, 5001, 1)
+    assert 800 < sum(number for row, number in counts.runs.items() if "fraud" in row.path) < 1200
+
+
 def test_free_text_and_ids_make_no_path():
     configure(max_captures=30)
     draw = random.Random(1)

@@ -88,6 +88,19 @@ def test_the_number_of_paths_is_bounded():
     assert 30 < len(labels([path_of(json.dumps(answer)) for answer in answers])) <= traits.MOST_DECIDED_PATHS
 
 
+def test_a_label_may_have_several_words():
+    answers = [json.dumps({"team": team}) for team in ("Tech support", "Sales") * 2] + [
+        "Card or bank fraud"
+    ] * 2
+    expected = {"team=Tech support": 2, "team=Sales": 2, "answer=card or bank fraud": 2}
+    assert labels(list(map(path_of, answers))) == expected
+
+
+def test_ids_that_are_keys_make_no_path():
+    answers = [{"ok": True, "stock": {f"SKU-{n % 2}": True, "abcdefgh"[n] * 3: False}} for n in range(8)]
+    assert labels([path_of(json.dumps(answer)) for answer in answers]) == {"ok=true": 8}
+
+
 def test_a_schema_that_refers_to_itself_ends():
     schema = {"anyOf": [{"$ref": "#"}, {"$ref": "#"}]}
     assert path_of('{"ok": true}', response_schema=schema).label == "ok=true"

@@ -6,7 +6,6 @@ import heapq
 from bisect import bisect_left, insort
 from collections import Counter, OrderedDict
 from datetime import timedelta
-from functools import lru_cache
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
@@ -23,7 +22,7 @@ _MAX_AGE = CLI_MAX_AGE.days * 24 * _HOUR
 _KEPT_FOR_CHECK = 5
 _RECENT_RUNS = 1000
 _LEAST_OF_ITS_SHARE = 0.4
-_Marks = tuple[str, ...]
+_Marks = frozenset[str]
 
 
 class Entry(NamedTuple):
@@ -46,11 +45,6 @@ class Entry(NamedTuple):
         return cls(min(created, written), written, name, envelope.conversation_folder or name, path, imported)
 
 
-@lru_cache(maxsize=1024)
-def _split(path: str) -> _Marks:
-    return tuple(sorted(path.split()))
-
-
 class EvictionPolicy:
     """A suite's captures. docs/retention.md gives the rule.
 
@@ -64,6 +58,8 @@ class EvictionPolicy:
         """The paths of the latest runs by name, deleted ones included. They tell what is common."""
         self.first_hour: int | None = None
         """Hours are counted from here. If they moved with the clock, busy traffic would never fill two."""
+        self._decisions: set[str] = set()
+        """Those that counted at the last review. A newer one waits for the next, as it may be free text."""
         self._marks: dict[str, _Marks] = {}
         """For each path, the marks that count."""
         self._cut: dict[str, None] = {}
@@ -93,9 +89,8 @@ class EvictionPolicy:
         self.first_hour = self.first_hour or entry.ended
         self._cut.pop(entry.conversation, None)
         self._until_review -= 1
-        if entry.path not in self._marks:  # The next review tells whether an undeclared value recurs.
-            path = marks.keeping(entry.path, lambda mark: mark in self._cases or not mark.endswith("?"))
-            self._marks[entry.path] = _split(path)
+        if entry.path not in self._marks:
+            self._marks[entry.path] = frozenset(marks.keeping(entry.path, self._decisions))
         self._group(entry)
         if len(self._marks) > len(self.entries) + 2 * _RECENT_RUNS:  # A review forgets the paths that ended.
             self._review()
@@ -113,7 +108,7 @@ class EvictionPolicy:
         insort(turns, entry)
         group = self._group_of.setdefault(entry.conversation, own)
         insort(self._groups.setdefault(group, []), entry)
-        if group != own and not set(group).issuperset(own):
+        if not group >= own:
             self._move(entry.conversation)
 
     def remove(self, name: str) -> None:
@@ -144,21 +139,22 @@ class EvictionPolicy:
         """A conversation is in the group for the marks of all its turns."""
         turns, old = self._turns[conversation], self._group_of[conversation]
         paths = set(map(attrgetter("path"), turns))
-        new = self._group_of[conversation] = tuple(sorted(set().union(*map(self._marks.__getitem__, paths))))
+        new = self._group_of[conversation] = frozenset().union(*map(self._marks.__getitem__, paths))
         for turn in turns if new != old else ():
             self._leave(old, turn)
             insort(self._groups.setdefault(new, []), turn)
 
     def _review(self) -> None:
         """Work out anew which decisions count, and how many captures each path is owed for its traffic."""
-        self._until_review = len(self.entries) // 4
         traffic, held = Counter(self.recent.values()), Counter(map(attrgetter("path"), self.entries.values()))
-        settled, self._kinds = marks.settled(traffic | held), {}
-        before, self._marks = self._marks, {path: _split(counting) for path, counting in settled.items()}
+        runs, before, self._kinds = traffic | held, self._marks, {}
+        self._until_review = max(len(self.entries), len(runs)) // 4  # So each write pays for four paths.
+        self._decisions = marks.counting(runs)
+        self._marks = {path: frozenset(marks.keeping(path, self._decisions)) for path in runs}
         self._least = dict.fromkeys(self._marks.values(), 0.0)
-        for path, runs in traffic.items():
+        for path, number in traffic.items():
             if path != marks.NO_CASE:
-                self._least[self._marks[path]] += _LEAST_OF_ITS_SHARE * runs / len(self.recent)
+                self._least[self._marks[path]] += _LEAST_OF_ITS_SHARE * number / len(self.recent)
         if any(before[path] != self._marks[path] for path in held):
             self._ungroup()
             for entry in self.entries.values():
@@ -192,7 +188,7 @@ class EvictionPolicy:
                 return entry
         for group, captures in self._groups.items():
             if group not in kinds:
-                kinds[group] = min(group, key=cases_with, default="")
+                kinds[group] = min(sorted(group), key=cases_with, default="")
             sizes[kinds[group]] = sizes.get(kinds[group], 0) + len(captures)
         ranked, choices = [], []
         for group, captures in self._groups.items():

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hmac
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import lru_cache
 
 from evalshift_otel.format import traits
@@ -49,17 +49,18 @@ def _hash(kind: str, text: str, key: bytes = b"") -> str:
     return hmac.digest(key, f"mark {kind} {text}".encode(errors="replace"), "sha256")[:5].hex()
 
 
-def settled(runs: Mapping[str, int]) -> dict[str, str]:
-    """As `traits.settled`, for paths that are marks."""
-    decided: Counter[RunPath] = Counter()
+def counting(runs: Mapping[str, int]) -> set[str]:
+    """The marks of the decisions that count, given how many runs took each path."""
+    seen: dict[str, int] = {}
     for path, number in runs.items():
-        if "=" in path:
-            found = [Decision(m.partition("=")[0], m, not m.endswith("?")) for m in path.split() if "=" in m]
-            decided[RunPath("", (), False, tuple(found))] += number
-    counting = {decision.value for path in traits.settled(decided).values() for decision in path.decisions}
-    return {path: keeping(path, counting.__contains__) if "=" in path else path for path in runs}
+        for mark in path.split():
+            seen[mark] = seen.get(mark, 0) + number
+    decisions = {
+        Decision(m.partition("=")[0], m, not m.endswith("?")): n for m, n in seen.items() if "=" in m
+    }
+    return {decision.value for decision in traits.counting(Counter(decisions), sum(runs.values()))}
 
 
-def keeping(path: str, counts: Callable[[str], bool]) -> str:
-    """`path` with only the decisions for which `counts` is true."""
-    return " ".join(mark for mark in path.split() if "=" not in mark or counts(mark))
+def keeping(path: str, decisions: Container[str]) -> list[str]:
+    """The marks of `path`, without any decision that is not among `decisions`."""
+    return [mark for mark in path.split() if "=" not in mark or mark in decisions]

@@ -7,6 +7,7 @@ A process counts in memory. Each save adds a file, so writers never share one: t
 from __future__ import annotations
 
 import os
+import random
 import threading
 import time
 from collections import Counter
@@ -42,6 +43,7 @@ _MOST_ROWS = 2500
 _MOST_EXAMPLES = 500
 _MOST_FILES = 20
 _LOCK = ".evalshift-0-0-0.tmp"  # With this name, `atomic.sweep` removes a lock that a killed process left.
+_lots = random.SystemRandom()  # The shared generator is the application's, which may have seeded it.
 
 Destination = str | Callable[[str, bytes], None]
 """A base folder, or the function that sends an object to a bucket."""
@@ -50,7 +52,7 @@ Destination = str | Callable[[str, bytes], None]
 class Row(NamedTuple):
     day: int
     path: str
-    """As `marks` spells it. It is empty if there is a reason, and for the paths past `_MOST_ROWS`."""
+    """As `marks` spells it. It is empty if there is a reason."""
     reason: str
     """Why the runs gave no case, or "" if they gave one."""
 
@@ -74,22 +76,31 @@ class Counts:
                 counts.examples.update((str(path), str(name)) for path, name in examples)
         return counts
 
+    def decisions(self) -> set[str]:
+        """The marks of the decisions that count in this traffic."""
+        on_path: Counter[str] = Counter()
+        for row, number in self.runs.items():
+            on_path[row.path] += abs(number)
+        return marks.counting(on_path)
+
     def shrink(self) -> None:
-        """Past the bound, free text goes first. Then the rarest paths are counted as one."""
+        """Past the bound, free text goes first. Then of two rare rows, one takes the runs of both."""
         self.examples = dict(list(self.examples.items())[-_MOST_EXAMPLES:])
         if len(self.runs) > _MOST_ROWS:
-            on_path: Counter[str] = Counter()
-            for row, number in self.runs.items():
-                on_path[row.path] += abs(number)
-            self.rename(marks.settled(on_path).__getitem__)
-        if len(self.runs) > _MOST_ROWS:
-            common = {row.path for row, _ in self.runs.most_common(_MOST_ROWS // CLI_MAX_AGE.days)}
-            self.rename(lambda path: path if path in common else "")
+            self.rename(partial(marks.keeping, decisions=self.decisions()))
+        while (excess := len(self.runs) - _MOST_ROWS) > 0:
+            # Neighbours in this order share their day and their first marks. Reasons are joined last.
+            by_rarity = sorted(self.runs, key=lambda row: (not row.path, self.runs[row]))
+            rare = sorted(by_rarity[: min(2 * excess, len(by_rarity) // 2 + 1)])
+            for pair in zip(rare[::2], rare[1::2], strict=False):
+                numbers = [self.runs.pop(row) for row in pair]
+                # The lot is weighted, so that no tool's or label's share is skewed.
+                self.runs[pair[_lots.uniform(0, sum(numbers)) > numbers[0]]] = sum(numbers)
 
-    def rename(self, new_path: Callable[[str], str]) -> None:
+    def rename(self, new_marks: Callable[[str], Iterable[str]]) -> None:
         runs, self.runs = self.runs, Counter()
         for row, number in runs.items():
-            self.runs[row._replace(path=new_path(row.path))] += number
+            self.runs[row._replace(path=" ".join(new_marks(row.path)))] += number
 
     def to_json(self) -> bytes:
         return encode([[[*row, number] for row, number in self.runs.items()], list(self.examples.items())])

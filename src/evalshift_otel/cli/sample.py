@@ -72,10 +72,13 @@ def traffic_of(
     key = marks.key_for(base, stored_key)
     folder = Path(base, "captures", captures[0].file.suite_folder, traffic.FOLDER)
     counts = Counts.read(traffic.files_in(folder))
-    _translate(counts, {c.capture_id or "": marks.of_path(c.path, key) for c in captures if c.path})
+    own_paths = {c.capture_id or "": marks.of_path(c.path, key) for c in captures if c.path}
+    _translate(counts, own_paths)
     by_marks = {marks.of_path(path, key): path for path in tested}
-    counting = {mark for path in by_marks for mark in path.split()}
-    counts.rename(lambda path: marks.keeping(path, counting.__contains__))
+    # A label that no case has must not pass for free text, or its runs would count for a tested path.
+    with_case = [own_paths[c.capture_id or ""] for c in captures if c.path and not c.refusal]
+    shown = set(" ".join(by_marks).split()) | counts.decisions().difference(" ".join(with_case).split())
+    counts.rename(partial(marks.keeping, decisions=shown))
     on_path, reasons = dict.fromkeys(tested, 0), Counter[str]()
     for row, number in counts.runs.items():
         if row.reason:
@@ -105,7 +108,7 @@ def _translate(counts: Counts, own_paths: Mapping[str, str]) -> None:
         theirs, ours = path.split(), own_paths.get(capture_id, "").split()
         if len(theirs) == len(ours):
             meant.update((a, b) for a, b in zip(theirs, ours, strict=True) if "=" in a and a not in own_marks)
-    counts.rename(lambda path: " ".join(meant.get(mark, mark) for mark in path.split()))
+    counts.rename(lambda path: [meant.get(mark, mark) for mark in path.split()])
 
 
 def place() -> str:

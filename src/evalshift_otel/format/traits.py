@@ -17,12 +17,14 @@ UNNAMED = "unnamed"
 """How the name begins that stands in for an agent's, in files that hold none."""
 ANSWER = "answer"
 """The field of a decision that is the whole answer."""
+MOST_DECISIONS = 180
+"""So many count at once, so that a suite at the default cap has room for a case of each."""
 MOST_DECIDED_PATHS = 100
-"""Decisions are combined in no more ways than this. Past it, the most varied field stops counting."""
+"""A report combines fields in no more ways than this."""
 
 _MOST_VALUES = 200  # Of a JSON answer, only so many are looked at.
 _DEEPEST = 8
-_LONGEST_LABEL = 40
+_LONGEST_LABEL, _MOST_WORDS = 40, 4
 _CHOICES = {"anyOf", "oneOf", "allOf"}
 _FENCE = re.compile(r"\A```(?:json)?|```\Z", re.IGNORECASE)
 _ID_FIELD = re.compile(r"(?:\b|_)(?i:ids?)\Z|[a-z]I[dD]s?\Z")
@@ -92,24 +94,35 @@ def run_path(events: Sequence[Event], offered: Sequence[dict[str, Json]] = ()) -
     return RunPath(agent_of(events), tuple(sorted(tools)), failed, tuple(sorted(decisions)))
 
 
-def settled(runs: Mapping[RunPath, int]) -> dict[RunPath, RunPath]:
-    """Given how many runs took each path, map each to its path without the values that are no decisions.
+def counting(seen: Counter[Decision], runs: int) -> set[Decision]:
+    """The decisions that make paths, given how many of the `runs` made each.
 
-    An undeclared value has to recur. A JSON field that has a new value in most runs is free text.
+    A field has to recur, or its name is an id. So has an undeclared value, and if that is in a JSON field,
+    the field must have other values too, but no new one in most runs.
     """
-    seen: Counter[Decision] = Counter()
-    for path, number in runs.items():
-        seen.update(dict.fromkeys(path.decisions, number))
-    uses = Counter(decision.field for decision in seen.elements())
-    variety = Counter(decision.field for decision in seen)
-    free_text = {field for field in uses if field != ANSWER and 2 * variety[field] > uses[field]}
-    counting = {d for d, number in seen.items() if d.declared or (number > 1 and d.field not in free_text)}
+    uses, variety = Counter[str](), Counter(decision.field for decision in seen)
+    for decision, number in seen.items():
+        uses[decision.field] += number
+    labels = {field for field in uses if field == ANSWER or 1 < variety[field] <= uses[field] / 2}
+    declared = [d for d, _ in seen.most_common() if d.declared and uses[d.field] >= min(2, runs)]
+    recurring = [d for d, n in seen.most_common() if not d.declared and n > 1 and d.field in labels]
+    return set([*declared, *recurring][:MOST_DECISIONS])
+
+
+def settled(runs: Mapping[RunPath, int]) -> dict[RunPath, RunPath]:
+    """Given how many runs took each path, map each to the path under which a report shows it.
+
+    While there are too many paths, the field that has the fewest values is left out.
+    """
+    seen = Counter(d for path, number in sorted(runs.items()) for d in path.decisions * number)
+    shown = counting(seen, sum(runs.values()))
     while True:
-        kept = {path: tuple(filter(counting.__contains__, path.decisions)) for path in runs}
-        if len(set(kept.values())) <= MOST_DECIDED_PATHS:
+        kept = {path: tuple(filter(shown.__contains__, path.decisions)) for path in runs}
+        variety = Counter(decision.field for decision in shown)
+        if len(set(kept.values())) <= MOST_DECIDED_PATHS or len(variety) == 1:
             return {path: path._replace(decisions=decisions) for path, decisions in kept.items()}
-        most_varied = max({d.field for d in counting}, key=lambda field: (variety[field], field))
-        counting = {decision for decision in counting if decision.field != most_varied}
+        plainest = min(variety, key=lambda field: (variety[field], field))
+        shown = {decision for decision in shown if decision.field != plainest}
 
 
 def _decisions(call: ModelCallEvent, offered: Sequence[dict[str, Json]]) -> Iterator[Decision]:
@@ -129,22 +142,24 @@ def _decisions(call: ModelCallEvent, offered: Sequence[dict[str, Json]]) -> Iter
                 answer = parse(answer)
     if not isinstance(answer, str):
         yield from _decisions_in(answer, answer_schema(config))
-    elif _may_be_label(answer, words=3):
+    elif _may_be_label(answer):
         yield Decision(ANSWER, answer.rstrip(".!").casefold(), declared=False)
 
 
 def _decisions_in(answer: Json, schema: Json) -> Iterator[Decision]:
     for field, value, schemas in islice(described(answer, schema), _MOST_VALUES):
         declared = isinstance(value, bool) or (value is not None and is_enum(schemas))
-        may_recur = not schemas and isinstance(value, str) and _may_be_label(value, words=1)
-        if (declared or may_recur) and not _ID_FIELD.search(field):
+        may_recur = not schemas and isinstance(value, str) and _may_be_label(value)
+        if (declared or may_recur) and not (
+            _ID_FIELD.search(field) or (not schemas and _NUMBERED.search(field))
+        ):
             yield Decision(
                 field or ANSWER, value if isinstance(value, str) else encode(value).decode(), declared
             )
 
 
-def _may_be_label(text: str, words: int) -> bool:
-    return len(text) <= _LONGEST_LABEL and 0 < len(text.split()) <= words and not _NUMBERED.search(text)
+def _may_be_label(text: str) -> bool:
+    return len(text) <= _LONGEST_LABEL and 0 < len(text.split()) <= _MOST_WORDS and not _NUMBERED.search(text)
 
 
 def answer_schema(config: Json) -> Json:
