@@ -294,11 +294,11 @@ def test_files_of_the_first_release_are_told_apart_by_their_paths(captures):
     for path in captures.paths():  # So that they are not too old.
         written = json.loads(path.read_bytes())["created_at"]
         path.write_text(path.read_text().replace(written, datetime.now(timezone.utc).isoformat()))
-    old = captures.paths()
+    old = captures.paths("support")
     configure(max_captures=5)
     for n in range(10):
         run(str(n), suite="support")
-    assert (len(captures.paths()), captures.paths()[:2]) == (5, old)
+    assert (len(captures.paths("support")), captures.paths("support")[:2]) == (5, old)
 
 
 def test_a_folder_far_over_its_cap_is_brought_down_in_steps(captures, monkeypatch):
