@@ -21,13 +21,13 @@ NO_CASE = ""
 """The path of a run that gives no case."""
 
 
-def of_capture(envelope: CaptureEnvelope, base: str, key_in: Callable[[str], bytes] = shared_key) -> str:
+def of_capture(envelope: CaptureEnvelope, base: str) -> str:
     """The capture's path. Only a run with a decision needs the key of the folder `base`."""
     events = envelope.trace.events
     if refusal(events):
         return NO_CASE
     path = traits.run_path(events, envelope.toolsets[0].tools if envelope.toolsets else ())
-    return of_path(path, key_for(base, key_in) if path.decisions else b"")
+    return of_path(path, key_for(base, shared_key) if path.decisions else b"")
 
 
 def key_for(base: str, key_in: Callable[[str], bytes]) -> bytes:

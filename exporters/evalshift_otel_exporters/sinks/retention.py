@@ -9,14 +9,13 @@ import re
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from evalshift_otel._internal import lifecycle, outcomes
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.guard import guard, ignoring, reraise_if_application
 from evalshift_otel._internal.jsonio import Json, parse
-from evalshift_otel._internal.serial import serially
 from evalshift_otel.format.envelope import CaptureEnvelope
 from evalshift_otel.format.paths import toolset_path
 from evalshift_otel.format.reading import load_envelope
@@ -27,7 +26,7 @@ from evalshift_otel.settings.configuration import settings
 from evalshift_otel_exporters.sinks import atomic, marks
 from evalshift_otel_exporters.sinks.eviction import Entry, EvictionPolicy
 from evalshift_otel_exporters.sinks.index import Index
-from evalshift_otel_exporters.sinks.key import shared_key
+from evalshift_otel_exporters.sinks.off_loop import storage
 
 CAPTURE_NAME = re.compile(rf"({FOLDER.pattern}/)?cap_[^/\\\0]*\.json")
 RESCAN_SECONDS = 5.0
@@ -195,9 +194,7 @@ class SuiteFolder:
         return True
 
 
-def read_entry(
-    folder: str, name: str, written: int, key_in: Callable[[str], bytes] = shared_key
-) -> Entry | None:
+def read_entry(folder: str, name: str, written: int) -> Entry | None:
     """The entry of a capture in a suite's folder, or None if the file cannot be opened."""
     base = Path(folder).parent.parent
     try:
@@ -206,7 +203,7 @@ def read_entry(
         with ignoring(OSError, ValueError, LookupError):  # The tools only name a forced call's enums.
             tools = parse((base / toolset_path(refs[0] or "")).read_bytes())["tools"]
             envelope.toolsets = (Toolset(refs[0] or "", tools),)
-        return Entry.of(envelope, name, written, marks.of_capture(envelope, str(base), key_in))
+        return Entry.of(envelope, name, written, marks.of_capture(envelope, str(base)))
     except Exception as error:  # The file may hold anything.
         reraise_if_application(error)
         return None if isinstance(error, OSError) else Entry(written, written, name, name, marks.NO_CASE)
@@ -240,8 +237,7 @@ class _Suites(lifecycle.Listener):
     after_fork = reset
 
     def finish(self) -> None:
-        for suite in self.by_folder.values():
-            serially(suite.finish)
+        storage.do_at_exit(suite.finish for suite in self.by_folder.values())
 
 
 suites = _Suites()

@@ -17,7 +17,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from evalshift_otel._internal import lifecycle, outcomes
+from evalshift_otel._internal import lifecycle
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.guard import ignoring
 from evalshift_otel._internal.jsonio import encode, parse
@@ -25,13 +25,13 @@ from evalshift_otel._internal.outcomes import Reason, Refused
 from evalshift_otel._internal.serial import serially
 from evalshift_otel.format.envelope import CaptureEnvelope
 from evalshift_otel.format.paths import suite_folder
-from evalshift_otel.model import reasons
 from evalshift_otel.model.protocols import Sink
 from evalshift_otel.settings import environment
 from evalshift_otel_exporters.sinks import atomic, marks
 from evalshift_otel_exporters.sinks.choice import as_bucket
 from evalshift_otel_exporters.sinks.eviction import CLI_MAX_AGE
 from evalshift_otel_exporters.sinks.file import FolderSink
+from evalshift_otel_exporters.sinks.off_loop import storage
 
 FOLDER, PREFIX = ".traffic", "traffic"
 SUFFIX = ".counts"  # The CLI would take a `.json` file for a capture.
@@ -202,13 +202,12 @@ class _Counters(lifecycle.Listener):
 
     def flush(self, timeout: float | None) -> bool:
         if timeout != 0:  # The time is up if the runs before are still waiting for the disk.
-            self.finish()
+            for counter in self.by_place.values():
+                serially(counter.save)
         return True
 
     def finish(self) -> None:
-        has_stalled = ("lost", reasons.SINK_STALLED) in outcomes.tally() and lifecycle.exiting()
-        for counter in () if has_stalled else self.by_place.values():  # A hung disk must not stop the exit.
-            serially(counter.save)
+        storage.do_at_exit(counter.save for counter in self.by_place.values())
 
 
 _counters = _Counters()

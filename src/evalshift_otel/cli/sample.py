@@ -154,7 +154,7 @@ def _fetch_suite(reader: Reader, folder: Path, objects: list[StoredObject]) -> N
     _download(reader, folder, names)
 
     policy, cap, now = EvictionPolicy(), settings().max_captures or MOST_CAPTURES, time.time_ns()
-    for entry in sorted(filter(None, (retention.read_entry(str(folder), n, now, stored_key) for n in names))):
+    for entry in sorted(filter(None, (retention.read_entry(str(folder), n, now) for n in names))):
         policy.add(entry)
     counts = Counts.read(files)
     _translate(counts, {Path(name).stem: entry.path for name, entry in policy.entries.items()})
