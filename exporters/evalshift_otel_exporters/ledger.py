@@ -65,7 +65,8 @@ class Entry:
     """Whether a sink has taken a version that is more than an early copy."""
     remove: Callable[[], object] | None = None
     """Takes the latest version back, if that went to the captures folder or to a spool."""
-    path: Path | None = None
+    place: object = None
+    """The file or the bucket that `remove` takes it from."""
     revision: int = 0
     """The number that the next version is stored under."""
     spool_entries: dict[str, str] = field(default_factory=dict)

@@ -80,7 +80,7 @@ class Writer:
         self.ledger.release(entry)
         if entry.remove:
             entry.remove()
-        entry.remove = entry.path = None
+        entry.remove = entry.place = None
 
     def _store(self, run: Run, entry: Entry, settings: Settings) -> None:
         """An early copy is the version of a loop that waits for a tool. It is not counted."""
@@ -117,13 +117,14 @@ class Writer:
             raise Counted from None
         if path is None and isinstance(sink, FolderSink):
             raise Counted
-        if entry.remove and entry.path and entry.path != path:  # The sink or the conversation has changed.
+        place = bucket or (path if isinstance(sink, FolderSink) else None)
+        if entry.remove and entry.place != place:  # The sink or the conversation has changed.
             entry.remove()
-        entry.path, entry.remove = None, partial(bucket.withdraw, entry.spool_entries) if bucket else None
+        entry.place, entry.remove = place, bucket and partial(bucket.withdraw, entry.spool_entries.copy())
         if path and isinstance(sink, FolderSink):
-            entry.path, entry.remove = path, partial(sink.remove, path)
+            entry.remove = partial(sink.remove, path)
         # The user's own sink may pass on the path that a `FileSink` gave it.
-        if entry.claim and isinstance(path, Path) and (entry.path or os.access(path, os.F_OK)):
+        if entry.claim and isinstance(path, Path) and (place or os.access(path, os.F_OK)):
             entry.claim.path = path
 
     def _count(

@@ -1,16 +1,17 @@
 """The early copy of a loop reaches the bucket only if its process never finished the loop."""
 
 import json
+import os
 
 import openai
 import pytest
 
-from evalshift_otel import configure, flush_captures, stats
+from evalshift_otel import MemorySink, configure, flush_captures, stats
 from evalshift_otel._internal import lifecycle
 from evalshift_otel_exporters.sinks.buckets import spool
 from tests.buckets import agent
 from tests.buckets.test_revisions import calls_in
-from tests.core.test_early_copies import ASKING, IN_A_POOL
+from tests.core.test_early_copies import ASKING, IN_A_POOL, TERMINATED
 from tests.support.loops import Loop
 from tests.support.processes import python
 
@@ -56,6 +57,18 @@ def test_a_run_that_is_lost_leaves_nothing_in_the_spool(s3, client, captures):
     loop.step()
     lifecycle.finish()
     assert (spooled(captures), s3.tree(), stats()["lost"]) == ([], {}, {"redactor_failed": 1})
+
+
+def test_no_early_copy_stays_in_the_spool_if_the_loop_ends_in_another_sink(s3, client, captures):
+    loop = Loop(client).step()
+    configure(sink=(sink := MemorySink()))
+    loop.step()
+    assert (spooled(captures), len(sink.captures)) == ([], 1)
+
+
+def test_the_early_copies_of_a_killed_process_are_shown_as_waiting(s3, llm):
+    python(TERMINATED, llm, check=False)
+    assert spool.backlog(os.environ["EVALSHIFT_CAPTURE_STORE"])[1] == 5
 
 
 def test_erasing_reaches_waiting_rejected_and_early_entries(s3, client, captures):

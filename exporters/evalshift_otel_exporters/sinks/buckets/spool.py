@@ -191,7 +191,8 @@ class Folder:
         return [Folder(self._root, store) for store in stores if store != os.path.basename(self.path)]
 
     def entries(self, *, rejected: bool = False) -> dict[str, int]:
-        """The size of each entry, by its path. Also sweeps up after writes that were killed."""
+        """The size of each entry, by its path. Also tidies up after processes that were killed."""
+        self._adopt_early_copies()
         found, folder = {}, self.rejected if rejected else self.path
         with ignoring(OSError):
             self._check()
@@ -205,7 +206,7 @@ class Folder:
                             atomic.sweep(entry)
         return found
 
-    def adopt_early_copies(self) -> None:
+    def _adopt_early_copies(self) -> None:
         """Queue the early copies of the processes that have ended."""
         with ignoring(OSError):
             self._check()
@@ -302,9 +303,7 @@ class Spool:
 
     def entries(self) -> list[str]:
         """The paths of all entries, oldest first."""
-        for folder in (folders := self.folders()):
-            folder.adopt_early_copies()
-        return sorted((path for folder in folders for path in folder.entries()), key=os.path.basename)
+        return sorted((path for folder in self.folders() for path in folder.entries()), key=os.path.basename)
 
 
 def _this_process() -> str:
