@@ -22,7 +22,7 @@ from evalshift_otel.settings.configuration import Configuration, Settings
 from evalshift_otel_exporters.assembly.assembler import Assembler
 from evalshift_otel_exporters.ledger import Entry
 from evalshift_otel_exporters.masking.related import revealed
-from evalshift_otel_exporters.sinks.memory import MemorySink
+from evalshift_otel_exporters.sinks.choice import MemorySink
 from evalshift_otel_exporters.sinks.off_loop import is_on_loop, storage
 from evalshift_otel_exporters.writer import Writer
 

@@ -37,8 +37,8 @@ if TYPE_CHECKING:
     from evalshift_otel_exporters.masking import default_redactor as default_redactor
     from evalshift_otel_exporters.masking import sole_redactor as sole_redactor
     from evalshift_otel_exporters.masking import stand_in_redactor as stand_in_redactor
+    from evalshift_otel_exporters.sinks.choice import MemorySink as MemorySink
     from evalshift_otel_exporters.sinks.file import FileSink as FileSink
-    from evalshift_otel_exporters.sinks.memory import MemorySink as MemorySink
     from evalshift_otel_exporters.sinks.object_store import ObjectStoreSink as ObjectStoreSink
     from evalshift_otel_instrumentors.langchain.handler import (
         EvalShiftCallbackHandler as EvalShiftCallbackHandler,
@@ -68,7 +68,7 @@ _EXPORTS = {
     "evalshift_otel_exporters.exporter": "EvalShiftSpanExporter",
     "evalshift_otel_exporters.masking": "default_redactor sole_redactor stand_in_redactor",
     "evalshift_otel_exporters.sinks.file": "FileSink",
-    "evalshift_otel_exporters.sinks.memory": "MemorySink",
+    "evalshift_otel_exporters.sinks.choice": "MemorySink",
     "evalshift_otel_exporters.sinks.object_store": "ObjectStoreSink",
     "evalshift_otel_instrumentors.langchain.handler": "EvalShiftCallbackHandler",
 }

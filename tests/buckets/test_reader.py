@@ -5,7 +5,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 from evalshift_otel import ObjectStoreSink, flush_captures
-from evalshift_otel_exporters.sinks.buckets.reader import Reader, ReadError
+from evalshift_otel_exporters.sinks.buckets.clients import Reader, ReadError
 from tests.buckets import agent
 
 

@@ -1,14 +1,16 @@
-"""The sink that the settings ask for."""
+"""The sink that the settings ask for, and the one for tests."""
 
 from __future__ import annotations
 
 import logging
 import os
 import sys
+import threading
 from typing import TYPE_CHECKING, Any, cast
 
 from evalshift_otel._internal import outcomes
 from evalshift_otel._internal.outcomes import Reason, Refused
+from evalshift_otel.format.envelope import CaptureEnvelope
 from evalshift_otel.model.protocols import Sink
 from evalshift_otel.settings import environment
 from evalshift_otel.settings.configuration import Configuration, Settings, SinkConfigurationError
@@ -16,6 +18,35 @@ from evalshift_otel_exporters.sinks.file import FileSink
 
 if TYPE_CHECKING:
     from evalshift_otel_exporters.sinks.object_store import ObjectStoreSink
+
+
+class MemorySink:
+    """Keeps captures in memory, in the order written. Thread-safe, and touches no disk."""
+
+    def __init__(self) -> None:
+        self._captures: list[CaptureEnvelope] = []
+        self._lock = threading.RLock()
+
+    def write(self, envelope: CaptureEnvelope) -> None:
+        with self._lock:
+            for index in reversed(range(len(self._captures))) if envelope.revision else ():
+                earlier = self._captures[index]
+                if (earlier.suite, earlier.capture_id) == (envelope.suite, envelope.capture_id):
+                    del self._captures[index]
+                    break
+            self._captures.append(envelope)
+
+    @property
+    def captures(self) -> tuple[CaptureEnvelope, ...]:
+        with self._lock:
+            return tuple(self._captures)
+
+    def flush(self) -> list[CaptureEnvelope]:
+        """Return the captures, and forget them."""
+        with self._lock:
+            captures, self._captures = self._captures, []
+        return captures
+
 
 BAD_STORE = Reason("bad_store", "EVALSHIFT_CAPTURE_STORE cannot be used, so nothing is captured.")
 

@@ -24,8 +24,7 @@ from evalshift_otel.format import paths
 from evalshift_otel.format.traits import RunPath
 from evalshift_otel.settings.configuration import SinkConfigurationError, settings
 from evalshift_otel_exporters.sinks import atomic, marks, retention, traffic
-from evalshift_otel_exporters.sinks.buckets.clients import StoredObject
-from evalshift_otel_exporters.sinks.buckets.reader import Reader, ReadError
+from evalshift_otel_exporters.sinks.buckets.clients import Reader, ReadError, StoredObject
 from evalshift_otel_exporters.sinks.eviction import CLI_MAX_AGE, EvictionPolicy
 from evalshift_otel_exporters.sinks.key import stored_key
 from evalshift_otel_exporters.sinks.traffic import Counts

@@ -1,4 +1,4 @@
-"""What the providers' modules share, and how their clients are used so that the application does not notice.
+"""The providers' clients: used for uploads so that the application does not notice, and to read a bucket.
 
 Importing a provider's module imports its client, so only a transfer does that.
 """
@@ -20,8 +20,9 @@ from typing import NamedTuple
 from opentelemetry import context
 
 from evalshift_otel._internal import late_patching
+from evalshift_otel._internal.guard import reraise_if_application
 from evalshift_otel._internal.suppression import OWN_WORK
-from evalshift_otel_exporters.sinks.buckets.uri import Store
+from evalshift_otel_exporters.sinks.buckets.uri import Store, parse
 
 CONTENT_TYPE = "application/json"
 CONNECT_SECONDS = 5
@@ -124,3 +125,44 @@ if sys.platform != "win32":
     os.register_at_fork(
         before=partial(_forks.append, None), after_in_parent=_forks.pop, after_in_child=_forks.clear
     )
+
+
+class ReadError(Exception):
+    """Its text gives the fix, and quotes neither the URI nor the server."""
+
+
+class Reader:
+    """Lists and downloads a store's objects, for the commands. Recording never reads a bucket.
+
+    Paths are under the store's prefix. Thread-safe. Raises `SinkConfigurationError` or `ReadError`.
+    """
+
+    def __init__(self, uri: str) -> None:
+        self._store = parse(uri)
+        self._provider = load(self._store)
+        with self._explaining():
+            reading: Reading = self._provider.reading(self._store)
+        self._list, self._get = reading
+
+    def list(self, prefix: str) -> Iterator[StoredObject]:
+        with self._explaining():
+            for found in self._list(self._store.key(prefix)):
+                yield found._replace(path=found.path.removeprefix(self._store.key("")))
+
+    def download(self, path: str) -> bytes:
+        """Raises `FileNotFoundError` if the object has gone."""
+        with self._explaining(FileNotFoundError):
+            return self._get(self._store.key(path))
+
+    @contextmanager
+    def _explaining(self, *passing: type[Exception]) -> Iterator[None]:
+        try:
+            yield
+        except passing:
+            raise
+        except Exception as error:  # A client's own message quotes the URL.
+            reraise_if_application(error)
+            raise ReadError(
+                f"The bucket cannot be read ({type(error).__name__}). Check the store URI and the network, "
+                f"and give this process {self._provider.READ_PERMISSION}."
+            ) from None
