@@ -120,7 +120,8 @@ class Writer:
         place = bucket or (path if isinstance(sink, FolderSink) else None)
         if entry.remove and entry.place != place:  # The sink or the conversation has changed.
             entry.remove()
-        entry.place, entry.remove = place, bucket and partial(bucket.withdraw, entry.spool_entries.copy())
+        entry.place = place
+        entry.remove = partial(bucket.withdraw, entry.spool_entries.copy()) if bucket else None
         if path and isinstance(sink, FolderSink):
             entry.remove = partial(sink.remove, path)
         # The user's own sink may pass on the path that a `FileSink` gave it.

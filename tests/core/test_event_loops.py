@@ -248,3 +248,19 @@ def test_a_loop_whose_end_is_abandoned_at_exit_takes_its_early_copy_with_it(
     go.set()
     flush_captures()
     assert (early.exists(), stats()["lost"]) == (False, {"sink_stalled": 1})
+
+
+def test_exit_is_bounded_although_the_disk_hangs_under_the_default_sink():
+    python("""
+        import asyncio, os, threading
+        from evalshift_otel._internal import limits
+        from tests.support.recording import run
+
+        async def main():
+            run("hangs")
+
+        run("stored")
+        limits.EXIT_SECONDS = 0.2
+        os.stat = os.access = lambda *_, **__: threading.Event().wait()
+        asyncio.run(main())
+    """)
