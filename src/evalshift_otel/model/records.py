@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
     from typing_extensions import NotRequired
 
-    from evalshift_otel._internal.jsonio import Json
     from evalshift_otel._internal.outcomes import Reason
     from evalshift_otel.model.conversations import Conversation, Draw
     from evalshift_otel.model.protocols import Redactor
@@ -143,10 +142,7 @@ class Record(MayBeIncomplete):
     """The tool of the same run that this happened in. Assembly sets it."""
 
     def weigh(self) -> None:
-        self.size = _RECORD_BYTES + footprint((self.failure, *self._content()))
-
-    def _content(self) -> tuple[Json, ...]:
-        return ()
+        self.size = _RECORD_BYTES + footprint(contents_of(self))
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
@@ -169,9 +165,6 @@ class Agent(Record):
     """On the root of one of our runs: how many spans it had, itself included, so that a loss shows."""
     abandoned: bool = False
     """It was a generator, and was closed before its end."""
-
-    def _content(self) -> tuple[Json, ...]:
-        return self.input, self.final_output
 
 
 def is_run(record: Record) -> bool:
@@ -225,11 +218,9 @@ class ModelCall(Record):
             else:
                 self.input.append(message)
                 own.append(message)
-        self.size = _RECORD_BYTES + footprint((self.failure, own, *self._content()[1:]))
-
-    def _content(self) -> tuple[Json, ...]:
-        prompt = self.input[self.shared :] if type(self.input) is list else self.input
-        return prompt, self.output, self.requested, self.config
+        self.size = _RECORD_BYTES + footprint(
+            [own if part is self.input else part for part in contents_of(self)]
+        )
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
@@ -241,18 +232,12 @@ class ToolRun(Record):
     result_unread: bool = False
     """The result is or holds a placeholder, so it is not what the model was sent."""
 
-    def _content(self) -> tuple[Json, ...]:
-        return self.arguments, self.result
-
 
 @dataclass(slots=True, kw_only=True, eq=False)
 class Retrieval(Record):
     name: str
     query: str = ""
     documents: list[dict[str, Json]] = field(default_factory=list)
-
-    def _content(self) -> tuple[Json, ...]:
-        return self.query, self.documents
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
