@@ -17,6 +17,7 @@ import pytest
 from evalshift_otel import capture
 from evalshift_otel._internal import lifecycle
 from evalshift_otel_exporters.sinks import layout
+from tests.support.processes import python
 from tests.support.recording import ask
 
 ROOT = Path(__file__).parents[2]
@@ -111,6 +112,31 @@ def test_no_place_on_the_way_to_a_new_folder_swallows_it(agent, llm, tmp_path, m
             first_run(interrupt)
             swallowed += hit
     assert len(places) > 300 and swallowed == []
+
+
+def test_the_import_that_follows_switching_capture_on_does_not_swallow_it():
+    """Python leaves the frames of its import machinery, which a signal may interrupt, out of a traceback."""
+    source = """
+    import os, signal, sys
+    from functools import partial
+    from evalshift_otel import capture
+
+    def time_is_up(number, frame, *event):
+        raise TimeoutError
+
+    def arm(frame, event, argument):
+        if frame.f_code.co_name == "_call_with_frames_removed":
+            sys.setprofile(partial(time_is_up, signal.SIGALRM))  # It is called next from that frame.
+
+    agent = capture.agent(suite="s")(lambda: None)
+    os.environ["EVALSHIFT_CAPTURE"] = "1"
+    try:
+        sys.setprofile(arm)
+        agent()
+    except TimeoutError:
+        print("raised")
+    """
+    assert python(source, EVALSHIFT_CAPTURE=None).stdout == "raised\n"
 
 
 WIDE = re.compile(r"\b(Exception|OSError|RuntimeError)\b")

@@ -16,12 +16,12 @@ def raised_by_application(error: BaseException) -> bool:
     """Whether the application raised it inside our code: by a signal handler, or as a `KeyboardInterrupt`."""
     if not isinstance(error, Exception):
         return True
-    frames = (frame for frame, _ in walk_tb(error.__traceback__))
-    return any(_handles_signal(inner, outer) for outer, inner in pairwise(frames))
+    return any(_handles_signal(frame) for frame, _ in list(walk_tb(error.__traceback__))[1:] if frame.f_back)
 
 
-def _handles_signal(frame: FrameType, interrupted: FrameType) -> bool:
+def _handles_signal(frame: FrameType) -> bool:
     """Known by its arguments, `(number, interrupted)`: by now another handler may be installed."""
+    interrupted = frame.f_back  # The traceback may lack this frame: Python leaves out those of an import.
     values: list[object] = []
     for value in frame.f_locals.values():
         values += value if type(value) is tuple else (value,)
