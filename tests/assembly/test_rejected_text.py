@@ -102,6 +102,7 @@ def test_a_person_who_goes_on_after_a_json_reply_gives_two_cases(words, client, 
         INSTRUCTOR,
         "Validation Errors found:\nrain\nRecall the function correctly, fix the errors found in the",
         "Recall the function correctly, fix the errors, exceptions found\nrain",
+        "Validation Error found:\nrain\nGenerate a response that fixes these errors",
         "Correct your JSON ONLY RESPONSE, based on the following errors:\nrain",
         "Correct the following JSON response, based on the errors given below:\n\nJSON:\n{}",
         FEEDBACK,
@@ -112,6 +113,12 @@ def test_json_is_rejected_in_a_frameworks_words_though_nothing_waits(words, echo
     assert not runtime.current().pipeline.waiting
     chat(client, llm, SURE, user("Rain?"), *echo, user(words))
     assert ([gap(written) for written in captures.all()], stats()["written"]) == (["reply_rejected", None], 2)
+
+
+def test_a_retry_in_the_models_own_role_rejects_the_json(client, llm, captures):
+    chat(client, llm, JSON, user("Rain?"))
+    chat(client, llm, SURE, user("Rain?"), said(INSTRUCTOR))
+    assert (gap(captures.all()[0]), captures.cases()) == ("reply_rejected", [])
 
 
 def test_a_retry_rejects_only_the_json_that_had_its_instructions(client, llm, captures):

@@ -6,7 +6,7 @@ from evalshift_otel import capture, record_model_call
 from fake_llm import ANSWER, CALLS
 from tests.support import agents
 from tests.support.calls import asks, user
-from tests.support.captures import events, gap, rounds
+from tests.support.captures import events, gap, rounds, shortened
 
 ORDER, WEATHER = CALLS
 lookup_order, get_weather = (capture.tool(agents.FUNCTIONS[call.name]) for call in CALLS)
@@ -133,3 +133,32 @@ def test_hundreds_of_tools_that_ran_in_reverse_order_answer_their_own_requests(c
         for request in reversed(asked):
             get_weather(**request["arguments"])
     assert all(e["call_id"] == f"c{e['arguments']['city']}" for e in events(captures.one(), "tool_call"))
+
+
+@pytest.mark.parametrize("rounds_before", [0, 1])
+@pytest.mark.parametrize("reply", ["JSON", "forced call"])
+def test_a_reply_that_the_next_prompt_rejects_is_not_expected(reply, rounds_before, captures):
+    words = "Validation Error found:\ncity\nRecall the function correctly, fix the errors"
+    prompt, forced = PROMPT, {"tool_choice": "required"} if reply == "forced call" else None
+    with session():
+        if rounds_before:
+            said(prompt, generation_config=forced)
+            result = {"role": "tool", "tool_call_id": ORDER.id, "content": lookup_order(**ORDER.args)}
+            prompt = [*prompt, asks(ORDER), result]
+        if forced:
+            said(prompt, generation_config=forced)
+            retry = [asks(WEATHER), {"role": "tool", "tool_call_id": WEATHER.id, "content": words}]
+        else:
+            said(prompt, "{}")
+            retry = [{"role": "assistant", "content": "{}"}, user(words)]
+        said([*prompt, *retry], ANSWER, generation_config=forced)
+    assert (gap(captures.one()) or shortened(captures.one())) == "reply_rejected"
+    assert list(map(rounds, captures.cases())) == [[[ORDER[1:]]]] * rounds_before
+
+
+def test_a_request_that_only_the_next_prompt_shows_is_expected(captures):
+    with session():
+        said(PROMPT, "Let me check.")
+        said([*PROMPT, asks(ORDER), {"role": "tool", "tool_call_id": ORDER.id, "content": "shipped"}], ANSWER)
+    [case] = captures.cases()
+    assert (rounds(case), case["expected_no_tools"]) == ([[ORDER[1:]]], False)

@@ -56,7 +56,7 @@ def _begins_soundly(run: Run) -> bool:
     """Whether the first flaw follows a tool request. The case can then end on that request."""
     number = next(number for number, round_ in enumerate(run.rounds) if round_.call.flaws)
     is_whole = not (run.failure or run.flaws or run.lost)
-    return is_whole and number > 0 and bool(run.rounds[number - 1].call.requested)
+    return is_whole and number > 0 and bool(run.rounds[number - 1].asked)
 
 
 def _complete_rounds(run: Run) -> None:

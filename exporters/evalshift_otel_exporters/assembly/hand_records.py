@@ -13,7 +13,7 @@ from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.messages.transcript import prompt_of
 from evalshift_otel.model import prompts, reasons
 from evalshift_otel.model.records import ABSENT, Message, ModelCall, ToolRequest, ToolRun
-from evalshift_otel_exporters.assembly import results
+from evalshift_otel_exporters.assembly import rejections, results
 from evalshift_otel_exporters.assembly.run import Round, Run
 
 _SHORT = 20  # Characters. A longer value is not inside other words by chance.
@@ -42,11 +42,13 @@ def complete_rounds(run: Run) -> None:
         if call.config:  # Only now are the tools known that a choice may narrow.
             with suppress(*MALFORMED):
                 generation.apply_tool_choice(call)
-    if not is_told and run.others and not run.failure:
+    if not (is_told or run.failure):
         _work_out_requests(run)
     for round_, following in pairwise(run.rounds):
-        if round_.asked and (added := _added(round_, following)):
-            round_.echoed = _results_in(added, round_.asked)
+        added = _added(round_, following)
+        round_.echoed = _results_in(added, round_.asked) if round_.asked and added else {}
+        if rejections.is_rejected(round_, following.call) or any(map(rejections.asks_again, added)):
+            round_.call.mark_incomplete(reasons.REPLY_REJECTED)
     results.pair(run)
 
 
@@ -131,7 +133,7 @@ def _work_out_requests(run: Run) -> None:
             if tools and not (is_late or round_.asked or call.output) and call.tools and call.tools.tools:
                 run.mark_incomplete(reasons.TOOLS_UNKNOWN)  # The model may know a tool by another name.
         differs = differs or [r[:2] for r in round_.asked] != [(t.name, t.arguments or {}) for t in tools]
-    for round_ in run.rounds if differs and any((own, *ran)) and not is_late else ():
+    for round_ in run.rounds if differs and not is_late else ():
         round_.call.requested = round_.asked
         round_.asked = results.identify_requests(round_.call)
 

@@ -20,8 +20,8 @@ from evalshift_otel_exporters.assembly.run import Destination, Round, Run
 # A `retry` asks for the reply again, in a user message or a result. An `error` says that a tool failed.
 _WORDINGS = re.compile(
     r"""(?P<retry>
-        (?:Validation\ Error\S*\ (?:found|due\ to\ no\ tool\ invocation):\n.*\n)?  # instructor
-        Recall\ the\ function\ (?:correctly,|arguments\ correctly\ and)\ fix\ the\ errors
+        Validation\ Error\S*\ (?:found|due\ to\ no\ tool\ invocation):\n  # instructor
+      | Recall\ the\ function\ (?:correctly,|arguments\ correctly\ and)\ fix\ the\ errors
       | Correct\ your\ JSON\ (?:ONLY\ RESPONSE,\ based\ on\ the\ following\ errors:\n|response:\ )
       | Correct\ the\ following\ JSON\ response,\ based\ on\ the\ errors\ given\ below:\n
       | (?:Validation\ feedback:\n|\d+\ validation\ errors?:\s).*  # pydantic-ai
@@ -170,11 +170,13 @@ def stand_in(withdrawn: Run, call: ModelCall) -> Run:
 def _earlier_attempts(messages: list[Message]) -> Iterator[tuple[list[Message], str]]:
     """If the messages ask for a reply again, each prompt that it may have had, and its text as repeated."""
     end, is_retry = len(messages), False
-    while end and messages[end - 1]["role"] != "assistant":
-        end -= 1
-        if messages[end]["role"] != "tool" and _wording(messages[end]) == "retry":
+    for message in reversed(messages):
+        if asks_again(message):
             is_retry = True
-            yield messages[:end], ""
+            yield messages[: end - 1], ""
+        elif message["role"] == "assistant":
+            break
+        end -= 1
     start = end
     while is_retry and start and messages[start - 1]["role"] == "assistant":
         start -= 1
@@ -201,12 +203,17 @@ def _wording(message: Message) -> str | None:
     return match.lastgroup if match else None
 
 
+def asks_again(message: Message) -> bool:
+    """Whether a framework asks for another reply. On Gemini, instructor does so in the model's own role."""
+    return message["role"] != "tool" and _wording(message) == "retry"
+
+
 def _is_error(result: Message) -> bool:
     return bool(result.get("is_error") or _wording(result))
 
 
 def _results(round_: Round) -> list[tuple[ToolRequest, Message]]:
-    requests = round_.call.requested or []
+    requests = round_.asked or round_.call.requested or []
     return [(requests[index], result) for index, result in round_.echoed.items()]
 
 
