@@ -14,7 +14,8 @@ def recorded_prompts(captures, messages, *changes):
         for change in changes:
             change()
             record_model_call(model_id="m", input=messages, output="More.")
-    return [call["input"] for call in events(captures.one(), "model_call")]
+    calls = events(captures.one(), "model_call") + captures.one().get("later_events", [])
+    return [call["input"] for call in calls]
 
 
 def test_a_message_that_is_changed_in_place_between_calls_is_recorded_both_ways(captures):
