@@ -160,3 +160,20 @@ def test_the_same_holds_under_a_redactor_of_ones_own(captures, argument, reason)
     configure(redact=lambda value: stand_in_redactor(value))
     record("I am ada@acme.com", ({"who": argument}, "ok"))
     assert gap(captures.one()) == reason
+
+
+@pytest.mark.parametrize(
+    ("question", "address", "reason"),
+    [
+        ("Remind Rob", "robert@acme.com", "argument_masked"),
+        ("remind priya nair", "pnair@acme.com", "argument_masked"),
+        ("Remind Priya Nair", "pnair@acme.com", None),
+        ("Remind Robert, as Rob asked", "robert@acme.com", None),
+        ("Remind the first of them", "theresa@acme.com", None),
+    ],
+)
+def test_a_choice_among_addresses_is_a_case_only_while_the_prompt_points_to_it(
+    captures, question, address, reason
+):
+    record(question, ({}, f"{address}, tom@acme.com"), ({"to": address}, "ok"))
+    assert shortened(captures.one()) == reason

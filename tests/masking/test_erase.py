@@ -38,6 +38,7 @@ def test_erasing_a_conversation_leaves_nothing_of_it_and_all_the_rest(captures, 
     assert (result.returncode, result.stderr) == (0, "")
     assert "4 cases" in result.stdout and "3 captures" in result.stdout and "git's history" in result.stdout
     assert b"PRIVATE" not in captures.every_byte()
+    assert all(any(folder.iterdir()) for folder in captures.base.glob("captures/*/conv_*"))
     assert [case["conversation_id"] for case in captures.cases()] == ["conv-421"]
 
 

@@ -10,6 +10,7 @@ import pytest
 from evalshift_otel import capture, record_model_call
 from evalshift_otel import stand_in_redactor as mask
 from evalshift_otel.model.toolsets import read_toolset
+from evalshift_otel_exporters.masking.names import fold
 from tests.support import processes
 from tests.support.captures import events, gap
 from tests.support.recording import ask, run
@@ -77,6 +78,8 @@ def test_a_customers_record_is_masked_in_the_whole_run_and_still_gives_a_case(ca
         '{"customer": {"name": "«Will» J. «Smith»"}}',
         "<customer><lastName>«Müller»</lastName></customer>",
         '{"full_name": "«王伟»", "note": "请联系«王伟»谢谢"}',
+        '{"last_name": "«Jenkins»", "note": "Ask «Jenkins»", "server": "jenkins"}',
+        '{"user": {"name": "«Ann» «Okafor»"}, "chat": {"user": "Good Morning"}}',
         '{"surname": "«Иванов»", "note": "«иванов»"}',
     ],
 )
@@ -111,6 +114,9 @@ def test_a_name_that_is_also_a_word_or_a_place_changes_only_where_it_is_a_name(m
         {"name": "Apollo", "id": 3},
         {"name": "Hilton Garden Inn", "phone": "unknown"},
         {"name": "Blue Fox", "phone": "unknown", "rating": 4},
+        {"name": "Premium Plan", "customer_email": None},
+        {"order_by": {"last_name": "asc"}},
+        "The first name is compulsory, and the last name is printed below.",
         {"role": "tool", "name": "Lookup", "agent": "a"},
         {"first_name": "First name", "last_name": "is required", "dob": "YYYY-MM-DD", "zip": "a.zip"},
         {"ip_address": "10.0.0.1", "address": "0x1f", "file_name": "Notes", "full_name": "org/repo"},
@@ -131,6 +137,49 @@ def test_a_name_and_its_address_still_match(local):
     assert said == f"Remind {name('Priya')}"
     assert addresses[0].startswith(f"{expected}@")
     assert len(set(addresses)) == 3
+
+
+@pytest.mark.parametrize(
+    ("real", "local"),
+    [
+        ("Jürgen Müller", "juergen.mueller"),
+        ("Jürgen Müller", "jurgen.muller"),
+        ("Łukasz Sørensen", "lukasz.sorensen"),
+        ("Søren Weiß", "soeren.weiss"),
+    ],
+)
+@pytest.mark.parametrize("lead", ["Remind", "My name is"])
+def test_a_name_matches_its_address_without_its_accents(lead, real, local):
+    said, address = mask([f"{lead} {real}", f"{local}@acme.com"])
+    assert real not in said
+    assert address.startswith(fold(".".join(said.split()[-2:])) + "@")
+
+
+def test_two_spellings_of_a_name_stay_two_addresses():
+    assert len(set(mask(["My name is Müller", "mueller@acme.com", "muller@acme.com"]))) == 3
+
+
+def test_an_initial_and_a_short_surname_still_make_the_address():
+    assert mask(["My name is Mia Li", "mli@acme.com"])[1].startswith(f"m{name('li')}@")
+
+
+def test_a_business_is_known_by_its_mailbox():
+    record = {"name": "Blue Fox", "email": "info@bluefox.com"}
+    assert mask(record)["name"] == json.loads(mask(json.dumps(record)))["name"] == "Blue Fox"
+
+
+def test_an_account_number_keeps_the_last_four_digits_by_which_people_know_it():
+    assert re.fullmatch(r"(?!1234)\d{4}5678", mask({"account_number": "12345678"})["account_number"])
+
+
+def test_a_mailbox_that_the_tools_know_as_a_thing_is_a_role(captures):
+    tools = [
+        {"name": "kibana_search", "description": "Finds lost luggage, as for 'Mia'.", "input_schema": {}}
+    ]
+    with capture.agent_session(suite="s"):
+        ask("Ask Kibana, GitHub: kibana@x.com luggage@x.com github@x.com mia@x.com", tools=tools)
+    said = events(captures.one())[0]["input"][0]["content"]
+    assert re.sub(r"@\S+", "", said) == f"Ask Kibana, GitHub: kibana luggage github {name('mia')}"
 
 
 def test_role_addresses_keep_their_roles():

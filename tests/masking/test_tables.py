@@ -22,6 +22,8 @@ TABLES = [
     "\n".join(lines("{}", "\t")),
     "\n".join(lines("| {} |", " | ", ["|---|:--|---|--:|"])) + "\n\nThat is all, thanks",
     "\n".join(lines(" {} ", "  | ", ["----+----+----+----"])) + "\n(2 rows)",
+    "\n".join(lines("{}", ", ")),
+    "\n".join([lines("| **{}** |", "** | **")[0], "|---|---|---|---|", *lines("| {} |", " | ")[1:]]),
     {"columns": HEADER, "rows": ROWS},
     {"values": [HEADER, *ROWS]},
 ]

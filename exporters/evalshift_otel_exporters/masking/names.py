@@ -21,9 +21,13 @@ READABLE_ADDRESS = re.compile(r"(?=.*[a-z]{2})[a-z._+'-]*(?:[0-9]+[a-z._+'-]*)?"
 _FEW = 64
 _LONGEST_LOGIN = 40
 _ACCENTED = re.compile(r"[\u00c0-\u024f\u1e00-\u1eff]")
+_WITH_STROKES = {"ø": "o", "ł": "l", "đ": "d", "\u0131": "i"}
+_SPELLED_OUT = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "ß": "ss", "æ": "ae", "ø": "oe", "å": "aa"})
+_HAS_TWO_SPELLINGS = re.compile(r"\b(?=[A-ZÄÖÜÆØÅ])\w{0,20}[äöüßæøåÄÖÜÆØÅ]\w*")
 _CAPITALISED = re.compile(r"[A-Z][a-z]{2,}")
 _DEPARTMENT = re.compile(r"[a-z]{5,}(?:ment|tions?|ics|ities|[a-z]ing)")
 _CHOICES = re.compile(r'"(?:enum|const)":(\[[^\]]*\]|"[^"]*")')
+_THING = re.compile(r'"name":"([\w-]+)"| ([a-z]+)(?=[.,]?[ "])')
 _NEIGHBOUR = re.compile(r"(?:[ ._,|-]|, )?([^ ._,|-]+)(?:[ ._,|-]|, )?")
 
 # These are matched against the text right before a word.
@@ -45,7 +49,10 @@ _AFTER_A_VERB = re.compile(r" (?!(?:had|and|will|can|said|[a-z]+ed|(?!this|his|i
 def fold(text: str) -> str:
     """`text`, place for place, in lower case and without accents."""
     if not text.isascii():
-        text = _ACCENTED.sub(lambda letter: unicodedata.normalize("NFD", letter[0])[0], text)
+        text = _ACCENTED.sub(
+            lambda letter: _WITH_STROKES.get(letter[0].lower()) or unicodedata.normalize("NFD", letter[0])[0],
+            text,
+        )
     return text.lower()
 
 
@@ -61,6 +68,7 @@ class Names:
         """The run's own words, which cannot stand in for a name."""
         self._labelled: set[str] = set()
         self._used_as_words: set[str] = set()
+        self._things: set[str] = set()
 
     def add(self, name: str) -> None:
         for word in (words := WORD.findall(name)):
@@ -78,17 +86,25 @@ class Names:
                 self.in_addresses[word] = word == before_at and self.in_addresses.get(word, True)
 
     def learn(self, text: str, tools: Sequence[str]) -> None:
-        """Split the new words of addresses by the names that `text` has, and note the words of `tools`."""
+        """Note the words of `tools`, and split the new words of addresses by the names that `text` has."""
+        for words, choices, things in map(_words_of_tools, tools):
+            self._used_as_words |= words.intersection(self.parts) | words.intersection(self.in_addresses)
+            self.choices |= choices
+            self._things |= things.intersection(self.in_addresses)
+        for word in filter(self.in_addresses.get, self._things):  # A tool `jira_search` makes `jira@` a role.
+            del self.in_addresses[word]
         if new := self.in_addresses.keys() - self.parts:
             capitalised = set(map(str.lower, set(_CAPITALISED.findall(text)))) - NO_NAMES
+            others = capitalised | {fold(word)[0] for word in self._labelled}
             for word in sorted(sorted(new), key=len):
-                parts = self.parts[word] = (word not in capitalised and self._split(word, capitalised)) or (
-                    word,
-                )
+                parts = self.parts[word] = (word not in capitalised and self._split(word, others)) or (word,)
                 self.parts.update((part, (part,)) for part in parts if part[1:] and part not in self.parts)
-        for words, choices in map(_words_of_tools, tools):
-            self._used_as_words |= words.intersection(self.parts)
-            self.choices |= choices
+        for word in () if text.isascii() else set(_HAS_TWO_SPELLINGS.findall(text)):
+            key, spelled = fold(word), fold(word.lower().translate(_SPELLED_OUT))
+            if spelled in self.in_addresses and not re.search(
+                rf"{key}[\w.]*@", text
+            ):  # Müller is `mueller@`.
+                self.parts[key] = self.parts[spelled] = (key,)
 
     def _split(self, word: str, others: Container[str]) -> tuple[str, str] | None:
         """Two names that make up `word`, or one long name and a rest that can be a name or an initial."""
@@ -175,6 +191,14 @@ def _word_before(folded: str, start: int) -> str:
 
 
 @lru_cache(maxsize=64)
-def _words_of_tools(text: str) -> tuple[frozenset[str], frozenset[str]]:
-    """All their words as written, and the folded words of their choices."""
-    return frozenset(WORD.findall(text)), frozenset(WORD.findall(fold(" ".join(_CHOICES.findall(text)))))
+def _words_of_tools(text: str) -> tuple[frozenset[str], frozenset[str], frozenset[str]]:
+    """All their words as written, the folded words of their choices, and the words that name no person.
+
+    The last are those of the tools' names, and those that their prose has in lower case.
+    """
+    named = " ".join(name.lower() or word for name, word in _THING.findall(text))
+    return (
+        frozenset(WORD.findall(text)),
+        frozenset(WORD.findall(fold(" ".join(_CHOICES.findall(text))))),
+        frozenset(WORD.findall(named)) - WORDS,
+    )

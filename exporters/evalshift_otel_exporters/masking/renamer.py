@@ -175,12 +175,15 @@ class Renamer:
         with self.lock:
             known = self.known
             for kind, old in clues:
-                if old not in EVERYDAY:  # Each run judges those by its own use of them.
+                if (
+                    kind is not Kind.SECRET or old not in EVERYDAY
+                ):  # Each run judges those by its own use of them.
                     known.add(kind, old)
             for kind, old in dict.fromkeys(findings.values):
-                if old in EVERYDAY and old not in known.phrases and findings.uses_as_a_word(old, tools):
+                is_stock = old in EVERYDAY and kind is Kind.SECRET and old not in known.phrases
+                if is_stock and (old in known.words or findings.uses_as_a_word(old, tools)):
                     known.words.add(old)
-                if old not in known.words:
+                else:
                     known.add(kind, old)
                     self.values[kind, old] = None
             if known.names.parts or known.names.in_addresses:
@@ -201,7 +204,7 @@ class Renamer:
         edits: dict[int, list[tuple[int, int, str]]] = {}
         for start, end, kind in found:
             old, index = whole[start:end], bisect_left(ends, start)
-            is_real = end <= ends[index] and old not in self.known.words
+            is_real = end <= ends[index] and not (old in self.known.words and kind is Kind.SECRET)
             if is_real and (new := self._rename(kind, old)) != old:
                 offset = ends[index] - len(plain[index])
                 edits.setdefault(index, []).append((start - offset, end - offset, new))

@@ -25,6 +25,7 @@ _ENDINGS = "", "n", "l", "r", "s"
 _PIECE = re.compile(rf"{WORD.pattern}|[0-9]+")
 _SLOTS = str.maketrans(dict.fromkeys("0123456789", "{}"))
 _LONGEST_KEPT_NUMBER = 4  # In an address. A longer one may be a phone number or a customer's.
+_SHORTEST_ACCOUNT = 8
 _LONGEST_NUMERIC_SECRET = 40
 _ATTEMPTS_PER_LENGTH = 50
 
@@ -170,6 +171,8 @@ def _made_up(kind: Kind, value: str, draw: int, attempt: int) -> str:
     if kind is Kind.IBAN:
         account = _with_digits(value[4:], _digits(draw, len(value))[: len(digits_of(value[4:]))])
         return f"{value[:2]}{98 - mod_97(f'{value[:2]}00{account}'):02}{account}"
+    if kind is Kind.ID and len(value) >= _SHORTEST_ACCOUNT:  # "My account that ends in 5678."
+        return _digits(draw, len(value) - 4 + longer) + value[-4:]
     if value.isascii() and value.isdigit() and len(value) <= _LONGEST_NUMERIC_SECRET:
         return _digits(draw, len(value) + longer)
     return f"SECRET_{draw % 2**64:016x}"

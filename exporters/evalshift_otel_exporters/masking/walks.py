@@ -87,9 +87,13 @@ class Texts:
             if outer:
                 is_name = outer in _NAMING and key in _PARTS_OF_A_NAME
                 label = Label.NAME if is_name else outer if key in _HOLD_THE_VALUE else label
-            if label is Label.BARE_NAME and type(item) is str and outer is not Label.PERSON:
+            if key == "user" and type(item) is dict:  # A text under this key may be a turn of a chat.
+                label = Label.PERSON
+            elif label is Label.BARE_NAME and type(item) is str and outer is not Label.PERSON:
                 may_be_a_name = " " in item or not item.islower()
-                is_personal = may_be_a_name and people.are_personal(":".join(map(str, fields)) + ":")
+                is_personal = may_be_a_name and people.are_personal(
+                    f"{':'.join(map(str, fields))}:{fields.get('email')}"
+                )
                 label = label if is_personal else None
             if label:
                 self._read(item, label)

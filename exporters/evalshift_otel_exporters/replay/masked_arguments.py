@@ -2,6 +2,7 @@
 
 "I am ada@acme.com" may lead to `find(company="Acme")`, and replay shows only the domain's stand-in.
 And "Priya at Blue Fox" may lead to `priya@bluefox.com`, whose stand-in replay never shows.
+"Remind Rob" picks `robert@` from a list, but not that address's stand-in.
 """
 
 from __future__ import annotations
@@ -17,7 +18,8 @@ from evalshift_otel_exporters.assembly.run import Run
 from evalshift_otel_exporters.masking import spelling
 from evalshift_otel_exporters.masking.finders import dates
 from evalshift_otel_exporters.masking.finders.found import Kind
-from evalshift_otel_exporters.masking.finders.vocabulary import PLACES
+from evalshift_otel_exporters.masking.finders.people import WORD
+from evalshift_otel_exporters.masking.finders.vocabulary import NO_NAMES, PLACES, WORDS
 from evalshift_otel_exporters.masking.masker import Masker
 from evalshift_otel_exporters.masking.names import fold
 from evalshift_otel_exporters.masking.renamer import Findings
@@ -25,6 +27,7 @@ from evalshift_otel_exporters.masking.renamer import Findings
 _WORD = re.compile(r"[^\W_]{3,}")
 _LAST_FOUR = re.compile(r"(?<=\d)\d{4}(?!\d)")
 _PUNCTUATION = re.compile(r"[\W_]+")
+_ADDRESS = re.compile(r"(?<![\w.+'-])[\w.+'-]+@[\w.-]+")
 _LONGEST = 3  # Words. More is prose, which no model is expected to give word for word.
 
 
@@ -42,7 +45,7 @@ def first_round_out_of_reach(run: Run, mask: Masker) -> int | None:
     toolset = run.first.tools
     seen = _words(_text([run.first.input, toolset and toolset.tools]))
     shown_text = _text([mask.value(run.first.input), toolset and mask.toolset(toolset).tools])
-    shown, spelled = _words(shown_text), [_spelled(shown_text)]
+    shown, texts, spelled = _words(shown_text), [shown_text], [_spelled(shown_text)]
     # A secret that the prompt does not show was out of reach before masking too.
     derivable = [
         _PUNCTUATION.sub("", new).lower() for (kind, _), new in stand_ins.items() if kind is not Kind.SECRET
@@ -56,6 +59,8 @@ def first_round_out_of_reach(run: Run, mask: Masker) -> int | None:
                 continue
             if plain in PLACES and plain in shown and plain not in names:  # The person, or the city?
                 return number
+            if _ADDRESS.fullmatch(plain) and _has_lost_its_owner(plain, masked, " ".join(texts)):
+                return number
             before, after = _spelled(plain), _spelled(masked)
             for new in filter(after.__contains__, derivable):
                 if new not in before and not any(new in text for text in spelled):
@@ -64,9 +69,24 @@ def first_round_out_of_reach(run: Run, mask: Masker) -> int | None:
             content for tool in round_.tools for content in contents_of(tool) if content is not ABSENT
         ):
             seen |= _words(_text(content))
-            shown |= _words(shown_text := _text(mask.value(content)))
-            spelled.append(_spelled(shown_text))
+            texts.append(_text(mask.value(content)))
+            shown |= _words(texts[-1])
+            spelled.append(_spelled(texts[-1]))
     return None
+
+
+def _has_lost_its_owner(address: str, stand_in: str, shown: str) -> bool:
+    """Whether `shown` has several addresses, and a part of this one in clear, but none of `stand_in`."""
+    old, new = (WORD.findall(one.partition("@")[0]) for one in (address, stand_in))
+    rest = _ADDRESS.sub(" ", shown)
+    words = set(WORD.findall(rest))
+    if len(set(_ADDRESS.findall(shown))) < 2 or not set(map(fold, words)).isdisjoint(set(new) - set(old)):
+        return False
+    names = {
+        fold(word) for word in words if (word[3:] and word not in WORDS) or (word[2:] and word.istitle())
+    }
+    renamed = set(old) - set(new)
+    return any(part.startswith(name) or part.endswith(name) for name in names - NO_NAMES for part in renamed)
 
 
 def _text(content: Json) -> str:

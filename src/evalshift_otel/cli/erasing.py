@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from evalshift_otel._internal.jsonio import Json, parse
-from evalshift_otel.model.conversations import Conversation
+from evalshift_otel.model.conversations import FOLDER, Conversation
 from evalshift_otel.settings.configuration import settings
 from evalshift_otel_exporters.intake.serving import journal
 from evalshift_otel_exporters.sinks import atomic
@@ -69,6 +69,8 @@ class Erasure:
             with self._reaching(path):
                 self._takes(parse(path.read_bytes()))
                 self._remove(path, "capture")
+                if FOLDER.fullmatch(path.parent.name) and not any(path.parent.iterdir()):
+                    path.parent.rmdir()  # Its name may confirm a guess at the conversation's id.
         with self._reaching("the receiver's buffer"):
             self.counts["buffered span"] = journal.erase(str(self.base), self._is_named, self._traces)
 

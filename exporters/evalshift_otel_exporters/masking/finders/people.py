@@ -15,15 +15,23 @@ _WHOLE_NAME = re.compile(rf"{_PART.pattern}(?:(?:\. |(?<=[A-Z])\.|,? ){_PART.pat
 _NEXT_PART = re.compile(
     rf"(?:(?<=\b[A-Z])\.|(?<=\b[MD][rs])\.|(?<=Mrs)\.)? ?({_PART.pattern})(?![\w(\[:=@]|\.\w)"
 )
+_MY_NAME_IS = re.compile(r"\b(?:my|his|her) (?:\S+ )?\w*name is:?\s+$", re.IGNORECASE)
 _GOES_ON = re.compile(r" (?!and\b)[a-z=|]")
 _ENDS_A_NAME = vocabulary.ROLES | vocabulary.FUNCTION_WORDS
+_NOT_ANOTHERS = "".join(
+    f"(?<!{whose})(?<!{whose}.)"
+    for whose in ("customer", "owner", "organizer", "author", "creator", "sender")
+)
 _PERSONAL = re.compile(
-    r"(?:e-?mail|phone|mobile|birth|passport|gender|(?<![a-z])(?:dob|ssn|age|lname)(?![a-z])"
-    r"|street|zip|post.{0,3}code|(?:home|ing).?address|(?:first|last).?name)[\w ]{0,12}\W{0,3}[:=]",
+    rf"(?:{_NOT_ANOTHERS}(?:e-?mail|phone|mobile)|birth|passport|gender"
+    r"|(?<![a-z])(?:dob|ssn|age|lname)(?![a-z])|street|zip|post.{0,3}code|(?:home|ing).?address"
+    r"|(?:first|last).?name)[\w ]{0,12}\W{0,3}[:=]",
     re.IGNORECASE,
 )
 _OF_A_BUSINESS = re.compile(
-    r"(?:rating|stars|cuisine|hours|website|industry|price|sku|version)\W{0,3}[:=]", re.IGNORECASE
+    r"(?:rating|stars|cuisine|hours|website|industry|price|sku|version|domain|reviews)\W{0,3}[:=]"
+    r"|\b(?:info|sales|support|contact|hello|office|billing|bookings?|reservations|team)@",
+    re.IGNORECASE,
 )
 _NESTED = re.compile(r"\{[^{}]*\}")
 _ENDS_A_RECORD = re.compile(r"[{}\0]|\n\s*\n")
@@ -88,8 +96,9 @@ def in_value(label: Label, text: str, start: int, end: int) -> list[Found]:
 
 
 def end_of_name(text: str, start: int, is_spoken: bool) -> int:
-    """Where a name without quotes ends. Only in a sentence may it be in lower case, or go on."""
-    end, is_lower = start, is_spoken and text[start : start + 1].islower()
+    """Where a name without quotes ends. Only a sentence may go on, and only "my name" be in lower case."""
+    is_own = is_spoken and _MY_NAME_IS.search(text, max(0, start - 24), start) is not None
+    end, is_lower = start, is_own and text[start : start + 1].islower()
     for _ in range(2 if is_lower else 5):
         part = _NEXT_PART.match(text, end)
         if not part or part[1].lower() in _ENDS_A_NAME or part[1].startswith(("I'", "I\u2019")):

@@ -14,11 +14,11 @@ from evalshift_otel_exporters.masking.finders.label_names import Label, label_of
 
 Cell = tuple[Label, Any]
 
-_NAME = r'"?\w[\w.-]{0,47}(?:[ ]\w{1,20}){0,2}"?'
+_NAME = r'["*]{0,2}\w[\w.-]{0,47}(?:[ ]\w{1,20}){0,2}["*]{0,2}'
 # Read backwards, since a pattern that starts at a literal is searched for many times faster.
 _HEADER_BACKWARDS = re.compile(
     rf"""\n\r?(?:
-        {_NAME} ([,;\t]) {_NAME} (?:\1{_NAME}){{0,200}}
+        {_NAME} ([ ]?[,;\t]) {_NAME} (?:\1{_NAME}){{0,200}}
       | [ |]{{0,80}} {_NAME} (?:[ ]{{0,80}}(\|)[ ]{{0,80}}{_NAME}){{1,200}} [ |]{{0,80}}
     ) (?=[\n\0"]|$)""",
     re.VERBOSE,
@@ -43,11 +43,11 @@ def in_text(text: str) -> list[Cell]:
     done = len(text)  # Tables are met from the last to the first.
     for backwards in _HEADER_BACKWARDS.finditer(text[::-1]):
         start, end = len(text) - backwards.end(), len(text) - backwards.start()
-        header, delimiter = text[start:end], backwards[1] or backwards[2]
+        header, delimiter = text[start:end], (backwards[1] or backwards[2])[-1]
         if _line_above(text, start).count(delimiter) == header.count(delimiter):  # Then it is only a row.
             continue
         with suppress(csv.Error):
-            names_line = header.replace('"', "")  # Its first quote may open a JSON string.
+            names_line = re.sub('["*]', "", header)  # Its first quote may open a JSON string.
             rows = _rows(chain([names_line], _lines(text, end, done, delimiter)), delimiter)
             if any(map(label_of, names := next(rows))):
                 done = start

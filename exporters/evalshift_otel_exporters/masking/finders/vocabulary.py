@@ -19,9 +19,15 @@ ROLES = _words("""
     refunds reply reports reservations returns root sales sample security sender service services shipping
     shop someone staff status store success support surname system team tech test text tickets tool travel
     address contributors discussion local maintainers unknown updates user users vendor warehouse web
-    webmaster work you your
+    webmaster work you your accessibility audit backend baggage bounce builds cargo complaints credit daemon
+    delivery developers dispatch dispute disputes editor emergency expenses export fraud frontend general
+    hardware infra insurance inventory licenses loyalty maintenance network payable platform project quality
+    quotes receipts receivable refund renewals repairs request requests research rewards risk safety
+    software sre supplier talent tax technical treasury unsubscribe warranty asana aws azure confluence
+    datadog dependabot docker github gitlab google grafana hubspot jira mysql pagerduty paypal postgres
+    redis salesforce sentry shopify slack sqlite stripe trello zendesk
 """)
-"""These name a mailbox's job, or stand where a name would. They are never renamed."""
+"""These name a mailbox's job or product, or stand where a name would. They are never renamed."""
 
 COMPANIES = _words("""
     inc llc ltd gmbh corp corporation co plc ag company group bank hotel inn cafe restaurant store shop
@@ -35,6 +41,7 @@ FUNCTION_WORDS = _words("""
     had has have he here hi his how i if in incorrect is just like listed me missing misspelled much now of
     optional or please really required same she so spelled spelt still str string thank thanks that the there
     this to too unchanged very was we what when which with written wrong yes
+    asc ascending blank changed desc descending empty mandatory showing shown unclear varchar
 """)
 NO_NAMES = ROLES | FUNCTION_WORDS | TITLES
 DETERMINERS = _words("a an the any each every my your our their its import install")
@@ -57,7 +64,8 @@ WORDS = FUNCTION_WORDS | _words("""
     bond book brook brooks brown bush butler carol carpenter case cash chance chase cherry chip church clay
     cliff close cook cross crystal daisy dawn day dean do drew duke early faith field fields fisher flowers
     ford forest foster fox frank free gay gene glass gold good grace grant gray green grey guy hall harmony
-    hazel hill holly hope house hunt hunter iris ivy jack jade jet job joy key king knight lake lamb lane law
+    hazel hill holly hope house hunt hunter iris ivy jack jade jenkins
+    jet job joy key king knight lake lamb lane law
     light lily link little long love low major man mark marsh mason max may miles min moon more nick
     noble north page park parks pat patience pay pearl penny pepper porter post power price prince rain
     ray read reed rice rich river rob rock rose ruby rush sage sharp short sky small snow son song
