@@ -63,11 +63,6 @@ def test_a_name_with_dots_in_a_row_is_masked_whole(address):
     assert default_redactor(f"ask {address}") == "ask [REDACTED_EMAIL]"
 
 
-def test_a_phone_number_keeps_the_extension_that_a_field_shows():
-    prompt, number = stand_in_redactor(["call +49 30 123456 78 today", "+493012345678"])
-    assert number in prompt.replace(" ", "")
-
-
 def test_a_domain_is_renamed_in_urls_only_if_it_also_stands_alone():
     prompt, url = stand_in_redactor(["I'm bob@acme.com. Is acme.com up?", "https://www.acme.com/status"])
     assert url == f"https://www.{prompt.split()[3]}/status" and "acme" not in url
@@ -101,6 +96,7 @@ def record(question, *steps, tools=(FIND,)):
         ("I am ada@acme.com", "bob@acme.com"),
         ("It is four one five, five five five, zero one three two", "+1 415-555-0132"),
         ("My name is Charlotte. What is the weather in Charlotte?", "Charlotte"),
+        ("Call +49 30 123456 78 today", "+493012345678"),
         ("My SSN is 123-45-6789", "6789"),
         ("My number is +14155551132", 1132),
     ],

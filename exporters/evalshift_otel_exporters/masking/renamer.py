@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import wraps
-from itertools import accumulate, count
+from itertools import accumulate, count, filterfalse
 from operator import add, itemgetter
 from typing import Any
 
@@ -31,7 +31,6 @@ from evalshift_otel_exporters.masking.walks import Changes, Texts, changed
 _IS_WORTH_PARSING = re.compile(r'\[\s{0,40}\[|name\\*": ?(?:[\[{]|\\*"[^a-z"\\])')
 """JSON text with rows, or with a name whose place in the structure may show that it is a person's."""
 IS_SOLE = "evalshift_is_sole_redactor"
-_LONGEST_EXTENSION = 8
 _GIVEN_AS_A_PASSWORD = re.compile(r"passw(?:or)?d(?: is| to)?\W{1,3}$", re.IGNORECASE)
 _MARKER_FOR_A_NUMBER = re.compile(r'(\\{0,7}")(: ?)(\[REDACTED_[A-Z]+\])(?=\s{0,80}(?:[,}]|\\n))')
 
@@ -39,12 +38,9 @@ _LONG = 256  # A shorter text is quicker to search again than to remember.
 _Searched = tuple[str | None, int, list[Found], list[Cell]]
 """A text's plain spelling if that differs, the place from which its findings count, those, and its cells."""
 _BYTES_PER_FINDING = 150
-_searched: Recent[int, _Searched] = Recent(8192, 16 * limits.MIB)
+_searched: Recent[int, _Searched] = Recent(32_768, 16 * limits.MIB)
 """By the hash of each long text. Every turn of a chat repeats the instructions and the history."""
 lifecycle.after_fork(_searched.reset)
-_harmless: set[int] = set()
-"""The hashes of the long texts that are plain and hold nothing. Most do, and a set is quicker to add to."""
-_MOST_HARMLESS = 32_768
 
 
 class Findings:
@@ -59,9 +55,7 @@ class Findings:
         self.texts: list[str] = []
         seen: dict[str, _Searched] = {}
         for text in contents.unlabelled | dict.fromkeys(map(itemgetter(1), cells)):
-            if hash(text) in _harmless:
-                seen[text] = None, 0, [], []
-            elif len(text) >= _LONG and (searched := _searched.get(hash(text))):
+            if len(text) >= _LONG and (searched := _searched.get(hash(text))):
                 seen[text] = searched
             else:
                 self.texts.append(text)
@@ -77,24 +71,17 @@ class Findings:
             offset += len(self.plain[-1]) + 1
         self.whole = whole = "\0".join(self.plain)
 
+        by_form = [(kind, whole[start:end]) for start, end, kind in self.found]
         self.values: list[Clue] = []
-        phones = set()  # A field that holds one of these needs no second look.
-        for start, end, kind in self.found:
-            if kind is Kind.PHONE:
-                phones.add(whole[start:end])
-        for label, text in dict.fromkeys(cells):
-            if text in phones and label is Label.PHONE:
-                continue
+        phones = {(Label.PHONE, text) for kind, text in by_form if kind is Kind.PHONE}
+        for label, text in filterfalse(phones.__contains__, dict.fromkeys(cells)):  # Those are known already.
             text = spelling.plain(text).strip(labels.EDGES)
             if label is not Label.HIDDEN:
                 for start, end, kind in labels.in_value(label, text, 0, len(text)):
                     self.values.append((kind, text[start:end]))
             elif not is_placeholder(text):
                 self.values.append((Kind.SECRET, text))
-        if phones:
-            self._end_phones_as_in_fields()
-        for start, end, kind in self.found:
-            self.values.append((kind, whole[start:end]))
+        self.values += by_form
 
     def _search(self, cells: list[Cell]) -> list[Found]:
         """Search the new texts, add the cells of their tables to `cells`, and remember the long texts."""
@@ -109,29 +96,10 @@ class Findings:
             cells += its_cells
             if len(text) >= _LONG:
                 its = found[bisect_left(starts, start) : bisect_left(starts, end)]
-                if its or its_cells or plain is not text:
-                    size = 4 * len(text) + _BYTES_PER_FINDING * (len(its) + len(its_cells))
-                    _searched.put(hash(text), (None if plain is text else plain, start, its, its_cells), size)
-                else:
-                    _harmless.add(hash(text))
-        if len(_harmless) > _MOST_HARMLESS:
-            _harmless.clear()
+                size = _BYTES_PER_FINDING * (2 + len(its) + len(its_cells))
+                size += 4 * len(text) if its_cells or plain is not text else 0
+                _searched.put(hash(text), (None if plain is text else plain, start, its, its_cells), size)
         return found
-
-    def _end_phones_as_in_fields(self) -> None:
-        """In a sentence, a phone number may or may not go on in the next digits. A field shows its end."""
-        whole, fields = self.whole, Known()
-        numbers = {value for kind, value in self.values if kind is Kind.PHONE}
-        for start, end, kind in self.found:
-            if kind is Kind.PHONE and whole[start - 1 : start] in "\0" and whole[end : end + 1] in "\0":
-                numbers.add(whole[start:end])
-        for index, (start, end, kind) in enumerate(self.found if numbers else ()):
-            if kind is Kind.PHONE and whole[start:end] not in numbers:
-                for number in () if fields.numbers else numbers:
-                    fields.add(kind, number)
-                inner = next(fields.find("", whole[start : end + _LONGEST_EXTENSION]), None)
-                if inner and start + inner.start < end:
-                    self.found[index] = Found(start, start + inner.end, kind)
 
     def uses_as_a_word(self, word: str, tools: Sequence[str]) -> bool:
         """Whether the value, or one of the `tools`, has `word` other than as a password."""
@@ -208,10 +176,10 @@ class Renamer:
             if is_real and (new := self._rename(kind, old)) != old:
                 offset = ends[index] - len(plain[index])
                 edits.setdefault(index, []).append((start - offset, end - offset, new))
-        changes = {}
-        for index, its_edits in edits.items():
-            changes[texts[index]] = spelling.rewrite(texts[index], texts[index] is plain[index], its_edits)
-        return changes
+        return {
+            texts[index]: spelling.rewrite(texts[index], texts[index] is plain[index], its_edits)
+            for index, its_edits in edits.items()
+        }
 
 
 def _without_overlaps(found: list[Found]) -> list[Found]:

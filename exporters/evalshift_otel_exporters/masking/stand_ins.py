@@ -22,6 +22,7 @@ from evalshift_otel_exporters.sinks.key import shared_key
 _CONSONANTS, _VOWELS = "bdfghjklmnprstvz", "aeiou"
 _SYLLABLES = [consonant + vowel for consonant in _CONSONANTS for vowel in _VOWELS]
 _ENDINGS = "", "n", "l", "r", "s"
+_NUMBERS = frozenset({Kind.PHONE, Kind.CARD, Kind.SSN, Kind.ID})
 _PIECE = re.compile(rf"{WORD.pattern}|[0-9]+")
 _SLOTS = str.maketrans(dict.fromkeys("0123456789", "{}"))
 _LONGEST_KEPT_NUMBER = 4  # In an address. A longer one may be a phone number or a customer's.
@@ -59,6 +60,10 @@ class StandIns:
             if READABLE_ADDRESS.fullmatch(before_at):
                 return f"{_PIECE.sub(self._in_address, before_at)}@{new_domain}"
             return f"{self._choose(kind, value.lower())}@{new_domain}"
+        if kind in _NUMBERS:
+            digits = digits_of(value)
+            kept = max(0, len(digits) - PHONE_DIGITS) if kind is Kind.PHONE else 0
+            return _with_digits(value, digits[:kept] + self._choose(kind, digits[kept:]))
         if kind is Kind.DOMAIN:
             return self._choose(kind, value.lower())
         if kind is Kind.SECRET:
@@ -71,11 +76,7 @@ class StandIns:
             return dates.DATE.sub(self._birthday, value)
         if kind is Kind.POSTCODE:
             return self._postcode(value)
-        if kind is Kind.IBAN:
-            return _with_digits(value, digits_of(self._choose(kind, compact(value))))
-        digits = digits_of(value)
-        kept = max(0, len(digits) - PHONE_DIGITS) if kind is Kind.PHONE else 0
-        return _with_digits(value, digits[:kept] + self._choose(kind, digits[kept:]))
+        return _with_digits(value, digits_of(self._choose(Kind.IBAN, compact(value))))
 
     def _in_address(self, piece: re.Match[str]) -> str:
         if piece[0].isdigit():
@@ -125,7 +126,7 @@ class StandIns:
             return value
         if chosen := self.chosen.get((kind, value)):
             return chosen
-        known, key = self._known, _keyed(self.key())
+        known, key = self._known, _keyed(self._key or self.key())
         for attempt in itertools.count():
             keyed = key.copy()
             keyed.update(f"{kind.name} {attempt} {value}".encode(errors="surrogatepass"))
@@ -144,9 +145,12 @@ class StandIns:
 
 
 def _made_up(kind: Kind, value: str, draw: int, attempt: int) -> str:
-    longer = (
-        attempt // _ATTEMPTS_PER_LENGTH
-    )  # A run may hold more values than there are others of their length.
+    # A run may hold more values than there are others of their length.
+    longer = attempt // _ATTEMPTS_PER_LENGTH
+    if kind is Kind.PHONE:
+        return str(2_000_000 + draw % 8_000_000)
+    if kind is Kind.ID and len(value) >= _SHORTEST_ACCOUNT:  # "My account that ends in 5678."
+        return _digits(draw, len(value) - 4 + longer) + value[-4:]
     if kind is Kind.NAME:  # The initial stays, so that "M. Li" and `mli@` still match "Mia Li".
         initial = value[0] if value[0].isascii() else _CONSONANTS[(draw >> 96) % len(_CONSONANTS)]
         vowel = "" if initial in _VOWELS else _VOWELS[(draw >> 128) % len(_VOWELS)]
@@ -160,8 +164,6 @@ def _made_up(kind: Kind, value: str, draw: int, attempt: int) -> str:
         return _word(draw, 5)
     if kind is Kind.DOMAIN:
         return f"{_word(draw, 4)}.example"
-    if kind is Kind.PHONE:
-        return str(2_000_000 + draw % 8_000_000)
     if kind is Kind.SSN:
         return f"{100 + draw % 566}{1 + (draw >> 64) % 99:02}{1 + (draw >> 128) % 9999:04}"
     if kind is Kind.CARD:
@@ -171,8 +173,6 @@ def _made_up(kind: Kind, value: str, draw: int, attempt: int) -> str:
     if kind is Kind.IBAN:
         account = _with_digits(value[4:], _digits(draw, len(value))[: len(digits_of(value[4:]))])
         return f"{value[:2]}{98 - mod_97(f'{value[:2]}00{account}'):02}{account}"
-    if kind is Kind.ID and len(value) >= _SHORTEST_ACCOUNT:  # "My account that ends in 5678."
-        return _digits(draw, len(value) - 4 + longer) + value[-4:]
     if value.isascii() and value.isdigit() and len(value) <= _LONGEST_NUMERIC_SECRET:
         return _digits(draw, len(value) + longer)
     return f"SECRET_{draw % 2**64:016x}"

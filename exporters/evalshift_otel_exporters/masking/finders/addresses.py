@@ -37,7 +37,8 @@ def find(text: str) -> Iterator[Found]:
         if not (domain := _AT_DOMAIN.match(text, at)):
             continue
         backwards = _NAME_BACKWARDS.match(text[max(done, at - _LONGEST_NAME) : at][::-1])
-        name = _BEFORE_NAME.sub("", backwards[0][::-1], count=1) if backwards else ""
+        name = backwards[0][::-1] if backwards else ""
+        name = name if name.isalnum() else _BEFORE_NAME.sub("", name, count=1)
         start = at - len(name)
         if not name.strip("_%") or _OTHER_USE.match(text, start):
             continue

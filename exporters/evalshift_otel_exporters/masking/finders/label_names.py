@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from enum import Enum, auto
+from enum import IntEnum, auto
 from functools import lru_cache
 
 
-class Label(Enum):
+class Label(IntEnum):
     PASSWORD = auto()
     """Whatever it holds is a secret."""
     PASSWORDS = auto()

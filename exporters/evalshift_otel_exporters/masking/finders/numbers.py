@@ -44,6 +44,7 @@ _PHONE_LENGTHS = {
     **dict.fromkeys(["45", "47", "65"], 10),
     **dict.fromkeys(["1", "7", "27", "31", "33", "34", "41", "48", "61"], 11),
     **dict.fromkeys(["44", "52", "90", "91"], 12),
+    **dict.fromkeys(["55", "86"], 13),
 }
 _GROUP = re.compile(r"(?<!\()\d+|(?<=\()(?!0\))\d+")
 _LAST_GROUP = re.compile(r"\. | \(|(?<=\d{6}) ")  # Digits after this are a number of their own.
@@ -90,7 +91,7 @@ _IBAN_LENGTHS = {
     }.items()
     for country in countries.split()
 }
-_NOT_DIGITS = re.compile(r"[^0-9]+")
+_NOT_DIGITS = bytes(byte for byte in range(128) if not chr(byte).isdigit())
 _DOUBLED = str.maketrans("0123456789", "0246813579")
 
 
@@ -105,7 +106,7 @@ def mod_97(iban: str) -> int:
 
 
 def digits_of(text: str) -> str:
-    return _NOT_DIGITS.sub("", text)
+    return text.encode("ascii", "ignore").translate(None, _NOT_DIGITS).decode()
 
 
 def compact(iban: str) -> str:

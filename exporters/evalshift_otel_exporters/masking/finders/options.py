@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from evalshift_otel_exporters.masking.finders.label_names import Label, label_of
@@ -45,21 +47,28 @@ _USES = (
     _Use("curl", f"-b{_GAP}", Label.COOKIE),
 )
 _ANY_LEAD = re.compile("|".join(use.lead for use in _USES))
-_QUOTED = re.compile(r""""[^"\0]*"|'[^'\0]*'""")
-_ENDS_A_COMMAND = re.compile(r"[|;&\0]|(?<![\\ ])\n(?![ \t-])")
-_LONGEST_COMMAND = 1024
+_COMMAND = (
+    r"""(?:(?<![\w./-])|(?<=bin/)|(?<=\./))(?:%s)(?=[\s\\"'])"""
+    r"""(?:"[^"\0]{0,1024}"|'[^'\0]{0,1024}'|[^|;&\0\n]|(?<=[\\ ])\n|\n(?=[ \t-])){0,1024}"""
+)
+"""From a program's name to the end of its command, which may go on in the next line."""
 
 
 def find(text: str, outline: bytearray) -> Iterator[tuple[int, Label]]:
     """Where the value of each such option starts, and what it is."""
-    commands = _Commands(text)
+    unnamed = []
     for option in _OPTION.finditer(outline):
         start, end = option.span()
         if _ANY_LEAD.match(text, start):
-            yield from commands.secrets_at(start)
+            unnamed.append(start)
         gap = _TO_VALUE.match(text, end)
         if gap and (label := _label(text[start:end])) and not _is_mention(text, start, gap.end()):
             yield gap.end(), label
+    for use in _USES if unnamed else ():
+        leads = list(filter(None, map(partial(re.compile(use.lead).match, text), unnamed)))
+        for command in re.finditer(_COMMAND % use.programs, text) if leads else ():
+            first, last = (bisect_left(leads, place, key=re.Match.start) for place in command.span())
+            yield from ((lead.end(), use.label) for lead in leads[first:last])
 
 
 def _is_mention(text: str, option: int, value: int) -> bool:
@@ -72,28 +81,3 @@ def _label(option: str) -> Label | None:
     label = None if option.startswith(_TAKES_NO_VALUE) else label_of(option)
     # After `--secret` or `--private-key`, a plain word is the name of one.
     return Label.PASS if label is Label.PASSWORD and "pass" not in option.lower() else label
-
-
-class _Commands:
-    """Looks back from options, which come in order, for their programs. No text is searched twice."""
-
-    def __init__(self, text: str) -> None:
-        self._text = text
-        self._searched: dict[_Use, tuple[int, int | None]] = {}
-        """For each use: how far the text was searched, and where its program's name last ended."""
-
-    def secrets_at(self, option: int) -> Iterator[tuple[int, Label]]:
-        for use in _USES:
-            if (lead := re.compile(use.lead).match(self._text, option)) and self._is_in_command(use, option):
-                yield lead.end(), use.label
-
-    def _is_in_command(self, use: _Use, option: int) -> bool:
-        done, program = self._searched.get(use, (0, None))
-        earliest = max(0, option - _LONGEST_COMMAND)
-        names = re.compile(rf"""(?:(?<![\w./-])|(?<=bin/)|(?<=\./))(?:{use.programs})(?=[\s\\"'])""")
-        for name in names.finditer(self._text, max(done, earliest), option):
-            program = name.end()
-        self._searched[use] = option, program
-        if program is None or program < earliest:
-            return False
-        return not _ENDS_A_COMMAND.search(_QUOTED.sub("", self._text[program : option + 1]))
