@@ -78,6 +78,7 @@ def test_a_customers_record_is_masked_in_the_whole_run_and_still_gives_a_case(ca
         '{"customer": {"name": "«Will» J. «Smith»"}}',
         "<customer><lastName>«Müller»</lastName></customer>",
         '{"full_name": "«王伟»", "note": "请联系«王伟»谢谢"}',
+        "So:\n| Surname | Score |\n|---|---|\n\n| Field | Value |\n|---|---|\n| **First name** | «Ann» |",
         '{"last_name": "«Jenkins»", "note": "Ask «Jenkins»", "server": "jenkins"}',
         '{"user": {"name": "«Ann» «Okafor»"}, "chat": {"user": "Good Morning"}}',
         '{"surname": "«Иванов»", "note": "«иванов»"}',

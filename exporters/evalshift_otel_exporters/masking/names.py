@@ -68,6 +68,7 @@ class Names:
         """The run's own words, which cannot stand in for a name."""
         self._labelled: set[str] = set()
         self._used_as_words: set[str] = set()
+        self._in_any_address: set[str] = set()
         self._things: set[str] = set()
 
     def add(self, name: str) -> None:
@@ -82,6 +83,7 @@ class Names:
 
     def add_address(self, before_at: str) -> None:
         for word in WORD.findall(before_at) if READABLE_ADDRESS.fullmatch(before_at) else ():
+            self._in_any_address.add(word)
             if not (len(word) == 1 or word in NO_NAMES or word in self.parts or _DEPARTMENT.fullmatch(word)):
                 self.in_addresses[word] = word == before_at and self.in_addresses.get(word, True)
 
@@ -101,9 +103,7 @@ class Names:
                 self.parts.update((part, (part,)) for part in parts if part[1:] and part not in self.parts)
         for word in () if text.isascii() else set(_HAS_TWO_SPELLINGS.findall(text)):
             key, spelled = fold(word), fold(word.lower().translate(_SPELLED_OUT))
-            if spelled in self.in_addresses and not re.search(
-                rf"{key}[\w.]*@", text
-            ):  # Müller is `mueller@`.
+            if spelled in self.in_addresses and key not in self._in_any_address:  # Müller is `mueller@`.
                 self.parts[key] = self.parts[spelled] = (key,)
 
     def _split(self, word: str, others: Container[str]) -> tuple[str, str] | None:

@@ -27,7 +27,7 @@ from evalshift_otel_exporters.masking.renamer import Findings
 _WORD = re.compile(r"[^\W_]{3,}")
 _LAST_FOUR = re.compile(r"(?<=\d)\d{4}(?!\d)")
 _PUNCTUATION = re.compile(r"[\W_]+")
-_ADDRESS = re.compile(r"(?<![\w.+'-])[\w.+'-]+@[\w.-]+")
+_ADDRESS = re.compile(r"(?<![\w.+'-])[\w.+'-]{1,64}@[\w.-]+")
 _LONGEST = 3  # Words. More is prose, which no model is expected to give word for word.
 
 
@@ -52,6 +52,7 @@ def first_round_out_of_reach(run: Run, mask: Masker) -> int | None:
     ]
     for number, (arguments, round_) in enumerate(zip(asked, run.rounds, strict=True)):
         names = {value.casefold() for kind, value in Findings(arguments).values if kind is Kind.NAME}
+        addresses = []
         for plain, masked in zip(values(arguments), values(list(map(mask.value, arguments))), strict=True):
             if plain.count(" ") < _LONGEST and _is_among(plain, seen) and not _is_among(masked, shown):
                 return number
@@ -59,12 +60,16 @@ def first_round_out_of_reach(run: Run, mask: Masker) -> int | None:
                 continue
             if plain in PLACES and plain in shown and plain not in names:  # The person, or the city?
                 return number
-            if _ADDRESS.fullmatch(plain) and _has_lost_its_owner(plain, masked, " ".join(texts)):
-                return number
+            if _ADDRESS.fullmatch(plain):
+                addresses.append((plain, masked))
             before, after = _spelled(plain), _spelled(masked)
             for new in filter(after.__contains__, derivable):
                 if new not in before and not any(new in text for text in spelled):
                     return number
+        if addresses and _is_a_blind_choice(addresses, " ".join(texts)):
+            return number
+        if not any(asked[number + 1 :]):
+            break
         for content in (
             content for tool in round_.tools for content in contents_of(tool) if content is not ABSENT
         ):
@@ -75,18 +80,21 @@ def first_round_out_of_reach(run: Run, mask: Masker) -> int | None:
     return None
 
 
-def _has_lost_its_owner(address: str, stand_in: str, shown: str) -> bool:
-    """Whether `shown` has several addresses, and a part of this one in clear, but none of `stand_in`."""
-    old, new = (WORD.findall(one.partition("@")[0]) for one in (address, stand_in))
-    rest = _ADDRESS.sub(" ", shown)
-    words = set(WORD.findall(rest))
-    if len(set(_ADDRESS.findall(shown))) < 2 or not set(map(fold, words)).isdisjoint(set(new) - set(old)):
+def _is_a_blind_choice(addresses: list[tuple[str, str]], shown: str) -> bool:
+    """Whether `shown` has a part of one of the real `addresses` in clear, but none of its stand-in."""
+    if len(set(_ADDRESS.findall(shown))) < 2:
         return False
+    words = set(WORD.findall(_ADDRESS.sub(" ", shown)))
+    folded = set(map(fold, words))
     names = {
         fold(word) for word in words if (word[3:] and word not in WORDS) or (word[2:] and word.istitle())
     }
-    renamed = set(old) - set(new)
-    return any(part.startswith(name) or part.endswith(name) for name in names - NO_NAMES for part in renamed)
+    for pair in addresses:
+        old, new = (set(WORD.findall(address.partition("@")[0])) for address in pair)
+        ends = {end for part in old - new for cut in range(len(part)) for end in (part[:cut], part[cut:])}
+        if folded.isdisjoint(new - old) and not names.isdisjoint(ends - NO_NAMES):
+            return True
+    return False
 
 
 def _text(content: Json) -> str:

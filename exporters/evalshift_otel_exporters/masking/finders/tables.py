@@ -23,6 +23,12 @@ _HEADER_BACKWARDS = re.compile(
     ) (?=[\n\0"]|$)""",
     re.VERBOSE,
 )
+_FIELD_AND_VALUE = re.compile(
+    r"""\n\| [ *]{0,4} (\w[\w ]{0,47}?) [ *:]{0,40} \| ([^|\n\0]{1,160}) \|
+        (?=\r?(?:\n(?!\|[ :]*-)|["\0]|$))""",
+    re.VERBOSE,
+)
+"""A row of two cells that is no header. Only people count there: a manual lists settings in such a table."""
 _LINE = re.compile(r"([^\n\0]*)\n?")
 _RULE = re.compile(r"[-+|:= \r]+")
 
@@ -40,6 +46,9 @@ def in_text(text: str) -> list[Cell]:
     """The labelled cells of CSV, and of tables drawn with bars."""
     text = text.replace('\\"', '"')
     cells: list[Cell] = []
+    for name, value in _FIELD_AND_VALUE.findall(text):
+        if (label := label_of(name)) in people.LABELS and label is not Label.BARE_NAME:
+            cells.append((label, value))
     done = len(text)  # Tables are met from the last to the first.
     for backwards in _HEADER_BACKWARDS.finditer(text[::-1]):
         start, end = len(text) - backwards.end(), len(text) - backwards.start()
