@@ -71,6 +71,20 @@ AS_JSON = '{"name": "track", "arguments": {"code": "P9"}}'
         '[track(code="P9")]',
         json.dumps({"tool_calls": [CALL]}),
         json.loads(AS_JSON),
+        f"{AS_JSON}\n{AS_JSON}",
+        f"Let me look.\n```json\n{AS_JSON}\n```",
+        f"<TOOLCALL>[{AS_JSON}]</TOOLCALL>",
+        f"<tools>{AS_JSON}</tools>",
+        f"functools[{AS_JSON}]",
+        '<function_calls>\n<invoke name="track">',
+        "<｜tool▁call▁begin｜>function<｜tool▁sep｜>track\n```json\n{}\n```<｜tool▁call▁end｜>",  # noqa: RUF001
+        "<|tool_call_begin|>functions.track:0<|tool_call_argument_begin|>{}",
+        "<|channel|>commentary to=functions.track <|constrain|>json<|message|>{}",
+        "<start_function_call>call:track{code:<escape>P9<escape>}<end_function_call>",
+        '<|START_ACTION|>[{"tool_name": "track", "parameters": {}}]',
+        'One moment.\n```tool_code\nprint(default_api.track(code="P9"))\n```',
+        'track(code="P9")',
+        '{"tool_uses": [{"recipient_name": "functions.track", "parameters": {}}]}',
     ],
 )
 def test_a_call_of_an_offered_tool_that_is_written_as_text_is_no_case(text, outcome):
@@ -86,6 +100,12 @@ def test_a_call_of_an_offered_tool_that_is_written_as_text_is_no_case(text, outc
         (WITH_TOOL, json.dumps(TRACK)),
         (WITH_TOOL, "I will track it, with no <tool_call> tag."),
         (WITH_TOOL, "[1, [2]]"),
+        (WITH_TOOL, "A <tool_call> tag would let me track it."),
+        (WITH_TOOL, "Llama writes `<function=track>` for that."),
+        (WITH_TOOL, f"Qwen writes:\n```xml\n<tool_call>{AS_JSON}</tool_call>\n```"),
+        (WITH_TOOL, 'In your script:\n```python\ntrack(code="P9")\n```'),
+        (WITH_TOOL, '{"id": 4, "name": "track"}'),
+        (WITH_TOOL, "[track](https://post.example)"),
         ({**WITH_TOOL, "response_format": {"type": "json_object"}}, '{"name": "track"}'),
     ],
 )
@@ -120,6 +140,13 @@ FENCED = "Close it so:\n```xml\n</think>\n```\nThat is all."
         ),
         ("Use thought tags.", "<thought>Hm.</thought>A", "<thought>Hm.</thought>A"),
         ("Help.", "A <thought>b</thought>", "A <thought>b</thought>"),
+        ("Think in [THINK] first.", "[THINK]Hm.[/THINK]A", "A"),
+        ("Help.", "<|channel>thought\nHm.<channel|>A", "A"),
+        ("Help.", "<|channel|>analysis<|message|>Hm.<|end|><|channel|>final<|message|>A", "A"),
+        ("Help.", "<seed:think>Hm.</seed:think><thought>So.</thought>A", "A"),
+        ("Help.", "Hm.</think>A", "A"),
+        ("Help.", "</think>\n\nA", "A"),
+        ("Help.", 'End on `</think>`, "</think>" or </think>.', 'End on `</think>`, "</think>" or </think>.'),
         ("Help.", FENCED, FENCED),
         ("Help.", FENCED.replace("```", "~~~~"), FENCED.replace("```", "~~~~")),
         ("Help.", f"Hm.\n</think>\n\n{FENCED}", FENCED),
@@ -177,6 +204,10 @@ def test_litellms_reasoning_items_are_no_part_of_the_answer(outcome):
         {"object": "error", "message": "engine died"},
         {"choices": [{"delta": {}, "error": {"code": 502}}]},
         delta("error"),
+        {"choices": [], "base_resp": {"status_code": 1039}},
+        {"error_code": "INTERNAL_ERROR"},
+        {"detail": "An error in a form that no table has."},
+        '{"error": {"message": "A proxy\'s own body."}}',
     ],
 )
 def test_a_stream_with_an_error_is_no_case_though_it_ends_as_usual(error, outcome):
@@ -189,6 +220,11 @@ def test_a_stream_with_an_error_is_no_case_though_it_ends_as_usual(error, outcom
     [
         (CHAT, HI, {"error": {"code": 429, "message": "The key SECRET is over its limit."}}),
         (CHAT, HI, said("It is in", "error")),
+        (CHAT, HI, said("It is in", "network_error")),
+        (CHAT, HI, said("It is in", "insufficient_system_resource")),
+        (CHAT, HI, {"choices": None, "base_resp": {"status_code": 1002, "status_msg": "SECRET"}}),
+        (CHAT, HI, {"success": False, "errors": [{"code": 3040, "message": "SECRET"}]}),
+        (CHAT, HI, {"code": "Throttling", "message": "SECRET"}),
         (RESPONSES, {"model": "m", "input": "?"}, {"status": "failed", "output": [], "error": {"code": "x"}}),
         ("/v1/messages", HI, {"type": "error", "error": {"type": "overloaded_error"}}),
         ("/models/g:generateContent", {"contents": [{"parts": [{"text": "?"}]}]}, {"error": {"code": 503}}),
@@ -198,6 +234,15 @@ def test_an_error_with_status_200_is_a_failed_call(path, body, reply, outcome, c
     assert outcome(body, reply, path)[0]["output"] == ""
     assert [error["category"] for error in events(captures.one(), "error")] == ["ProviderError"]
     assert b"SECRET" not in captures.every_byte()
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"error": {"message": "", "code": None}}, {"base_resp": {"status_code": 0}}, {"code": 0, "msg": "ok"}],
+)
+def test_a_field_that_reports_no_error_is_no_failure(fields, outcome):
+    call, why = outcome(HI, {**said("Here."), **fields})
+    assert (call["output"], why) == ("Here.", None)
 
 
 @pytest.mark.parametrize("index", [0, 1])
@@ -286,6 +331,9 @@ AS_FORMAT = {"type": "json_schema", "json_schema": {"name": "response", "schema"
         ({"structured_outputs": {"json": SCHEMA}}, AS_FORMAT),
         ({"structured_outputs": {"json_object": True}}, {"type": "json_object"}),
         ({"guided_choice": ["late", "lost"]}, None),
+        ({"nvext": {"guided_json": SCHEMA}}, AS_FORMAT),
+        ({"nvext": {"guided_choice": ["late", "lost"]}}, None),
+        ({"structural_tag": "{}"}, None),
         ({"guided_regex": "P[0-9]"}, None),
         ({"structured_outputs": {"choice": ["late", "lost"]}}, None),
         ({"structured_outputs": {"grammar": 'root ::= "a"'}}, None),
@@ -295,6 +343,11 @@ def test_guided_decoding_is_converted_or_no_case(fields, form, outcome):
     call, why = outcome({**HI, **fields}, said('{"code": "P9"}'))
     config = call["metadata"].get("generation_config", {})
     assert (config.get("response_format"), why) == (form, None if form else "output_constrained")
+
+
+def test_a_grammar_as_the_response_format_is_no_case(outcome):
+    form = {"type": "grammar", "grammar": 'root ::= "a"'}
+    assert outcome({**HI, "response_format": form}, said("a"))[1] == "output_constrained"
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def completion(finish="stop", tokens=9, **message):
     return {"id": "c", "choices": [choice], "usage": {"prompt_tokens": tokens, "completion_tokens": 1}}
 
 
-STOPPED = ["abort", "model_length", "insufficient_system_resource", "tool_calls", "never_heard_of"]
+STOPPED = ["abort", "model_length", "tool_calls", "never_heard_of"]
 STOPPED += ["function_call_filter: MALFORMED_FUNCTION_CALL"]
 
 

@@ -22,8 +22,8 @@ def server_events(data: bytes) -> Iterator[Json]:
     for line in data.removeprefix(BOM_UTF8).splitlines():
         if line.startswith(b"data:"):
             lines.append(line[5:])
-        elif line.startswith((b"error:", b"event: error", b"event:error")):  # The first is llama.cpp's.
-            yield {"error": True}
+        elif line.startswith((b"error:", b"event: error", b"event:error", b'{"error"')):
+            yield {"error": True}  # llama.cpp has a field for it, and proxies add a body of their own.
         elif not line and lines:
             payload, lines = b"\n".join(lines).strip(), []
             if payload:

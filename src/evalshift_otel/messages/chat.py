@@ -102,9 +102,11 @@ def join_stream(events: Iterable[Json]) -> Json:
     message: Json = {}
     content: list[Json] = []
     calls = _StreamedCalls()
-    is_done = False
+    is_done = is_chunk = False
     for event in events:
-        is_done = is_done or "done" in event  # Some compatible servers give no finish reason.
+        # Some compatible servers give no finish reason. If what came last was no chunk, it may be an error.
+        is_done = is_done or ("done" in event and is_chunk)
+        is_chunk = bool(event.get("choices") or event.get("usage"))
         _fill(body, event)
         for choice in event.get("choices") or ():
             if choice.get("index"):

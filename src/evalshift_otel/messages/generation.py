@@ -22,7 +22,15 @@ REPLAYED = (
 )
 """Recorded, and sent again by the CLI."""
 
-_CONSTRAINTS = ("guided_choice", "guided_regex", "guided_grammar", "grammar", "regex", "ebnf")
+_CONSTRAINTS = (
+    "guided_choice",
+    "guided_regex",
+    "guided_grammar",
+    "grammar",
+    "regex",
+    "ebnf",
+    "structural_tag",
+)
 
 IGNORED = (
     *_CONSTRAINTS,
@@ -114,7 +122,9 @@ def configure(call: ModelCall, request: Mapping[str, Any]) -> None:
     """Note the settings among a request's fields, and what they rule out. Note the tools first."""
     call.config = snapshot(pick(request))
     apply_tool_choice(call)
-    if any(map(_inside(request, "structured_outputs").get, ("choice", "structural_tag", *_CONSTRAINTS))):
+    guided = _inside(request, "structured_outputs") | _inside(request, "nvext")  # vLLM's and NVIDIA's.
+    kind = _inside(request, "response_format").get("type")
+    if kind in _CONSTRAINTS or any(map(guided.get, ("choice", *_CONSTRAINTS))):
         call.mark_incomplete(reasons.OUTPUT_CONSTRAINED)
     for name, reason in HIDING.items():
         if request.get(name) not in (None, False, "", []):
@@ -181,11 +191,8 @@ def _response_format(form: Any) -> Json:
 def _bare_schema_format(request: Mapping[str, Any]) -> Json:
     """Ollama, vLLM and llama.cpp take a schema by itself, or the wish for any JSON."""
     structured = _inside(request, "structured_outputs")
-    schema = (
-        request.get("format")
-        or structured.get("json")
-        or next(filter(None, map(request.get, _SCHEMAS)), None)
-    )
+    given = (request.get("format"), structured.get("json"), _inside(request, "nvext").get("guided_json"))
+    schema = next(filter(None, (*given, *map(request.get, _SCHEMAS))), None)
     if isinstance(schema, str) and schema.lstrip().startswith("{"):
         schema = parse(schema)
     if isinstance(schema, dict):

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from json import JSONDecoder
 
-from evalshift_otel._internal.jsonio import Json, encode, parse
+from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Failure, ModelCall
 from evalshift_otel.model.values import text_of
@@ -16,6 +17,7 @@ _ANSWERED = {
     *("stop", "endturn", "stopsequence", "complete", "completed"),
     *("eos", "eostoken", "endoftext", "finish", "stopcriteriamet"),
 }
+_FAILED = ("error", "network_error", "insufficient_system_resource")  # OpenRouter's, Z.ai's and DeepSeek's.
 _ASKED_FOR_TOOLS = {"toolcall", "toolcalls", "tooluse", "functioncall"}
 
 _MESSAGE_FIELDS = {
@@ -31,20 +33,23 @@ _TELLING_FIELDS = {
     "grounding_metadata": reasons.BUILT_IN_TOOL,
 }
 
-# How chat templates write a tool call, which a server that has no parser for them passes on as text. The
-# group is the tool's name. The lines are for Hermes, Qwen, GLM and Mistral; Llama and Claude; DeepSeek and
-# Kimi; and Llama's lists of Python calls.
-_CALL_MARKUP = re.compile(
-    r"""(?:<tool_call>|\[TOOL_CALLS\])\s*(?:\[?\s*\{[^<]{0,2000}?"name"\s*:\s*"|<function=)?([\w.-]+)"""
-    r"""|(?:<function=|<invoke name=")([\w.-]+)"""
-    r"""|(?:tool\Wsep\W>|tool\Wcall\Wbegin\W>|<\|tool_call_begin\|>\s*functions\.)([\w.-]+)"""
-    r"""|\A\s*\[(\w+)\((?=(?s:.*)\)\]\s*\Z)"""
+# Where an error is, as a field and perhaps one inside it: OpenAI's, Cloudflare's and watsonx's, Databricks'
+# and Baidu's, Groq's, and MiniMax's.
+_ERROR_FIELDS = {"error": "", "errors": "", "error_code": "", "x_groq": "error", "base_resp": "status_code"}
+
+# A server that has no parser for a model's chat template passes its tool calls on as text. Templates differ
+# in all but this: a mark that speaks of a call comes first, and the tool's name after it.
+_CALL_MARK = re.compile(
+    r"[<\[][^<>\[\]\s]{0,12}(?:(?:tool|function).?(?:call|use|request)|function=|invoke |python_tag)"
+    r"|<\|start_action|to=functions\.",
+    re.IGNORECASE,
 )
-_WRAPPED = re.compile(
-    r"(?:```\w*|<\|python_tag\|>|<tool_call>)?\s*([\[{].*[\]}])\s*(?:```|</tool_call>)?", re.DOTALL
-)
-_NAME_KEYS = ("name", "tool", "tool_name", "function")
-_CALL_KEYS = {*_NAME_KEYS, "type", "id", "arguments", "parameters", "args", "input"}
+_OUTSIDE_A_SENTENCE = re.compile(r"(?<!\w )(?<![\w.-])[\w.-]+")
+_CODE = re.compile(r"```(\w*)(.*?)```|`[^`\n]*`", re.DOTALL)
+_CALL_IN_CODE = re.compile(r"""\[?(?:print\()?([\w.-]+)(?:\((?:\w+ ?=|[{"')])|\{")""")
+_CALL_IN_JSON = re.compile(r"(?:<\w+>|functools)?\s*(?=[\[{])")
+_NAME_KEYS = {"name", "tool", "tool_name", "function", "action", "recipient_name"}
+_ARGUMENT_KEYS = {"arguments", "parameters", "args", "input", "tool_input", "action_input"}
 
 _SPARE_TOKENS = 1000
 """Allowed for what a provider wraps every prompt in: its chat template, and its instructions on tools.
@@ -63,12 +68,15 @@ def is_blank(value: Json) -> bool:
 
 def error_in(body: Json) -> Json:
     """The error that a provider put in a reply of status 200, or in an event of a stream, if it did."""
-    if error := body.get("error") or (body.get("x_groq") or {}).get("error"):
-        return error
+    for name, inner in _ERROR_FIELDS.items():
+        if (error := body.get(name)) and not is_blank(error := error.get(inner) if inner else error):
+            return error
     if "error" in (body.get("type"), body.get("object")):  # The Responses API's event, and older vLLM's body.
         return body
-    for choice in body.get("choices") or ():  # OpenRouter's, once the model has begun.
-        if choice.get("error") or choice.get("finish_reason") == "error":
+    if "code" in body and (body.get("message") or body.get("msg")) and not body.get("choices"):  # Alibaba's.
+        return body
+    for choice in body.get("choices") or ():  # Once the model has begun.
+        if choice.get("error") or choice.get("finish_reason") in _FAILED:
             return choice.get("error") or True
     return None
 
@@ -110,35 +118,42 @@ def finish(call: ModelCall, *given: object, streamed: bool = False) -> None:
         call.mark_incomplete(reasons.CUT_SHORT)
     elif found <= {"completed"} and _used_up_its_tokens(call):  # llama.cpp says that of a cut reply too.
         call.mark_incomplete(reasons.REPLY_STOPPED)
-    if call.requested == [] and _is_call_as_text(call):
-        call.mark_incomplete(reasons.CALL_AS_TEXT)
+    check_call_as_text(call)
     # Earlier thinking counts as input, and is not in the record. So only a first turn can be judged here.
     if call.input_tokens > _SPARE_TOKENS and is_first_turn(call):
         _check_input_tokens(call, prompt_bytes(call))
 
 
-def _is_call_as_text(call: ModelCall) -> bool:
-    """Whether the text is a call of a tool that was offered."""
-    if not (call.tools and call.tools.tools):
-        return False
-    names = {"".join(groups) for groups in _CALL_MARKUP.findall(call.output)}
-    if "response_format" not in call.config and (wrapped := _WRAPPED.fullmatch(call.output.strip())):
-        with suppress(ValueError):
-            names |= _names_called(parse(wrapped[1]))
-    return not names.isdisjoint(call.tools.names)
+def check_call_as_text(call: ModelCall) -> None:
+    """Refuse a reply whose text is a call of a tool that was offered, and does not merely quote one."""
+    if not (call.requested == [] and call.tools and call.tools.tools):
+        return
+    text = call.output.strip()
+    for fence in _CODE.finditer(text) if text.endswith("```") else ():
+        if fence.end() == len(text) and fence[2] and (not fence.start() or fence[1] in ("json", "tool_code")):
+            text = fence[2].strip()
+    names: list[str] = []
+    if mark := _CALL_MARK.search(prose := _CODE.sub("", text)):
+        names = _OUTSIDE_A_SENTENCE.findall(prose[mark.end() :])
+    elif code := text.endswith((")", "]", "}")) and _CALL_IN_CODE.match(text):
+        names = [code[1]]
+    elif "response_format" not in call.config and (start := _CALL_IN_JSON.match(text)):
+        with suppress(ValueError, RecursionError):  # More calls may follow the first.
+            names = _names_called(JSONDecoder().raw_decode(text, start.end())[0])
+    if not {part for name in names for part in (name, *name.split("."))}.isdisjoint(call.tools.names):
+        call.mark_incomplete(reasons.CALL_AS_TEXT)
 
 
-def _names_called(value: Json) -> set[str]:
+def _names_called(value: Json) -> list[str]:
     """The tools that a JSON value calls, in any provider's spelling."""
-    if isinstance(value, dict):
-        value = value.get("tool_calls") or value.get("tool_call") or value.get("function_call") or value
-    names = set()
-    for item in value if isinstance(value, list) else [value]:
-        if isinstance(item, dict) and isinstance(item.get("function"), dict):
-            item = item["function"]
-        if isinstance(item, dict) and item.keys() <= _CALL_KEYS:
-            names |= {item[key] for key in _NAME_KEYS if isinstance(item.get(key), str)}
-    return names
+    if not isinstance(value, dict):
+        return [name for item in value for name in _names_called(item)] if isinstance(value, list) else []
+    for key in ("tool_calls", "tool_call", "tool_uses", "function_call", "function"):
+        if isinstance(value.get(key), (dict, list)):
+            return _names_called(value[key])
+    has_arguments = not _ARGUMENT_KEYS.isdisjoint(value)
+    is_call = value.keys() <= (_NAME_KEYS | _ARGUMENT_KEYS | {"type", "id"} if has_arguments else _NAME_KEYS)
+    return [str(value[key]) for key in value.keys() & _NAME_KEYS if is_call]
 
 
 def _spelled(reason: str) -> str:

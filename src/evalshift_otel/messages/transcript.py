@@ -24,9 +24,18 @@ _ROLES = {"developer": "system", "model": "assistant", "ai": "assistant", "human
 # Models think aloud in these tags of their own accord: Amazon Nova, Gemma, and gpt-oss or Kimi on Bedrock.
 # Any model does so if the prompt says to, and the tag is then part of the answer.
 _TAGS = "thinking|thought|reasoning"
-_OPENS_THINKING = re.compile(rf"\s*<(think|{_TAGS})>")
 _NAMES_TAG = re.compile(rf"<({_TAGS})\b|\b({_TAGS})\W+(?:xml\W+)?tag", re.IGNORECASE)
-_FENCE_OR_END_OF_THINKING = re.compile(r"(`{3,8}|~{3,8}).*?\1|</think>", re.DOTALL)
+_ENDS_OF_THINKING = {
+    **{f"<{tag}>": f"</{tag}>" for tag in ("think", "seed:think", "mm:think", *_TAGS.split("|"))},
+    "[THINK]": "[/THINK]",  # Magistral.
+    "◁think▷": "◁/think▷",  # Kimi.
+    "<|START_THINKING|>": "<|END_THINKING|>",  # Command.
+    "<|channel>thought": "<channel|>",  # Gemma 4.
+    "<|channel|>analysis<|message|>": "<|channel|>final<|message|>",  # gpt-oss.
+}
+_OPENS_THINKING = re.compile(rf"\s*({'|'.join(map(re.escape, _ENDS_OF_THINKING))})")
+# After a space or a quotation mark, the tag is only spoken of.
+_FENCE_OR_END_OF_THINKING = re.compile(r"""(`{3,8}|~{3,8}).*?\1|(?<![ "'`(])</think>""", re.DOTALL)
 
 
 class Result(NamedTuple):
@@ -82,22 +91,16 @@ def _tags_named(prompt: Iterable[Message]) -> set[str]:
 
 def _answer_in(text: str, tags_named: Callable[[], Container[str]]) -> str | None:
     """What follows the model's thinking. None if the thinking never ends."""
-    if not (opening := _OPENS_THINKING.match(text)):
-        # The opening `<think>` of an open model may be in its prompt template.
-        found = _FENCE_OR_END_OF_THINKING.finditer(text) if "</think>" in text else ()
-        end = next((match for match in found if not match[1]), None)
-        thought = text[: end.start()] if end else ""
-        return (
-            text[end.end() :].lstrip()
-            if end and thought.endswith("\n") and "<think>" not in thought
-            else text
-        )
-    tag = opening[1]
-    if tag in tags_named():
-        return text
-    thinking = re.match(rf"(?:\s*<{tag}>.*?</{tag}>)*\s*", text, re.DOTALL)
-    answer = text[thinking.end() :] if thinking else text
-    return None if answer.startswith(f"<{tag}>") else answer
+    start, named = 0, tags_named() if _OPENS_THINKING.match(text) else ()
+    while (opening := _OPENS_THINKING.match(text, start)) and opening[1].strip("<>") not in named:
+        closing = _ENDS_OF_THINKING[opening[1]]
+        if (end := text.find(closing, opening.end())) < 0:
+            return None
+        start = end + len(closing)
+    if not start and "</think>" in text:  # An open model's prompt template may hold the opening `<think>`.
+        found = next((match for match in _FENCE_OR_END_OF_THINKING.finditer(text) if not match[1]), None)
+        start = found.end() if found and "<think>" not in text[: found.start()] else 0
+    return text[start:].lstrip() if start else text
 
 
 def without_thinking(text: str, prompt: list[Message] | None = None) -> str:
