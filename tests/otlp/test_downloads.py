@@ -186,6 +186,21 @@ def test_a_javascript_langchain_loop_without_its_tools_says_that_they_are_unknow
     assert (stats()["incomplete"], stats()["lost"]) == ({"tools_unknown": 1}, {})
 
 
+@pytest.mark.parametrize(
+    ("language", "tools", "offered"),
+    [("nodejs", [], None), ("nodejs", ["track"], ["track"]), ("python", [], [])],
+)
+def test_langfuses_javascript_handler_may_have_left_the_tools_out(language, tools, offered):
+    given = [{"role": "user", "content": "Where?"}]
+    if tools:
+        given = {"messages": given, "tools": [{"name": name, "parameters": {}} for name in tools]}
+    metadata = {"ls_model_type": "chat", "resourceAttributes": {"telemetry.sdk.language": language}}
+    call = observed(1, "GENERATION", "", given, {"role": "assistant", "content": "Which parcel?"})
+    imported(written(call | {"model": "m", "metadata": metadata}))
+    assert events(Captures("out").one(), "model_call")[0]["tools_offered"] == offered
+    assert stats()["incomplete"] == ({"tools_unknown": 1} if offered is None else {})
+
+
 def langsmith():
     def run(span):
         fields = span.attributes

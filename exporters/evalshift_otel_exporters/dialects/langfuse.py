@@ -9,6 +9,7 @@ from evalshift_otel.messages.transcript import Turn, prompt_of
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ModelCall, Record, Role
+from evalshift_otel.model.toolsets import NO_TOOLS
 from evalshift_otel.model.values import amount, whole
 from evalshift_otel_exporters.dialects import bodies, calls, steps
 from evalshift_otel_exporters.dialects.span import (
@@ -60,9 +61,16 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
     settings = structure(fields.get("model.parameters")) or {}
     if "ls_model_type" in metadata:
         call.provider = label(metadata, "ls_provider")
-        settings["tools"] = [message["content"] for message in given if _is_definition(message)]
+        if isinstance(given, dict):  # The handler for JavaScript, if it records tools.
+            given, settings = given["messages"], settings | given
+        listed = [message["content"] for message in given if _is_definition(message)]
         messages = [_with_its_role(message) for message in given if not _is_definition(message)]
-        bodies.read_langchain(call, messages, settings, answer and {"message": answer})
+        bodies.read_langchain(call, messages, {"tools": listed, **settings}, answer and {"message": answer})
+        if call.tools is NO_TOOLS and span.service.language in (
+            "nodejs",
+            "webjs",
+        ):  # Many versions list none.
+            call.tools = None
         calls.doubt_json_answer(call)
     else:
         _read_client_call(call, given, answer, settings, {**metadata, **fields})

@@ -65,10 +65,12 @@ class Failure(NamedTuple):
 class Service(NamedTuple):
     name: str = ""
     version: str = ""
+    language: str = ""
 
     @classmethod
     def of(cls, resource: Mapping[str, object]) -> Service:
-        return cls(str(resource.get(SERVICE_NAME, "")), str(resource.get(SERVICE_VERSION, "")))
+        keys = SERVICE_NAME, SERVICE_VERSION, "telemetry.sdk.language"
+        return cls(*(str(resource.get(key, "")) for key in keys))
 
 
 class Source(IntEnum):
