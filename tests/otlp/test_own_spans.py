@@ -85,9 +85,12 @@ def by_id(captures):
 
 
 def alike(value):
-    """A receiver takes no address for a stand-in, so it renames that again, and keys the input's hash."""
-    text, renamed = re.subn(r"\w+@\w+\.example", "an address", json.dumps(value))
-    return {**json.loads(text), "input_hash": None} if renamed else value
+    """A receiver renames an address again, and keys the input's hash. Who is who must stay the same."""
+    people = {}
+    text = re.sub(
+        r"[\w.]+@\w+\.example", lambda found: str(people.setdefault(found[0], len(people))), json.dumps(value)
+    )
+    return {**json.loads(text), "input_hash": None} if people else value
 
 
 def test_serve_gives_the_same_captures_and_cases_as_the_process(llm, client, captures):
@@ -129,6 +132,21 @@ def test_serve_gives_the_same_captures_and_cases_as_the_process(llm, client, cap
     cases = served.cases("*", "--keep-duplicates")
     assert list(map(alike, cases)) == list(map(alike, captures.cases("*", "--keep-duplicates")))
     assert_support_cases([case for case in cases if case["conversation_id"] == "conv-42"])
+
+
+def test_one_person_has_one_stand_in_in_all_the_spans_of_a_run():
+    host, question = Host(), "Tell Priya (priya.nair@acme.com) that bo.lind@acme.com is away"
+    find = capture.tool(lambda name: {"name": "Priya Nair", "email": "priya.nair@acme.com"})
+    with capture.agent_session(suite="s", tools=[]):
+        record_model_call(model_id="m", input=question, output="")
+        find("Priya")
+        record_model_call(model_id="m", input=question, output="I told Priya at priya.nair@acme.com.")
+    import_(save(requests_of(host.spans())), "--dir", "out")
+    first, asked, found, last = Captures("out").one()["trace"]["events"][:4]
+    name, address = asked["arguments"]["name"], found["result"]["email"]
+    assert name == found["result"]["name"].split()[0] != "Priya"
+    assert first["input"].startswith(f"Tell {name} ({address}) that ") and first["input"].count(address) == 1
+    assert (last["input"], last["output"]) == (first["input"], f"I told {name} at {address}.")
 
 
 def test_a_sampled_out_run_is_skipped_and_sends_no_content(client, instrumented):
