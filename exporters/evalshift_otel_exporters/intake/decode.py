@@ -30,9 +30,9 @@ _OK, _ERROR = (1, "STATUS_CODE_OK"), (2, "STATUS_CODE_ERROR")
 class Malformed(ValueError):
     """The text says what is wrong, and quotes nothing from the request."""
 
-
-class _Decoded(dict[str, Any]):
-    """Attributes that came in protobuf, and need no further reading."""
+    def __init__(self, problem: str, lines_down: int = 0) -> None:
+        super().__init__(problem)
+        self.lines_down = lines_down
 
 
 Reject = Callable[[Malformed], None]
@@ -92,8 +92,8 @@ def _span(span: Json, scope: str, service: Service) -> SpanData:
     if not (trace_id and span_id):
         raise Malformed("a span has no traceId or no spanId")
     status, whereabouts = span.get("status") or {}, count(span.get("flags")) & _REMOTE_PARENT
-    pairs = span.get("attributes")
-    is_genai = type(pairs) is _Decoded or may_be_genai(pair.get("key") or "" for pair in _list(pairs))
+    pairs = span.get("attributes") or ()
+    is_genai = may_be_genai((pair.get("key") or "") if type(pair) is dict else pair.key for pair in pairs)
     return SpanData(
         trace_id=trace_id,
         span_id=span_id,
@@ -159,10 +159,12 @@ def _list(value: Json) -> list[Json]:
 
 
 def _attributes(pairs: Json) -> dict[str, Any]:
-    if type(pairs) is _Decoded:
-        return dict(pairs)
+    if type(pairs) is not list:  # They are still in protobuf, or there are none.
+        return {
+            pair.key: pair.value.string_value or _value(from_protobuf(pair.value)) for pair in pairs or ()
+        }
     attributes = {}
-    for pair in _list(pairs):
+    for pair in pairs:
         key, value = pair.get("key"), pair.get("value")
         held = value and value.get("stringValue")  # As nearly all are.
         attributes[key if type(key) is str else text(key)] = held if type(held) is str else _value(value)
@@ -187,36 +189,24 @@ _VALUES: dict[str, Callable[[Json], Json]] = {
 }
 
 
-def from_protobuf(request: Any) -> Json:
-    """The request in its JSON form. What no run needs is taken out first, so that it is never converted."""
-    for span in _protobuf_spans(request):
-        if not may_be_genai(pair.key for pair in span.attributes):
-            span.ClearField("attributes")
-            span.ClearField("events")
-    return _json_form(request)
-
-
-def _json_form(value: Any) -> Json:
-    """As protobuf's own `MessageToDict`, which takes several times as long, but with attributes decoded."""
+def from_protobuf(value: Any) -> Json:
+    """As protobuf's own `MessageToDict`, but far quicker. Attributes are left until they are needed."""
     if isinstance(value, (str, int, float)):
         return value
     if isinstance(value, Message):
         return {
-            field.camelcase_name: _decoded(item) if field.name == "attributes" else _json_form(item)
+            field.camelcase_name: item if field.name == "attributes" else from_protobuf(item)
             for field, item in value.ListFields()
         }
-    return base64.b64encode(value).decode() if type(value) is bytes else list(map(_json_form, value))
-
-
-def _decoded(pairs: Iterable[Any]) -> _Decoded:
-    return _Decoded({pair.key: pair.value.string_value or _value(_json_form(pair.value)) for pair in pairs})
+    return base64.b64encode(value).decode() if type(value) is bytes else list(map(from_protobuf, value))
 
 
 def from_any_signal(data: bytes) -> Json:
     """A file does not say which signal it holds, and one often parses as another. Their times do not."""
     with suppress(DecodeError):
         traces = ExportTraceServiceRequest.FromString(data)
-        if any(span.start_time_unix_nano for span in _protobuf_spans(traces)):
+        spans = (span for each in traces.resource_spans for scope in each.scope_spans for span in scope.spans)
+        if any(span.start_time_unix_nano for span in spans):
             return from_protobuf(traces)
     with suppress(DecodeError):
         logs = ExportLogsServiceRequest.FromString(data)
@@ -231,8 +221,3 @@ def from_any_signal(data: bytes) -> Json:
         if metrics and all(metric.WhichOneof("data") for metric in metrics):
             return {}
     raise Malformed("this is no OTLP message in protobuf")
-
-
-def _protobuf_spans(request: Any) -> list[Any]:
-    resources = getattr(request, "resource_spans", ())
-    return [span for resource in resources for scope in resource.scope_spans for span in scope.spans]

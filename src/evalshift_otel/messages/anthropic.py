@@ -75,8 +75,6 @@ def join_stream(events: Iterable[Json]) -> Json:
             body["stop_reason"] = event["delta"].get("stop_reason")
             body["context_management"] = event.get("context_management") or body.get("context_management")
             body["usage"].update({key: n for key, n in (event.get("usage") or {}).items() if n is not None})
-        elif kind == "error":
-            return None
     for index, part in blocks.items():
         streamed = "".join(parts[index])
         if part["type"] == "text":

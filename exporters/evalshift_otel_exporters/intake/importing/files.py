@@ -45,12 +45,6 @@ class Document(NamedTuple):
         return f"message {self.number}" if self.is_frame else str(self.number + lines_down)
 
 
-class Broken(Malformed):
-    def __init__(self, problem: str, lines_down: int = 0) -> None:
-        super().__init__(problem)
-        self.lines_down = lines_down
-
-
 def files_in(folder: str, base: str, problems: list[str]) -> Iterator[str]:
     """At any depth, leaving out what is hidden, and our own folders in `base`."""
 
@@ -163,9 +157,9 @@ def value_of(document: Document) -> Json:
     try:
         return parse(data.decode().rstrip())
     except UnicodeDecodeError as error:
-        raise Broken("this is not UTF-8 text", data.count(b"\n", 0, error.start)) from None
+        raise Malformed("this is not UTF-8 text", data.count(b"\n", 0, error.start)) from None
     except json.JSONDecodeError as error:
         where = f"{error.msg.removesuffix(' at')} at column {error.colno}"
-        raise Broken(f"the JSON is broken or cut ({where})", error.lineno - 1) from None
+        raise Malformed(f"the JSON is broken or cut ({where})", error.lineno - 1) from None
     except ValueError:
         raise Malformed("the JSON is nested too deeply, or has too long a number") from None

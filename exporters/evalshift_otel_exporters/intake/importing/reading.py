@@ -62,10 +62,8 @@ class TraceFile:
         try:
             value = files.value_of(document)
         except Malformed as error:
-            place = document.place(error.lines_down if isinstance(error, files.Broken) else 0)
-            self._complain(
-                place, error, is_prose=not (document.problem or _PIECE_OF_JSON.match(document.data))
-            )
+            is_prose = not (document.problem or _PIECE_OF_JSON.match(document.data))
+            self._complain(document.place(error.lines_down), error, is_prose=is_prose)
             self.may_hold_traces |= not document.is_frame and bool(
                 document.problem or _JSON.match(document.data)
             )

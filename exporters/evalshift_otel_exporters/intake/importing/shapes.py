@@ -12,7 +12,7 @@ from datetime import datetime, timedelta, timezone
 from functools import partial
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic_core import SchemaValidator, core_schema
 
 from evalshift_otel._internal.jsonio import Json, parse
 from evalshift_otel.model import attributes as names
@@ -32,7 +32,7 @@ _NOT_TEXT = re.compile(
     r"(finish_reasons|stop_sequences|is_streaming|cache_hit|truncated|compacted)$|^ai\.prompt\.tools$"
     r"|^llm\.(token_count|cost)\.|^(gen_)?ai\.(usage|settings|cost)\.|^gen_ai\.request\.(?!model)"
 )
-_TIME = TypeAdapter(datetime)
+_TIME = SchemaValidator(core_schema.datetime_schema())  # A `TypeAdapter` would load pydantic's plugins.
 _EPOCH = datetime.fromtimestamp(0, timezone.utc)
 
 
