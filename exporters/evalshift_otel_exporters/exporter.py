@@ -12,8 +12,7 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
 from evalshift_otel import __version__
 from evalshift_otel._internal import lifecycle, outcomes
-from evalshift_otel._internal.guard import guard
-from evalshift_otel._internal.serial import serially
+from evalshift_otel._internal.guard import guard, serially
 from evalshift_otel.model import attributes
 from evalshift_otel.settings import switch
 from evalshift_otel_exporters.handover import TrackedSpans

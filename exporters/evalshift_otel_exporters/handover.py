@@ -14,8 +14,7 @@ from typing import Any
 
 from evalshift_otel._internal import lifecycle, limits, outcomes
 from evalshift_otel._internal.bounded import Recent
-from evalshift_otel._internal.guard import guard
-from evalshift_otel._internal.serial import serially
+from evalshift_otel._internal.guard import guard, serially
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Record
 

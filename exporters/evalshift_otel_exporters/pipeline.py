@@ -13,8 +13,7 @@ from functools import partial
 from opentelemetry import context
 
 from evalshift_otel._internal import lifecycle, outcomes
-from evalshift_otel._internal.guard import guard
-from evalshift_otel._internal.serial import serially
+from evalshift_otel._internal.guard import guard, serially
 from evalshift_otel._internal.suppression import SUPPRESSED
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Record

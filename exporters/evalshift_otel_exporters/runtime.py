@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from evalshift_otel._internal import lifecycle
 from evalshift_otel._internal.background import Ticker
-from evalshift_otel._internal.serial import serially
+from evalshift_otel._internal.guard import serially
 from evalshift_otel.model.records import Record, Source
 from evalshift_otel.settings import configuration, switch
 from evalshift_otel.settings.configuration import Configuration

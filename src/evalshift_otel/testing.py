@@ -20,7 +20,7 @@ def evalshift_captures(monkeypatch: pytest.MonkeyPatch) -> Iterator[MemorySink]:
     for results, then returns all captures and forgets them. The masking key is fixed, so stand-ins are too.
     """
     from evalshift_otel import MemorySink
-    from evalshift_otel._internal.serial import serially
+    from evalshift_otel._internal.guard import serially
     from evalshift_otel.settings import environment, switch
     from evalshift_otel.settings.configuration import Configuration
     from evalshift_otel.settings.environment import MaskKey

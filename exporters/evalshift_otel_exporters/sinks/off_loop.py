@@ -14,8 +14,7 @@ from contextlib import suppress
 from functools import partial
 
 from evalshift_otel._internal import background, lifecycle, limits
-from evalshift_otel._internal.guard import guard
-from evalshift_otel._internal.serial import serially
+from evalshift_otel._internal.guard import guard, serially
 
 _HEALTHY_SECONDS = 0.005  # A wait this short is not held against the loop's patience.
 _RECOVERY = 0.1  # The share of its time that a loop may spend on longer ones.

@@ -19,10 +19,9 @@ from typing import NamedTuple
 
 from evalshift_otel._internal import lifecycle
 from evalshift_otel._internal.bounded import Recent
-from evalshift_otel._internal.guard import ignoring
+from evalshift_otel._internal.guard import ignoring, serially
 from evalshift_otel._internal.jsonio import encode, parse
 from evalshift_otel._internal.outcomes import Reason, Refused
-from evalshift_otel._internal.serial import serially
 from evalshift_otel.format.envelope import CaptureEnvelope
 from evalshift_otel.format.paths import suite_folder
 from evalshift_otel.model.protocols import Sink

@@ -1,8 +1,11 @@
-"""The one guard between our own faults and the application, whose own exceptions always pass."""
+"""The guards around our work: against its faults, and against its interrupting itself."""
 
 from __future__ import annotations
 
 import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 from itertools import pairwise
 from traceback import walk_tb
@@ -59,7 +62,7 @@ def _count_fault(error: BaseException) -> None:
 
 
 class _Guard(AbstractContextManager["_Guard"]):
-    """`with guard:` keeps an exception of ours from the application."""
+    """`with guard:` keeps an exception of ours from the application, whose own exceptions always pass."""
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
         if error is not None:
@@ -75,3 +78,29 @@ class ignoring(suppress):
 
     def __exit__(self, kind: Any, error: BaseException | None, trace: TracebackType | None) -> bool:
         return error is not None and not raised_by_application(error) and super().__exit__(kind, error, trace)
+
+
+_thread = threading.local()
+
+
+def serially(work: Callable[[], object]) -> None:
+    """Do `work` now or, if this thread is in the middle of such work, straight after that.
+
+    The garbage collector can end a generator's run at any allocation, also while we hold a lock.
+    """
+    global _thread
+    if type(_thread) is not threading.local:  # gevent has patched since, and all greenlets would share it.
+        _thread = threading.local()
+    state = _thread.__dict__
+    state.setdefault("queue", deque()).append(work)
+    # The interpreter keeps `gi_running`. A flag of ours could be left set by a KeyboardInterrupt.
+    if not ("worker" in state and state["worker"].gi_running):
+        state["worker"] = _work_off(state["queue"])
+        next(state["worker"], None)
+
+
+def _work_off(queue: deque[Callable[[], object]]) -> Iterator[None]:
+    while queue:
+        with guard:
+            queue.popleft()()
+    yield from ()
