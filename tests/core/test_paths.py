@@ -90,9 +90,9 @@ def test_the_number_of_paths_is_bounded():
 
 def test_a_label_may_have_several_words():
     answers = [json.dumps({"team": team}) for team in ("Tech support", "Sales") * 2] + [
-        "Card or bank fraud"
+        "Card fraud report"
     ] * 2
-    expected = {"team=Tech support": 2, "team=Sales": 2, "answer=card or bank fraud": 2}
+    expected = {"team=Tech support": 2, "team=Sales": 2, "answer=card fraud report": 2}
     assert labels(list(map(path_of, answers))) == expected
 
 

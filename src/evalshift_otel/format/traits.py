@@ -24,7 +24,7 @@ MOST_DECIDED_PATHS = 100
 
 _MOST_VALUES = 200  # Of a JSON answer, only so many are looked at.
 _DEEPEST = 8
-_LONGEST_LABEL, _MOST_WORDS = 40, 4
+_LONGEST_LABEL, _MOST_WORDS = 40, 3
 _CHOICES = {"anyOf", "oneOf", "allOf"}
 _FENCE = re.compile(r"\A```(?:json)?|```\Z", re.IGNORECASE)
 _ID_FIELD = re.compile(r"(?:\b|_)(?i:ids?)\Z|[a-z]I[dD]s?\Z")
