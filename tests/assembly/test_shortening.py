@@ -1,10 +1,12 @@
 """A flaw costs a run only the rounds from there on."""
 
+import json
+
 import pytest
 
 from evalshift_otel import stats
 from evalshift_otel._internal import lifecycle
-from evalshift_otel.model.records import ToolRun
+from evalshift_otel.model.records import Agent, ToolRun
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly.assembler import Assembler
 from evalshift_otel_exporters.assembly.conclusion import conclude
@@ -127,3 +129,11 @@ def test_a_tool_with_the_id_of_one_rounds_request_is_that_rounds_whatever_the_cl
     ]
     run = conclude(Run(rounds=[Round(call) for call in calls], others=tools))
     assert ([[tool.result for tool in r.tools] for r in run.rounds], run.others) == ([["Bern"], ["Oslo"]], [])
+
+
+def test_a_call_written_as_text_is_refused_though_only_the_agent_lists_the_tools():
+    text = json.dumps({"name": CALLS[0].name, "arguments": CALLS[0].args})
+    call = hooked([user("Where is A-17?")], text, parent_id=2**40)
+    agent, call.tools = Agent(span_id=call.parent_id, tools=call.tools), None
+    [run] = Assembler().accept([agent, call], Settings(), 0).runs
+    assert decide(run).flaw.name == "tool_call_as_text"

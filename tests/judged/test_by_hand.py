@@ -162,3 +162,27 @@ def test_a_request_that_only_the_next_prompt_shows_is_expected(captures):
         said([*PROMPT, asks(ORDER), {"role": "tool", "tool_call_id": ORDER.id, "content": "shipped"}], ANSWER)
     [case] = captures.cases()
     assert (rounds(case), case["expected_no_tools"]) == ([[ORDER[1:]]], False)
+
+
+def test_a_result_whose_request_nothing_shows_gives_no_case(captures):
+    with session():
+        said(PROMPT)
+        said([*PROMPT, {"role": "tool", "content": "shipped"}], ANSWER)
+    assert (gap(captures.one()), captures.cases()) == ("requests_unknown", [])
+
+
+def test_the_history_of_another_prompt_is_not_taken_for_requests(captures):
+    history = [*PROMPT, asks(ORDER), {"role": "tool", "tool_call_id": ORDER.id, "content": "shipped"}]
+    with session():
+        said([user("Is 'Thanks' rude?")], "No.")
+        said([*history, user("Thanks")], "Welcome.")
+    [case] = captures.cases()
+    assert (rounds(case), case["expected"]) == ([], {"final_output": "No."})
+
+
+def test_a_rejection_under_a_later_prompt_leaves_the_first_answer_its_case(captures):
+    with session():
+        said(PROMPT, ANSWER)
+        said([user("A title?")], "{}")
+        said([user("A title?"), user("Correct your JSON response: {}")], '{"title": "A-17"}')
+    assert captures.cases()[0]["expected"] == {"final_output": ANSWER}

@@ -15,6 +15,7 @@ from evalshift_otel._internal import limits
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Reason
+from evalshift_otel.messages import replies
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ABSENT, Agent, ModelCall, Record, Source, ToolRun
 from evalshift_otel.settings.configuration import Settings
@@ -174,6 +175,7 @@ class Assembler:
             # Strands adds a tool for structured output, which its agent span does not list.
             listed = {request.name for request in call.requested or ()}.issubset(owner.tools.names)
             call.tools = owner.tools if listed else None
+            replies.check_call_as_text(call)
         *ended, run = *rejected, *Arrival(call, tree, tree_runs, self._open).join()
         # A run that the call ends holds results from its prompt, and that prompt holds the run.
         run.mask_by(tree.redactors[call], *(earlier.redactors for earlier in ended))

@@ -49,6 +49,8 @@ def complete_rounds(run: Run) -> None:
         round_.echoed = _results_in(added, round_.asked) if round_.asked and added else {}
         if rejections.is_rejected(round_, following.call) or any(map(rejections.asks_again, added)):
             round_.call.mark_incomplete(reasons.REPLY_REJECTED)
+        if not round_.asked and round_.prompt != following.prompt:  # No case goes past this answer.
+            break
     results.pair(run)
 
 
@@ -92,7 +94,11 @@ def _read(items: list[Json]) -> list[Message]:
 
 
 def _added(round_: Round, following: Round) -> list[Message]:
-    return [] if round_.prompt is None else (following.prompt or [])[len(round_.prompt) :]
+    """What the next prompt adds, if it goes on with this one. Instructions and results may have changed."""
+    before, after = round_.prompt or [], following.prompt or []
+    kept, changing = after[: len(before)], ("system", "tool")
+    goes_on = kept == before or prompts.digest(kept, *changing) == prompts.digest(before, *changing)
+    return after[len(before) :] if before and goes_on else []
 
 
 def _requests_in(messages: list[Message]) -> list[ToolRequest]:
@@ -129,9 +135,12 @@ def _work_out_requests(run: Run) -> None:
         call = round_.call
         if call.requested is None:
             done = [ToolRequest(t.name, t.arguments or {}, results.own_id(t)) for t in tools if t not in own]
-            round_.asked = (_requests_in(_added(round_, following)) if following else []) or done
+            added = _added(round_, following) if following else []
+            round_.asked = _requests_in(added) or done
             if tools and not (is_late or round_.asked or call.output) and call.tools and call.tools.tools:
                 run.mark_incomplete(reasons.TOOLS_UNKNOWN)  # The model may know a tool by another name.
+            elif not (is_late or round_.asked) and any(message["role"] == "tool" for message in added):
+                run.mark_incomplete(reasons.REQUESTS_UNKNOWN)
         differs = differs or [r[:2] for r in round_.asked] != [(t.name, t.arguments or {}) for t in tools]
     for round_ in run.rounds if differs and not is_late else ():
         round_.call.requested = round_.asked

@@ -14,10 +14,8 @@ from evalshift_otel_exporters.assembly.open_runs import OpenRuns
 from evalshift_otel_exporters.assembly.run import Round, Run
 from evalshift_otel_exporters.assembly.tree import Tree
 
-TWIN, _FAILED = (
-    "twin",
-    "failed",
-)  # The kinds of key under which another emitter's span, or a retry, finds a run.
+# The kinds of key under which another emitter's span, or a retry, finds a run.
+TWIN, _FAILED = "twin", "failed"
 _LOOK_BACK = 16
 _HAND_OFF = re.compile(r"(?:transfer|hand_?off|hand_?over)_(?:back_)?to_(.+)")
 _WORD = re.compile(r"[^\W\d]+")

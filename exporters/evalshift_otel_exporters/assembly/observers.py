@@ -95,17 +95,18 @@ class RecentCalls:
 
 def distinct_calls(tree: Tree) -> list[ModelCall]:
     """The fullest record of each of the tree's model calls, in order."""
-    if len(tree.calls) < 2:
+    seen = {call for call in tree.calls if call.source is not Source.HAND}
+    if len(tree.calls) < 2 or not seen:
         return tree.calls
-    observed, by_hand = _distinct_observed(tree), [call for call in tree.calls if call.source is Source.HAND]
+    observed, by_hand = _distinct_observed(tree, seen), [call for call in tree.calls if call not in seen]
     return sorted(observed + _unmerged_hand_calls(tree, by_hand, observed), key=attrgetter("start"))
 
 
-def _distinct_observed(tree: Tree) -> list[ModelCall]:
+def _distinct_observed(tree: Tree, seen: set[ModelCall]) -> list[ModelCall]:
     standing: dict[Record, list[ModelCall]] = {}
     found: list[ModelCall] = []
     for call in reversed(tree.position):  # Children first.
-        if isinstance(call, ModelCall) and call.source is not Source.HAND:
+        if isinstance(call, ModelCall) and call in seen:
             inner = standing.pop(call, [])
             if inner and max(map(_fullness, inner)) >= _fullness(call):
                 _absorb(tree, inner[0], call, whole=len(inner) == 1)
@@ -114,8 +115,7 @@ def _distinct_observed(tree: Tree) -> list[ModelCall]:
                     _absorb(tree, call, other, whole=len(inner) == 1)
                 inner = [call]
             outer = tree.position[call].nearest
-            nested = isinstance(outer, ModelCall) and outer.source is not Source.HAND
-            (standing.setdefault(outer, []) if outer and nested else found).extend(inner)
+            (standing.setdefault(outer, []) if outer in seen else found).extend(inner)
     if len({call.emitter for call in found}) < 2:
         return sorted(found, key=IN_ORDER)
 

@@ -78,9 +78,8 @@ def pair(run: Run) -> None:
             tool.arguments = request.arguments if tool.arguments is None else tool.arguments
             round_.tools.append(tool)
     run.others = list(unpaired)
-    for record in (
-        run.others + run.unasked
-    ):  # With an id of its own, a tool is never taken for a request's result.
+    # With an id of its own, a tool is never taken for a request's result.
+    for record in run.others + run.unasked:
         if isinstance(record, ToolRun):
             record.call_id = own_id(record)
 

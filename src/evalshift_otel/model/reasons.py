@@ -173,7 +173,7 @@ RUN_FAILED = Reason(
 )
 REQUESTS_UNKNOWN = Reason(
     "requests_unknown",
-    "A tool ran before the first model call was recorded, and nothing tells whether the model asked for it. "
+    "A tool ran, and nothing tells whether or how the model asked for it. "
     "Pass requested_tool_calls= on every call ([] for none).",
 )
 
