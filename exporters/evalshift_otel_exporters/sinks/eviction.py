@@ -181,9 +181,11 @@ class EvictionPolicy:
 
     def _most_plentiful(self, now: int, cap: int) -> Entry:
         """A group's kind is its rarest mark. The largest kind gives up a capture of its largest group."""
+        if len(self._groups) == 1:
+            return self._next_to_go(next(iter(self._groups.values())), now)
         cases_with, kinds, sizes = self._cases.__getitem__, self._kinds, {"": 0}
         # A cut conversation moves to a smaller group. If it stayed, the suite would fill with endings.
-        for conversation in self._cut if len(self._groups) > 1 else ():
+        for conversation in self._cut:
             if 1 not in map(cases_with, self._marks[(entry := self._turns[conversation][0]).path]):
                 return entry
         for group, captures in self._groups.items():
@@ -196,14 +198,13 @@ class EvictionPolicy:
             ranked.append((size <= self._least.get(group, 0) * cap, -sizes[kinds[group]], -size, captures))
         heapq.heapify(ranked)
         while ranked:
-            chosen = self._oldest_of_fullest_hour(heapq.heappop(ranked)[-1], now)
-            choices.append(entry := self._turns[chosen.conversation][0])
+            choices.append(entry := self._next_to_go(heapq.heappop(ranked)[-1], now))
             if 1 not in map(cases_with, self._marks[entry.path]):
                 return entry
         return choices[0]  # Each is the last case of some tool or label.
 
-    def _oldest_of_fullest_hour(self, captures: list[Entry], now: int) -> Entry:
-        """Or the oldest of all, if that is older than a day."""
+    def _next_to_go(self, captures: list[Entry], now: int) -> Entry:
+        """A capture older than a day, or else the fullest hour's oldest. Earlier turns go in its place."""
         start = fullest = most = 0
         while start < len(captures) and captures[0].ended >= now - 24 * _HOUR:
             ended = captures[start].ended
@@ -212,4 +213,4 @@ class EvictionPolicy:
             if end - start > most:
                 fullest, most = start, end - start
             start = end
-        return captures[fullest]
+        return self._turns[captures[fullest].conversation][0]

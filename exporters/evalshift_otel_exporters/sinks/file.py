@@ -41,16 +41,13 @@ class FolderSink:
                     _write_sidecar(sidecar, toolset.to_json())
             path = f"{base}/{layout.capture_path(envelope, self._layout)}".replace("/", os.sep)
             if envelope.revision or not os.access(path, os.F_OK):
-                self._write_capture(envelope, path, data)
+                suite, name = _in_suite(path)
+                suite.write(envelope, name, data, self._has_limits)
         except OSError as error:
             reraise_if_application(error)
             outcomes.count("lost", reasons.SINK_FAILED, f"({error.strerror})")
             return None
         return Path(path)
-
-    def _write_capture(self, envelope: CaptureEnvelope, path: str, data: bytes) -> None:
-        suite, name = _in_suite(path)
-        suite.write(envelope, name, data, self._has_limits)
 
     def remove(self, path: Path) -> None:
         """Take away a capture that `write` has returned. This works on a full disk too."""

@@ -18,8 +18,8 @@ from evalshift_otel.cli.promotion import findings
 from evalshift_otel.cli.terminal import MARKS, counted, hanging, plain, short_ids
 
 if TYPE_CHECKING:
+    from evalshift_otel.cli.promotion.forecast import CheckResult, Coverage, FindingSummary
     from evalshift_otel.cli.promotion.single_case import PredictedCase
-    from evalshift_otel.cli.promotion.summary import CheckResult, Coverage, FindingSummary
 
 _EXAMPLES = 2
 _MOST_PATHS = 20

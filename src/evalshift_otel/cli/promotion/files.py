@@ -79,19 +79,17 @@ def find(base: str) -> Iterator[FoundFile]:
                 yield FoundFile(os.path.join(folder, name), parts[0] if parts else "", len(parts) < 2, seen)
 
 
-def read_json(path: str) -> tuple[Json, bool]:
-    """The content, and whether pydantic, which the CLI stores cases with, can carry all of it.
-
-    Unlike `jsonio.parse`, this refuses a byte order mark and keeps `NaN` a number, as the CLI does.
-    """
+def _content(path: str) -> Json:
+    """Unlike `jsonio.parse`, this refuses a byte order mark and keeps `NaN` a number, as the CLI does."""
     try:
         with open(path, "rb", buffering=0) as file:
             data = file.read()
         with suppress(ValueError):
-            return from_json(data), True
+            return from_json(data)
         if data.startswith(codecs.BOM_UTF8):
             raise BadFile(findings.UNREADABLE, "it has a byte order mark: save it as plain UTF-8")
-        return json.loads(data.decode()), False
+        with suppress(RecursionError):
+            json.loads(data.decode(), parse_int=str)
     except json.JSONDecodeError as error:
         raise BadFile(findings.UNREADABLE, f"not JSON at line {error.lineno}: {error.msg}") from None
     except UnicodeDecodeError:
@@ -100,8 +98,16 @@ def read_json(path: str) -> tuple[Json, bool]:
         raise BadFile(findings.UNREADABLE, "it is gone, or a broken link") from None
     except OSError as error:
         raise BadFile(findings.STOPS_SYNC, str(error.strerror)) from None
-    except (RecursionError, ValueError):
-        raise BadFile(findings.STOPS_SYNC, "it is nested too deeply, or holds too long a number") from None
+    # The file is JSON, but pydantic, with which the CLI stores a case, cannot carry it.
+    raise BadFile(findings.STOPS_SYNC, "it holds a lone surrogate, too long a number or too deep a nesting")
+
+
+def read_json(path: str) -> tuple[Json]:
+    return (_content(path),)
+
+
+def read_capture(path: str) -> CaptureFile:
+    return capture_of(_content(path))
 
 
 def capture_of(fields: Json) -> CaptureFile:
@@ -175,7 +181,7 @@ def read_toolset(base: str, ref: str) -> ToolsetFile:
     if not os.path.isfile(path):
         return ToolsetFile(findings.TOOLSET_MISSING)
     try:
-        content, _ = read_json(path)
+        content = _content(path)
         toolset = Toolset.of(content["tools"] if isinstance(content, dict) else content)
     except BadFile as bad:
         return ToolsetFile(bad.reason if bad.reason is findings.STOPS_SYNC else findings.TOOLSET_DAMAGED)

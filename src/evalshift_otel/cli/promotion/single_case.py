@@ -7,12 +7,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pydantic_core import from_json, to_json
-
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.cli.promotion import findings
-from evalshift_otel.cli.promotion.files import CaptureFile, FoundFile, ToolsetFile, capture_of, read_json
+from evalshift_otel.cli.promotion.files import CaptureFile, FoundFile, ToolsetFile, read_capture
 from evalshift_otel.cli.promotion.findings import Finding
 from evalshift_otel.cli.promotion.prompts import CaseCall, CaseMessage, CasePrompt, PromptKey, prompt_of
 from evalshift_otel.format import envelope as fmt
@@ -116,7 +114,6 @@ class PredictedCase:
     tools_offered: tuple[str, ...] = ()
     tools_expected: frozenset[str] = frozenset()
     has_results: bool = False
-    unwritable: bool = False
     lacks_turns: bool = False
     promoted_before: bool = False
     refusal: Finding | None = None
@@ -129,8 +126,7 @@ class PredictedCase:
 
 def predict_case(file: FoundFile, toolset_file: Callable[[str], ToolsetFile]) -> PredictedCase:
     """Raises `BadFile` if the CLI cannot read the file."""
-    fields, writable = read_json(file.path)
-    capture = capture_of(fields)
+    capture = read_capture(file.path)
     events = capture.trace.events
     calls = [event for event in events if event.type == "model_call"]
     prompt, expected = prompt_of(calls[0].input if calls else None), Expected.of(events, calls)
@@ -163,9 +159,6 @@ def predict_case(file: FoundFile, toolset_file: Callable[[str], ToolsetFile]) ->
 
     case.key = PromptKey(prompt.history or []).asking(prompt.inputs)
     case.has_results = bool(expected.results)
-    config = calls[0].metadata.get("generation_config")
-    stored = [prompt.inputs, prompt.history, expected, config if isinstance(config, dict) else None]
-    case.unwritable = not (writable or _is_writable(stored))
     if capture.conversation_id is not None:
         case.exchange = _exchange(prompt, expected.answer)
     case.catches = [*_catches(events, calls, prompt, expected), *filter(None, [toolset_fault])]
@@ -186,15 +179,6 @@ def _exchange(prompt: CasePrompt, answer: str | None) -> list[CaseMessage]:
     system = [message for message in (prompt.history or [])[:1] if message.role == "system"]
     asked = CaseMessage("user", prompt.question)
     return [*system, asked] if answer is None else [*system, asked, CaseMessage("assistant", answer)]
-
-
-def _is_writable(content: Json) -> bool:
-    """The CLI stores a case with pydantic, which refuses lone surrogates and deep nesting."""
-    try:
-        from_json(to_json(content))
-    except ValueError:
-        return False
-    return True
 
 
 def _catches(
