@@ -45,7 +45,7 @@ _CALL_MARK = re.compile(
     re.IGNORECASE,
 )
 _OUTSIDE_A_SENTENCE = re.compile(r"(?<!\w )(?<![\w.-])[\w.-]+")
-_CODE = re.compile(r"```(\w*)(.*?)```|`[^`\n]*`", re.DOTALL)
+_CODE = re.compile(r"```(\w{0,12})(.*?)```|`[^`\n]*`", re.DOTALL)
 _CALL_IN_CODE = re.compile(r"""\[?(?:print\()?([\w.-]+)(?:\((?:\w+ ?=|[{"')])|\{")""")
 _CALL_IN_JSON = re.compile(r"(?:<\w+>|functools)?\s*(?=[\[{])")
 _NAME_KEYS = {"name", "tool", "tool_name", "function", "action", "recipient_name"}
