@@ -8,6 +8,8 @@ import pytest
 
 from evalshift_otel import stats
 from tests.otlp.support import files_of, imported, recorded, save, spans_in
+from tests.otlp.test_downloads import observed
+from tests.otlp.test_shapes import written
 
 
 def only(requests, kept):
@@ -45,6 +47,23 @@ def test_a_replaced_capture_counts_as_written_and_a_part_never_replaces_the_whol
     whole = captures_of("out")
     assert (again.added.total(), again.present, whole.keys(), whole != broken) == (1, 0, broken.keys(), True)
     assert (imported(part).stored.present, captures_of("out"), stats()["lost"]) == (1, whole, {})
+
+
+def test_a_run_that_takes_over_the_id_of_a_later_one_is_not_deleted_with_it():
+    def turn(number):
+        given, made = ([{"role": role, "content": f"No. {number}"}] for role in ("user", "assistant"))
+        agent = {"gen_ai__operation__name": "invoke_agent", "gen_ai__agent__name": "clerk"}
+        chat = {"gen_ai__operation__name": "chat", "gen_ai__tool__definitions": "[]"}
+        return [
+            observed(number, "AGENT", "s", None, None, "1", **agent),
+            observed(number + 1, "GENERATION", "s", given, made, str(number), **chat),
+        ]
+
+    spans = [*turn(2), *turn(4), observed(1, "SPAN", "langfuse-sdk", None, None)]
+    imported(written(spans[2:]))
+    imported(written(spans))
+    imported(written(spans), base="whole")
+    assert (captures_of("out"), len(captures_of("out"))) == (captures_of("whole"), 2)
 
 
 def test_a_capture_that_was_not_imported_is_left_alone():

@@ -70,9 +70,16 @@ class ImportWriter(Writer):
     def _outdone_by(self, run: Run, new: CaptureEnvelope) -> list[Path]:
         """The imported captures that hold less of this run."""
         spans = (*run.others, *(record for each in run.rounds for record in (each.call, *each.tools)))
-        keys = (new.capture_id, *(f"{record.span_id:016x}" for record in spans))
-        found = {self._recognized.get(key, "") for key in keys}
-        return [Path(path) for path in found if (old := _load(path)) and _holds_less(old, new)]
+        keys = {new.capture_id, *(f"{record.span_id:016x}" for record in spans)}
+        found = {path: _load(path) for key in keys if (path := self._recognized.get(key))}
+        return [
+            Path(path)
+            for path, old in found.items()
+            # Another run of the same trace may have taken the file's place since it was recognized.
+            if old
+            and keys & {old.capture_id, own_field(old.trace.events[0], "span_id")}
+            and _holds_less(old, new)
+        ]
 
 
 def _load(path: str) -> CaptureEnvelope | None:
