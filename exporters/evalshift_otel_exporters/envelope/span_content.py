@@ -12,6 +12,7 @@ from evalshift_otel.messages import chat, parts
 from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.messages.transcript import Transcript, as_text
 from evalshift_otel.model import attributes as names
+from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ABSENT, Agent, ModelCall, Record, Retrieval, ToolRun, contents_of
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.masking.masker import Input, Masker
@@ -87,6 +88,8 @@ def _masked(original: R, mask: Masker) -> R:
     elif isinstance(record, Retrieval):
         record.query = mask.same_kind(record.query)
         record.documents = [mask.same_kind(document) for document in record.documents]
+    if not mask.agrees_with_earlier_spans(contents_of(original), contents_of(record)):
+        record.mark_incomplete(reasons.ARGUMENT_MASKED)
     return record
 
 

@@ -26,6 +26,7 @@ from evalshift_otel.settings.configuration import Settings
 from evalshift_otel.settings.environment import NamedRedactor
 from evalshift_otel_exporters.masking import spelling
 from evalshift_otel_exporters.masking.known import Clue, Clues
+from evalshift_otel_exporters.masking.related import revealed
 from evalshift_otel_exporters.masking.renamer import IS_SOLE, Renamer, run_being_masked, stand_in_redactor
 from evalshift_otel_exporters.masking.walks import Changes, changed, changed_name
 from evalshift_otel_exporters.sinks.key import hidden_conversation
@@ -120,6 +121,15 @@ class Masker:
         masked = self._by_default(value)
         self._renamer.stand_ins.are_in_use = True
         return masked
+
+    def agrees_with_earlier_spans(self, real: list[Json], masked: list[Json]) -> bool:
+        """False once a span has a value renamed that an earlier one sent in clear, and from then on."""
+        earlier = self._renamer.exported
+        if earlier is None or (earlier and any(self.value(one) != one for one in revealed(real, earlier))):
+            self._renamer.exported = None
+            return False
+        earlier += masked if self._redactors else ()
+        return True
 
     def same_kind(self, value: Json) -> Any:
         """Mask a field that the format wants as text, an object or a list."""
