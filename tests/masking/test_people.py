@@ -262,3 +262,9 @@ def test_later_turns_without_the_label_are_masked_alike(captures):
     last = events(captures.all()[-1])[0]["input"][0]["content"]
     assert last.startswith(f"{name('Omar')} again, with {name('mia')}, ")
     assert "April 5," not in last
+
+
+def test_no_stand_in_begins_with_the_real_name():
+    real = [f"{first}o{last}" for first in "BDFGHJKLMNPRSTVZ" for last in "bdfghjklmnprstvz"]
+    masked = mask([{"first_name": one} for one in real])
+    assert not [one for one, new in zip(real, masked, strict=True) if new["first_name"][:-1].startswith(one)]

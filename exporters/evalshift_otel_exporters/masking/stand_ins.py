@@ -133,6 +133,7 @@ class StandIns:
             new = _made_up(kind, value, int.from_bytes(keyed.digest(), "big"), attempt)
             if kind is Kind.NAME:
                 is_real = new in known.names.parts or new in known.names.in_the_run
+                is_real = is_real or (len(value) > 2 and new.startswith(value))  # "Bob" is not "Bobaki".
             elif kind is Kind.STREET:  # A house number is seen only with its street.
                 is_real = new == value
             else:
