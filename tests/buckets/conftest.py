@@ -7,7 +7,7 @@ from functools import cache
 
 import pytest
 
-from evalshift_otel import reset_config
+from evalshift_otel import MemorySink, configure, reset_config
 from evalshift_otel_exporters.sinks import traffic
 from evalshift_otel_exporters.sinks.buckets import uploads
 from tests.buckets import servers
@@ -39,6 +39,7 @@ def own_machine(captures, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
     monkeypatch.setattr(tempfile, "tempdir", None)
     yield
+    configure(sink=MemorySink())  # A loop that still waits would wake an uploader whose server is gone.
     traffic._counters.by_place.reset()
     uploads._uploaders.adopted.clear()
     while uploads._uploaders.all:
