@@ -153,7 +153,7 @@ class Exchange:
 
     @classmethod
     def begin(cls, url: str, request: bytes | None) -> Exchange | None:
-        """None if the request is no model call, or is not to be recorded."""
+        """None if the request is no model call, or is not to be recorded. Raises `Unreadable`."""
         ctx = context.get_current()
         if is_suppressed(ctx):
             return None
@@ -170,9 +170,9 @@ class Exchange:
         if parent is None and not spans.may_begin_run(ctx):
             return None
         if recognised is None or request is None:
-            if not (parent and isinstance(parent.record, ModelCall)):  # Or else a framework records it.
-                outcomes.count("lost", reasons.UNSUPPORTED_ENDPOINT)
-            return None
+            if parent and isinstance(parent.record, ModelCall):  # A framework records it.
+                return None
+            raise protocols.Unreadable
         protocol, call, body = recognised
         call.server = attributes.host_of(url)
         exchange = cls(protocol, call, spans.begin(Scope(call, parent), ctx, _server(url)), request)

@@ -10,9 +10,12 @@ from types import ModuleType
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+from evalshift_otel._internal import outcomes
 from evalshift_otel._internal.guard import guard
+from evalshift_otel.model import reasons
 from evalshift_otel_instrumentors.http import tee
-from evalshift_otel_instrumentors.http.exchange import Attempt, Exchange
+from evalshift_otel_instrumentors.http.exchange import Exchange
+from evalshift_otel_instrumentors.http.protocols import Unreadable
 
 Request = tuple[str, object]
 """A URL, and a body or a `partial` that gives the body as it is when the request is sent."""
@@ -61,8 +64,8 @@ class _Sent(NamedTuple):
     url: str
     """Without its query, and unquoted, since libraries differ in those."""
     body: bytes | None
-    unnested: Attempt | None
-    """Its attempt, if the spans that begin meanwhile are not put under its own."""
+    unnested: _Sending | None
+    """Its sending, if the spans that begin meanwhile are not put under one of its own."""
 
 
 _in_flight: ContextVar[list[_Sent] | None] = ContextVar("evalshift_in_flight", default=None)
@@ -84,6 +87,7 @@ class _Sending:
         self._library = library
         self._exchange: Exchange | None = None
         self._flight: list[_Sent] = []
+        self._is_lost = False
 
     def begin(self, url: str, given: object) -> None:
         with guard:
@@ -92,18 +96,34 @@ class _Sending:
             outer = next((sent for sent in _in_flight.get() or () if sent.body == body), None)
             if outer and outer.url == plain_url:  # One library is another's transport.
                 return
-            exchange = self._exchange = _begin_or_retry(url, body)
+            try:
+                exchange = self._exchange = _begin_or_retry(url, body)
+            except Unreadable:
+                exchange, self._is_lost = None, True
             # Another service may run in this process, as under a test client, and call models itself.
             if exchange is not None and exchange.is_certain and self._library.is_outermost:
                 exchange.scope.enter()
             if exchange is not None and outer and outer.unnested:
-                outer.unnested.was_sent_on = True
-            unnested = exchange.attempt if exchange is not None and not exchange.scope.entered else None
+                outer.unnested._note_sent_on()
+            unnested = None if exchange is not None and exchange.scope.entered else self
             self._flight.append(_Sent(plain_url, body, unnested))
             _in_flight.set(self._flight)
 
-    def succeed(self, response: Any) -> Any:
+    def _note_sent_on(self) -> None:
+        """A service in this process sent the same request on, and that is recorded as the model call."""
+        self._is_lost = False
+        if self._exchange is not None:
+            self._exchange.attempt.was_sent_on = True
+
+    def _land(self) -> None:
         self._flight.clear()
+        if self._is_lost:
+            with guard:
+                self._is_lost = False
+                outcomes.count("lost", reasons.UNSUPPORTED_ENDPOINT)
+
+    def succeed(self, response: Any) -> Any:
+        self._land()
         if (exchange := self._exchange) is not None:
             try:
                 exchange.scope.leave()
@@ -114,7 +134,7 @@ class _Sending:
         return response
 
     def fail(self, error: BaseException) -> None:
-        self._flight.clear()
+        self._land()
         if (exchange := self._exchange) is not None:
             with guard:
                 exchange.scope.leave()
