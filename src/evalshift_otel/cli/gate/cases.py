@@ -85,7 +85,7 @@ def suite_of(name: str, captures: list[PredictedCase], today: str | None) -> Sui
 
 
 def _case(capture: PredictedCase, earlier_turns: list[CaseMessage]) -> Case:
-    events = files.capture_of(files.read_json(capture.file.path)[0]).trace.events
+    events = files.read_capture(capture.file.path).trace.events
     calls = [event for event in events if event.type == "model_call"]
     prompt, expected = prompt_of(calls[0].input), Expected.of(events, calls)
     history = earlier_turns if prompt.history is None else prompt.history

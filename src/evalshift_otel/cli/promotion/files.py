@@ -102,16 +102,9 @@ def _content(path: str) -> Json:
     raise BadFile(findings.STOPS_SYNC, "it holds a lone surrogate, too long a number or too deep a nesting")
 
 
-def read_json(path: str) -> tuple[Json]:
-    return (_content(path),)
-
-
 def read_capture(path: str) -> CaptureFile:
-    return capture_of(_content(path))
-
-
-def capture_of(fields: Json) -> CaptureFile:
     """The capture, with its events in order. Raises `BadFile`."""
+    fields = _content(path)
     version = fields.get("schema_version") if isinstance(fields, dict) else None
     try:
         major = int(version.partition(".")[0] if isinstance(version, str) else "")
