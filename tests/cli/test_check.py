@@ -72,7 +72,7 @@ def test_a_capture_that_sync_refuses_gets_its_reason(reason, exit_code, events, 
     ("reason", "events"),
     [
         ("needs_all_rounds", tool_loop()),
-        ("result_missing", [model_call(requests=[("look", "c1")])]),
+        ("result_missing", [model_call(requests=[("look", "c1")]), model_call()]),
         ("empty_question", [model_call([{"role": "user", "parts": [{"type": "text", "content": "Hi"}]}])]),
         ("prompt_cut", [model_call([{"role": "user", "content": "a"}, {"role": "system", "content": "b"}])]),
         ("settings_ignored", [model_call(metadata={"generation_config": {"top_p": 1, "temperature": 0}})]),
