@@ -30,6 +30,7 @@ _USED_AS_A_NAME = re.compile(r"""\\*["']?[:=]""")
 _DIGIT_GROUPS = re.compile(r"[0-9](?:[ ().-]{0,3}[0-9]){6,}")
 _GROUP = re.compile(r"[0-9]+")
 _LONGEST_NUMBER = 19
+_KNOWN_BY_DIGITS = (Kind.CARD, Kind.SSN, Kind.ID)  # An IBAN is found by its checksum wherever it is.
 _LAST_LABEL = re.compile(r"\.([^\W\d_]{2,63})(?![\w@-]|\.\w)")
 _OUTSIDE_A_DOMAIN = re.compile(r"[^\w.-]")
 _LONGEST_DOMAIN = 253
@@ -102,7 +103,7 @@ class Known:
             self._add_phrases(
                 kind, {style(form) for form in forms for style in (str, str.lower, str.upper, str.title)}
             )
-        if kind in (Kind.CARD, Kind.SSN, Kind.ID):  # An IBAN is found by its checksum wherever it is.
+        if kind in _KNOWN_BY_DIGITS:
             self.numbers[digits_of(value)] = kind
 
     def _add_phrases(self, kind: Kind, spellings: set[str]) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import wraps
-from itertools import accumulate, count, filterfalse
+from itertools import accumulate, count
 from operator import add, itemgetter
 from typing import Any
 
@@ -73,8 +73,10 @@ class Findings:
 
         by_form = [(kind, whole[start:end]) for start, end, kind in self.found]
         self.values: list[Clue] = []
-        phones = {(Label.PHONE, text) for kind, text in by_form if kind is Kind.PHONE}
-        for label, text in filterfalse(phones.__contains__, dict.fromkeys(cells)):  # Those are known already.
+        phones = {text for kind, text in by_form if kind is Kind.PHONE}
+        for label, text in dict.fromkeys(cells):
+            if text in phones and label is Label.PHONE:  # It is known already.
+                continue
             text = spelling.plain(text).strip(labels.EDGES)
             if label is not Label.HIDDEN:
                 for start, end, kind in labels.in_value(label, text, 0, len(text)):
@@ -149,13 +151,14 @@ class Renamer:
                     kind is not Kind.SECRET or old not in EVERYDAY
                 ):  # Each run judges those by its own use of them.
                     known.add(kind, old)
-            for kind, old in dict.fromkeys(findings.values):
+            for clue in dict.fromkeys(findings.values):
+                kind, old = clue
                 is_stock = old in EVERYDAY and kind is Kind.SECRET and old not in known.phrases
                 if is_stock and (old in known.words or findings.uses_as_a_word(old, tools)):
                     known.words.add(old)
                 else:
                     known.add(kind, old)
-                    self.values[kind, old] = None
+                    self.values[clue] = None
             if known.names.parts or known.names.in_addresses:
                 known.names.learn(findings.whole, tools)
             found = _without_overlaps(findings.found)
@@ -171,17 +174,21 @@ class Renamer:
     def _changes(self, findings: Findings, found: list[Found]) -> Changes:
         texts, plain, whole = findings.texts, findings.plain, findings.whole
         ends = list(map(add, accumulate(map(len, plain)), count()))
+        changes: Changes = {}
         edits: dict[int, list[tuple[int, int, str]]] = {}
         for start, end, kind in found:
             old, index = whole[start:end], bisect_left(ends, start)
             is_real = end <= ends[index] and not (old in self.known.words and kind is Kind.SECRET)
-            if is_real and (new := self._rename(kind, old)) != old:
+            if not is_real or (new := self._rename(kind, old)) == old:
+                continue
+            if old == texts[index]:  # In rows, most values are a whole text.
+                changes[texts[index]] = new
+            else:
                 offset = ends[index] - len(plain[index])
                 edits.setdefault(index, []).append((start - offset, end - offset, new))
-        return {
-            texts[index]: spelling.rewrite(texts[index], texts[index] is plain[index], its_edits)
-            for index, its_edits in edits.items()
-        }
+        for index, its_edits in edits.items():
+            changes[texts[index]] = spelling.rewrite(texts[index], texts[index] is plain[index], its_edits)
+        return changes
 
 
 def _without_overlaps(found: list[Found]) -> list[Found]:

@@ -24,7 +24,7 @@ _SYLLABLES = [consonant + vowel for consonant in _CONSONANTS for vowel in _VOWEL
 _ENDINGS = "", "n", "l", "r", "s"
 _NUMBERS = frozenset({Kind.PHONE, Kind.CARD, Kind.SSN, Kind.ID})
 _PIECE = re.compile(rf"{WORD.pattern}|[0-9]+")
-_SLOTS = str.maketrans(dict.fromkeys("0123456789", "{}"))
+_TO_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 _LONGEST_KEPT_NUMBER = 4  # In an address. A longer one may be a phone number or a customer's.
 _SHORTEST_ACCOUNT = 8
 _LONGEST_NUMERIC_SECRET = 40
@@ -124,12 +124,12 @@ class StandIns:
     def _choose(self, kind: Kind, value: str) -> str:
         if self.are_in_use and value in self._issued:
             return value
-        if chosen := self.chosen.get((kind, value)):
+        if chosen := self.chosen.get(clue := (kind, value)):
             return chosen
-        known, key = self._known, _keyed(self._key or self.key())
+        known = self._known
         for attempt in itertools.count():
-            keyed = key.copy()
-            keyed.update(f"{kind.name} {attempt} {value}".encode(errors="surrogatepass"))
+            keyed = _keyed(self._key or self.key(), kind, attempt).copy()
+            keyed.update(value.encode("utf-8", "surrogatepass"))
             new = _made_up(kind, value, int.from_bytes(keyed.digest(), "big"), attempt)
             if kind is Kind.NAME:
                 is_real = new in known.names.parts or new in known.names.in_the_run
@@ -140,7 +140,7 @@ class StandIns:
                 is_real = new in known.numbers or new in known.phrases or new in known.ordinary_numbers
             if not (is_real or new in self._issued):
                 break
-        self.chosen[kind, value] = new
+        self.chosen[clue] = new
         self._issued.add(new)
         return new
 
@@ -179,10 +179,10 @@ def _made_up(kind: Kind, value: str, draw: int, attempt: int) -> str:
     return f"SECRET_{draw % 2**64:016x}"
 
 
-@lru_cache(maxsize=16)
-def _keyed(key: bytes) -> hmac.HMAC:
-    """Setting one up costs more than using it."""
-    return hmac.new(key, digestmod="sha256")
+@lru_cache(maxsize=256)
+def _keyed(key: bytes, kind: Kind, attempt: int) -> hmac.HMAC:
+    """A keyed hash that lacks only the value. Setting one up costs more than using it."""
+    return hmac.new(key, f"{kind.name} {attempt} ".encode(), "sha256")
 
 
 def _word(draw: int, syllables: int) -> str:
@@ -201,8 +201,10 @@ def _digits(draw: int, count: int) -> str:
 
 
 def _with_digits(value: str, digits: str) -> str:
-    slots = value.translate(_SLOTS)
-    return slots.format(*digits) + digits[len(slots) - len(value) :]
+    """`value` with `digits` in the places of its own, and any that are left over at its end."""
+    outline = value.encode().translate(_TO_ZEROS)
+    count = outline.count(b"0")
+    return (outline.replace(b"0", b"%c") % tuple(digits[:count].encode())).decode() + digits[count:]
 
 
 @lru_cache(maxsize=512)

@@ -46,7 +46,7 @@ _PHONE_LENGTHS = {
     **dict.fromkeys(["44", "52", "90", "91"], 12),
     **dict.fromkeys(["55", "86"], 13),
 }
-_GROUP = re.compile(r"(?<!\()\d+|(?<=\()(?!0\))\d+")
+_GROUP = re.compile(r"\d(?<!\(0(?=\)))\d*")  # The "(0)" after a country code is no group.
 _LAST_GROUP = re.compile(r"\. | \(|(?<=\d{6}) ")  # Digits after this are a number of their own.
 _UP_TO_A_TIME = re.compile(
     r"""(?: \+?(?<=\+)\d | (?<!\+)(?!\+) ) (?:[ ().-]{0,2}\d){9,14}?  # Nine digits at least; ten with a plus.
