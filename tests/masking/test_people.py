@@ -10,6 +10,7 @@ import pytest
 from evalshift_otel import capture, record_model_call
 from evalshift_otel import stand_in_redactor as mask
 from evalshift_otel.model.toolsets import read_toolset
+from evalshift_otel_exporters.masking.finders import dates
 from evalshift_otel_exporters.masking.names import fold
 from tests.support import processes
 from tests.support.captures import events, gap
@@ -268,3 +269,14 @@ def test_no_stand_in_begins_with_the_real_name():
     real = [f"{first}o{last}" for first in "BDFGHJKLMNPRSTVZ" for last in "bdfghjklmnprstvz"]
     masked = mask([{"first_name": one} for one in real])
     assert not [one for one, new in zip(real, masked, strict=True) if new["first_name"][:-1].startswith(one)]
+
+
+def test_a_search_near_digits_misses_no_date():
+    rng = random.Random(0)
+    written = ["September. 30th, 1990", "30th of September., 1990", "1990-04-05", "4/5/90", "19900405"]
+    others = ["May", "4", "1990", "x", "no date is in these words"]
+    for _ in range(500):
+        text = "".join(rng.choice(written + others) + rng.choice(["", " ", " ", ".", "-"]) for _ in range(6))
+        assert [date.span() for date in dates.find(text)] == [
+            date.span() for date in dates.DATE.finditer(text)
+        ]

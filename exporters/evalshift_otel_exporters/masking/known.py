@@ -28,7 +28,7 @@ _PART_OF_A_NUMBER = re.compile(r"(?<=\d[.,:/-])|(?<=[A-Za-z]-)|\d+(?![.,]00?\b(?
 _PART_OF_AN_AMOUNT = re.compile(r"(?<=\d\.)|(?<=[$€£])|\d+(?:\.\d|-\d\d-)")
 _USED_AS_A_NAME = re.compile(r"""\\*["']?[:=]""")
 _DIGIT_GROUPS = re.compile(r"[0-9](?:[ ().-]{0,3}[0-9]){6,}")
-_GROUP = re.compile(r"[0-9]+")
+_GROUP = re.compile(r"[0-9][0-9]*")  # With a `+`, the search for its first digit is much slower.
 _LONGEST_NUMBER = 19
 _KNOWN_BY_DIGITS = (Kind.CARD, Kind.SSN, Kind.ID)  # An IBAN is found by its checksum wherever it is.
 _LAST_LABEL = re.compile(r"\.([^\W\d_]{2,63})(?![\w@-]|\.\w)")
@@ -128,7 +128,7 @@ class Known:
             yield from self._find_domains(rest)
         if people and self.names.parts:
             yield from self.names.find(rest)
-        for date in dates.DATE.finditer(rest) if people and self._birthdays else ():
+        for date in dates.find(rest) if people and self._birthdays else ():
             if dates.read(date) in self._birthdays:
                 yield Found(*date.span(), Kind.BIRTH)
 

@@ -8,6 +8,7 @@ And "Priya at Blue Fox" may lead to `priya@bluefox.com`, whose stand-in replay n
 from __future__ import annotations
 
 import re
+from functools import cache
 from itertools import chain
 from operator import attrgetter, eq, itemgetter
 
@@ -25,7 +26,7 @@ from evalshift_otel_exporters.masking.names import fold
 from evalshift_otel_exporters.masking.renamer import Findings
 
 _WORD = re.compile(r"[^\W_]{3,}")
-_LAST_FOUR = re.compile(r"(?<=\d)\d{4}(?!\d)")
+_LAST_FOUR = re.compile(r"\d(\d{4})(?!\d)")
 _PUNCTUATION = re.compile(r"[\W_]+")
 _ADDRESS = re.compile(r"(?<![\w.+'-])[\w.+'-]{1,64}@[\w.-]+")
 _LONGEST = 3  # Words. More is prose, which no model is expected to give word for word.
@@ -43,9 +44,10 @@ def first_round_out_of_reach(run: Run, mask: Masker) -> int | None:
         return None
 
     toolset = run.first.tools
-    seen = _words(_text([run.first.input, toolset and toolset.tools]))
+    seen: set[str] = set()
+    unread: list[Json] = [[run.first.input, toolset and toolset.tools]]  # Few arguments need the real words.
     shown_text = _text([mask.value(run.first.input), toolset and mask.toolset(toolset).tools])
-    shown, texts, spelled = _words(shown_text), [shown_text], [_spelled(shown_text)]
+    shown, texts, spelled = _words(shown_text), [shown_text], cache(_spelled)
     # A secret that the prompt does not show was out of reach before masking too.
     derivable = [
         _PUNCTUATION.sub("", new).lower() for (kind, _), new in stand_ins.items() if kind is not Kind.SECRET
@@ -54,8 +56,11 @@ def first_round_out_of_reach(run: Run, mask: Masker) -> int | None:
         names = {value.casefold() for kind, value in Findings(arguments).values if kind is Kind.NAME}
         addresses = []
         for plain, masked in zip(values(arguments), values(list(map(mask.value, arguments))), strict=True):
-            if plain.count(" ") < _LONGEST and _is_among(plain, seen) and not _is_among(masked, shown):
-                return number
+            if plain.count(" ") < _LONGEST and not _is_among(masked, shown):
+                while unread:
+                    seen |= _words(_text(unread.pop()))
+                if _is_among(plain, seen):
+                    return number
             if masked == plain:
                 continue
             if plain in PLACES and plain in shown and plain not in names:  # The person, or the city?
@@ -64,7 +69,7 @@ def first_round_out_of_reach(run: Run, mask: Masker) -> int | None:
                 addresses.append((plain, masked))
             before, after = _spelled(plain), _spelled(masked)
             for new in filter(after.__contains__, derivable):
-                if new not in before and not any(new in text for text in spelled):
+                if new not in before and not any(new in spelled(text) for text in texts):
                     return number
         if addresses and _is_a_blind_choice(addresses, " ".join(texts)):
             return number
@@ -73,10 +78,9 @@ def first_round_out_of_reach(run: Run, mask: Masker) -> int | None:
         for content in (
             content for tool in round_.tools for content in contents_of(tool) if content is not ABSENT
         ):
-            seen |= _words(_text(content))
+            unread.append(content)
             texts.append(_text(mask.value(content)))
             shown |= _words(texts[-1])
-            spelled.append(_spelled(texts[-1]))
     return None
 
 
@@ -108,7 +112,7 @@ def _words(text: str) -> set[str]:
 
 def _spelled(text: str) -> str:
     """The letters and digits of `text`, and then its dates in one format. A model can change a format."""
-    return _PUNCTUATION.sub("", fold(text) + "".join(map(str, map(dates.read, dates.DATE.finditer(text)))))
+    return _PUNCTUATION.sub("", fold(text) + "".join(map(str, map(dates.read, dates.find(text)))))
 
 
 def _is_among(value: str, words: set[str]) -> bool:

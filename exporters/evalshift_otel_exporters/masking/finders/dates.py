@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from calendar import monthrange
+from collections.abc import Iterator
 from typing import NamedTuple
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
@@ -12,7 +13,7 @@ _NUMBER_OF = {month[:3]: number for number, month in enumerate(_MONTHS, 1)}
 _ORDINALS = {1: "st", 2: "nd", 3: "rd", 21: "st", 22: "nd", 23: "rd", 31: "st"}
 _DAY, _YEAR = r"\d\d?(?:st|nd|rd|th)?", r"(?:19|20)\d\d"
 DATE = re.compile(
-    rf"""(?<![\w.])(?:
+    rf"""\b(?<![\w.])(?:
         ({_YEAR}) [-/.]? ((?<=\D)\d\d?(?=\D)|\d\d) [-/.]? (\d\d?)
       | (\d\d?) [-/.] (\d\d?) [-/.] ({_YEAR}|\d\d)
       | ({_MONTH}) \.?[ ] ({_DAY}) ,?[ ] ({_YEAR})
@@ -20,6 +21,9 @@ DATE = re.compile(
     )(?!\d)""",
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
+_MONTH_FIRST, _MONTH_BETWEEN = len("September. "), len("th of September., ")
+"""The most characters that a date has before its first digit, and between two of its digits."""
+_NEARBY_DIGITS = re.compile(rf"[0-9](?:[^0-9]{{0,{_MONTH_BETWEEN}}}[0-9])+")
 
 
 class Date(NamedTuple):
@@ -32,6 +36,12 @@ class Date(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.year:02}-{self.lower:02}-{self.higher:02}"
+
+
+def find(text: str) -> Iterator[re.Match[str]]:
+    """The dates in a long text. Digits are searched for many times faster than dates."""
+    for digits in _NEARBY_DIGITS.finditer(text):
+        yield from DATE.finditer(text, max(0, digits.start() - _MONTH_FIRST), digits.end())
 
 
 def read(date: re.Match[str]) -> Date:
