@@ -115,7 +115,14 @@ class NaiveSuite:
 
         choices = [self.turns(self.by_hour(groups[group]))[0] for group in sorted(groups, key=turn_to_give)]
         cut = [turn for last in self.cut.values() for turn in self.turns(last)[:1] if len(groups) > 1]
-        return next((run for run in cut + choices if all(cases[mark] > 1 for mark in run.marks)), choices[0])
+
+        def to_keep(run):
+            return 4 if run.conversation and len(self.turns(run)) <= self.cap // 4 else 1
+
+        tries = [(run, to_keep(run)) for run in cut]
+        tries += [(run, max(map(to_keep, choices[: n + 1]))) for n, run in enumerate(choices)]
+        tries += [(run, 1) for run in choices]
+        return next((run for run, least in tries if all(cases[m] > least for m in run.marks)), choices[0])
 
     def by_hour(self, runs):
         hours = {}
@@ -230,6 +237,17 @@ def test_a_conversation_with_one_rare_turn_stays_whole(captures):
     for n in range(100):
         turn(f"usual {n}", ["status", "refund", "status"][n % 3], f"c{n // 4}")
     assert kept(captures) == {"rare": 5, "usual": 15}
+
+
+def test_a_rare_tool_in_long_conversations_keeps_enough_cases_to_fail_a_model():
+    policy, now = EvictionPolicy(), time.time_ns()
+    chats = [("cancel", 20)] * 5 + [(f"tool_{n % 6}", 4) for n in range(200)]
+    runs = [(chat, tool, number) for chat, (tool, length) in enumerate(chats) for number in range(length)]
+    for n, (chat, tool, number) in enumerate(runs):
+        policy.add(entry(str(n), now + n, tool if number == 2 else "plain", f"c{chat}"))
+        if len(policy.entries) > 200:
+            policy.pop(now, 200)
+    assert Counter(one.path for one in policy.entries.values())["cancel"] >= 4
 
 
 def test_a_conversation_that_never_ends_leaves_room_for_rare_runs(captures):

@@ -21,6 +21,7 @@ _HOUR = 3600 * _SECOND
 _MAX_AGE = CLI_MAX_AGE.days * 24 * _HOUR
 _KEPT_FOR_CHECK = 5
 _RECENT_RUNS = 1000
+_ENOUGH_TO_FAIL = 4  # The gate needs this many cases of a tool to fail a model that breaks it.
 _LEAST_OF_ITS_SHARE = 0.4
 _Marks = frozenset[str]
 
@@ -186,22 +187,32 @@ class EvictionPolicy:
         cases_with, kinds, sizes = self._cases.__getitem__, self._kinds, {"": 0}
         # A cut conversation moves to a smaller group. If it stayed, the suite would fill with endings.
         for conversation in self._cut:
-            if 1 not in map(cases_with, self._marks[(entry := self._turns[conversation][0]).path]):
+            if self._can_go(entry := self._turns[conversation][0], self._cases_to_keep(entry, cap)):
                 return entry
         for group, captures in self._groups.items():
             if group not in kinds:
                 kinds[group] = min(sorted(group), key=cases_with, default="")
             sizes[kinds[group]] = sizes.get(kinds[group], 0) + len(captures)
-        ranked, choices = [], []
+        ranked, choices, least = [], [], 1
         for group, captures in self._groups.items():
             size = len(captures)
             ranked.append((size <= self._least.get(group, 0) * cap, -sizes[kinds[group]], -size, captures))
         heapq.heapify(ranked)
         while ranked:
             choices.append(entry := self._next_to_go(heapq.heappop(ranked)[-1], now))
-            if 1 not in map(cases_with, self._marks[entry.path]):
+            least = max(least, self._cases_to_keep(entry, cap))  # No rarer case goes in a spared one's place.
+            if self._can_go(entry, least):
                 return entry
-        return choices[0]  # Each is the last case of some tool or label.
+        return next((entry for entry in choices if self._can_go(entry, 1)), choices[0])
+
+    def _cases_to_keep(self, entry: Entry, cap: int) -> int:
+        """A conversation's other turns make a rare tool's kind look large. An endless one must still give."""
+        is_turn = entry.conversation != entry.name
+        return _ENOUGH_TO_FAIL if is_turn and len(self._turns[entry.conversation]) <= cap // 4 else 1
+
+    def _can_go(self, entry: Entry, least: int) -> bool:
+        """Whether each of its tools and labels would still have `least` cases without it."""
+        return all(self._cases[mark] > least for mark in self._marks[entry.path])
 
     def _next_to_go(self, captures: list[Entry], now: int) -> Entry:
         """A capture older than a day, or else the fullest hour's oldest. Earlier turns go in its place."""
