@@ -15,6 +15,7 @@ SCHEMA = {
     "$defs": {"Team": {"enum": ["first line", "second line"]}},
     "properties": {
         "teams": {"items": {"anyOf": [{"$ref": "#/$defs/Team"}, {"type": "null"}]}},
+        "tags": {"type": "array", "default": []},
         "limit": {"type": "integer", "default": 10},
     },
 }
@@ -54,6 +55,7 @@ def between_calls(recorded, candidate):
         ('{"a": 1, "b": null}', '{"a": 1}', {}),
         ('{"a": null}', "I cannot say.", {"answer.a": False}),
         ('{"a": [1, 2]}', '{"a": [1]}', {"answer.a": False}),
+        ('{"items": []}', "{}", {"answer.items": False, "answer": False}),
         ("[]", '["x"]', {"answer": False}),
         ('{"v": "1.10"}', '{"v": "1.1"}', {"answer.v": False}),
         ('{"why": "It is late"}', '{"why": "Delayed"}', {"answer.why": JUDGED}),
@@ -79,6 +81,7 @@ def test_answers(recorded, candidate, expected):
         (Round([], "Shall I?"), calls({}), {TOOLS: False, "answer": False}),
         (calls({"teams": ["first line"]}), calls({"teams": ["second line"]}), {"send.teams": False}),
         (calls({"id": 1}), calls({"id": 1, "tags": []}), {}),
+        (calls({"items": ["A1"]}), calls({"items": '["A1"]'}), {"send.items": False}),
         (calls({"body": '{"id": 1}'}), calls({"body": '{"id": 2}'}), {"send.body.id": False}),
         (
             calls({"to": "ann", "body": "It is late"}, {"to": "bob", "body": "There was a delay"}),

@@ -353,6 +353,11 @@ def test_rows_of_integers_stay(columns):
         assert default_redactor(rows) == rows
 
 
+def test_an_earlier_mention_of_a_program_does_not_hide_its_password():
+    text = f"curl is what we use. {'Some words here. ' * 58}Run curl https://example.com/v1/things -u ann:"
+    assert "Zq8vTr55x" not in default_redactor(f"{text}Zq8vTr55x now")
+
+
 def test_rows_of_cards_or_phone_numbers_are_masked():
     assert default_redactor("4111 1111 1111 1111\n5555 5555 5555 4444\n" * 9) == "[REDACTED_CARD]\n" * 18
     assert default_redactor("020 7946 0958\n020 7946 0959") == "[REDACTED_PHONE]\n[REDACTED_PHONE]"

@@ -165,6 +165,17 @@ def test_an_initial_and_a_short_surname_still_make_the_address():
     assert mask(["My name is Mia Li", "mli@acme.com"])[1].startswith(f"m{name('li')}@")
 
 
+@pytest.mark.parametrize(
+    "value",
+    [
+        "Name: Greta Lindqvist\nDOB: 1980-02-03\nQuestions? Write to support@acme.com",
+        {"name": "Greta Lindqvist", "dob": "1980-02-03", "reviews": 3},
+    ],
+)
+def test_a_name_beside_a_birthday_is_a_persons_whatever_else_is_there(value):
+    assert "Lindqvist" not in str(mask(value))
+
+
 def test_a_business_is_known_by_its_mailbox():
     record = {"name": "Blue Fox", "email": "info@bluefox.com"}
     assert mask(record)["name"] == json.loads(mask(json.dumps(record)))["name"] == "Blue Fox"

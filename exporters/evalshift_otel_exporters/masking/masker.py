@@ -125,10 +125,12 @@ class Masker:
     def agrees_with_earlier_spans(self, real: list[Json], masked: list[Json]) -> bool:
         """False once a span has a value renamed that an earlier one sent in clear, and from then on."""
         earlier = self._renamer.exported
-        if earlier is None or (earlier and any(self.value(one) != one for one in revealed(real, earlier))):
+        held = [*earlier.values()] if earlier else []
+        if earlier is None or (held and any(self.value(one) != one for one in revealed(real, held))):
             self._renamer.exported = None
             return False
-        earlier += masked if self._redactors else ()
+        for part in masked if self._redactors else ():  # Each prompt repeats the messages before it.
+            earlier.update((encode(item), item) for item in (part if type(part) is list else [part]))
         return True
 
     def same_kind(self, value: Json) -> Any:

@@ -132,7 +132,7 @@ class Renamer:
         self._rename = rename or self.stand_ins
         self.values: dict[Clue, None] = {}
         """The private values that were found so far."""
-        self.exported: list[Any] | None = []
+        self.exported: dict[bytes, Any] | None = {}
         """The masked content of the run's spans so far, or None once they disagree about a value."""
         self.lock = threading.RLock()
 

@@ -148,7 +148,7 @@ def _decisions(call: ModelCallEvent, offered: Sequence[dict[str, Json]]) -> Iter
 
 def _decisions_in(answer: Json, schema: Json) -> Iterator[Decision]:
     for field, value, schemas in islice(described(answer, schema), _MOST_VALUES):
-        declared = isinstance(value, bool) or (value is not None and is_enum(schemas))
+        declared = isinstance(value, bool) or (value not in (None, [], {}) and is_enum(schemas))
         may_recur = not schemas and isinstance(value, str) and _may_be_label(value)
         if (declared or may_recur) and not (
             _ID_FIELD.search(field) or (not schemas and _NUMBERED.search(field))
@@ -171,7 +171,7 @@ def is_enum(schemas: list[Json]) -> bool:
 
 
 def described(value: Json, schema: Json) -> Iterator[tuple[str, Json, list[Json]]]:
-    """Each plain value in `value`, with its dotted name and the schemas that may describe it."""
+    """Each plain or empty value in `value`, with its dotted name and the schemas that may describe it."""
     return _values("", value, [schema], schema, _DEEPEST)
 
 
@@ -179,7 +179,7 @@ def _values(
     field: str, value: Json, schemas: list[Json], root: Json, depth: int
 ) -> Iterator[tuple[str, Json, list[Json]]]:
     schemas = _alternatives(schemas, root)
-    if not isinstance(value, (dict, list)):
+    if not (value and isinstance(value, (dict, list))):
         yield field, value, schemas
     elif depth and isinstance(value, list):
         for item in value:

@@ -46,7 +46,7 @@ _CALL_MARK = re.compile(
 )
 _OUTSIDE_A_SENTENCE = re.compile(r"(?<!\w )(?<![\w.-])[\w.-]+")
 _CODE = re.compile(r"```(\w{0,12})(.*?)```|`[^`\n]*`", re.DOTALL)
-_CALL_IN_CODE = re.compile(r"""\[?(?:print\()?([\w.-]+)(?:\((?:\w+ ?=|[{"')])|\{")""")
+_CALL_IN_CODE = re.compile(r"""\[?(?:print\()?([\w.-]+)(?:\((?:\w+ ?=|[\d{"')])|\{")""")
 _CALL_IN_JSON = re.compile(r"(?:<\w+>|functools)?\s*(?=[\[{])")
 _NAME_KEYS = {"name", "tool", "tool_name", "function", "action", "recipient_name"}
 _ARGUMENT_KEYS = {"arguments", "parameters", "args", "input", "tool_input", "action_input"}
@@ -151,7 +151,7 @@ def _names_called(value: Json) -> list[str]:
     for key in ("tool_calls", "tool_call", "tool_uses", "function_call", "function"):
         if isinstance(value.get(key), (dict, list)):
             return _names_called(value[key])
-    has_arguments = not _ARGUMENT_KEYS.isdisjoint(value)
+    has_arguments = not _ARGUMENT_KEYS.isdisjoint(value) or value.get("type") == "function"
     is_call = value.keys() <= (_NAME_KEYS | _ARGUMENT_KEYS | {"type", "id"} if has_arguments else _NAME_KEYS)
     return [str(value[key]) for key in value.keys() & _NAME_KEYS if is_call]
 

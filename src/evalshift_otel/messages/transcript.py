@@ -34,8 +34,10 @@ _ENDS_OF_THINKING = {
     "<|channel|>analysis<|message|>": "<|channel|>final<|message|>",  # gpt-oss.
 }
 _OPENS_THINKING = re.compile(rf"\s*({'|'.join(map(re.escape, _ENDS_OF_THINKING))})")
-# After a space or a quotation mark, the tag is only spoken of.
-_FENCE_OR_END_OF_THINKING = re.compile(r"""(`{3,8}|~{3,8}).*?\1|(?<![ "'`(])</think>""", re.DOTALL)
+# Thinking ends with a line, a sentence or a word. After anything else, the tag is only spoken of.
+_FENCE_OR_END_OF_THINKING = re.compile(
+    r"""(`{3,8}|~{3,8}).*?\1|(?<![^\w\n.!?\u3002])</think>|(?<! )</think>(?=\n)""", re.DOTALL
+)
 
 
 class Result(NamedTuple):

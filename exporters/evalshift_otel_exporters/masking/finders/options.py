@@ -48,10 +48,11 @@ _USES = (
 )
 _ANY_LEAD = re.compile("|".join(use.lead for use in _USES))
 _COMMAND = (
-    r"""(?:(?<![\w./-])|(?<=bin/)|(?<=\./))(?:%s)(?=[\s\\"'])"""
-    r"""(?:"[^"\0]{0,1024}"|'[^'\0]{0,1024}'|[^|;&\0\n]|(?<=[\\ ])\n|\n(?=[ \t-])){0,1024}"""
+    r"""(?:(?<![\w./-])|(?<=bin/)|(?<=\./))(?:%(name)s)(?=[\s\\"'])"""
+    r"""(?:"[^"\0]{0,1024}"|'[^'\0]{0,1024}'"""
+    r"""|(?!(?<= )(?:%(name)s) )[^|;&\0\n]|(?<=[\\ ])\n|\n(?=[ \t-])){0,1024}"""
 )
-"""From a program's name to the end of its command, which may go on in the next line."""
+"""From a program's name to the end of its command, which may go on in the next line, or to the name again."""
 
 
 def find(text: str, outline: bytearray) -> Iterator[tuple[int, Label]]:
@@ -66,7 +67,7 @@ def find(text: str, outline: bytearray) -> Iterator[tuple[int, Label]]:
             yield gap.end(), label
     for use in _USES if unnamed else ():
         leads = list(filter(None, map(partial(re.compile(use.lead).match, text), unnamed)))
-        for command in re.finditer(_COMMAND % use.programs, text) if leads else ():
+        for command in re.finditer(_COMMAND % {"name": use.programs}, text) if leads else ():
             first, last = (bisect_left(leads, place, key=re.Match.start) for place in command.span())
             yield from ((lead.end(), use.label) for lead in leads[first:last])
 

@@ -28,6 +28,9 @@ _PERSONAL = re.compile(
     r"|(?:first|last).?name)[\w ]{0,12}\W{0,3}[:=]",
     re.IGNORECASE,
 )
+_ONLY_OF_A_PERSON = re.compile(
+    r"(?:birth|passport|(?<![a-z])(?:dob|ssn))[\w ]{0,12}\W{0,3}[:=]", re.IGNORECASE
+)
 _OF_A_BUSINESS = re.compile(
     r"(?:rating|stars|cuisine|hours|website|industry|price|sku|version|domain|reviews)\W{0,3}[:=]"
     r"|\b(?:info|sales|support|contact|hello|office|billing|bookings?|reservations|team)@",
@@ -111,7 +114,8 @@ def end_of_name(text: str, start: int, is_spoken: bool) -> int:
 
 def are_personal(fields: str) -> bool:
     """Whether a bare `name` among these fields, each written as `field:`, is a person's."""
-    return _PERSONAL.search(fields) is not None and not _OF_A_BUSINESS.search(fields)
+    is_likely = _PERSONAL.search(fields) and not _OF_A_BUSINESS.search(fields)
+    return bool(is_likely or _ONLY_OF_A_PERSON.search(fields))
 
 
 def record_around(text: str, place: int) -> str:

@@ -63,7 +63,7 @@ def _values(recorded: Round, rounds: list[Round], schemas: Json, schema: Json) -
 
 
 def _fields(owner: str, values: list[Json], schema: Json) -> Iterator[_Values]:
-    """A field that only a reply has is a part too. A field that is left out has its default, or is empty."""
+    """A field that only a reply has is a part too. A field that is left out has its default, or is null."""
     schemas = {name: options for value in values for name, _, options in described(value, schema)}
     sides = [None if value is NOT_GIVEN else _leaves(value) for value in values]
     for place in dict.fromkeys(place for leaves in sides for place in leaves or ()):
@@ -71,7 +71,6 @@ def _fields(owner: str, values: list[Json], schema: Json) -> Iterator[_Values]:
         default = next((option["default"] for option in schemas.get(name, ()) if "default" in option), None)
         found = [leaves.get(place) if leaves else NOT_GIVEN for leaves in sides]
         filled = [default if value is None else value for value in found]
-        filled = [None if value in ([], {}) else value for value in filled]
         yield f"{owner}.{name}" if name else owner, filled, is_enum(schemas.get(name, []))
 
 
@@ -95,7 +94,8 @@ def _leaves(value: Json) -> dict[tuple[str | int, ...], Json]:
     leaves = {}
     pending: list[tuple[tuple[str | int, ...], Json]] = [((), value)]
     for place, item in pending:  # The list grows as nested values are met.
-        item = _decoded(item) if isinstance(item, str) and item[:1] in ("{", "[") else item  # JSON as text.
+        if isinstance(item, str) and item[:1] in ("{", "[") and not isinstance(held := _decoded(item), str):
+            place, item = (*place, -1), held  # JSON as text is compared as JSON, but only with other text.
         if item and isinstance(item, (dict, list)):
             inner = item.items() if isinstance(item, dict) else enumerate(item)
             pending += [((*place, step), nested) for step, nested in inner]
