@@ -22,6 +22,7 @@ from starlette.responses import StreamingResponse
 
 from evalshift_otel import capture, configure, record_model_call, stats
 from evalshift_otel._internal import lifecycle
+from evalshift_otel_exporters.sinks.off_loop import storage
 from tests.support import agents
 from tests.support.captures import events
 from tests.support.hosts import Host
@@ -267,6 +268,7 @@ def test_a_fault_changes_no_result_and_leaves_each_run_whole_or_absent(
                 assert contextvars.copy_context().run(application, llm) == expected
         except MemoryError:
             escaped.append(site)
+        storage.reset()  # A process's exits share one time limit, and this test makes hundreds.
         lifecycle.finish()
         found, after = cases_in(captures), stats()
         changed = [case for case in found if case not in whole]

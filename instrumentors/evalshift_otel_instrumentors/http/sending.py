@@ -118,12 +118,12 @@ class _Sending:
     def _land(self) -> None:
         self._flight.clear()
         if self._is_lost:
-            with guard:
-                self._is_lost = False
-                outcomes.count("lost", reasons.UNSUPPORTED_ENDPOINT)
+            self._is_lost = False
+            outcomes.count("lost", reasons.UNSUPPORTED_ENDPOINT)
 
     def succeed(self, response: Any) -> Any:
-        self._land()
+        with guard:
+            self._land()
         if (exchange := self._exchange) is not None:
             try:
                 exchange.scope.leave()
@@ -134,7 +134,8 @@ class _Sending:
         return response
 
     def fail(self, error: BaseException) -> None:
-        self._land()
+        with guard:
+            self._land()
         if (exchange := self._exchange) is not None:
             with guard:
                 exchange.scope.leave()
