@@ -11,7 +11,7 @@ from evalshift_otel._internal import lifecycle
 from evalshift_otel_exporters.sinks.buckets import spool
 from tests.buckets import agent
 from tests.buckets.test_revisions import calls_in
-from tests.core.test_early_copies import ASKING, IN_A_POOL, TERMINATED
+from tests.clients.test_early_copies import ASKING, IN_A_POOL, TERMINATED
 from tests.support.loops import Loop
 from tests.support.processes import python
 

@@ -18,7 +18,7 @@ from evalshift_otel import (
 )
 from evalshift_otel._internal import lifecycle, limits
 from evalshift_otel_exporters.sinks import off_loop
-from tests.core.test_early_copies import ASKING
+from tests.clients.test_early_copies import ASKING
 from tests.core.test_one_path import third_party_agent
 from tests.support.hosts import Host
 from tests.support.loops import Loop

@@ -28,12 +28,6 @@ IN_A_POOL = ASKING + "with multiprocessing.get_context('fork').Pool(2) as pool: 
 TERMINATED = ASKING + "list(map(ask, range(5))); os.kill(os.getpid(), signal.SIGTERM)"
 
 
-@pytest.fixture
-def client(instrumented, llm):
-    with openai.OpenAI(base_url=f"{llm}/v1", api_key="test") as client:
-        yield client
-
-
 def counts(written=1, **others):
     return {"written": written, "skipped": {}, "incomplete": {}, "lost": {}, **others}
 
