@@ -201,6 +201,7 @@ def test_with_the_gate_off_the_controls_load_no_opentelemetry():
 
 
 def test_with_capture_off_little_is_loaded_and_a_late_switch_still_captures(llm, captures):
+    pytest.importorskip("langchain_core")
     source = """
         import json, os, sys, httpx
         from langchain_core.language_models import FakeListChatModel

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 import fake_llm
 
 
@@ -28,6 +30,7 @@ class Captures:
 
     def cases(self, suite="*", *options):
         """Run the real `evalshift capture sync --rounds all`, and return its cases, oldest first."""
+        pytest.importorskip("evalshift_cli")  # The oldest and newest clients are tested without it.
         from evalshift_cli.cli.main import app
         from typer.testing import CliRunner
 

@@ -1,5 +1,6 @@
 """A Celery application whose broker and results are folders in the working directory."""
 
+import gc
 import os
 import time
 
@@ -36,8 +37,14 @@ def worker():
             return "stopped at the limit"
         return "ran on"
 
+    def do(job):
+        """The finalizer of openai's client swallows a time limit, so none is left for a later task."""
+        result = jobs.do(job)
+        gc.collect()
+        return result
+
     celery = application()
-    celery.task(jobs.do, name="do")
+    celery.task(do, name="do")
     celery.task(overrun, name="overrun", soft_time_limit=0.2)
     celery.worker_main(["worker", "--pool=prefork", "--concurrency=2", "--loglevel=INFO"])
 
