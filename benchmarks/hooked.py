@@ -230,7 +230,9 @@ def other_request(library):
             (requests.adapters.HTTPAdapter, "send", prepared),
         ],
         "aiohttp": [(aiohttp.ClientSession, "_request", "POST", url)],
-        "botocore": [(botocore.endpoint.Endpoint, "make_request", None, {"method": "POST", "url": url})],
+        "botocore": [
+            (botocore.endpoint.Endpoint, "make_request", None, {"method": "POST", "url": url, "body": b""})
+        ],
     }[library]
     for owner, method, *_ in hooked_methods:
         setattr(owner, method, lambda *arguments: None)
