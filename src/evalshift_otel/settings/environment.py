@@ -96,6 +96,11 @@ def _redact(text: str) -> bool | NamedRedactor:
     return NamedRedactor(text) if ":" in text or "." in text else _switch(text)
 
 
+def parse_share(text: str) -> float:
+    """A share as people type it: `0.1`, `0,1` or `10%`. Raises `ValueError`."""
+    return float(text.removesuffix("%").replace(",", ".")) / (100 if text.endswith("%") else 1)
+
+
 def _rate(text: str) -> float | None:
     if text == "0":
         warn_once(
@@ -103,7 +108,7 @@ def _rate(text: str) -> float | None:
         )
     if text.lower() in _NO_LIMIT | {"0"}:
         return None
-    rate = float(text.removesuffix("%").replace(",", ".")) / (100 if text.endswith("%") else 1)
+    rate = parse_share(text)
     if not 0 <= rate <= 1:
         raise ValueError
     return rate

@@ -10,12 +10,13 @@ from typing import Annotated
 
 from typer import BadParameter, Exit, Option
 
+from evalshift_otel.settings.environment import parse_share
+
 _STATUS = {"pass": 0, "fail": 1, "cannot tell": 3}
 
 
 def _share(text: str) -> float:
-    share = float(str(text).strip().removesuffix("%").replace(",", ".")) / (100 if "%" in str(text) else 1)
-    if not 0 <= share < 1:
+    if not 0 <= (share := parse_share(str(text).strip())) < 1:
         raise BadParameter("Give a share below 1, such as 0.05 or 5%.")
     return share
 
