@@ -7,12 +7,14 @@ import math
 import os
 import time
 from codecs import BOM_UTF8
+from collections.abc import Callable
 from contextlib import suppress
 
 from evalshift_otel._internal import lifecycle
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.guard import ignoring
 from evalshift_otel._internal.outcomes import warn_once
+from evalshift_otel.settings.configuration import settings
 from evalshift_otel_exporters.sinks import atomic
 from evalshift_otel_exporters.sinks.atomic import make_private_folder
 from evalshift_otel_exporters.sinks.off_loop import OffLoop
@@ -97,3 +99,8 @@ def _create(path: str, key: bytes) -> None:
     finally:
         with suppress(FileNotFoundError):
             os.unlink(draft)
+
+
+def key_for(base: str, key_in: Callable[[str], bytes] = stored_key) -> bytes:
+    """The key that the settings give, or else the one that `key_in` finds in the folder `base`."""
+    return given.secret if (given := settings().mask_key) else key_in(base)

@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import hmac
 from collections import Counter
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Container, Mapping
 from functools import lru_cache
 
 from evalshift_otel.format import traits
 from evalshift_otel.format.envelope import CaptureEnvelope, refusal
 from evalshift_otel.format.traits import Decision, RunPath
-from evalshift_otel.settings.configuration import settings
-from evalshift_otel_exporters.sinks.key import shared_key
+from evalshift_otel_exporters.sinks.key import key_for, shared_key
 
 NO_CASE = ""
 """The path of a run that gives no case."""
@@ -28,10 +27,6 @@ def of_capture(envelope: CaptureEnvelope, base: str) -> str:
         return NO_CASE
     path = traits.run_path(events, envelope.toolsets[0].tools if envelope.toolsets else ())
     return of_path(path, key_for(base, shared_key) if path.decisions else b"")
-
-
-def key_for(base: str, key_in: Callable[[str], bytes]) -> bytes:
-    return given.secret if (given := settings().mask_key) else key_in(base)
 
 
 @lru_cache(maxsize=256)

@@ -11,11 +11,10 @@ from pathlib import Path
 
 from evalshift_otel._internal.jsonio import Json, parse
 from evalshift_otel.model.conversations import FOLDER, Conversation
-from evalshift_otel.settings.configuration import settings
 from evalshift_otel_exporters.intake.serving import journal
 from evalshift_otel_exporters.sinks import atomic
 from evalshift_otel_exporters.sinks.buckets import spool
-from evalshift_otel_exporters.sinks.key import hidden_conversation, stored_key
+from evalshift_otel_exporters.sinks.key import hidden_conversation, key_for
 
 _ID = re.compile(r"cap_[0-9a-f]{32}")
 
@@ -26,7 +25,7 @@ class Erasure:
         self.removed: list[Path] = []
         self.counts: Counter[str] = Counter()
         self.problems: list[str] = []
-        self._key = given.secret if (given := settings().mask_key) else stored_key(str(base))
+        self._key = key_for(str(base))
         self._names = {wanted, hidden_conversation(self._key, wanted)}
         self._ids: set[str] = set()
         """The ids of its captures and cases."""

@@ -26,7 +26,7 @@ from evalshift_otel.settings.configuration import SinkConfigurationError, settin
 from evalshift_otel_exporters.sinks import atomic, marks, retention, traffic
 from evalshift_otel_exporters.sinks.buckets.clients import Reader, ReadError, StoredObject
 from evalshift_otel_exporters.sinks.eviction import CLI_MAX_AGE, EvictionPolicy
-from evalshift_otel_exporters.sinks.key import stored_key
+from evalshift_otel_exporters.sinks.key import key_for
 from evalshift_otel_exporters.sinks.traffic import Counts
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def traffic_of(
     base: str, captures: Sequence[PredictedCase], tested: Collection[RunPath]
 ) -> tuple[Traffic | None, dict[RunPath, int]]:
     """The suite's traffic, if it was counted, and the runs on each of the settled paths in `tested`."""
-    key = marks.key_for(base, stored_key)
+    key = key_for(base)
     folder = Path(base, "captures", captures[0].file.suite_folder, traffic.FOLDER)
     counts = Counts.read(traffic.files_in(folder))
     own_paths = {c.capture_id or "": marks.of_path(c.path, key) for c in captures if c.path}

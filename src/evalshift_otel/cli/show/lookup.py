@@ -13,8 +13,7 @@ from evalshift_otel.cli.promotion import files
 from evalshift_otel.format.envelope import CaptureEnvelope
 from evalshift_otel.format.reading import MigrationError, load_envelope
 from evalshift_otel.model.conversations import FOLDER, Conversation
-from evalshift_otel.settings.configuration import settings
-from evalshift_otel_exporters.sinks.key import hidden_conversation, stored_key
+from evalshift_otel_exporters.sinks.key import hidden_conversation, key_for
 
 _SURE_DIGITS = 8  # So many digits of an id match no conversation's name by chance.
 _events: TypeAdapter[files.Events] = TypeAdapter(files.Events)
@@ -30,7 +29,7 @@ def paths_of(wanted: str, base: Path) -> list[Path]:
     found = [file.path for file in files.find(str(base))]
     word = wanted.strip().lower()
     conversation = word if FOLDER.fullmatch(word) else Conversation.named(wanted).folder
-    key = given.secret if (given := settings().mask_key) else stored_key(str(base))
+    key = key_for(str(base))
     names = conversation, hidden_conversation(key, wanted)  # The second is for an id that was masked.
     if turns := [Path(path) for path in found if path.rsplit(os.sep, 2)[1] in names]:
         return turns
