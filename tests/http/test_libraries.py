@@ -230,6 +230,7 @@ def test_breaking_out_of_async_streams_leaves_no_trace_of_us(llm, caplog, monkey
                 async for _ in (await session.post(llm + CHAT, json={**HI, "stream": True})).content:
                     break
 
+    gc.collect()  # What earlier tests left is not this test's.
     unraisable = []
     monkeypatch.setattr(sys, "unraisablehook", unraisable.append)
     with warnings.catch_warnings(record=True) as warned, caplog.at_level(logging.WARNING):
@@ -237,6 +238,8 @@ def test_breaking_out_of_async_streams_leaves_no_trace_of_us(llm, caplog, monkey
         asyncio.run(main())
         gc.collect()
     others = [logging.Formatter().format(record) for record in caplog.records if record.name != "evalshift"]
+    # A `ResourceWarning` names whichever line the collector interrupted. What leaked is its source.
+    warned = [(w.message, w.source) if w.category is ResourceWarning else w for w in warned]
     assert not [
         text
         for text in map(str, [*others, *warned, *unraisable])
