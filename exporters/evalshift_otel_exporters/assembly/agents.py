@@ -97,7 +97,8 @@ class Agents:
                 for run in turns:
                     if run.destination is UNDECIDED:
                         run.destination = first if run is turns[0] else self._next_turn(run, first)
-                    run.mask_by(*map(self._tree.redactors.__getitem__, spans))
+                    for span in spans:
+                        run.mask_by(self._tree.redactors[span])
                 _take_outcome(turns[-1], spans)
                 for side_call in set(self._owned[record]).difference(turns):
                     _mark_missing_work(turns, side_call)

@@ -178,7 +178,8 @@ class Assembler:
             replies.check_call_as_text(call)
         *ended, run = *rejected, *Arrival(call, tree, tree_runs, self._open).join()
         # A run that the call ends holds results from its prompt, and that prompt holds the run.
-        run.mask_by(tree.redactors[call], *(earlier.redactors for earlier in ended))
+        for source in (tree.redactors[call], *(earlier.redactors for earlier in ended)):
+            run.mask_by(source)
         for earlier in ended:
             earlier.mask_by(run.redactors)
         self._replies.remember(run, tree.conversation_of(call))

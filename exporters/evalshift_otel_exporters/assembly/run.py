@@ -8,7 +8,6 @@ from typing import NamedTuple
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.model.conversations import Conversation
-from evalshift_otel.model.protocols import Redactors, union
 from evalshift_otel.model.records import (
     Agent,
     Failure,
@@ -72,8 +71,6 @@ class Run(MayBeIncomplete):
     by_hand: bool = False
     owner: Agent | None = None
     destination: Destination = UNDECIDED
-    redactors: Redactors = ()
-    """All that any of its content was recorded under. Each of them must mask it."""
     end: int = 0
 
     handed_over_by: Run | None = None
@@ -103,9 +100,6 @@ class Run(MayBeIncomplete):
     @property
     def last(self) -> ModelCall:
         return self.rounds[-1].call
-
-    def mask_by(self, *redactors: Redactors) -> None:
-        self.redactors = union(self.redactors, *redactors)
 
     def toolsets(self) -> tuple[Toolset, ...]:
         return tuple({r.call.tools.ref: r.call.tools for r in self.rounds if r.call.tools}.values())

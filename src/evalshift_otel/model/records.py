@@ -13,6 +13,7 @@ from evalshift_otel._internal.jsonio import Json, footprint
 from evalshift_otel.model import reasons
 from evalshift_otel.model.attributes import CHAT, SERVICE_NAME, SERVICE_VERSION
 from evalshift_otel.model.prompts import equal_start, is_identical
+from evalshift_otel.model.protocols import union
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
     from evalshift_otel._internal.outcomes import Reason
     from evalshift_otel.model.conversations import Conversation, Draw
-    from evalshift_otel.model.protocols import Redactor
+    from evalshift_otel.model.protocols import Redactor, Redactors
     from evalshift_otel.model.toolsets import Toolset
 
 _RECORD_BYTES = 1500  # With its span, and its place in a run.
@@ -106,6 +107,12 @@ class MayBeIncomplete:
     """A record or a run, with all the reasons found so far for which it cannot become a case."""
 
     flaws: frozenset[Reason] = frozenset()
+    redactors: Redactors = ()
+    """All that any of its content was recorded under. Each of them must mask it. Assembly sets them."""
+
+    def mask_by(self, redactors: Redactors) -> None:
+        if redactors != self.redactors:
+            self.redactors = union(self.redactors, redactors) if self.redactors else redactors
 
     def mark_incomplete(self, *flaws: Reason) -> None:
         self.flaws = self.flaws.union(flaws)
