@@ -1,6 +1,7 @@
 import dataclasses
 import datetime
 import enum
+import hashlib
 import json
 import uuid
 from collections import namedtuple
@@ -11,8 +12,11 @@ from unittest.mock import Mock
 import numpy
 import pydantic
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from evalshift_otel import capture
+from evalshift_otel._internal.jsonio import canonical_hash
 from tests.support.captures import events
 
 
@@ -83,3 +87,14 @@ def test_a_value_with_no_json_form_becomes_text(value, captures):
     with capture.agent_session(suite="s"):
         capture.tool(name="t")(lambda: value)()
     assert isinstance(events(captures.one())[1]["result"], str)
+
+
+LEAVES = st.none() | st.booleans() | st.integers() | st.text() | st.floats(-1e30, 1e30)
+
+
+@given(st.recursive(LEAVES, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=8))
+@example({"a": [{"b": 1e-05}], "\uffff": 1e16, "🙂": 2**70})
+@example({"\uffff": "\x00\x1f\x7f\u2028\b\f/", "🙂": None})
+def test_a_hash_is_of_json_as_the_standard_library_spells_it(value):
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    assert canonical_hash(value) == hashlib.sha256(text.encode()).hexdigest()

@@ -96,7 +96,6 @@ class _Providers(lifecycle.Listener):
                 shutdown_on_exit=False,
                 span_limits=SpanLimits(*[SpanLimits.UNSET] * 8),
             )
-            provider.add_span_processor(self.processor)
             self._private = _outlet(provider.get_tracer(attributes.SCOPE, __version__))
         return self._private
 

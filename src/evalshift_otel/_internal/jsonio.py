@@ -15,9 +15,6 @@ import orjson
 Json: TypeAlias = Any
 """None, a bool, a finite number, a string, or lists and string-keyed dicts of those."""
 
-_canonical = json.JSONEncoder(
-    sort_keys=True, separators=(",", ":"), ensure_ascii=False, check_circular=False
-).encode
 _decoder = json.JSONDecoder(parse_constant=str)
 
 
@@ -30,8 +27,12 @@ def encode(value: Json, *, sort: bool = False) -> bytes:
     try:
         return orjson.dumps(value, option=orjson.OPT_SORT_KEYS if sort else None)
     except orjson.JSONEncodeError:  # orjson refuses integers past 64 bits, and lone surrogates.
-        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort, default=_plain)
-        return text.encode(errors="replace")
+        return _encode_slowly(value, sort=sort)
+
+
+def _encode_slowly(value: Json, *, sort: bool) -> bytes:
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort, default=_plain)
+    return text.encode(errors="replace")
 
 
 def parse(data: str | bytes) -> Json:
@@ -43,8 +44,19 @@ def parse(data: str | bytes) -> Json:
 
 
 def canonical_hash(value: Json) -> str:
-    """SHA-256 of sorted, compact JSON. The standard library writes it: orjson spells `1e-05` otherwise."""
-    return hashlib.sha256(_canonical(value).encode(errors="replace")).hexdigest()
+    """SHA-256 of sorted, compact JSON, as the standard library spells it. orjson's `1e-05` differs."""
+    write = _encode_slowly if _has_float(value) else encode
+    return hashlib.sha256(write(value, sort=True)).hexdigest()
+
+
+def _has_float(value: Json) -> bool:
+    values = [value]
+    for item in values:  # It grows as nested values are met.
+        if type(item) is dict:
+            values += item.values()
+        elif type(item) in (list, tuple):
+            values += item
+    return float in map(type, values)
 
 
 def fingerprint(value: Json) -> bytes:
