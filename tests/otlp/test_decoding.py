@@ -17,8 +17,7 @@ from evalshift_otel_exporters.dialects.span import SpanEvent, may_be_genai
 from evalshift_otel_exporters.intake import decode, trees
 from evalshift_otel_exporters.intake.buffer import Buffer
 from evalshift_otel_exporters.intake.decode import Malformed, read_logs, read_spans
-from evalshift_otel_exporters.intake.importing import reading
-from evalshift_otel_exporters.intake.importing.files import documents, value_of
+from evalshift_otel_exporters.intake.importing.files import TraceFile
 from evalshift_otel_exporters.pipeline import Pipeline
 from tests.dialects.replay import NAMES, load
 from tests.otlp.support import recorded
@@ -116,10 +115,10 @@ def test_of_an_ordinary_span_only_the_place_is_kept():
     assert (span.attributes, span.parent_id) == ({}, 0x0202020202020202)
 
 
-def read_documents(documents):
-    """The entries that they give, and their problems."""
-    file = reading.TraceFile("file")
-    return [entry for document in documents for entry in file.read(document)], file.problems()
+def read_file(data):
+    """The entries that it gives, and its problems."""
+    file = TraceFile("file")
+    return list(file.entries(io.BufferedReader(io.BytesIO(data)))), file.problems()
 
 
 def places(value):
@@ -169,7 +168,7 @@ def test_any_record_on_one_of_our_spans_gives_a_valid_capture_or_a_reason(operat
     assert "internal_fault" not in stats()["lost"]
 
 
-GOOD = b'{"resourceSpans": []}'
+GOOD = json.dumps(spans({"name": "good"})).encode()
 PIECES = st.sampled_from([b"{", b"}", b" ", b"\n", b"\r\n", b'"', b"[", b"\xff", b"\xef\xbb\xbf", b'"a": 1'])
 
 
@@ -177,13 +176,15 @@ PIECES = st.sampled_from([b"{", b"}", b" ", b"\n", b"\r\n", b'"', b"[", b"\xff",
 @given(st.lists(PIECES | st.binary(max_size=4)).map(b"".join))
 def test_no_bytes_before_a_line_keep_it_from_being_read(noise):
     data = b"\n" + noise + b"\n" + GOOD
-    last = list(documents(io.BufferedReader(io.BytesIO(data))))[-1]
-    assert (last.number, value_of(last)) == (data.count(b"\n") + 1, json.loads(GOOD))
+    entries, problems = read_file(data + b"\n" + GOOD[:-1] + b"!}")
+    assert entries == list(read_spans(json.loads(GOOD)))
+    last_line = data.count(b"\n") + 2
+    assert len(problems) > 10 or any(problem.startswith(f"file:{last_line}: ") for problem in problems)
 
 
 @given(st.data())
 def test_damaged_gzip_is_a_problem_or_changes_nothing(data):
     zipped = bytearray(gzip.compress((GOOD + b"\n") * 3, mtime=0))
     zipped[data.draw(st.integers(0, len(zipped) - 1))] = data.draw(st.integers(0, 255))
-    found = list(documents(io.BufferedReader(io.BytesIO(zipped[: data.draw(st.integers(2, 99))]))))
-    assert read_documents(found)[1] or list(map(value_of, found)) == [json.loads(GOOD)] * 3
+    entries, problems = read_file(zipped[: data.draw(st.integers(2, len(zipped) + 20))])
+    assert problems or entries == list(read_spans(json.loads(GOOD))) * 3

@@ -165,12 +165,6 @@ def test_a_case_that_was_written_before_a_kill_does_not_lose_its_history_to_the_
     assert receiving.kill().wait().files() == written
 
 
-def test_a_duplicate_that_is_pending_at_a_kill_is_still_one():
-    requests = recorded(LOOP)
-    receiving = Receiving().send(*requests).wait().send(*copy_of(requests, 1, 17)).kill().wait()
-    assert (len(receiving.files()), stats()["skipped"]) == (2 + 1, {"duplicate": 2})  # And their toolset.
-
-
 def test_spans_are_private_while_they_wait_and_gone_once_their_run_is_written():
     def on_disk():
         return b"".join(path.read_bytes() for path in Path("out.buffer").iterdir())
@@ -206,10 +200,10 @@ def test_a_run_that_the_sink_did_not_take_is_written_once_the_disk_recovers():
 
 
 HASTY = """
-    from evalshift_otel.cli import main
-    from evalshift_otel_exporters.intake.serving import keeper, receiver
+    from evalshift_otel.cli import main, serve
+    from evalshift_otel_exporters.intake.serving import keeper
 
-    keeper.SETTLE_SECONDS, receiver._TICK_SECONDS = 0.1, 0.01
+    keeper.SETTLE_SECONDS, serve._TICK_SECONDS = 0.1, 0.01
     main()
 """
 

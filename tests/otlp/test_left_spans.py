@@ -6,12 +6,13 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import httpx
 import pytest
 
 from evalshift_otel_exporters.intake.decode import read_spans
 from evalshift_otel_exporters.intake.serving import journal
 from tests.dialects.replay import stories
-from tests.otlp.support import imported, recorded, save, spans_in
+from tests.otlp.support import imported, recorded, save, serving, spans_in
 from tests.support.captures import Captures
 from tests.support.processes import BIN, run
 
@@ -58,3 +59,16 @@ def test_any_other_command_deletes_what_was_left_a_week_ago(days, is_kept, captu
 def test_a_receiver_still_stores_what_was_left_long_ago(captures):
     leave(captures.base, "pydantic-ai", days=30)
     assert "Written: 2 runs" in run(BIN / "evalshift-otel", "serve", "--drain").stdout
+
+
+@pytest.mark.parametrize(("days", "command"), [(0, ["erase", "conv-42"]), (8, ["list"])])
+def test_erasing_and_the_lifetime_reach_a_buffer_in_another_folder(days, command, captures):
+    with serving(captures.base, "--buffer", "elsewhere") as server:
+        for request in recorded("pydantic-ai")[:3]:
+            httpx.post(f"{server.url}/v1/traces", json=request, trust_env=False).raise_for_status()
+        server.stop()
+    [path] = Path("elsewhere").glob("*.sqlite")
+    assert b"A-17" in path.read_bytes()
+    os.utime(path, (time.time() - days * DAY,) * 2)
+    run(BIN / "evalshift-otel", *command, check=False)
+    assert b"A-17" not in path.read_bytes()

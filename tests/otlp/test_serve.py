@@ -16,6 +16,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceRequest,
     ExportTraceServiceResponse,
 )
+from starlette.routing import request_response
 from starlette.testclient import TestClient
 
 from evalshift_otel import MemorySink
@@ -23,7 +24,7 @@ from evalshift_otel._internal import limits
 from evalshift_otel.settings.configuration import Configuration
 from evalshift_otel_exporters.intake.serving import journal
 from evalshift_otel_exporters.intake.serving.keeper import SETTLE_SECONDS, Keeper
-from evalshift_otel_exporters.intake.serving.receiver import REQUEST_BYTES, Endpoints, Receiver
+from evalshift_otel_exporters.intake.serving.receiver import REQUEST_BYTES, Receiver
 from tests.otlp.support import as_protobuf, recorded, serving, spans_in
 from tests.support.captures import assert_support_cases
 from tests.support.processes import BIN, run
@@ -235,7 +236,7 @@ def test_when_full_it_asks_for_a_retry_which_succeeds_once_there_is_room(module,
     monkeypatch.setattr(module, limit, 40_000)
     sink = MemorySink()
     keeper = Keeper(Configuration(sink=sink), journal.Journal("buffer"), 0)
-    client = TestClient(Endpoints(Receiver(keeper, None)).app)
+    client = TestClient(request_response(Receiver(keeper, None).respond))
     [request, *_] = recorded("pydantic-ai")
     request["resourceSpans"][0]["scopeSpans"][0]["spans"] = spans_in(recorded("pydantic-ai", "google-adk"))
     assert client.post("/v1/traces", json=request).status_code == 200

@@ -23,7 +23,7 @@ from evalshift_otel import stats
 from evalshift_otel_exporters.intake.importing import files
 from tests.dialects.replay import load, stories
 from tests.otlp.support import as_protobuf, files_of, imported, recorded, save
-from tests.otlp.test_decoding import JSON, places, read_documents, spans
+from tests.otlp.test_decoding import JSON, places, read_file, spans
 from tests.support.captures import Captures, events
 from tests.support.processes import python
 
@@ -129,7 +129,7 @@ SHAPES = {
 
 
 def spans_of(document):
-    entries, problems = read_documents([files.Document(1, json.dumps(document).encode())])
+    entries, problems = read_file(json.dumps(document).encode())
     assert problems == []
     return entries
 
@@ -294,7 +294,7 @@ def read_changed(text, data):
     found = list(places(document))
     container, key = found[data.draw(st.integers(0, len(found) - 1))]
     container[key] = data.draw(JSON)
-    return document, *read_documents([files.Document(1, json.dumps(document).encode())])
+    return document, *read_file(json.dumps(document).encode())
 
 
 @settings(max_examples=150)

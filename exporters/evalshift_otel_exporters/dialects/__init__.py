@@ -20,7 +20,8 @@ from evalshift_otel_exporters.dialects import (
     own,
     vercel,
 )
-from evalshift_otel_exporters.dialects.span import UNUSABLE, SpanData, label
+from evalshift_otel_exporters.dialects.span import SpanData, label
+from evalshift_otel_exporters.dialects.values import UNUSABLE
 
 # The GenAI conventions come late: the others add them to their spans, and say more in their own.
 _DIALECTS = (

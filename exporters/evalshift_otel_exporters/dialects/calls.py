@@ -24,15 +24,11 @@ from evalshift_otel.model.toolsets import (
 )
 from evalshift_otel.model.values import amount, text_of, whole
 from evalshift_otel_exporters.dialects import emitters
-from evalshift_otel_exporters.dialects.span import (
+from evalshift_otel_exporters.dialects.span import Attributes, SpanData, failure_of, first, label
+from evalshift_otel_exporters.dialects.values import (
     UNUSABLE,
-    Attributes,
-    SpanData,
-    failure_of,
-    first,
     holds_placeholder,
     is_placeholder,
-    label,
     loose,
     structure,
 )

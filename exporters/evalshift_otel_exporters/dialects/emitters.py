@@ -5,7 +5,8 @@ from __future__ import annotations
 from evalshift_otel.messages.transcript import as_text
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model.records import Message
-from evalshift_otel_exporters.dialects.span import SpanData, label, structure
+from evalshift_otel_exporters.dialects.span import SpanData, label
+from evalshift_otel_exporters.dialects.values import structure
 
 _LIST_TOOLS = frozenset(
     {
@@ -25,6 +26,7 @@ AGENT_FRAMEWORK = "agent_framework"  # Microsoft's.
 _OPENAI_CLIENT = ("opentelemetry.instrumentation.genai.openai", "opentelemetry.instrumentation.openai")
 _OPENLLMETRY_AGENTS = "opentelemetry.instrumentation.openai_agents"
 _OPENINFERENCE = "openinference.instrumentation."
+SMOLAGENTS = f"{_OPENINFERENCE}smolagents"
 _STOCK_NAMES = ("Agent workflow", "AgentExecutor", "LangGraph", "Runnable")
 
 

@@ -14,20 +14,9 @@ from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, HeldHistory, ModelCall, Record, Retrieval, Role, ToolRun
 from evalshift_otel.model.toolsets import NO_TOOLS, NotAFunction
-from evalshift_otel_exporters.dialects import calls, emitters, pydantic_ai
-from evalshift_otel_exporters.dialects.span import (
-    UNUSABLE,
-    SpanData,
-    SpanEvent,
-    failure_of,
-    first,
-    is_placeholder,
-    label,
-    looks_cut,
-    loose,
-    structure,
-)
-from evalshift_otel_exporters.dialects.steps import retrieval, tool_run
+from evalshift_otel_exporters.dialects import calls, emitters, pydantic_ai, steps
+from evalshift_otel_exporters.dialects.span import SpanData, SpanEvent, failure_of, first, label
+from evalshift_otel_exporters.dialects.values import UNUSABLE, is_placeholder, looks_cut, loose, structure
 
 INSTRUCTIONS = "gen_ai.system_instructions"
 _INFERENCE = (names.CHAT, names.GENERATE_CONTENT, "text_completion")
@@ -154,7 +143,7 @@ def _tool(span: SpanData) -> ToolRun | None:
     arguments, result = _tool_in_events(span)
     given = first(fields, names.TOOL_RESULT, "tool_response", "anthropic.tool_result.content")
     result = result if given is None else given
-    return tool_run(
+    return steps.tool_run(
         span,
         name=name,
         call_id=label(fields, names.TOOL_CALL_ID),
@@ -185,7 +174,7 @@ def _agent(span: SpanData, role: Role) -> Agent:
 def _retrieval(span: SpanData) -> Retrieval:
     fields = span.attributes
     documents = fields.get("gen_ai.retrieval.documents")
-    return retrieval(
+    return steps.retrieval(
         label(fields, names.DATA_SOURCE) or span.name,
         label(fields, "gen_ai.retrieval.query.text"),
         None if is_placeholder(documents) else loose(documents),

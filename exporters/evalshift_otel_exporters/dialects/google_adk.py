@@ -7,7 +7,8 @@ from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ModelCall, Record
 from evalshift_otel_exporters.dialects import bodies, calls
-from evalshift_otel_exporters.dialects.span import SpanData, structure
+from evalshift_otel_exporters.dialects.span import SpanData
+from evalshift_otel_exporters.dialects.values import structure
 
 _REQUEST, _RESPONSE = "gcp.vertex.agent.llm_request", "gcp.vertex.agent.llm_response"
 

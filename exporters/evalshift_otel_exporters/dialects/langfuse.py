@@ -12,17 +12,8 @@ from evalshift_otel.model.records import ModelCall, Record, Role
 from evalshift_otel.model.toolsets import NO_TOOLS
 from evalshift_otel.model.values import amount, whole
 from evalshift_otel_exporters.dialects import bodies, calls, steps
-from evalshift_otel_exporters.dialects.span import (
-    Attributes,
-    SpanData,
-    first,
-    label,
-    looks_cut,
-    loose,
-    prefixed,
-    structure,
-)
-from evalshift_otel_exporters.dialects.steps import keywords, tool_run
+from evalshift_otel_exporters.dialects.span import Attributes, SpanData, first, label, prefixed
+from evalshift_otel_exporters.dialects.values import looks_cut, loose, structure
 
 _PREFIX = "langfuse.observation."
 # The wrapper records these whether or not they were set, so they also tell its spans from others.
@@ -38,7 +29,9 @@ def read(span: SpanData) -> Record | None:
         return calls.model_call(span, _read_call)
     if kind == "tool":
         call_id = str(loose(fields.get("metadata.tool_call_id")) or "")
-        return tool_run(span, name=span.name, call_id=call_id, arguments=keywords(given), result=result)
+        return steps.tool_run(
+            span, name=span.name, call_id=call_id, arguments=steps.keywords(given), result=result
+        )
     if kind == "retriever":
         return steps.retrieval(span.name, label(fields, "input"), loose(result))
     if kind == "guardrail":

@@ -11,8 +11,8 @@ from evalshift_otel.model import reasons
 from evalshift_otel.model.conversations import Conversation
 from evalshift_otel.model.records import ModelCall, Record, Role
 from evalshift_otel_exporters.dialects import bodies, calls, steps
-from evalshift_otel_exporters.dialects.span import SpanData, label, loose, prefixed, structure
-from evalshift_otel_exporters.dialects.steps import tool_run
+from evalshift_otel_exporters.dialects.span import SpanData, label, prefixed
+from evalshift_otel_exporters.dialects.values import loose, structure
 
 _INPUTS, _OUTPUTS, _METADATA = "gen_ai.prompt", "gen_ai.completion", "langsmith.metadata."
 _THREAD = tuple(f"{_METADATA}{name}_id" for name in ("session", "thread", "conversation"))
@@ -36,7 +36,7 @@ def _record(span: SpanData, kind: str) -> Record:
         call_id = label(fields, names.TOOL_CALL_ID)
         result = _only(loose(fields.get(_OUTPUTS)), "output", "documents")
         arguments = _only(loose(fields.get(_INPUTS)), "input")
-        return tool_run(span, name=span.name, call_id=call_id, arguments=arguments, result=result)
+        return steps.tool_run(span, name=span.name, call_id=call_id, arguments=arguments, result=result)
     if kind == "retriever":
         query = _only(loose(fields.get(_INPUTS)), "query")
         documents = _only(loose(fields.get(_OUTPUTS)), "output", "documents")

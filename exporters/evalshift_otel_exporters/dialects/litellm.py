@@ -17,7 +17,8 @@ from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ModelCall, Record
 from evalshift_otel.model.values import snapshot
 from evalshift_otel_exporters.dialects import bodies, calls
-from evalshift_otel_exporters.dialects.span import SpanData, indexed, label, structure
+from evalshift_otel_exporters.dialects.span import SpanData, indexed, label
+from evalshift_otel_exporters.dialects.values import structure
 
 _CHATS = ("completion", "acompletion")
 _OTHER_CALLS = ("responses", "aresponses", "anthropic_messages", "text_completion", "atext_completion")

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import groupby
 from typing import Any
 
 from evalshift_otel._internal.jsonio import Json
@@ -15,20 +17,9 @@ from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, ModelCall, Record, Retrieval, Role, ToolRun
 from evalshift_otel.model.values import snapshot
-from evalshift_otel_exporters.dialects import bodies, calls, emitters, smolagents, steps
-from evalshift_otel_exporters.dialects.span import (
-    Attributes,
-    SpanData,
-    failure_of,
-    first,
-    indexed,
-    is_placeholder,
-    label,
-    looks_cut,
-    loose,
-    structure,
-)
-from evalshift_otel_exporters.dialects.steps import keywords, tool_run
+from evalshift_otel_exporters.dialects import bodies, calls, emitters, steps
+from evalshift_otel_exporters.dialects.span import Attributes, SpanData, failure_of, first, indexed, label
+from evalshift_otel_exporters.dialects.values import is_placeholder, looks_cut, loose, structure
 
 _INPUT, _OUTPUT = "input.value", "output.value"
 _PROMPT, _REPLY = "llm.input_messages.", "llm.output_messages."
@@ -46,6 +37,8 @@ _ECHOED = {
 _MEDIA_MARKS = re.compile(
     r'"(?:inline_data|file_data)": ?\{|"type": ?"(?:file|document|media|video|(?:input_)?audio|input_file)"'
 )
+_SMOLAGENTS_ROLES = {"tool-call": "assistant", "tool-response": "user"}
+_PRINTED_FINISH_REASON = re.compile(r"(?:finish_reason=|'stopReason': )'(\w+)'")
 
 
 def read(span: SpanData) -> Record | None:
@@ -132,8 +125,8 @@ def _read_wire(call: ModelCall, request: Json, reply: Json) -> bool:
 
 def _read_flattened(call: ModelCall, span: SpanData, request: Json, reply: Json) -> None:
     fields = span.attributes
-    turns, is_smolagents = map(_turn, indexed(fields, _PROMPT)), span.scope == smolagents.SCOPE
-    call.input = prompt_of(smolagents.turns(turns) if is_smolagents else turns)
+    turns, is_smolagents = map(_turn, indexed(fields, _PROMPT)), span.scope == emitters.SMOLAGENTS
+    call.input = prompt_of(_as_smolagents_sends(turns) if is_smolagents else turns)
     if not call.input and fields.get(_INPUT) and not is_placeholder(fields[_INPUT]):
         were_hidden = isinstance(request, dict) and first(request, "messages", "contents")
         raise Refused(reasons.NO_CONTENT if were_hidden else reasons.UNREADABLE)
@@ -141,8 +134,9 @@ def _read_flattened(call: ModelCall, span: SpanData, request: Json, reply: Json)
     settings = structure(fields.get("llm.invocation_parameters")) or {}
     finish = fields.get("llm.finish_reason")
     if is_smolagents and call.input:
-        settings = smolagents.settings(structure(fields[_INPUT])) | settings
-        finish = reply and smolagents.finish_reason(reply)
+        settings = _smolagents_settings(structure(fields[_INPUT])) | settings
+        # The finish reason is only in the provider's reply, as Python prints that.
+        finish = reply and (found := _PRINTED_FINISH_REASON.search(str(reply.get("raw")))) and found[1]
     if answers := [_turn(item) for item in indexed(fields, _REPLY)]:
         calls.answer(call, answers, choices=settings.get("n"))
     call.model = label(settings, "model", "model_name") or call.model
@@ -153,6 +147,21 @@ def _read_flattened(call: ModelCall, span: SpanData, request: Json, reply: Json)
         calls.offer_listed(call, None)
     generation.configure(call, settings)
     calls.finish(call, finish, streamed=emitters.left_open(span))
+
+
+def _as_smolagents_sends(turns: Iterable[Turn]) -> Iterator[Turn]:
+    """Its spans have a model's arguments. Calls and results then become text, and neighbours one message."""
+    for role, group in groupby(turns, key=lambda turn: _SMOLAGENTS_ROLES.get(turn.role) or turn.role):
+        yield Turn(role, [piece for turn in group for piece in turn.said])
+
+
+def _smolagents_settings(arguments: Json) -> Json:
+    """Those that a model adds to its own."""
+    return {
+        "stop": arguments.get("stop_sequences"),
+        "response_format": arguments.get("response_format"),
+        "tool_choice": "required" if arguments.get("tools_to_call_from") else None,
+    }
 
 
 def _turn(item: Attributes) -> Turn:
@@ -187,11 +196,11 @@ def _tool(span: SpanData) -> ToolRun | None:
     fields = span.attributes
     if "tool.name" not in fields and span.name.startswith("handoff"):  # OpenAI Agents: two agents' names.
         return None
-    return tool_run(
+    return steps.tool_run(
         span,
         name=label(fields, "tool.name"),
         call_id=label(fields, "tool.id", "tool_call.id"),
-        arguments=keywords(fields.get(_INPUT)),
+        arguments=steps.keywords(fields.get(_INPUT)),
         result=fields.get(_OUTPUT),
     )
 

@@ -12,18 +12,8 @@ from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, ModelCall, Record, Role, ToolRun
 from evalshift_otel_exporters.dialects import calls, emitters, steps
-from evalshift_otel_exporters.dialects.span import (
-    Attributes,
-    SpanData,
-    failure_of,
-    first,
-    indexed,
-    label,
-    looks_cut,
-    loose,
-    structure,
-)
-from evalshift_otel_exporters.dialects.steps import keywords, tool_run
+from evalshift_otel_exporters.dialects.span import Attributes, SpanData, failure_of, first, indexed, label
+from evalshift_otel_exporters.dialects.values import looks_cut, loose, structure
 
 _NAME = "traceloop.entity.name"
 _PROMPT, _COMPLETION = "gen_ai.prompt.", "gen_ai.completion."
@@ -97,8 +87,8 @@ def _tool(span: SpanData) -> ToolRun:
         output = loose(result)
         arguments, result = given.get("inputs"), output.get("output") if isinstance(output, dict) else None
     elif isinstance(given, dict) and "args" in given:
-        arguments = keywords(given)
-    return tool_run(
+        arguments = steps.keywords(given)
+    return steps.tool_run(
         span,
         name=label(fields, names.TOOL_NAME, _NAME),
         call_id=label(fields, names.TOOL_CALL_ID),

@@ -9,15 +9,11 @@ from evalshift_otel._internal.jsonio import Json
 from evalshift_otel.messages import content, converse
 from evalshift_otel.model.records import Agent, Failure, Guardrail, Retrieval, Role, ToolRun
 from evalshift_otel_exporters.dialects import emitters
-from evalshift_otel_exporters.dialects.span import (
+from evalshift_otel_exporters.dialects.span import PartialFlow, SpanData, failure_of, first, label
+from evalshift_otel_exporters.dialects.values import (
     UNUSABLE,
-    PartialFlow,
-    SpanData,
-    failure_of,
-    first,
     holds_placeholder,
     is_placeholder,
-    label,
     looks_cut,
     loose,
 )

@@ -9,9 +9,9 @@ from evalshift_otel.messages.transcript import Result, Turn, block, prompt_of
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, ModelCall, Record
-from evalshift_otel_exporters.dialects import calls
-from evalshift_otel_exporters.dialects.span import SpanData, failure_of, first, label, looks_cut, structure
-from evalshift_otel_exporters.dialects.steps import tool_run
+from evalshift_otel_exporters.dialects import calls, steps
+from evalshift_otel_exporters.dialects.span import SpanData, failure_of, first, label
+from evalshift_otel_exporters.dialects.values import looks_cut, structure
 
 _RUNS = ("ai.generateText", "ai.streamText", "ai.generateObject", "ai.streamObject")
 
@@ -24,7 +24,7 @@ def read(span: SpanData) -> Record | None:
     if operation in _RUNS:
         return Agent(name=label(fields, "ai.telemetry.functionId"), failure=failure_of(span))
     if operation == "ai.toolCall":
-        return tool_run(
+        return steps.tool_run(
             span,
             name=label(fields, "ai.toolCall.name"),
             call_id=label(fields, "ai.toolCall.id"),

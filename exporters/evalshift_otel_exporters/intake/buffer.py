@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import heapq
-import itertools
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from evalshift_otel._internal import limits
 from evalshift_otel._internal.bounded import Recent
@@ -28,28 +25,17 @@ _ENTRY_BYTES, _FIELD_BYTES = 1000, 100  # What holding them costs, beside their 
 
 @dataclass(slots=True)
 class _Trace:
+    id: int
     opened: float
     touched: float = 0.0
     start: float = math.inf
-    entries: dict[Key, tuple[Entry, int]] = field(default_factory=dict)
-    """Each with its size."""
+    entries: dict[Key, Entry] = field(default_factory=dict)
     size: int = 0
     spans: set[int] = field(default_factory=set)
     missing: set[int] = field(default_factory=set)
     """The parents that spans name in their own process, and that have not come."""
     has_own_spans: bool = False
     next_review: float = -math.inf
-    loops: set[object] = field(default_factory=set)
-    """The keys of the tool loops that it had rounds of, when it was last looked into."""
-    looked: float = -math.inf
-
-
-class _Ready(NamedTuple):
-    order: tuple[int, int, int]
-    serial: int
-    tree: Tree
-    since: float
-    size: int
 
 
 class Buffer:
@@ -66,165 +52,119 @@ class Buffer:
         on_leaving: Callable[[int, list[Key]], None] = lambda trace_id, keys: None,
     ) -> None:
         self._pipeline, self._settle, self._on_leaving = pipeline, settle, on_leaving
-        self._traces: OrderedDict[int, _Trace] = OrderedDict()
+        self.traces: OrderedDict[int, _Trace] = OrderedDict()
         """The longest silent first."""
         self._changed: dict[int, _Trace] = {}
-        self._ready: list[_Ready] = []
-        self._serial = itertools.count()
+        """The traces that have had an entry since their last review."""
         self.passed: Recent[tuple[int, int], int] = Recent(remembered)
         """The start of each span that has left, by its ids."""
-        self._held_size = self._ready_size = 0
-        self._now = 0.0
+        self._size, self._now = 0, 0.0
 
     def __bool__(self) -> bool:
-        return bool(self._traces or self._ready)
+        return bool(self.traces)
 
     @property
     def is_full(self) -> bool:
-        return self._held_size + self._ready_size >= limits.WAITING_BYTES
-
-    def held_traces(self) -> set[int]:
-        return set(self._traces)
-
-    def ready_traces(self) -> Iterator[int]:
-        """Those with a tree that has left, and waits for its turn."""
-        return (ready.tree.records[0].trace_id for ready in self._ready)
+        return self._size >= limits.WAITING_BYTES
 
     def is_new(self, entry: Entry) -> bool:
         if isinstance(entry, SpanData) and self.passed.get((entry.trace_id, entry.span_id)) == entry.start:
             return False
-        return entry.trace_id not in self._traces or key_of(entry) not in self._traces[entry.trace_id].entries
+        return entry.trace_id not in self.traces or key_of(entry) not in self.traces[entry.trace_id].entries
 
     def add(self, entries: Iterable[Entry], now: float) -> None:
         self._now = now
         for entry in filter(self.is_new, entries):
-            trace_id = entry.trace_id
-            trace = self._traces.setdefault(trace_id, _Trace(now))
-            trace.entries[key_of(entry)] = entry, (size := _size(entry))
-            trace.touched, trace.size = now, trace.size + size
-            self._held_size += size
-            self._changed[trace_id] = trace
-            self._traces.move_to_end(trace_id)
+            trace = self.traces.get(entry.trace_id) or _Trace(entry.trace_id, now)
+            self.traces[trace.id] = self._changed[trace.id] = trace
+            self.traces.move_to_end(trace.id)
+            key, size = key_of(entry), _size(entry)
+            trace.entries[key], trace.touched, trace.start = entry, now, min(trace.start, key[1])
+            trace.size += size
+            self._size += size
             if isinstance(span := entry, SpanData):
-                trace.start = min(trace.start, span.start)
                 trace.has_own_spans |= span.scope == names.SCOPE
                 trace.spans.add(span.span_id)
                 trace.missing.discard(span.span_id)
-                is_there = span.parent_id in trace.spans or (trace_id, span.parent_id) in self.passed
+                is_there = span.parent_id in trace.spans or (trace.id, span.parent_id) in self.passed
                 if not (span.is_local_root or is_there):
                     trace.missing.add(span.parent_id)
 
     def advance(self, now: float = math.inf) -> None:
         """Pass on what is due: by default, everything."""
         self._now = now if now < math.inf else self._now
-        for trace_id, trace in list(self._changed.items()):
-            if now - trace.opened >= LONGEST_SECONDS:
-                self._release(trace_id)
-            elif now - trace.touched >= self._settle and now >= trace.next_review:
-                self._review(trace_id)
-        self._make_room(now)
-        self._deliver(now)
+        whole = [tree for trace in self._settled(now) for tree in self._review(trace)]
+        self._deliver(whole + [tree for trace in self._expired(now) for tree in self._release(trace)])
 
     def hurry(self, now: float) -> None:
         """Pass on what looks whole, without waiting for it to settle."""
         self._now = now
-        for trace_id in list(self._changed):
-            self._review(trace_id)
-        for trace in self._traces.values():
-            trace.looked = -math.inf
-        self._deliver(now)
+        self._deliver([tree for trace in list(self._changed.values()) for tree in self._review(trace)])
 
-    def release_rooted(self, now: float) -> None:
+    def release_rooted(self) -> None:
         """Pass on the traces that lack no parent, so that later spans would not change their capture ids."""
-        for trace_id, trace in list(self._traces.items()):
-            if not trace.missing:
-                self._release(trace_id)
-        self._deliver(now)
+        rooted = [trace for trace in self.traces.values() if not trace.missing]
+        self._deliver([tree for trace in rooted for tree in self._release(trace)])
 
-    def _review(self, trace_id: int) -> None:
-        """The trace has settled. Let it go if it is whole, or else those of our own runs in it that are."""
-        trace = self._changed.pop(trace_id)
-        is_rooted = trace.spans and not trace.missing
-        if is_rooted or trace.has_own_spans:
-            found = self._trees(trace)
-            if len(trace.entries) > _LONG_TRACE:
-                trace.next_review = self._now + 1
-            if is_rooted and all(map(_looks_whole, found)):
-                self._pass(trace_id, found, list(trace.entries))
-            elif runs := list(filter(_is_whole_run, found)):
-                self._pass(trace_id, runs, [(r.span_id, r.start, b"") for run in runs for r in run.records])
+    def _settled(self, now: float) -> list[_Trace]:
+        """A quiet trace waits as long again for any that began earlier, which may hold the round before."""
+        changed = self._changed.values()
+        settling = min((t.start for t in changed if now - t.touched < self._settle), default=math.inf)
+        horizon = max([settling, *(t.start for t in changed if now - t.touched >= 2 * self._settle)])
+        quiet = (t for t in changed if now - t.touched >= self._settle and now >= t.next_review)
+        return [trace for trace in quiet if trace.start <= horizon]
 
-    def _make_room(self, now: float) -> None:
+    def _expired(self, now: float) -> list[_Trace]:
         """Traces that may never be whole get ten minutes, and half the room, so that others can come in."""
         young = sum(trace.size for trace in self._changed.values() if now - trace.opened < self._settle)
-        excess, leaving = self._held_size - young - limits.WAITING_BYTES // 2, []
-        for trace_id, trace in self._traces.items():
+        excess = self._size - young - limits.WAITING_BYTES // 2
+        leaving = {t.id: t for t in self._changed.values() if now - t.opened >= LONGEST_SECONDS}
+        for trace in self.traces.values():
             if excess <= 0 and now - trace.touched < limits.STRAGGLER_SECONDS:
                 break
             if now - trace.opened >= self._settle:
                 excess -= trace.size
-                leaving.append(trace_id)
-        for trace_id in leaving:
-            self._release(trace_id)
+                leaving[trace.id] = trace
+        return list(leaving.values())
+
+    def _review(self, trace: _Trace) -> list[Tree]:
+        """Take out the trace if it is whole, or else those of our own runs in it that are."""
+        del self._changed[trace.id]
+        is_rooted = trace.spans and not trace.missing
+        if not (is_rooted or trace.has_own_spans):
+            return []
+        if len(trace.entries) > _LONG_TRACE:
+            trace.next_review = self._now + 1
+        found = self._trees(trace)
+        if is_rooted and all(map(_looks_whole, found)):
+            self._remove(trace, list(trace.entries))
+        elif found := list(filter(_is_whole_run, found)):
+            self._remove(trace, [(r.span_id, r.start, b"") for run in found for r in run.records])
+        return found
+
+    def _release(self, trace: _Trace) -> list[Tree]:
+        found = self._trees(trace)
+        self._remove(trace, list(trace.entries))
+        return found
 
     def _trees(self, trace: _Trace) -> list[Tree]:
         keys = sorted(trace.entries, key=lambda key: key[:2])  # Log records of one time keep their order.
-        return list(trees_of(spans_of(trace.entries[key][0] for key in keys), self.passed))
+        return list(trees_of(spans_of(trace.entries[key] for key in keys), self.passed))
 
-    def _release(self, trace_id: int) -> None:
-        trace = self._traces[trace_id]
-        self._pass(trace_id, self._trees(trace), list(trace.entries))
-
-    def _pass(self, trace_id: int, found: list[Tree], keys: list[Key]) -> None:
-        trace, size = self._traces[trace_id], 0
-        for entry, entry_size in map(trace.entries.pop, keys):
-            size += entry_size
+    def _remove(self, trace: _Trace, keys: list[Key]) -> None:
+        for entry in map(trace.entries.pop, keys):
+            trace.size -= (size := _size(entry))
+            self._size -= size
             if isinstance(entry, SpanData):
-                self.passed.put((trace_id, entry.span_id), entry.start)
-        self._on_leaving(trace_id, keys)
-        trace.size -= size
-        self._held_size -= size
+                self.passed.put((trace.id, entry.span_id), entry.start)
+        self._on_leaving(trace.id, keys)
         if not trace.entries:
-            del self._traces[trace_id]
-            self._changed.pop(trace_id, None)
-        for tree in found:
-            share = size // len(found)
-            self._ready_size += share
-            heapq.heappush(self._ready, _Ready(tree.order, next(self._serial), tree, self._now, share))
+            del self.traces[trace.id]
+            self._changed.pop(trace.id, None)
 
-    def _deliver(self, now: float) -> None:
-        # A trace that is still settling may hold the round before one that is ready.
-        settling = min((trace.start for trace in self._changed.values()), default=math.inf)
-        overdue = [ready.order[0] for ready in self._ready if now >= ready.since + self._settle]
-        horizon, due = max([settling, *overdue]), []
-        while self._ready and self._ready[0].order[0] <= horizon:
-            due.append(heapq.heappop(self._ready))
-        continuing = {
-            r.serial: (loop, r.order[0]) for r in due if self._settle and (loop := _loop_continued(r.tree))
-        }
-        begun = self._loops_begun(max(start for _, start in continuing.values())) if continuing else {}
-        for ready in due:
-            loop, start = continuing.get(ready.serial, (None, 0))
-            is_early = begun.get(loop, math.inf) < start
-            if is_early and now - ready.since < limits.STRAGGLER_SECONDS and not self.is_full:
-                heapq.heappush(self._ready, ready)
-            else:
-                self._ready_size -= ready.size
-                ready.tree.deliver(self._pipeline, self._now)
-
-    def _loops_begun(self, before: int) -> dict[object, float]:
-        """The tool loops with a round in a trace that is still held, each with the start of that trace."""
-        begun: dict[object, float] = {}
-        for trace in self._traces.values():
-            if trace.start >= before:
-                continue
-            # A later round has had to settle, so a look that is younger than that has seen the one before.
-            if trace.looked <= trace.touched and self._now - trace.looked >= self._settle:
-                trace.looked = self._now
-                trace.loops = {key for tree in self._trees(trace) for key in _loops(tree)}
-            for key in trace.loops:
-                begun[key] = min(trace.start, begun.get(key, math.inf))
-        return begun
+    def _deliver(self, found: list[Tree]) -> None:
+        for tree in sorted(found, key=lambda tree: tree.order):
+            tree.deliver(self._pipeline, self._now)
 
 
 def _size(entry: Entry) -> int:
@@ -242,30 +182,12 @@ def _looks_whole(tree: Tree) -> bool:
     if not agents or any(agent.kept is False for agent in agents):
         return True
     calls = [record for record in tree.records if isinstance(record, ModelCall)]
-    asking = sum(bool(call.requested) and not call.forced for call in calls)
-    return bool(calls) and asking == sum(prompts.carries_results(call.input) for call in calls)
+    observed = [call for call in calls if call.source is not Source.HAND]  # By hand, input may be anything.
+    asking = sum(bool(call.requested) and not call.forced for call in observed)
+    return bool(calls) and asking == sum(prompts.carries_results(call.input) for call in observed)
 
 
 def _is_whole_run(tree: Tree) -> bool:
     """Whether the user marked the tree as a run, so that nothing around it matters, and all of it is here."""
     root = tree.records[0]
     return is_run(root) and reasons.AGENT_MISSING not in root.flaws and _looks_whole(tree)
-
-
-def _observed_calls(tree: Tree) -> Iterator[ModelCall]:
-    return (r for r in tree.records if isinstance(r, ModelCall) and r.source is not Source.HAND)
-
-
-def _loops(tree: Tree) -> Iterator[object]:
-    """The keys of the tool loops that the tree has a round of."""
-    for call in _observed_calls(tree):
-        if call.requested:
-            yield from filter(None, (prompts.turn_key(call.input or []), call.response_id))
-
-
-def _loop_continued(tree: Tree) -> object:
-    """The key of the tool loop that the tree begins in the middle of, if any."""
-    call = next(_observed_calls(tree), None)
-    if call is None or not prompts.carries_results(call.input):
-        return None
-    return (call.held and call.held.previous_id) or prompts.turn_key(call.input or [])

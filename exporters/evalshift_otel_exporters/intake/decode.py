@@ -7,11 +7,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from google.protobuf.message import DecodeError, Message
-from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
-from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel.model.records import Service
 from evalshift_otel_exporters.dialects.span import SpanData, SpanEvent, may_be_genai
@@ -22,17 +17,14 @@ T = TypeVar("T")
 MALFORMED = (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError)
 # Two bits of `flags`: whether it is known if the parent is remote, and whether it is.
 _LOCAL_PARENT, _REMOTE_PARENT = 0x100, 0x300
-SPAN_KEYS = "resourceSpans", "scopeSpans", "spans"
-LOG_KEYS = "resourceLogs", "scopeLogs", "logRecords"
+SPANS = "resourceSpans", "scopeSpans", "spans"
+LOGS = "resourceLogs", "scopeLogs", "logRecords"
+_METRICS = "resourceMetrics", "scopeMetrics", "metrics"
 _OK, _ERROR = (1, "STATUS_CODE_OK"), (2, "STATUS_CODE_ERROR")
 
 
 class Malformed(ValueError):
     """The text says what is wrong, and quotes nothing from the request."""
-
-    def __init__(self, problem: str, lines_down: int = 0) -> None:
-        super().__init__(problem)
-        self.lines_down = lines_down
 
 
 Reject = Callable[[Malformed], None]
@@ -44,13 +36,12 @@ def _raise(error: Malformed) -> None:
 
 def read_spans(document: Json, reject: Reject = _raise) -> Iterator[SpanData]:
     """Raises `Malformed` if the request is malformed. A single malformed span goes to `reject`."""
-    return each(_items(document, *SPAN_KEYS), lambda item: _span(*item), reject)
+    return each(_items(document, *SPANS), _span, reject)
 
 
 def read_logs(document: Json, reject: Reject = _raise) -> Iterator[LogRecord]:
     """The log records that are named events of some span. Errors are as for `read_spans`."""
-    logs = (log for log, _, _ in _items(document, *LOG_KEYS))
-    return identified(each(logs, _log, reject))
+    return identified(each(_items(document, *LOGS), _log, reject))
 
 
 def missing_key(holder: Json, keys: tuple[str, ...]) -> str | None:
@@ -61,11 +52,11 @@ def missing_key(holder: Json, keys: tuple[str, ...]) -> str | None:
     return next(filter(None, (missing_key(item, inner) for item in _list(holder[key]) if inner)), None)
 
 
-def each(items: Iterable[Json], read: Callable[[Json], T | None], reject: Reject) -> Iterator[T]:
+def each(items: Iterable[tuple[Json, ...]], read: Callable[..., T | None], reject: Reject) -> Iterator[T]:
     """One malformed span or log record costs no other."""
     for item in items:
         try:
-            found = read(item)
+            found = read(*item)
         except Malformed as error:
             reject(error)
         except MALFORMED:
@@ -94,6 +85,7 @@ def _span(span: Json, scope: str, service: Service) -> SpanData:
     status, whereabouts = span.get("status") or {}, count(span.get("flags")) & _REMOTE_PARENT
     pairs = span.get("attributes") or ()
     is_genai = may_be_genai((pair.get("key") or "") if type(pair) is dict else pair.key for pair in pairs)
+    events = _list(span.get("events")) if is_genai else ()
     return SpanData(
         trace_id=trace_id,
         span_id=span_id,
@@ -104,10 +96,7 @@ def _span(span: Json, scope: str, service: Service) -> SpanData:
         start=count(span.get("startTimeUnixNano")),
         end=count(span.get("endTimeUnixNano")),
         attributes=_attributes(pairs) if is_genai else {},
-        events=[
-            SpanEvent(text(event.get("name")), _attributes(event.get("attributes")))
-            for event in _list(span.get("events") if is_genai else None)
-        ],
+        events=[SpanEvent(text(event.get("name")), _attributes(event.get("attributes"))) for event in events],
         dropped_attributes=count(span.get("droppedAttributesCount")),
         dropped_events=count(span.get("droppedEventsCount")),
         error=text(status.get("message")) if status.get("code") in _ERROR else None,
@@ -117,7 +106,7 @@ def _span(span: Json, scope: str, service: Service) -> SpanData:
     )
 
 
-def _log(log: Json) -> LogRecord | None:
+def _log(log: Json, scope: str, service: Service) -> LogRecord | None:
     time = count(log.get("timeUnixNano")) or count(log.get("observedTimeUnixNano"))
     event = SpanEvent(text(log.get("eventName")), _attributes(log.get("attributes")), time)
     return log_record(_id(log, "traceId", 16), _id(log, "spanId"), event, _value(log.get("body")))
@@ -133,7 +122,7 @@ def log_record(trace_id: int, span_id: int, event: SpanEvent, body: Json) -> Log
 
 def _id(item: Json, key: str, size: int = 8) -> int:
     """OTLP/JSON spells an id in hex, and protobuf's own JSON in base64. Their lengths tell them apart."""
-    given = text(item.get(key))
+    given = item.get(key) or ""
     try:
         raw = bytes.fromhex(given) if len(given) == 2 * size else base64.b64decode(given, validate=True)
     except ValueError:
@@ -193,31 +182,30 @@ def from_protobuf(value: Any) -> Json:
     """As protobuf's own `MessageToDict`, but far quicker. Attributes are left until they are needed."""
     if isinstance(value, (str, int, float)):
         return value
-    if isinstance(value, Message):
-        return {
-            field.camelcase_name: item if field.name == "attributes" else from_protobuf(item)
-            for field, item in value.ListFields()
-        }
-    return base64.b64encode(value).decode() if type(value) is bytes else list(map(from_protobuf, value))
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if not hasattr(value, "ListFields"):
+        return list(map(from_protobuf, value))
+    return {
+        field.camelcase_name: item if field.name == "attributes" else from_protobuf(item)
+        for field, item in value.ListFields()
+    }
 
 
 def from_any_signal(data: bytes) -> Json:
-    """A file does not say which signal it holds, and one often parses as another. Their times do not."""
-    with suppress(DecodeError):
-        traces = ExportTraceServiceRequest.FromString(data)
-        spans = (span for each in traces.resource_spans for scope in each.scope_spans for span in scope.spans)
-        if any(span.start_time_unix_nano for span in spans):
-            return from_protobuf(traces)
-    with suppress(DecodeError):
-        logs = ExportLogsServiceRequest.FromString(data)
-        records = (
-            log for each in logs.resource_logs for scope in each.scope_logs for log in scope.log_records
-        )
-        if any(log.time_unix_nano or log.observed_time_unix_nano for log in records):
-            return from_protobuf(logs)
-    with suppress(DecodeError):
-        resources = ExportMetricsServiceRequest.FromString(data).resource_metrics
-        metrics = [metric for each in resources for scope in each.scope_metrics for metric in scope.metrics]
-        if metrics and all(metric.WhichOneof("data") for metric in metrics):
-            return {}
+    """A file does not say which signal it holds, and one often parses as another. These fields do not."""
+    from google.protobuf.message import DecodeError
+    from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
+    from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
+    from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
+
+    for kind, keys, fields in (
+        (TracesData, SPANS, {"startTimeUnixNano"}),
+        (LogsData, LOGS, {"timeUnixNano", "observedTimeUnixNano"}),
+        (MetricsData, _METRICS, {"gauge", "sum", "histogram", "exponentialHistogram", "summary"}),
+    ):
+        with suppress(DecodeError):
+            request = from_protobuf(kind.FromString(data))
+            if any(item.keys() & fields for item, _, _ in _items(request, *keys)):
+                return request
     raise Malformed("this is no OTLP message in protobuf")

@@ -19,7 +19,7 @@ from evalshift_otel.settings import environment
 from evalshift_otel.settings.checks import check_suite
 
 if TYPE_CHECKING:
-    from evalshift_otel_exporters.intake.importing.reading import Progress
+    from evalshift_otel_exporters.intake.importing.importer import Progress
 
 
 def command(
@@ -38,6 +38,7 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Turn files of spans into captures. A second import adds nothing, but completes a partial one."""
+    gc.set_threshold(100_000)  # Spans are many objects with few cycles, so frequent passes find nothing.
     import sqlite3
 
     from evalshift_otel.cli.summary import Summary
@@ -48,7 +49,6 @@ def command(
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--suite") from None
     base = os.path.abspath(os.path.expanduser(folder)) if folder else environment.base_folder()
-    gc.set_threshold(100_000)  # Spans are many objects with few cycles, so frequent passes find nothing.
     outcomes.log.addFilter(_adds_to_the_summary)
     with _progress_bar() as progress:
         importer = Importer(base, progress, base=base, forced_suite=suite)

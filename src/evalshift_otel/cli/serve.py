@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import gc
 import ipaddress
 import os
@@ -16,6 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import typer
 
 from evalshift_otel._internal import lifecycle, outcomes
+from evalshift_otel._internal.guard import guard
 from evalshift_otel.cli.summary import Summary
 from evalshift_otel.cli.terminal import complain, counted, say
 from evalshift_otel.settings import environment
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 TOKEN = "EVALSHIFT_SERVE_TOKEN"
 _HTTP_PORT, _GRPC_PORT = 4318, 4317
-_LAST_REQUESTS_SECONDS = 5
+_TICK_SECONDS, _LAST_REQUESTS_SECONDS = 1.0, 5
 
 
 def command(
@@ -43,6 +43,8 @@ def command(
     drain: Annotated[bool, typer.Option("--drain", help="Write what waits, whole or not, and exit.")] = False,
 ) -> None:
     """Receive spans and logs over OTLP, and store their runs as captures."""
+    import asyncio
+
     from evalshift_otel_exporters.intake.serving.receiver import Receiver
 
     gc.set_threshold(100_000)  # Spans are many objects with few cycles, so frequent passes find nothing.
@@ -57,7 +59,7 @@ def command(
         else:
             keeper.advance()
     finally:
-        receiver.close()
+        receiver.worker.shutdown()  # It waits for the request in hand.
         waiting = keeper.stop(time.monotonic())
         lifecycle.finish()
     for line in Summary.now().lines():
@@ -72,7 +74,7 @@ def command(
 def _keeper(folder: str, port: int, *, drain: bool) -> Keeper:
     import sqlite3
 
-    from evalshift_otel_exporters.intake.serving.journal import open_journal
+    from evalshift_otel_exporters.intake.serving.journal import note_buffer, open_journal
     from evalshift_otel_exporters.intake.serving.keeper import Keeper
     from evalshift_otel_exporters.sinks.buckets import uploads, uri
     from evalshift_otel_exporters.sinks.choice import SinkChoice
@@ -84,6 +86,7 @@ def _keeper(folder: str, port: int, *, drain: bool) -> Keeper:
             uploads.uploader_for(store := uri.parse(given)).resume()
             can_replace = store.scheme != "gs"  # Cloud Storage's role for writers cannot replace an object.
         journal = open_journal(folder, str(port), take_all=drain)
+        note_buffer(environment.base_folder(), folder)
         return Keeper(Configuration(), journal, time.monotonic(), sink_can_replace=can_replace)
     except outcomes.Refused:  # It has logged why.
         raise typer.Exit(1) from None
@@ -93,13 +96,15 @@ def _keeper(folder: str, port: int, *, drain: bool) -> Keeper:
 
 
 async def _serve(receiver: Receiver, listener: socket.socket, grpc_port: int | None) -> None:
+    import asyncio
+
     import uvicorn
+    from starlette.routing import request_response
 
     from evalshift_otel_exporters.intake.serving.keeper import SETTLE_SECONDS
-    from evalshift_otel_exporters.intake.serving.receiver import Endpoints
 
-    options = {"log_level": "warning", "timeout_graceful_shutdown": _LAST_REQUESTS_SECONDS, "ws": "none"}
-    server = uvicorn.Server(uvicorn.Config(Endpoints(receiver).app, **options))  # type: ignore[arg-type]
+    options: Any = {"log_level": "warning", "timeout_graceful_shutdown": _LAST_REQUESTS_SECONDS, "ws": "none"}
+    server = uvicorn.Server(uvicorn.Config(request_response(receiver.respond), lifespan="off", **options))
     # Uvicorn raises the signal again once it has stopped, which by default ends the process on the spot.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, server.handle_exit)
@@ -114,20 +119,16 @@ async def _serve(receiver: Receiver, listener: socket.socket, grpc_port: int | N
     # Not the URI, which may hold a pasted secret.
     place = "the bucket in EVALSHIFT_CAPTURE_STORE" if settings().store else environment.base_folder()
     say(f"Runs go to {place}, each once its trace has been quiet for {SETTLE_SECONDS:.0f} s.")
-    shown = 0
-
-    def show_progress() -> None:
-        nonlocal shown
-        summary = Summary.now()
-        if summary.written != shown:
-            shown = summary.written
-            say(f"{next(summary.lines())} so far")
-
-    clock = asyncio.create_task(receiver.keep_time(show_progress))
+    serving, shown = asyncio.create_task(server.serve([listener])), 0
     try:
-        await server.serve([listener])
+        while not (await asyncio.wait([serving], timeout=_TICK_SECONDS))[0]:
+            await receiver.advance()
+            if (summary := Summary.now()).written != shown:
+                shown = summary.written
+                with guard:
+                    say(f"{next(summary.lines())} so far")
+        await serving
     finally:
-        clock.cancel()
         if grpc_server:
             await grpc_server.stop(_LAST_REQUESTS_SECONDS)
 
@@ -175,12 +176,9 @@ def _fail(message: str) -> NoReturn:
 def delete_expired_spans() -> None:
     """Every other command does this first, so that unmasked spans do not stay on disk for good."""
     if os.path.isdir(folder := os.path.join(environment.base_folder(), "buffer")):
-        import sqlite3
-
         from evalshift_otel_exporters.intake.serving import journal
 
-        with suppress(OSError, sqlite3.Error):  # It is another user's, and `serve` says what else is wrong.
+        with suppress(OSError):  # It is another user's, and `serve` says what else is wrong.
             if spans := journal.delete_expired(folder):
-                complain(
-                    f"Deleted {counted(spans, 'span')} that `serve` left {journal.LIFETIME_DAYS} days ago."
-                )
+                days = journal.LIFETIME_DAYS
+                complain(f"Deleted {counted(spans, 'span')} that `serve` left {days} days ago.")

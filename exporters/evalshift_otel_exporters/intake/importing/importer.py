@@ -1,127 +1,63 @@
-"""Turns trace files into captures."""
+"""Turns trace files into captures, in time order, and notes what is wrong with the files."""
 
 from __future__ import annotations
 
-from collections import Counter
-from datetime import datetime, timezone
-from pathlib import Path
+import heapq
+import itertools
+import os
+import sqlite3
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
 from typing import Any
 
-from evalshift_otel._internal.guard import ignoring
-from evalshift_otel.format import paths
-from evalshift_otel.format.envelope import CaptureEnvelope, refusal
-from evalshift_otel.format.reading import load_envelope
-from evalshift_otel.format.traits import own_field
-from evalshift_otel.model import reasons
-from evalshift_otel.model.protocols import Sink
-from evalshift_otel.model.records import Record
 from evalshift_otel.settings.configuration import Configuration
-from evalshift_otel_exporters.assembly.run import Run
-from evalshift_otel_exporters.intake.importing.reading import Progress, TraceFiles
-from evalshift_otel_exporters.intake.trees import stand_in
-from evalshift_otel_exporters.ledger import Entry
+from evalshift_otel_exporters.dialects.span import SpanData
+from evalshift_otel_exporters.intake.entries import ENTRIES, INSERT, SELECT, Entry, entry_of, row_of
+from evalshift_otel_exporters.intake.importing.files import KNOWN, TraceFile
+from evalshift_otel_exporters.intake.importing.replacing import ImportWriter
+from evalshift_otel_exporters.intake.trees import Tree, spans_of, trees_of
 from evalshift_otel_exporters.pipeline import Pipeline
 from evalshift_otel_exporters.sinks.eviction import CLI_MAX_AGE
 from evalshift_otel_exporters.sinks.file import ImportSink
-from evalshift_otel_exporters.sinks.layout import capture_path
-from evalshift_otel_exporters.writer import Writer
+
+Progress = Callable[[str, int, int], None]
+"""Is told the stage, how much of it is done, and how much there is, or 0 if that is not known."""
+
+_NAMED_FILES = 5
+_ENTRIES_A_STEP = 100  # Of the progress bar.
+_READ_BYTES = 2**18
+_BATCH_BYTES = 2**20  # Of trees. Reading is quicker when it is not interrupted by each write.
 
 
-class ImportWriter(Writer):
-    """Replaces what an earlier import made of a part of a run's spans, and counts what is new."""
-
-    def __init__(self, folder: str, suite_setting: str | None) -> None:
-        super().__init__()
-        self._folder, self._suite_setting = folder, suite_setting
-        self._earlier = {path.stem: str(path) for path in Path(folder, "captures").rglob("cap_*.json")}
-        """The captures that were there before this import, by their ids."""
-        self._recognized: dict[str, str] = {}
-        """By id and by first span, those of them that were imported from spans which are here again."""
-        self.added: Counter[str] = Counter()
-        """The new and the replaced captures, by suite."""
-        self.too_old: Counter[str] = Counter()
-        """Those of them that the CLI leaves out by default."""
-        self.present = 0
-        """The captures that were there already. They count as stored, so that their duplicates stay out."""
-
-    def recognize(self, records: list[Record]) -> None:
-        """Find the captures that these spans gave before. Without their root, any may have given the id."""
-        for anchor in (*records, *map(stand_in, records)) if self._earlier else ():
-            path = self._earlier.pop(paths.capture_id(anchor, self._suite_setting), "")
-            if (capture := _load(path)) and own_field(first := capture.trace.events[0], "imported"):
-                self._recognized |= {capture.capture_id: path, own_field(first, "span_id"): path}
-
-    def _put(self, run: Run, entry: Entry, envelope: CaptureEnvelope, sink: Sink) -> None:
-        if entry.is_stored:  # This version takes the place of one that is counted.
-            return super()._put(run, entry, envelope, sink)
-        path = Path(self._folder, capture_path(envelope, None))
-        outdone = self._outdone_by(run, envelope) if self._recognized else []
-        envelope.revision = int(path in outdone)
-        is_new = path in outdone or not path.exists()
-        super()._put(run, entry, envelope, sink)
-        for other in set(outdone) - {path}:
-            ImportSink(self._folder).remove(other)
-        self.present += not is_new
-        if is_new:
-            self.added[envelope.suite] += 1
-            self.too_old[envelope.suite] += datetime.now(timezone.utc) - envelope.created_at > CLI_MAX_AGE
-        return None
-
-    def _outdone_by(self, run: Run, new: CaptureEnvelope) -> list[Path]:
-        """The imported captures that hold less of this run."""
-        spans = (*run.others, *(record for each in run.rounds for record in (each.call, *each.tools)))
-        keys = {new.capture_id, *(f"{record.span_id:016x}" for record in spans)}
-        found = {path: _load(path) for key in keys if (path := self._recognized.get(key))}
-        return [
-            Path(path)
-            for path, old in found.items()
-            # Another run of the same trace may have taken the file's place since it was recognized.
-            if old
-            and keys & {old.capture_id, own_field(old.trace.events[0], "span_id")}
-            and _holds_less(old, new)
-        ]
-
-
-def _load(path: str) -> CaptureEnvelope | None:
-    with ignoring(Exception):  # The file may hold anything, or be gone.
-        if path and (capture := load_envelope(Path(path).read_bytes())).trace.events:
-            return capture
-    return None
-
-
-def _holds_less(old: CaptureEnvelope, new: CaptureEnvelope) -> bool:
-    why_not = refusal(old.trace.events)
-    if why_not and why_not.name == reasons.REPLY_REJECTED.name:
-        return False  # The call that rejected the reply may be missing from this import.
-    if old.capture_id != new.capture_id:  # The new one has a span further out, which gave it its id.
-        return old.created_at <= new.created_at
-    return _completeness(old) < _completeness(new)
-
-
-def _completeness(capture: CaptureEnvelope) -> tuple[float, datetime, bool, bool, int]:
-    """More of a run's spans make it begin earlier, end later, gain a parent or a case, or take more steps."""
-    events = capture.trace.events
-    begin, has_parent = events[0].timestamp.timestamp(), bool(capture.parent_capture_id)
-    steps = len(events) + len({own_field(event, "span_id") for event in events})
-    return -begin, capture.created_at, has_parent, refusal(events) is None, steps
-
-
-class Importer(TraceFiles):
+class Importer:
     """Writes under `folder`. `settings` beat those of the environment."""
 
     def __init__(self, folder: str, progress: Progress = lambda *_: None, **settings: Any) -> None:
-        super().__init__(folder, progress)
+        self._base, self._progress = folder, progress
         configuration = Configuration(sink=ImportSink(folder), store_early=False, **settings)
         given = configuration.settings()
         self.stored = ImportWriter(folder, given.forced_suite or given.suite)
         self._pipeline = Pipeline(configuration, self.stored)
+        self.spans = 0
+        self.problems: list[str] = []
+        self.notes: list[str] = []
+        """What did not stop the import, but may surprise."""
 
     def run(self, paths: list[str]) -> None:
         """`paths` are files, folders or `-`. The temporary file may raise `sqlite3.OperationalError`."""
-        for tree in self.trees(paths):
-            self.stored.recognize(tree.records)
-            root = tree.records[0]  # The clock is the spans' own.
-            tree.deliver(self._pipeline, root.start / 1e9, max(root.end - root.start, 0) / 1e9)
+        # A run may span files, so all their spans are first sorted on disk. SQLite makes a nameless database
+        # owner-only and unlinks it at once, so that not even a killed process leaves it behind.
+        with closing(sqlite3.connect("")) as database:
+            database.executescript(
+                f"PRAGMA temp_store = FILE; PRAGMA page_size = 16384; PRAGMA journal_mode = OFF; {ENTRIES}"
+            )
+            database.executemany(INSERT, map(row_of, self._entries(paths)))
+            for tree in self._in_time_order(database):
+                self.stored.recognize(tree.records)
+                root = tree.records[0]  # The clock is the spans' own.
+                tree.deliver(self._pipeline, root.start / 1e9, max(root.end - root.start, 0) / 1e9)
         self._pipeline.expire()
         for suite, too_old in sorted((+self.stored.too_old).items()):
             self.notes.append(
@@ -129,3 +65,91 @@ class Importer(TraceFiles):
                 "which `evalshift capture sync` leaves out under the settings of `evalshift init`. "
                 "Raise or remove captures.max_age in evalshift.yaml."
             )
+
+    def _files_in(self, path: str) -> Iterator[str]:
+        """Of a folder, those at any depth, leaving out what is hidden and our own folders."""
+
+        def unreadable(error: OSError) -> None:
+            self.problems.append(f"{error.filename} cannot be read: {error.strerror}.")
+
+        if path == "-" or not os.path.isdir(path):
+            yield path
+            return
+        for above, folders, names in os.walk(path, onerror=unreadable):
+            ours = ("captures", "toolsets", "keys", "buffer") if os.path.abspath(above) == self._base else ()
+            folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in ours)
+            paths = (os.path.join(above, name) for name in sorted(names) if not name.startswith("."))
+            yield from filter(os.path.isfile, paths)
+
+    def _entries(self, paths: list[str]) -> Iterator[Entry]:
+        names = (name for path in paths for name in self._files_in(path))
+        sizes = {name: os.path.getsize(name) if os.path.isfile(name) else 0 for name in names}
+        total, done, passed_over, without_genai = sum(sizes.values()), 0, [], []
+        for name, size in sizes.items():
+            found = TraceFile("<stdin>" if name == "-" else name)
+            try:
+                source = sys.stdin.fileno() if name == "-" else name
+                with open(source, "rb", _READ_BYTES, closefd=name != "-") as file:
+                    for number, entry in enumerate(found.entries(file)):  # type: ignore[arg-type]
+                        if number % _ENTRIES_A_STEP == 0:
+                            self._progress("Reading", done + (file.tell() if size else 0), total)
+                        yield entry
+            except OSError as error:
+                self.problems.append(f"{name} cannot be read: {error.strerror}.")
+            done, self.spans = done + size, self.spans + found.spans
+            if found.may_hold_traces or name in paths:
+                self.problems += found.problems()
+            elif found.problems():
+                passed_over.append(name)
+            if found.spans and not found.has_genai:
+                without_genai.append(found.name)
+        if passed_over:
+            self.notes.append(f"Passed over, as no trace files: {_some(passed_over)}. {KNOWN}")
+        if without_genai:
+            self.notes.append(f"There are no GenAI spans in {_some(without_genai)}.")
+
+    def _in_time_order(self, database: sqlite3.Connection) -> Iterator[Tree]:
+        """Traces overlap, so a tree waits until one begins after it. Only GenAI traces are read back."""
+        database.executescript(
+            """
+            CREATE INDEX by_trace ON entries (trace, span, time, digest, is_genai);
+            CREATE TABLE traces AS
+                SELECT trace, min(CASE digest WHEN x'' THEN time END) AS start
+                FROM entries GROUP BY trace HAVING max(is_genai) AND start IS NOT NULL ORDER BY 2, 1;
+            """
+        )
+        [total] = database.execute("SELECT count(*) FROM traces").fetchone()
+        waiting: list[tuple[tuple[int, int, int], int, Tree]] = []
+        serial, size = itertools.count(), 0
+        for done, trace, start in database.execute("SELECT rowid, * FROM traces ORDER BY rowid"):
+            if size >= _BATCH_BYTES:
+                size = 0
+                while waiting and waiting[0][0][0] < start:
+                    yield heapq.heappop(waiting)[-1]
+            spans = _spans(database, "trace = ?", trace)
+            for tree in trees_of(spans, reread=partial(_span, database, trace)):
+                heapq.heappush(waiting, (tree.order, next(serial), tree))
+                size += sum(record.size for record in tree.records)
+            self._progress("Writing", done, total)
+        if not (next(serial) or self.problems):  # No tree was numbered.
+            self.problems.append(
+                "The input holds no GenAI spans, so there is no run to import. Give the trace files of a "
+                "service with GenAI, OpenInference or OpenLLMetry instrumentation."
+            )
+        while waiting:
+            yield heapq.heappop(waiting)[-1]
+
+
+def _spans(database: sqlite3.Connection, condition: str, *ids: str) -> Iterator[SpanData]:
+    rows = database.execute(f"{SELECT} WHERE {condition} ORDER BY span, time, rowid", ids)
+    return spans_of(itertools.starmap(entry_of, rows))
+
+
+def _span(database: sqlite3.Connection, trace: str, span_id: int, start: int) -> SpanData:
+    namesakes = _spans(database, "trace = ? AND span = ?", trace, hex(span_id))
+    return next(span for span in namesakes if span.start == start)
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _NAMED_FILES
+    return ", ".join(names[:_NAMED_FILES]) + (f" and {more:,} more" if more > 0 else "")

@@ -1,14 +1,10 @@
-"""What LLM platforms let their users download, turned back into the spans that a dialect reads.
-
-Each shape has a function that recognises a document, and one that reads it.
-"""
+"""What LLM platforms let their users download, turned back into the spans that a dialect reads."""
 
 from __future__ import annotations
 
-import hashlib
 import re
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import replace
 
 from evalshift_otel._internal.jsonio import Json, parse
 from evalshift_otel.messages import anthropic, chat, converse
@@ -17,11 +13,12 @@ from evalshift_otel.model import attributes as names
 from evalshift_otel.model.records import Service
 from evalshift_otel_exporters.dialects.emitters import AGENT_FRAMEWORK
 from evalshift_otel_exporters.dialects.genai import INSTRUCTIONS
-from evalshift_otel_exporters.dialects.span import SpanData, SpanEvent, first, loose
+from evalshift_otel_exporters.dialects.span import SpanData, SpanEvent, first
+from evalshift_otel_exporters.dialects.values import loose
 from evalshift_otel_exporters.intake.decode import Reject, each, text
 from evalshift_otel_exporters.intake.entries import ENDING, Entry, LogRecord, identified
 from evalshift_otel_exporters.intake.importing import shapes
-from evalshift_otel_exporters.intake.importing.shapes import exported_span, nanoseconds
+from evalshift_otel_exporters.intake.importing.shapes import exported_span, id_of, nanoseconds
 
 _LANGFUSE_SDK = "langfuse-sdk"
 _LANGFUSE_FIELDS = {
@@ -54,19 +51,17 @@ def is_langfuse(document: Json) -> bool:
 
 
 def read_langfuse(document: Json, reject: Reject) -> Iterator[Entry]:
-    read = partial(_observation, document.get("trace", document))
-    by_id = {span.span_id: span for span in each(document.get("observations", [document]), read, reject)}
+    listed = ((item, document.get("trace", document)) for item in document.get("observations", [document]))
+    by_id = {span.span_id: span for span in each(listed, _observation, reject)}
     for span in by_id.values():
         # Microsoft's Agent Framework may show the instructions on the agent's span alone.
         if span.scope == AGENT_FRAMEWORK and (parent := by_id.get(span.parent_id)):
-            span.attributes = {
-                **_present({INSTRUCTIONS: parent.attributes.get(INSTRUCTIONS)}),
-                **span.attributes,
-            }
+            inherited = _present({INSTRUCTIONS: parent.attributes.get(INSTRUCTIONS)})
+            span.attributes = {**inherited, **span.attributes}
         yield span
 
 
-def _observation(trace: Json, observation: Json) -> SpanData:
+def _observation(observation: Json, trace: Json) -> SpanData:
     metadata = _object(observation.get("metadata"))
     kept = _object(metadata.pop("attributes", None))
     attributes = shapes.with_types({key: as_text(v) if isinstance(v, dict) else v for key, v in kept.items()})
@@ -79,17 +74,15 @@ def _observation(trace: Json, observation: Json) -> SpanData:
         attributes = _present(moved) | attributes
     if trace.get("sessionId"):
         attributes.setdefault(names.SESSION_ID, trace["sessionId"])
-    parent, has_failed = observation.get("parentObservationId"), observation.get("level") == "ERROR"
+    trace_id = observation.get("traceId") or trace["id"]
     return exported_span(
-        trace_id=_id(observation.get("traceId") or trace["id"], 32),
-        span_id=_id(observation["id"], 16),
-        parent_id=_id(parent, 16) if parent else 0,
-        name=text(observation.get("name")),
+        (trace_id, observation["id"], observation.get("parentObservationId")),
+        observation.get("name"),
+        attributes,
+        (observation.get("level"), observation.get("statusMessage")),
         start=nanoseconds(observation["startTime"]),
         end=nanoseconds(observation.get("endTime") or observation["startTime"]),
-        attributes=attributes,
         events=attributes.pop(_EVENTS, []),
-        error=text(observation.get("statusMessage")) if has_failed else None,
         scope=scope,
         service=service,
     )
@@ -148,10 +141,6 @@ def _as_the_sdk_sends(observation: Json, metadata: dict[str, Json], kept: dict[s
     return {f"langfuse.observation.{name}": as_text(value) for name, value in _present(fields).items()}
 
 
-def is_langsmith(document: Json) -> bool:
-    return "run_type" in document or "dotted_order" in document
-
-
 def read_langsmith(run: Json, reject: Reject) -> Iterator[Entry]:
     """A run becomes the span that LangSmith's OpenTelemetry mode makes of it. Its end may come separately."""
     extra = run.get("extra") or {}
@@ -168,28 +157,15 @@ def read_langsmith(run: Json, reject: Reject) -> Iterator[Entry]:
         }
     )
     run_id, parent = run.get("id") or run["run_id"], run.get("parent_run_id")
-    trace_id, span_id = _id(run["trace_id"] if parent else run.get("trace_id") or run_id, 32), _id(run_id, 16)
-    end, error = (
-        nanoseconds(run.get("end_time") or run.get("start_time") or 0),
-        text(run.get("error")) or None,
-    )
+    trace_id = run["trace_id"] if parent else run.get("trace_id") or run_id
+    end, error = nanoseconds(run.get("end_time") or run.get("start_time") or 0), text(run.get("error"))
     if run.get("operation") == "patch" or "start_time" not in run:
-        yield from identified(
-            [LogRecord(trace_id, span_id, SpanEvent(ENDING, {**attributes, "error": error}, end))]
-        )
+        ending = SpanEvent(ENDING, {**attributes, "error": error or None}, end)
+        yield from identified([LogRecord(id_of(trace_id, 32), id_of(run_id, 16), ending)])
         return
-    yield SpanData(
-        trace_id=trace_id,
-        span_id=span_id,
-        parent_id=_id(parent, 16) if parent else 0,
-        is_local_root=not parent,
-        name=text(run.get("name")),
-        start=nanoseconds(run["start_time"]),
-        end=end,
-        attributes=attributes,
-        error=error,
-        scope="langsmith",
-    )
+    ids, start = (trace_id, run_id, parent), nanoseconds(run["start_time"])
+    span = exported_span(ids, run.get("name"), attributes, (error and "ERROR", error), start=start, end=end)
+    yield replace(span, scope="langsmith", dropped_attributes=0)  # No SDK's limit applies to a run.
     for child in run.get("child_runs") or ():
         yield from read_langsmith(child, reject)
 
@@ -206,21 +182,12 @@ def read_phoenix(span: Json, reject: Reject) -> Iterator[Entry]:
     }
     if span["span_kind"] != "UNKNOWN":
         attributes.setdefault(names.OPENINFERENCE_KIND, span["span_kind"])
-    yield exported_span(
-        trace_id=_id(fields["context.trace_id"], 32),
-        span_id=_id(fields["context.span_id"], 16),
-        parent_id=_id(span["parent_id"], 16) if span.get("parent_id") else 0,
-        name=text(span["name"]),
-        start=nanoseconds(span["start_time"]),
-        end=nanoseconds(span["end_time"]),
-        attributes=attributes,
-        events=[
-            SpanEvent(text(e["name"]), {**(e.get("attributes") or {})}) for e in span.get("events") or ()
-        ],
-        error=text(span.get("status_message")) if span["status_code"] == "ERROR" else None,
-        is_marked_ok=span["status_code"] == "OK",
-        scope=shapes.guessed_scope(span["name"], attributes),
-    )
+    as_printed = {
+        "context": {"trace_id": fields["context.trace_id"], "span_id": fields["context.span_id"]},
+        "status": {"status_code": span["status_code"], "description": span.get("status_message")},
+        "resource": {"attributes": {}},
+    }
+    yield shapes.console_span({**span, **as_printed, "attributes": attributes})
 
 
 def is_bedrock(document: Json) -> bool:
@@ -245,15 +212,8 @@ def read_bedrock(document: Json, reject: Reject) -> Iterator[Entry]:
         "input.value": request and as_text({**request, "model": log["modelId"]}),
         "output.value": reply and as_text(reply),
     }
-    yield exported_span(
-        trace_id=_id(log["requestId"], 32),
-        span_id=_id(log["requestId"], 16),
-        parent_id=0,
-        start=start,
-        end=start,
-        attributes=_present(attributes),
-        error=text(log.get("errorCode")) or None,
-    )
+    ids, error = (log["requestId"], log["requestId"], None), text(log.get("errorCode"))
+    yield exported_span(ids, "", _present(attributes), (error and "ERROR", error), start=start, end=start)
 
 
 def _unstreamed(reply: Json) -> Json:
@@ -292,10 +252,3 @@ def _all_have(items: Json, key: str) -> bool:
 
 def _object(value: Json) -> dict[str, Json]:
     return value if isinstance(value := loose(value), dict) else {}
-
-
-def _id(given: str, digits: int) -> int:
-    """Outside OpenTelemetry, any text may be an id."""
-    if not re.fullmatch(f"[0-9a-fA-F]{{{digits}}}", given):
-        given = hashlib.sha256(given.encode()).hexdigest()[:digits]
-    return int(given, 16)

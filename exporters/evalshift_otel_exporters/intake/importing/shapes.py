@@ -1,15 +1,12 @@
-"""The shapes in which OpenTelemetry's spans are saved: OTLP, Jaeger's download, and console output.
-
-Each has a function that recognises a document, and one that reads it.
-"""
+"""The shapes in which OpenTelemetry's spans are saved: OTLP, Jaeger's download, and console output."""
 
 from __future__ import annotations
 
+import hashlib
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
-from functools import partial
 from typing import Any
 
 from pydantic_core import SchemaValidator, core_schema
@@ -17,7 +14,7 @@ from pydantic_core import SchemaValidator, core_schema
 from evalshift_otel._internal.jsonio import Json, parse
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model.records import Service
-from evalshift_otel_exporters.dialects import smolagents
+from evalshift_otel_exporters.dialects import emitters
 from evalshift_otel_exporters.dialects.span import SpanData, SpanEvent
 from evalshift_otel_exporters.intake import decode
 from evalshift_otel_exporters.intake.decode import Malformed, Reject, count, each, text
@@ -56,21 +53,38 @@ def with_types(attributes: Mapping[str, Json]) -> dict[str, Json]:
     return typed
 
 
-def exported_span(*, parent_id: int, attributes: Mapping[str, Json], **fields: Any) -> SpanData:
+def id_of(given: str, digits: int) -> int:
+    """Outside OTLP, an id may have `0x` before it, lack its leading zeros, or be any text."""
+    is_hex = re.fullmatch(f"(0x)?[0-9a-fA-F]{{1,{digits}}}", given)
+    return (is_hex and int(given, 16)) or int(hashlib.sha256(given.encode()).hexdigest()[:digits], 16)
+
+
+def exported_span(
+    ids: tuple[str, str, str | None],
+    name: Json,
+    attributes: Mapping[str, Json],
+    status: tuple[Json, Json],
+    **fields: Any,
+) -> SpanData:
     """A span from outside OTLP, which tells neither where its parent is nor what its SDK dropped.
 
-    A span that is just as full as the SDKs allow must have lost some attributes.
+    `ids` are the trace's, the span's and the parent's, and `status` is a code such as "OK" with its text.
     """
-    span = SpanData(parent_id=parent_id, is_local_root=not parent_id, attributes=attributes, **fields)
+    (trace_id, span_id, parent_id), (code, description) = ids, status
+    span = SpanData(
+        trace_id=id_of(trace_id, 32),
+        span_id=id_of(span_id, 16),
+        parent_id=id_of(parent_id, 16) if parent_id else 0,
+        is_local_root=not parent_id,
+        name=text(name),
+        attributes=attributes,
+        error=text(description) if code == "ERROR" else None,
+        is_marked_ok=code == "OK",
+        **fields,
+    )
+    # A span that is just as full as the SDKs allow must have lost some attributes.
     span.dropped_attributes = span.dropped_attributes or int(len(attributes) == _SDK_ATTRIBUTES)
     return span
-
-
-def _hex_id(given: str) -> int:
-    """Outside OTLP, an id may have `0x` before it, or lack its leading zeros."""
-    if not 0 < (number := int(given, 16)) < 2**128:
-        raise Malformed("an id is out of range")
-    return number
 
 
 def _otlp_request(document: Json) -> Json:
@@ -111,44 +125,30 @@ def _with_tempos_limit(span: SpanData) -> SpanData:
     return span
 
 
-def is_jaeger(document: Json) -> bool:
-    traces = document.get("data", [document])
-    return isinstance(traces, list) and any(isinstance(t, dict) and "processes" in t for t in traces)
-
-
-def read_jaeger(document: Json, reject: Reject) -> Iterator[Entry]:
-    for trace in document.get("data", [document]):
-        services = {
-            key: Service.of({**_tags(process.get("tags")), names.SERVICE_NAME: process["serviceName"]})
-            for key, process in trace["processes"].items()
-        }
-        yield from each(trace["spans"], partial(_jaeger_span, services), reject)
-
-
-def _jaeger_span(services: dict[str, Service], span: Json) -> SpanData:
-    tags, trace_id, start = _tags(span.get("tags")), _hex_id(span["traceID"]), _jaeger_time(span["startTime"])
-    attributes = {
-        key: value for key, value in tags.items() if key != "error" and not key.startswith(_JAEGER_FIELDS)
+def read_jaeger(trace: Json, reject: Reject) -> Iterator[Entry]:
+    services = {
+        key: Service.of({**_tags(process.get("tags")), names.SERVICE_NAME: process["serviceName"]})
+        for key, process in trace["processes"].items()
     }
-    parents = (
-        _hex_id(link["spanID"])
-        for link in span.get("references") or ()
-        if link["refType"] == "CHILD_OF" and _hex_id(link["traceID"]) == trace_id
-    )
-    has_failed = tags.get("otel.status_code") == "ERROR" or tags.get("error") in (True, "true")
+    return each(((span, services) for span in trace["spans"]), _jaeger_span, reject)
+
+
+def _jaeger_span(span: Json, services: dict[str, Service]) -> SpanData:
+    tags, start = _tags(span.get("tags")), _jaeger_time(span["startTime"])
+    attributes = {k: value for k, value in tags.items() if k != "error" and not k.startswith(_JAEGER_FIELDS)}
+    links = (link for link in span.get("references") or () if link["traceID"] == span["traceID"])
+    parent_id = next((link["spanID"] for link in links if link["refType"] == "CHILD_OF"), None)
+    code = "ERROR" if tags.get("error") in (True, "true") else tags.get("otel.status_code")
     return exported_span(
-        trace_id=trace_id,
-        span_id=_hex_id(span["spanID"]),
-        parent_id=next(parents, 0),
-        name=text(span.get("operationName")),
+        (span["traceID"], span["spanID"], parent_id),
+        span.get("operationName"),
+        with_types(attributes),
+        (code, tags.get("otel.status_description")),
         start=start,
         end=count(start + _jaeger_time(span["duration"])),
-        attributes=with_types(attributes),
         events=[_jaeger_event(_tags(log["fields"])) for log in span.get("logs") or ()],
         dropped_attributes=count(tags.get("otel.dropped_attributes_count")),
         dropped_events=count(tags.get("otel.dropped_events_count")),
-        error=text(tags.get("otel.status_description")) if has_failed else None,
-        is_marked_ok=tags.get("otel.status_code") == "OK",
         scope=text(tags.get("otel.scope.name") or tags.get("otel.library.name")),
         service=services.get(span.get("processID"), Service()),
     )
@@ -174,34 +174,31 @@ def is_console(document: Json) -> bool:
 
 def read_console(document: Json, reject: Reject) -> Iterable[Entry]:
     if "context" in document:
-        return [_console_span(document)]
+        return [console_span(document)]
     if not int(document.get("span_id") or "0", 16):
         return []
     time = nanoseconds(document["timestamp"] or document["observed_timestamp"])
     event = SpanEvent(text(document.get("event_name")), {**(document["attributes"] or {})}, time)
-    ids = _hex_id(document["trace_id"]), _hex_id(document["span_id"])
+    ids = id_of(document["trace_id"], 32), id_of(document["span_id"], 16)
     return identified(filter(None, [decode.log_record(*ids, event, document["body"])]))
 
 
-def _console_span(span: Json) -> SpanData:
-    attributes, status = {**(span["attributes"] or {})}, span["status"]
+def console_span(span: Json) -> SpanData:
+    attributes, events = {**(span["attributes"] or {})}, span.get("events") or ()
     return exported_span(
-        trace_id=_hex_id(span["context"]["trace_id"]),
-        span_id=_hex_id(span["context"]["span_id"]),
-        parent_id=_hex_id(span["parent_id"]) if span["parent_id"] else 0,
-        name=text(span["name"]),
+        (span["context"]["trace_id"], span["context"]["span_id"], span.get("parent_id")),
+        span["name"],
+        attributes,
+        (span["status"]["status_code"], span["status"].get("description")),
         start=nanoseconds(span["start_time"]),
         end=nanoseconds(span["end_time"]),
-        attributes=attributes,
-        events=[SpanEvent(text(event["name"]), {**(event["attributes"] or {})}) for event in span["events"]],
-        error=text(status.get("description")) if status["status_code"] == "ERROR" else None,
-        is_marked_ok=status["status_code"] == "OK",
-        scope=guessed_scope(span["name"], attributes),
+        events=[SpanEvent(text(event["name"]), {**(event.get("attributes") or {})}) for event in events],
+        scope=_guessed_scope(span["name"], attributes),
         service=Service.of(span["resource"]["attributes"]),
     )
 
 
-def guessed_scope(name: str, attributes: dict[str, Json]) -> str:
+def _guessed_scope(name: str, attributes: dict[str, Json]) -> str:
     """For a shape that has no scope. These are the emitters whose spans would be misread without it."""
     if names.RECORD in attributes:
         return names.SCOPE
@@ -209,7 +206,7 @@ def guessed_scope(name: str, attributes: dict[str, Json]) -> str:
         return "litellm"
     if names.OPENINFERENCE_KIND in attributes:
         if name.endswith(("Model.generate", "Model.generate_stream")):
-            return smolagents.SCOPE
+            return emitters.SMOLAGENTS
         if name == "LangGraph" or str(attributes.get("input.value")).startswith('{"messages": [['):
             return "openinference.instrumentation.langchain"
         is_gemini = name.endswith(("GenerateContent", "GenerateContentStream"))

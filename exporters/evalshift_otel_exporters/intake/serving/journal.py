@@ -8,10 +8,11 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Container, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from glob import escape, glob
 
 from evalshift_otel._internal import limits
+from evalshift_otel._internal.jsonio import fingerprint
 from evalshift_otel_exporters.dialects import translate
 from evalshift_otel_exporters.dialects.span import SpanData
 from evalshift_otel_exporters.intake.entries import ENTRIES, INSERT, SELECT, Entry, Key, entry_of, row_of
@@ -20,19 +21,16 @@ from evalshift_otel_exporters.sinks.atomic import make_private_folder
 JOURNAL_BYTES = 1024 * limits.MIB
 LIFETIME_DAYS = 7
 REMEMBERED_SPANS = 100_000
-_TABLES = ("entries", "erased", "identities")
+_TABLES = ("entries", "erased")
 
 
 class Journal:
-    """A file of entries, for one process at a time.
-
-    It also remembers the latest spans that were erased, and the identities of the runs that they gave.
-    """
+    """A file of entries, for one process at a time. It also remembers the latest spans that were erased."""
 
     def __init__(self, path: str) -> None:
         self.path = path
         os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
-        self.idle_seconds = time.time() - os.path.getmtime(path)
+        self.idle_seconds = _idle_seconds(path)
         """How long its entries had lain untouched."""
         self._database = sqlite3.connect(path, timeout=0, check_same_thread=False)
         # Not a write-ahead log, in which erased content would live on.
@@ -47,16 +45,11 @@ class Journal:
             {ENTRIES}
             CREATE INDEX IF NOT EXISTS by_key ON entries (trace, span);
             CREATE TABLE IF NOT EXISTS erased (trace TEXT, span TEXT, time INTEGER);
-            CREATE TABLE IF NOT EXISTS identities (identity BLOB);
             COMMIT;
             """
         )
 
     def close(self) -> None:
-        """If nothing is left for a next receiver, that one starts afresh, as any new process does."""
-        if not self.spans():
-            with self._database:
-                self._database.execute("DELETE FROM identities")
         self._database.close()
 
     def take_over(self, other: Journal) -> None:
@@ -66,9 +59,8 @@ class Journal:
         with other._database as source, self._database as target:  # The target commits first.
             for table in _TABLES:
                 rows = source.execute(f"SELECT * FROM {table} ORDER BY rowid")
-                target.executemany(
-                    f"INSERT INTO {table} VALUES ({','.join('?' * len(rows.description))})", rows
-                )
+                places = ",".join("?" * len(rows.description))
+                target.executemany(f"INSERT INTO {table} VALUES ({places})", rows)
                 source.execute(f"DELETE FROM {table}")
         other.close()
 
@@ -95,9 +87,6 @@ class Journal:
         for trace, span, start in self._database.execute("SELECT * FROM erased ORDER BY rowid"):
             yield int(trace, 16), int(span, 16), start
 
-    def identities(self) -> list[bytes]:
-        return [identity for [identity] in self._database.execute("SELECT * FROM identities ORDER BY rowid")]
-
     def erase_traces(self, is_named: Callable[[Entry], bool]) -> int:
         """Remove each trace that has such an entry. Returns how many spans went."""
         before, traces = self.spans(), {hex(entry.trace_id) for entry in self.entries() if is_named(entry)}
@@ -105,17 +94,15 @@ class Journal:
             database.executemany("DELETE FROM entries WHERE trace = ?", zip(traces))
         return before - self.spans()
 
-    def erase(self, keys: Iterable[tuple[int, Key]], identities: Iterable[bytes]) -> None:
+    def erase(self, keys: Iterable[tuple[int, Key]]) -> None:
         """In one transaction. Each key comes after its trace's id."""
         rows = [(hex(trace_id), hex(span_id), start, digest) for trace_id, (span_id, start, digest) in keys]
         with self._database as database:
             database.executemany("DELETE FROM entries WHERE (trace, span, time, digest) = (?, ?, ?, ?)", rows)
             database.executemany("INSERT INTO erased VALUES (?, ?, ?)", (r[:3] for r in rows if not r[3]))
-            database.executemany("INSERT INTO identities VALUES (?)", zip(identities))
-            for table, most in (("erased", REMEMBERED_SPANS), ("identities", limits.DUPLICATES)):
-                database.execute(
-                    f"DELETE FROM {table} WHERE rowid <= (SELECT max(rowid) FROM {table}) - {most}"
-                )
+            database.execute(
+                "DELETE FROM erased WHERE rowid <= (SELECT max(rowid) FROM erased) - ?", [REMEMBERED_SPANS]
+            )
 
 
 def open_journal(folder: str, name: str, *, take_all: bool = False) -> Journal:
@@ -128,8 +115,8 @@ def open_journal(folder: str, name: str, *, take_all: bool = False) -> Journal:
     paths = (os.path.join(folder, f"{name}.{number}.sqlite") for number in itertools.count(1))
     own = next(filter(None, map(_unless_in_use, paths)))
     take_all = take_all or own.is_blank
-    for path in (path for path in _files_in(folder) if path != own.path):
-        is_left = take_all or time.time() - os.path.getmtime(path) >= limits.STRAGGLER_SECONDS
+    for path in sorted(set(glob(os.path.join(escape(folder), "*.sqlite"))) - {own.path}):
+        is_left = take_all or _idle_seconds(path) >= limits.STRAGGLER_SECONDS
         if is_left and os.access(path, os.W_OK) and (other := _unless_in_use(path)):
             own.take_over(other)
     return own
@@ -144,43 +131,56 @@ def _unless_in_use(path: str) -> Journal | None:
         raise
 
 
+def note_buffer(base: str, folder: str) -> None:
+    """Link to a buffer folder from the usual one, so that `erase` and `delete_expired` find it."""
+    usual = os.path.join(base, "buffer")
+    with suppress(OSError):  # The link is there already, or the base folder is read-only.
+        if folder != usual:
+            make_private_folder(usual)
+            os.symlink(folder, os.path.join(usual, fingerprint(folder).hex()))
+
+
 def erase(base: str, is_conversation: Callable[[str], bool], trace_ids: Container[str]) -> int:
     """Remove the traces that have such a conversation or one of these ids. Returns how many spans went.
 
-    Raises `OSError` if a receiver is running on the buffer in `base`, or that cannot be read.
+    Raises `OSError` if a receiver is running on a buffer of `base`, or that cannot be read.
     """
 
     def is_named(entry: Entry) -> bool:
         named = translate(entry).conversation if isinstance(entry, SpanData) else None
         return f"{entry.trace_id:032x}" in trace_ids or bool(named and is_conversation(named.id))
 
-    folder, erased, is_in_use = os.path.join(base, "buffer"), 0, False
-    for path in _files_in(folder):
-        before = os.stat(path)
-        try:
-            if journal := _unless_in_use(path):
-                with closing(journal):
-                    erased += journal.erase_traces(is_named)
-                os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))  # Its lifetime goes by that.
-        except sqlite3.Error as error:
-            raise OSError(f"{path} cannot be read: {error}.") from None
-        is_in_use |= journal is None
-    if is_in_use:
-        raise OSError(f"`serve` is running on {folder}. Stop it, and erase again.")
-    return erased
+    erased = {path: _erase_traces(path, is_named) for path in _files_in(os.path.join(base, "buffer"))}
+    for path in (path for path, spans in erased.items() if spans is None):
+        raise OSError(f"`serve` is running on {os.path.dirname(path)}. Stop it, and erase again.")
+    return sum(filter(None, erased.values()))
 
 
 def delete_expired(folder: str) -> int:
     """Delete what receivers left `LIFETIME_DAYS` ago, and none has taken up. Returns how many spans went."""
-    deleted = 0
-    for path in _files_in(folder):
-        if time.time() - os.path.getmtime(path) >= LIFETIME_DAYS * 86400 and (
-            journal := _unless_in_use(path)
-        ):
-            with closing(journal):
-                deleted += journal.erase_traces(lambda entry: True)
-    return deleted
+    old = (path for path in _files_in(folder) if _idle_seconds(path) >= LIFETIME_DAYS * 86400)
+    return sum(_erase_traces(path, lambda entry: True) or 0 for path in old)
+
+
+def _erase_traces(path: str, is_named: Callable[[Entry], bool]) -> int | None:
+    """Returns how many spans went, or None if a receiver has the file."""
+    before = os.stat(path)
+    try:
+        if not (journal := _unless_in_use(path)):
+            return None
+        with closing(journal):
+            erased = journal.erase_traces(is_named)
+    except sqlite3.Error as error:
+        raise OSError(f"{path} cannot be read: {error}.") from None
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))  # Its lifetime goes by that.
+    return erased
 
 
 def _files_in(folder: str) -> list[str]:
-    return sorted(glob(os.path.join(escape(folder), "*.sqlite")))
+    """Also those of the folders that it has links to."""
+    paths = glob(f"{escape(folder)}/*.sqlite") + glob(f"{escape(folder)}/*/*.sqlite")
+    return sorted(set(map(os.path.realpath, paths)))
+
+
+def _idle_seconds(path: str) -> float:
+    return time.time() - os.path.getmtime(path)

@@ -7,7 +7,6 @@ so it is not there twice, and one that was stored unfinished is replaced.
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Iterable
 
 from evalshift_otel._internal import limits
@@ -42,15 +41,12 @@ class Keeper(Writer):
         """The traces with a run that is left to the next receiver."""
         self._refused: dict[ledger.Entry, tuple[Run, Settings]] = {}
         """The runs that the sink did not take, in the order in which they are tried again."""
-        self._identities: list[bytes] = []
         self._is_stopping = False
 
-        for identity in journal.identities():
-            self.ledger.claims.put(identity, ledger.Claim(identity, time.time_ns()))
         for trace_id, span_id, start in journal.erased():
             self._buffer.passed.put((trace_id, span_id), start)
         self._buffer.add(journal.entries(), now)
-        self._restored = self._buffer.held_traces()
+        self._restored = set(self._buffer.traces)
         """The traces that an earlier receiver left."""
         if journal.idle_seconds >= LONGEST_SECONDS:  # Or brief receivers would hand them on for ever.
             self.advance()
@@ -82,7 +78,7 @@ class Keeper(Writer):
         self._buffer.hurry(now)
         self._erase()
         if self._sink_can_replace:  # These runs may yet go on, so their spans stay.
-            self._buffer.release_rooted(now)
+            self._buffer.release_rooted()
             self._pipeline.expire()
         waiting = self._journal.spans()
         self._journal.close()
@@ -108,13 +104,9 @@ class Keeper(Writer):
         self._refused.pop(entry, None)
         if not self.all_stored() and entry.lost is not reasons.TOO_LARGE:
             self._refused[entry] = run, settings
-        # A provisional run is read again after a restart, and must not be its own duplicate.
-        elif entry.claim and not run.provisional:
-            self._identities.append(entry.claim.identity)
 
     def _erase(self) -> None:
-        needed = self._deferred.union(self._buffer.ready_traces())
-        needed.update(*map(_traces_of, self._pipeline.assembler.waiting_runs()))
+        needed = self._deferred.union(*map(_traces_of, self._pipeline.assembler.waiting_runs()))
         needed.update(*(_traces_of(run) for run, _ in self._refused.values()))
         unvisited = list(needed)
         while unvisited:
@@ -122,11 +114,7 @@ class Keeper(Writer):
             needed |= more
             unvisited += more
         done = self._leaving.keys() - needed
-        if done or self._identities:
-            self._journal.erase(
-                ((trace, key) for trace in done for key in self._leaving[trace]), self._identities
-            )
-        self._identities.clear()
+        self._journal.erase((trace, key) for trace in done for key in self._leaving[trace])
         self._leaving = {trace: keys for trace, keys in self._leaving.items() if trace in needed}
         self._linked = {trace: others for trace, others in self._linked.items() if trace in needed}
 
