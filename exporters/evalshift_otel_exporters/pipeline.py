@@ -115,16 +115,9 @@ class Pipeline:
                 with guard:
                     records, batch.records, batch.entries = batch.records, (), ()
                     try:
-                        if records:
-                            runs, skipped = self.assembler.accept(
-                                records, batch.settings, batch.now, batch.lasts
-                            )
-                        else:
-                            runs, skipped = self.assembler.expire(batch.now), None
+                        runs = self.assembler.accept(records, batch.settings, batch.now, batch.lasts)
                     finally:
                         self._unjoined.popleft()
-                    if skipped:
-                        outcomes.count("skipped", skipped)
                     for run in runs:  # Before any of them, or any later run, is masked.
                         self.writer.related.note(run)
                     if entries := self.writer.ledger.enter(runs, batch.settings):

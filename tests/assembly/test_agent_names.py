@@ -90,7 +90,7 @@ def test_a_suite_given_in_code_stays_and_its_side_calls_are_split(split, client,
 
 
 def suite_of(assembler, records, **settings):
-    [run] = assembler.accept(records, Settings(**settings), 0).runs
+    [run] = assembler.accept(records, Settings(**settings), 0)
     return run.destination.suite
 
 

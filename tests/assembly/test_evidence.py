@@ -121,8 +121,8 @@ def test_a_hooked_call_and_one_by_hand_that_ask_for_different_tools_are_two(mode
 
 def assembled(calls):
     assembler = Assembler()
-    runs = [run for call in calls for run in assembler.accept([call], Settings(store_early=False), 0).runs]
-    return [run for run in runs + assembler.expire(math.inf) if not run.lost]
+    runs = [run for call in calls for run in assembler.accept([call], Settings(store_early=False), 0)]
+    return [run for run in runs + assembler.accept([], Settings(), math.inf) if not run.lost]
 
 
 @pytest.mark.parametrize("in_history", [(None, None), ("fc_1", "fc_2")])

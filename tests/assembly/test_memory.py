@@ -31,7 +31,7 @@ def test_a_long_loop_takes_and_counts_little_more_than_its_last_prompt(style, mo
         if style == "resent with a nonce":
             messages[:1] = [{"role": "system", "content": f"x-anthropic-billing-header: cch={number:05x};"}]
         call = hooked(messages, requests=[request], response_id=f"r{number}", held=held)
-        assert [run.unfinished for run in assembler.accept([call], Settings(), 0).runs] == [True][number:]
+        assert [run.unfinished for run in assembler.accept([call], Settings(), 0)] == [True][number:]
         result = {
             "role": "tool",
             "tool_call_id": request[0],
@@ -45,9 +45,7 @@ def test_a_long_loop_takes_and_counts_little_more_than_its_last_prompt(style, mo
     tracemalloc.stop()
 
     assert used < 2.5 * CONTEXT  # The test holds the messages too.
-    [run] = assembler.accept(
-        [hooked(messages, "Done", held=held and HeldHistory(previous))], Settings(), 0
-    ).runs
+    [run] = assembler.accept([hooked(messages, "Done", held=held and HeldHistory(previous))], Settings(), 0)
     assert (len(run.rounds), run.lost, run.flaws) == (ROUNDS + 1, None, frozenset())
-    [run] = assembler.accept([hooked([user("More")], "No", held=HeldHistory("other"))], Settings(), 0).runs
+    [run] = assembler.accept([hooked([user("More")], "No", held=HeldHistory("other"))], Settings(), 0)
     assert reasons.HISTORY_LOST not in run.flaws

@@ -37,8 +37,8 @@ def calls_of(who, ids=RANDOM, renamed=None, system="Be brief.", cleared=None, ro
 
 def statements(trees, assembler=None):
     assembler = assembler or Assembler()
-    runs = [run for tree in trees for run in assembler.accept(tree, Settings(), 0).runs]
-    return runs + assembler.expire(math.inf)
+    runs = [run for tree in trees for run in assembler.accept(tree, Settings(), 0)]
+    return runs + assembler.accept([], Settings(), math.inf)
 
 
 def results_by_run(trees):
@@ -123,6 +123,12 @@ def handed_on(calls, assembler=None):
 
 def test_a_loop_is_handed_on_at_its_first_round_and_at_its_end():
     assert handed_on(calls_of("Ada", rounds=50)) == [(1, True, None), (51, False, None)]
+
+
+def test_a_long_loop_that_forces_a_tool_in_each_round_is_not_copied_in_each():
+    calls = list(calls_of("Ada", rounds=50, forced=True))[:-1]
+    calls[-1].requested = [calls[-1].requested[0]._replace(name="lookup_order")]
+    assert [count for count, _, _ in handed_on(calls)] == [*range(1, 9), 50, 50]
 
 
 def test_each_round_is_searched_once_and_each_revealed_value_gives_one_more_copy():

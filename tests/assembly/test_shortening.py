@@ -87,7 +87,7 @@ def two_rounds(given, repeated, instructions=("You help.", "You help."), **secon
     later += [asks((repeated, *request)), {"role": "tool", "tool_call_id": repeated, "content": "rain"}]
     calls = hooked(first, requests=[(given, *request)], response_id="resp_1"), hooked(later, "Yes.", **second)
     assembler = Assembler()
-    [run] = [run for call in calls for run in assembler.accept([call], Settings(store_early=False), 0).runs]
+    [run] = [run for call in calls for run in assembler.accept([call], Settings(store_early=False), 0)]
     return run
 
 
@@ -135,5 +135,5 @@ def test_a_call_written_as_text_is_refused_though_only_the_agent_lists_the_tools
     text = json.dumps({"name": CALLS[0].name, "arguments": CALLS[0].args})
     call = hooked([user("Where is A-17?")], text, parent_id=2**40)
     agent, call.tools = Agent(span_id=call.parent_id, tools=call.tools), None
-    [run] = Assembler().accept([agent, call], Settings(), 0).runs
+    [run] = Assembler().accept([agent, call], Settings(), 0)
     assert decide(run).flaw.name == "tool_call_as_text"

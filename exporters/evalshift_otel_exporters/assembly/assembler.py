@@ -8,35 +8,28 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import zip_longest
-from typing import NamedTuple
+from itertools import chain, zip_longest
 
-from evalshift_otel._internal import limits
+from evalshift_otel._internal import limits, outcomes
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.messages import replies
 from evalshift_otel.model import reasons
-from evalshift_otel.model.records import ABSENT, Agent, ModelCall, Record, Source, ToolRun
+from evalshift_otel.model.records import ABSENT, Agent, ModelCall, Record, ToolRun
 from evalshift_otel.settings.configuration import Settings
-from evalshift_otel_exporters.assembly import observers, rejections
-from evalshift_otel_exporters.assembly.agents import Agents
+from evalshift_otel_exporters.assembly import agents, observers, rejections
 from evalshift_otel_exporters.assembly.conclusion import conclude, so_far
 from evalshift_otel_exporters.assembly.history import History
 from evalshift_otel_exporters.assembly.loops import TWIN, Arrival, has_failed
 from evalshift_otel_exporters.assembly.naming import Naming
-from evalshift_otel_exporters.assembly.observers import CallSignature, RecentCalls
+from evalshift_otel_exporters.assembly.observers import CallSignature
 from evalshift_otel_exporters.assembly.open_runs import OpenRuns
 from evalshift_otel_exporters.assembly.run import UNDECIDED, Round, Run
 from evalshift_otel_exporters.assembly.tree import Tree, own_spans_missing
 
 _BLANKS = 64  # Calls without content, and with the same token count, that a call is compared with.
-
-
-class Assembled(NamedTuple):
-    runs: list[Run]
-    skipped: Reason | None = None
-    """Why the tree added no run, if that should be counted."""
+_SHORT_LOOP = 8  # Rounds. To copy a run in each of more would take quadratic time.
 
 
 @dataclass(slots=True)
@@ -57,73 +50,80 @@ class Assembler:
     def __init__(self, revealed: Callable[[list[Json], list[Json]], set[str]] = lambda *_: set()) -> None:
         self._revealed = revealed
         self._copies: dict[Run, _Copy] = {}
-        self._history, self._calls, self._replies = History(), RecentCalls(), rejections.RecentReplies()
-        self._open = OpenRuns()
+        self._open, self._history, self._replies = OpenRuns(), History(), rejections.RecentReplies()
         self._agent_names: set[str] = set()
-        self._unread: Recent[object, ModelCall] = Recent(limits.REMEMBERED)
-        """By emitter and conversation, the latest call that could not be read."""
+        self._calls: Recent[object, list[CallSignature]] = Recent(2 * limits.REMEMBERED)
+        """Calls already dealt with, for twins that arrive in trees of their own."""
+        self._unread: Recent[object, tuple[int, frozenset[Reason]]] = Recent(limits.REMEMBERED)
+        """By emitter and conversation, the start and the flaws of the latest call that could not be read."""
 
     @property
     def waiting(self) -> bool:
-        return bool(self._open)
+        return bool(self._open.waiting)
 
     def waiting_runs(self) -> list[Run]:
-        return list(self._open)
+        return list(self._open.waiting)
 
     def accept(
         self, records: Sequence[Record], settings: Settings, now: float, lasts: float = 0.0
-    ) -> Assembled:
-        """Take a root span, which ends at `now + lasts`, and all under it."""
-        tree = Tree(records)
-        if not tree.position:
-            return Assembled([])
-        calls, ready = [], []
-        for call in observers.distinct_calls(tree):
-            if call.source is Source.HAND or self._is_fresh(call):
-                calls.append(call)
+    ) -> list[Run]:
+        """Take a root span, which ends at `now + lasts`, and all under it. With no records, only time passes.
+
+        The runs that have been silent for too long end too, and the oldest if there are too many.
+        """
+        ready = self._assemble(Tree(records), settings, now + lasts)
+        return ready + list(map(self._end, self._open.due(now)))
+
+    def _assemble(self, tree: Tree, settings: Settings, end: float) -> list[Run]:
+        observed, by_hand = observers.distinct_calls(tree)
+        fresh, ready = [], []
+        for call in observed:
+            if self._is_fresh(call):
+                fresh.append(call)
             elif run := self._spoilt_by_twin(call):
                 ready += self._copy(run, settings)
-        if tree.root.kept is False or (tree.calls and not calls and not tree.is_marked):
-            for call in calls:
-                if call.source is not Source.HAND:  # A run that is kept may name the call as its history.
-                    ready += map(self._end, self._look_back(tree, call))
-                    self._history.remember(call, tree.redactors[call])
-            return Assembled(ready + self.expire(now), reasons.SAMPLED_OUT if tree.is_marked else None)
+        if tree.root.kept is False:
+            for call in fresh:  # A run that is kept may name the call as its history.
+                ready += map(self._end, self._look_back(call))
+                self._history.remember(call, call.redactors)
+            if tree.is_marked:
+                outcomes.count("skipped", reasons.SAMPLED_OUT)
+            return ready
+        if isinstance(tree.root, Agent) and not (tree.calls or tree.is_marked):
+            outcomes.count("skipped", reasons.NO_MODEL_CALL)
         if own_spans_missing(tree.position):
             tree.root.mark_incomplete(reasons.ROUND_MISSING)
 
-        runs = self._join(tree, calls, ready)
-        filed = [(run, run.destination) for run in runs if run.destination is not UNDECIDED]
-        Agents(tree, runs, Naming(settings, self._agent_names)).assign()
-        for run, old in filed:  # A marked run may have taken over a loop.
+        runs = [*self._join(tree, fresh), *self._set_aside(tree, fresh), *_pooled(tree, by_hand, True)]
+        guessed = {}  # A marked run may have taken over a loop. What the user says beats our guess.
+        for run in runs if tree.is_marked else ():
+            if run.destination is not UNDECIDED and not run.destination.marked and run.owner in tree.position:
+                guessed[run], run.destination = run.destination, UNDECIDED
+        agents.assign(tree, runs, Naming(tree, settings, self._agent_names))
+        for run, old in guessed.items():
             if (old.suite, old.capture_id) != (run.destination.suite, run.destination.capture_id):
                 ready.append(rejections.stand_in(rejections.withdrawal(run, old, reasons.MOVED), run.first))
         for run in runs:
             if run in self._open.all and _may_go_on(run):
-                self._open.wait(run, now + lasts, complete=_is_complete(run))
+                self._open.wait(run, end, complete=_is_complete(run))
                 ready += self._copy(run, settings)
             else:
                 ready.append(self._end(run))
-        skipped = reasons.NO_MODEL_CALL if not runs and isinstance(tree.root, Agent) else None
-        return Assembled(ready + self.expire(now), skipped)
-
-    def expire(self, now: float) -> list[Run]:
-        """End the runs that have been silent for too long, and the oldest if there are too many."""
-        return list(map(self._end, self._open.due(now)))
+        return ready
 
     def _is_fresh(self, call: ModelCall) -> bool:
         """Whether no earlier tree had another emitter's span for the call, with its content."""
         signature = CallSignature.of(call)
-        if self._calls.has_twin(signature):
+        alike = {key: self._calls.get(key) or [] for key in signature.keys}
+        if any(map(signature.is_twin, chain(*alike.values()))):
             return False
-        if observers.is_readable(call):
-            self._calls.add(signature)
-            for key in signature.keys:
-                for run in reversed(self._open.under((TWIN, key))[-_BLANKS:]):
-                    if run.first.input is None and signature.is_twin(CallSignature.of(run.first)):
-                        observers.merge_flaws(call, run.first)
-                        self._open.close(run)
-                        return True
+        for key, others in alike.items() if observers.is_readable(call) else ():
+            self._calls.put(key, [*others[-7:], signature])
+            for run in reversed(self._open.under((TWIN, key))[-_BLANKS:]):
+                if run.first.input is None and signature.is_twin(CallSignature.of(run.first)):
+                    observers.merge_flaws(call, run.first)
+                    self._open.close(run)
+                    break
         return True
 
     def _spoilt_by_twin(self, twin: ModelCall) -> Run | None:
@@ -133,58 +133,53 @@ class Assembler:
             return run if run.last.flaws else None
         return None
 
-    def _look_back(self, tree: Tree, call: ModelCall) -> list[Run]:
+    def _look_back(self, call: ModelCall) -> list[Run]:
         """Give the call the history that its provider holds, and return the runs whose reply it rejects."""
-        tree.mask_by(call, self._history.rebuild(call))
-        return self._replies.rejected_by(call, tree.conversation_of(call), tree.redactors[call])
+        self._history.rebuild(call)
+        return self._replies.rejected_by(call)
 
-    def _join(self, tree: Tree, calls: list[ModelCall], withdrawals: list[Run]) -> list[Run]:
+    def _join(self, tree: Tree, calls: list[ModelCall]) -> dict[Run, None]:
         """The runs that the calls begin, continue or end."""
         runs: dict[Run, None] = {}
-        pools: dict[tuple[object, bool], Run] = {}
         for call in calls:
-            owner, hand = tree.position[call].owner, call.source is Source.HAND
-            if not hand and call.input is not None:
-                for run in self._add_to_loop(tree, call, runs):
-                    if run.withdrawn:
-                        withdrawals.append(run)
-                    else:
-                        runs[run] = None
+            if call.input is None:
                 continue
-            # Calls by hand stay as given, and those that cannot be read are counted once.
-            pool = owner or call, hand
-            run = pools[pool] = pools.get(pool) or Run(owner=owner, by_hand=hand)
-            run.rounds.append(Round(call))
-            run.mask_by(tree.redactors[call])
-            runs[run] = None
-            if not hand:
-                if not call.flaws:
-                    call.mark_incomplete(reasons.NO_CONTENT)
-                self._unread.put((call.emitter, tree.conversation_of(call)), call)
-                if owner is None and call.response_id:  # Another emitter's span may bring the content.
-                    self._open.open(run, [(TWIN, key) for key in CallSignature.of(call).keys], runs, None)
-        joined = list(runs)
-        runs.clear()  # The open runs still point at it.
-        return joined
+            rejected, owner = self._look_back(call), tree.position[call].owner
+            for run in rejected:
+                self._open.close(run)
+            if call.tools is None and not call.flaws and owner and owner.tools and call.within is None:
+                # Strands adds a tool for structured output, which its agent span does not list.
+                listed = {request.name for request in call.requested or ()}.issubset(owner.tools.names)
+                call.tools = owner.tools if listed else None
+                replies.check_call_as_text(call)
+            *ended, run = *rejected, *Arrival(call, owner, runs, self._open).join()
+            # A run that the call ends holds results from its prompt, and that prompt holds the run.
+            for source in (call, *ended):
+                run.mask_by(source.redactors)
+            for earlier in ended:
+                earlier.mask_by(run.redactors)
+            self._history.remember(call, run.redactors, run.rounds[-2].call if len(run.rounds) > 1 else None)
+            is_whole_run = run.destination is UNDECIDED and not (
+                owner or runs or ended or run in self._open.all
+            )
+            if is_whole_run and call.draw and not call.draw.keeps(call.conversation):
+                outcomes.count("skipped", reasons.SAMPLED_OUT)
+            else:
+                self._replies.remember(run)
+                runs |= dict.fromkeys((*ended, run))
+        return runs
 
-    def _add_to_loop(self, tree: Tree, call: ModelCall, tree_runs: dict[Run, None]) -> list[Run]:
-        rejected, owner = self._look_back(tree, call), tree.position[call].owner
-        for run in rejected:
-            self._open.close(run)
-        if call.tools is None and not call.flaws and owner and owner.tools and call.within is None:
-            # Strands adds a tool for structured output, which its agent span does not list.
-            listed = {request.name for request in call.requested or ()}.issubset(owner.tools.names)
-            call.tools = owner.tools if listed else None
-            replies.check_call_as_text(call)
-        *ended, run = *rejected, *Arrival(call, tree, tree_runs, self._open).join()
-        # A run that the call ends holds results from its prompt, and that prompt holds the run.
-        for source in (tree.redactors[call], *(earlier.redactors for earlier in ended)):
-            run.mask_by(source)
-        for earlier in ended:
-            earlier.mask_by(run.redactors)
-        self._replies.remember(run, tree.conversation_of(call))
-        self._history.remember(call, run.redactors, run.rounds[-2].call if len(run.rounds) > 1 else None)
-        return [*ended, run]
+    def _set_aside(self, tree: Tree, calls: list[ModelCall]) -> list[Run]:
+        """The runs of the calls that cannot be read."""
+        calls = [call for call in calls if call.input is None]
+        for call in calls:
+            call.flaws = call.flaws or frozenset({reasons.NO_CONTENT})
+            self._unread.put((call.emitter, call.conversation), (call.start, call.flaws))
+        runs = _pooled(tree, calls, False)
+        for run in runs:
+            if run.owner is None and run.first.response_id:  # Another emitter's span may bring the content.
+                self._open.open(run, [(TWIN, key) for key in CallSignature.of(run.first).keys])
+        return runs
 
     def _copy(self, run: Run, settings: Settings) -> list[Run]:
         """A copy to store now: the run's first, one that is complete, or one in place of a wrong one."""
@@ -210,17 +205,33 @@ class Assembler:
     def _end(self, run: Run) -> Run:
         if run in self._open.all:
             self._open.close(run)
-            unread = self._unread.get((run.last.emitter, run.destination.conversation))
-            if unread and run.last.requested and not run.last.forced and unread.start > run.last.start:
-                run.mark_incomplete(*unread.flaws)  # The unread call may have been the next round.
+            start, flaws = self._unread.get((run.last.emitter, run.destination.conversation)) or (0, ())
+            if run.last.requested and not run.last.forced and start > run.last.start:
+                run.mark_incomplete(*flaws)  # The unread call may have been the next round.
         self._replies.let_go(run)
         self._copies.pop(run, None)
         return run if run.withdrawn else conclude(run)
 
 
+def _pooled(tree: Tree, calls: list[ModelCall], by_hand: bool) -> list[Run]:
+    """One run for each agent: calls by hand stay as given, and those that cannot be read are counted once."""
+    runs: dict[Record, Run] = {}
+    for call in calls:
+        owner = tree.position[call].owner
+        run = runs[owner or call] = runs.get(owner or call) or Run(owner=owner, by_hand=by_hand)
+        run.rounds.append(Round(call))
+        run.mask_by(call.redactors)
+    return list(runs.values())
+
+
 def _is_complete(run: Run) -> bool:
     """Whether nothing need follow the run's last reply."""
-    return run.last.input is not None and not has_failed(run.last) and rejections.is_structured(run.last)
+    last = run.last
+    if last.input is None or has_failed(last) or not rejections.is_structured(last):
+        return False
+    # A long loop that forces a tool in every round is not done with a tool that has served it before.
+    served = rejections.served_tools(run) if len(run.rounds) > _SHORT_LOOP else set()
+    return not (last.requested and served.issuperset(request.name for request in last.requested))
 
 
 def _contents(rounds: list[Round], start: int) -> list[Json]:
@@ -237,7 +248,7 @@ def _contents(rounds: list[Round], start: int) -> list[Json]:
 
 def _state(run: Run, count: int) -> object:
     """All that can make a copy of the run's first `count` rounds wrong."""
-    rounds = [(round_.call.flaws, round_.rejected) for round_ in run.rounds[:count]]
+    rounds = [round_.call.flaws for round_ in run.rounds[:count]]
     return run.destination.suite, run.destination.capture_id, run.redactors, run.flaws, run.lost, rounds
 
 

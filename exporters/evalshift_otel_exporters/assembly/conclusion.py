@@ -9,6 +9,7 @@ from collections import deque
 from copy import copy
 from dataclasses import replace
 from itertools import count
+from operator import methodcaller
 from typing import Any
 
 from evalshift_otel._internal.outcomes import Reason
@@ -48,7 +49,7 @@ def so_far(run: Run) -> Run:
     own: dict[Record | None, Any] = {r: copy(r) for r in (*run.others, *(each.call for each in run.rounds))}
     for record in own.values():
         record.within = own.get(record.within, record.within)
-    rounds = [Round(own[each.call], each.echoed, each.rejected) for each in run.rounds]
+    rounds = [Round(own[each.call], each.prompt, each.echoed) for each in run.rounds]
     return conclude(replace(run, rounds=rounds, others=[own[r] for r in run.others], provisional=True))
 
 
@@ -65,14 +66,12 @@ def _complete_rounds(run: Run) -> None:
     run.failure = run.failure or run.last.failure
     if _gave_up(run):
         run.last.mark_incomplete(reasons.REPLY_STOPPED)
-    if run.first.input:
-        run.first.input = echoes.mended(run.first.input)
+    if run.first.input and any(map(methodcaller("get", "tool_calls"), run.first.input)):
+        run.rounds[0].prompt = run.first.input = _with_portable_ids(echoes.mended(run.first.input))
     for round_ in run.rounds:
-        round_.prompt, round_.asked = round_.call.input, results.identify_requests(round_.call)
+        round_.asked = results.identify_requests(round_.call)
         if _calls_no_such_tool(round_.call):
             round_.call.mark_incomplete(reasons.NO_SUCH_TOOL)
-    if run.first.input:
-        run.first.input = _with_portable_ids(run.first.input)
     rejections.mark_rejected(run)
     results.pair(run)
 

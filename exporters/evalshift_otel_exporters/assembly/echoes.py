@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -48,8 +47,7 @@ def after_prompt(earlier: ModelCall, messages: list[Message]) -> Echo | None:
 
 def under_other_ids(earlier: ModelCall, messages: list[Message]) -> Echo | None:
     """For a framework that renames the calls, as Google ADK does. All else must be repeated exactly."""
-    nameless = [request._replace(call_id=None) for request in earlier.requested or ()]
-    echo = after_prompt(replace(earlier, requested=nameless), messages)
+    echo = after_prompt(_without_ids(earlier, earlier.requested or []), messages)
     return echo if echo and echo.exact else None
 
 
@@ -57,8 +55,7 @@ def at_end(earlier: ModelCall, messages: list[Message]) -> Echo | None:
     """For a dialogue that may have been trimmed."""
     requests = earlier.requested or []
     if all(message["role"] == "tool" for message in messages):  # The provider holds all that came before.
-        positions = {request.call_id: index for index, request in enumerate(requests)}
-        results = {positions[m["tool_call_id"]]: m for m in messages if m["tool_call_id"] in positions}
+        results = _by_id(requests, messages)
         proven = any(is_distinctive(requests[n].call_id, requests[n].name) for n in results)
         return Echo(results, same_ids=True, proven=proven) if results else None
     start, calls = len(messages), 0
@@ -66,6 +63,26 @@ def at_end(earlier: ModelCall, messages: list[Message]) -> Echo | None:
         start -= 1
         calls += len(messages[start].get("tool_calls", ()))
     return _read(earlier, messages, start)
+
+
+def as_recorded(call: ModelCall, requests: list[ToolRequest], added: list[Message]) -> dict[int, Message]:
+    """The results in what a prompt that was recorded by hand adds. It may leave out the calls, or any id."""
+    sent = [message for message in added if message["role"] == "tool"]
+    if told := sum(len(message.get("tool_calls", ())) for message in added):
+        echo = _read(_without_ids(call, requests), added, 0)
+        return echo.results if echo and told == len(sent) else {}
+    results = dict(enumerate(sent)) if len(sent) == 1 else _by_id(requests, sent)
+    return results if len(results) == len(sent) == len(requests) else {}
+
+
+def _without_ids(call: ModelCall, requests: list[ToolRequest]) -> ModelCall:
+    nameless = [request._replace(call_id=None) for request in requests]
+    return ModelCall(input=call.input, output=call.output, requested=nameless)
+
+
+def _by_id(requests: list[ToolRequest], results: list[Message]) -> dict[int, Message]:
+    positions = {request.call_id: index for index, request in enumerate(requests)}
+    return {positions[m["tool_call_id"]]: m for m in results if m["tool_call_id"] in positions}
 
 
 def _read(earlier: ModelCall, messages: list[Message], start: int) -> Echo | None:

@@ -13,7 +13,7 @@ from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.messages.transcript import prompt_of
 from evalshift_otel.model import prompts, reasons
 from evalshift_otel.model.records import ABSENT, Message, ModelCall, ToolRequest, ToolRun
-from evalshift_otel_exporters.assembly import rejections, results
+from evalshift_otel_exporters.assembly import echoes, rejections, results
 from evalshift_otel_exporters.assembly.run import Round, Run
 
 _SHORT = 20  # Characters. A longer value is not inside other words by chance.
@@ -46,7 +46,7 @@ def complete_rounds(run: Run) -> None:
         _work_out_requests(run)
     for round_, following in pairwise(run.rounds):
         added = _added(round_, following)
-        round_.echoed = _results_in(added, round_.asked) if round_.asked and added else {}
+        round_.echoed = echoes.as_recorded(round_.call, round_.asked, added) if round_.asked and added else {}
         if rejections.is_rejected(round_, following.call) or any(map(rejections.asks_again, added)):
             round_.call.mark_incomplete(reasons.REPLY_REJECTED)
         if not round_.asked and round_.prompt != following.prompt:  # No case goes past this answer.
@@ -104,21 +104,6 @@ def _added(round_: Round, following: Round) -> list[Message]:
 def _requests_in(messages: list[Message]) -> list[ToolRequest]:
     calls = (call for message in messages for call in message.get("tool_calls", ()))
     return [ToolRequest(call["name"], call["arguments"], call["id"]) for call in calls]
-
-
-def _results_in(added: list[Message], asked: list[ToolRequest]) -> dict[int, Message]:
-    """By the request's position, its result. Without usable ids, results are in the order of the calls."""
-    sent, told = [message for message in added if message["role"] == "tool"], _requests_in(added) or asked
-    by_id: dict[str | None, Message] = {message["tool_call_id"]: message for message in sent}
-    if len(by_id) == len(sent) and by_id.keys() == {request.call_id for request in told}:
-        sent = [by_id[request.call_id] for request in told]
-    elif told is asked and len(sent) > 1:  # Neither ids nor repeated calls say which result is whose.
-        return {}
-    answers: dict[bytes, list[Message]] = {}
-    for request, message in zip(told, sent, strict=True) if len(told) == len(sent) else ():
-        answers.setdefault(encode(request[:2], sort=True), []).append(message)
-    waiting = (answers.get(encode(request[:2], sort=True)) for request in asked)
-    return {index: messages.pop(0) for index, messages in enumerate(waiting) if messages}
 
 
 def _work_out_requests(run: Run) -> None:

@@ -3,48 +3,37 @@
 from __future__ import annotations
 
 from sys import getsizeof
-from typing import NamedTuple
 
 from evalshift_otel._internal import limits
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.jsonio import footprint
-from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.messages.transcript import Transcript
 from evalshift_otel.model import reasons
 from evalshift_otel.model.protocols import Redactors
 from evalshift_otel.model.records import Message, ModelCall
-from evalshift_otel.model.toolsets import Toolset
-
-
-class _Held(NamedTuple):
-    messages: list[Message]
-    tools: Toolset | None
-    flaws: frozenset[Reason]
-    redactors: Redactors
-    size: int
 
 
 class History:
     """Responses share the messages that they have in common, which weigh on the latest of them."""
 
     def __init__(self) -> None:
-        self._responses: Recent[str, _Held] = Recent(limits.REMEMBERED, limits.HISTORY_BYTES)
+        self._responses: Recent[str, ModelCall] = Recent(limits.REMEMBERED, limits.HISTORY_BYTES)
+        """By response id, a call that would send the same history itself."""
 
-    def rebuild(self, call: ModelCall) -> Redactors:
-        """Give `call` its whole prompt. Returns the redactors of what was added."""
-        held = call.held
-        if held is None or call.input is None or not held.previous_id:
-            return ()
+    def rebuild(self, call: ModelCall) -> None:
+        """Give `call` its whole prompt, with the flaws and the redactors of what is added."""
+        held, own = call.held, call.input
+        if held is None or own is None or not held.previous_id:
+            return
         before = self._responses.get(held.previous_id)
         if before is None:
             call.mark_incomplete(reasons.HISTORY_LOST)
-            return ()
-        own = call.input
-        call.input = [*own[: held.instructions], *before.messages, *own[held.instructions :]]
+            return
+        call.input = [*own[: held.instructions], *before.input, *own[held.instructions :]]
         call.mark_incomplete(*before.flaws)
+        call.mask_by(before.redactors)
         if held.keeps_setup:
             call.tools = before.tools
-        return before.redactors
 
     def remember(self, call: ModelCall, redactors: Redactors, round_before: ModelCall | None = None) -> None:
         """Keep the whole prompt with its reply, if a later request could name them."""
@@ -54,12 +43,13 @@ class History:
         messages, shared, size = [*call.input[held.instructions :], _reply(call)], 0, 0
         earlier = held.previous_id or (round_before and round_before.response_id)
         if earlier and (before := self._responses.get(earlier)):
-            shared = len(before.messages) if held.previous_id else max(call.shared - held.instructions, 0)
+            shared = len(before.input) if held.previous_id else max(call.shared - held.instructions, 0)
             size = before.size
-            self._responses.put(earlier, before, getsizeof(before.messages))  # It is forgotten first.
+            self._responses.put(earlier, before, getsizeof(before.input))  # It is forgotten first.
         size += footprint(messages[shared:])
         flaws = call.flaws - {reasons.REPLY_STOPPED}  # What a reply lacked is no flaw in the history.
-        self._responses.put(call.response_id, _Held(messages, call.tools, flaws, redactors, size), size)
+        whole = ModelCall(input=messages, tools=call.tools, flaws=flaws, redactors=redactors, size=size)
+        self._responses.put(call.response_id, whole, size)
 
 
 def _reply(call: ModelCall) -> Message:

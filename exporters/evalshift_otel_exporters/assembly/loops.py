@@ -7,12 +7,11 @@ from collections.abc import Hashable, Iterator
 from itertools import islice, takewhile
 
 from evalshift_otel.model import prompts, reasons
-from evalshift_otel.model.records import Message, ModelCall, Source
+from evalshift_otel.model.records import Agent, Message, ModelCall, Source
 from evalshift_otel_exporters.assembly import echoes, rejections
 from evalshift_otel_exporters.assembly.echoes import Echo
 from evalshift_otel_exporters.assembly.open_runs import OpenRuns
 from evalshift_otel_exporters.assembly.run import Round, Run
-from evalshift_otel_exporters.assembly.tree import Tree
 
 # The kinds of key under which another emitter's span, or a retry, finds a run.
 TWIN, _FAILED = "twin", "failed"
@@ -28,9 +27,10 @@ def has_failed(call: ModelCall) -> bool:
 class Arrival:
     """A call that is looking for its run. `tree_runs` has the runs of its tree so far."""
 
-    def __init__(self, call: ModelCall, tree: Tree, tree_runs: dict[Run, None], runs: OpenRuns) -> None:
-        self._call, self._tree_runs, self._runs = call, tree_runs, runs
-        self._owner, self._conversation = tree.position[call].owner, tree.conversation_of(call)
+    def __init__(
+        self, call: ModelCall, owner: Agent | None, tree_runs: dict[Run, None], runs: OpenRuns
+    ) -> None:
+        self._call, self._owner, self._tree_runs, self._runs = call, owner, tree_runs, runs
         self._dialogue, self._turn = prompts.dialogue(call.input), prompts.turn_key(call.input)
 
     def join(self) -> list[Run]:
@@ -40,11 +40,8 @@ class Arrival:
             call.forced = not rejections.answer_tools(call).isdisjoint(r.name for r in call.requested)
         if run := self._retried():
             failed = run.rounds.pop().call
-            if (
-                run.rounds
-                and failed.input != call.input
-                and (echo := echoes.after_prompt(run.last, messages))
-            ):
+            is_changed = run.rounds and failed.input != call.input
+            if is_changed and (echo := echoes.after_prompt(run.last, messages)):
                 run.rounds[-1].echoed = echo.results
         elif not prompts.carries_results(messages):
             ended = self._interrupted()
@@ -63,7 +60,7 @@ class Arrival:
         elif call.shared or (call.held and call.held.previous_id):  # The run may outlast what it shares with.
             call.shared = 0
             call.weigh()
-        run.rounds.append(Round(call))
+        run.rounds.append(Round(call, call.input))
         run.owner = self._owner
         for changed in (*ended, run):
             self._runs.close(changed)
@@ -71,7 +68,7 @@ class Arrival:
         # may yet show a schema that the first left out.
         is_held_whole = len(run.rounds) > 1 or call.source is Source.THIRD_PARTY
         if call.requested or has_failed(call) or (is_held_whole and rejections.is_structured(call)):
-            self._runs.open(run, self._keys(), self._tree_runs, self._conversation)
+            self._runs.open(run, self._keys())
         return [*ended, run]
 
     def _keys(self) -> Iterator[Hashable]:
@@ -86,24 +83,17 @@ class Arrival:
 
     def _near(self, key: Hashable) -> list[Run]:
         """The runs under `key` that came before the call, in its tree or its conversation (or in none)."""
-        return [
-            run
-            for run in self._runs.under(key)
-            if run.last.start <= self._call.start
-            and (self._in_tree(run) or len(self._conversations(run)) == 1)
-        ]
-
-    def _in_tree(self, run: Run) -> bool:
-        return self._runs.all[run].tree is self._tree_runs
+        earlier = [run for run in self._runs.under(key) if run.last.start <= self._call.start]
+        return [run for run in earlier if run in self._tree_runs or len(self._conversations(run)) == 1]
 
     def _conversations(self, run: Run) -> set[str | None]:
-        return {each.id if each else None for each in (self._runs.all[run].conversation, self._conversation)}
+        return {each.id if each else None for each in (run.last.conversation, self._call.conversation)}
 
     def _is_related(self, run: Run) -> bool:
         """Whether the run and the call share a tree, a trace or a user's conversation."""
-        own = self._runs.all[run].conversation
-        same_user = bool(own and own.folder and own == self._conversation)
-        return same_user or self._in_tree(run) or run.last.trace_id == self._call.trace_id
+        own = run.last.conversation
+        same_user = bool(own and own.folder and own == self._call.conversation)
+        return same_user or run in self._tree_runs or run.last.trace_id == self._call.trace_id
 
     def _retried(self) -> Run | None:
         """The run whose last call failed with this prompt, perhaps in another provider's format."""
@@ -135,7 +125,7 @@ class Arrival:
         call = self._call
         for run in islice(reversed(self._tree_runs), _LOOK_BACK) if self._owner else ():
             last = run.last
-            if run.owner is self._owner and not run.by_hand and last.input == call.input:
+            if run.owner is self._owner and last.input == call.input:
                 same_request = (last.model, last.tools, last.config) == (call.model, call.tools, call.config)
                 is_retry = rejections.is_structured(last) and same_request and last.end <= call.start
                 if len(run.rounds) > 1 or is_retry:
@@ -149,10 +139,8 @@ class Arrival:
         while end and messages[end - 1]["role"] == "user":
             end -= 1
         has_results = end and messages[end - 1]["role"] == "tool"
-        if has_results and (run := self._continued(messages[:end], prompts.turn_key(messages[:end]))):
-            run.interrupted = True
-            return [run]
-        return []
+        run = self._continued(messages[:end], prompts.turn_key(messages[:end])) if has_results else None
+        return [run] if run else []
 
     def _continued(self, messages: list[Message], turn: int) -> Run | None:
         """The run whose tool requests the `messages` answer. Its last round is given their results."""
@@ -171,7 +159,8 @@ class Arrival:
                     run.mark_incomplete(reasons.AMBIGUOUS)
         answered = best[0].rounds[-1]
         answered.echoed = found[best[0]].results
-        answered.rejected = rejections.is_rejected(answered, call)
+        if rejections.is_rejected(answered, call):
+            answered.call.mark_incomplete(reasons.REPLY_REJECTED)
         return best[0]
 
     def _candidates(self, messages: list[Message], turn: int) -> Iterator[dict[Run, Echo]]:
@@ -186,7 +175,7 @@ class Arrival:
             run: echo
             for run in {run: None for result in last_results for run in runs.under(result["tool_call_id"])}
             if run.last.start <= call.start
-            and (self._in_tree(run) or len(self._conversations(run) - {None}) < 2)
+            and (run in self._tree_runs or len(self._conversations(run) - {None}) < 2)
             and (echo := echoes.after_prompt(run.last, messages) or echoes.at_end(run.last, messages))
             and echo.proven
         }
@@ -217,7 +206,7 @@ class Arrival:
 
     def _likeness(self, run: Run, echo: Echo) -> tuple[bool, ...]:
         return (
-            *(self._in_tree(run), echo.exact, echo.alone, echo.same_ids),
+            *(run in self._tree_runs, echo.exact, echo.alone, echo.same_ids),
             *(run.owner is self._owner, run.last.trace_id == self._call.trace_id),
             *(_setup(run.last) == _setup(self._call), not run.lost),
         )

@@ -1,17 +1,19 @@
-"""The names of agents, and of their suites."""
+"""What a capture is filed under: its id, its agent's name, its suite, its conversation and its parent."""
 
 from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterable
 from functools import lru_cache
 
-from evalshift_otel.format.paths import derived_suite
-from evalshift_otel.model.records import ModelCall
+from evalshift_otel.format.paths import capture_id, derived_suite
+from evalshift_otel.model.conversations import Conversation, Draw
+from evalshift_otel.model.records import Agent, Record
 from evalshift_otel.settings.configuration import Settings
+from evalshift_otel_exporters.assembly.run import Destination, Run
+from evalshift_otel_exporters.assembly.tree import Tree
 
-PLACEHOLDER = re.compile(r"\{\s*agent\s*\}", re.I)
+_PLACEHOLDER = re.compile(r"\{\s*agent\s*\}", re.I)
 MOST_AGENTS = 64
 _FURTHER_AGENTS = "other"
 _LONGEST_NAME = 60
@@ -25,20 +27,75 @@ _STOCK_NAMES = {"agent", "agent_workflow", "agentexecutor", "langgraph", "strand
 
 
 class Naming:
-    """`agents` has the names given out so far. It is added to, up to a bound."""
+    """For the runs of one tree. `agents` has the names given out so far. It is added to, up to a bound."""
 
-    def __init__(self, settings: Settings, agents: set[str]) -> None:
-        self.settings, self._agents = settings, agents
-        setting = settings.forced_suite or settings.suite or ""
-        self._template = setting if PLACEHOLDER.search(setting) else None
+    def __init__(self, tree: Tree, settings: Settings, agents: set[str]) -> None:
+        self._tree, self._settings, self._agents = tree, settings, agents
+        self._setting = settings.forced_suite or settings.suite or ""
 
-    def agent(self, given_suite: str | None, span_names: Iterable[str], call: ModelCall | None) -> str:
-        """The name of the agent that has these spans around it, innermost first, and began with `call`."""
-        if given_suite:
-            return given_suite
-        names = [name for name in map(derived_suite, span_names) if name.lower() not in _STOCK_NAMES]
-        name = next(filter(None, names), "")
-        if call and not name:
+    def of_agent(
+        self, spans: list[Agent], anchor: Record, run: Run, parent: Destination | None
+    ) -> Destination:
+        """For an agent's first turn. `spans` are its own, and then those that wrap it."""
+        top, given, version, conversation, names = spans[-1], None, "", None, []
+        for span in spans:  # The innermost suite and version count, and the outermost conversation.
+            given, version = given or span.suite, version or span.code_version
+            conversation = span.conversation or conversation or self._tree.conversations.get(span)
+            names.append(span.name)
+        if parent and conversation in (self._tree.position[spans[0]].conversation, parent.conversation):
+            conversation = None  # Emitters copy the outer run's id onto every span.
+
+        if top.kept is not None:  # Some emitters name the conversation only after the draw.
+            kept = top.kept and (conversation in (None, top.conversation) or self._drawn(conversation, top))
+        else:
+            kept = parent.kept if parent else self._drawn(conversation, top)
+
+        name = given or self._agent(names, run)
+        return Destination(
+            anchor=anchor,
+            capture_id=capture_id(anchor, self._setting),
+            suite=self._suite(given, name, names[:1] if parent else [*names, top.service.name], parent),
+            agent=name,
+            marked=self._tree.is_marked,
+            kept=kept,
+            code_version=version or self._settings.code_version or top.service.version,
+            conversation=conversation,
+            turn_index=top.turn_index if anchor is top else None,
+            parent_capture_id=parent.capture_id if parent else top.parent_capture_id,
+            input=top.input,
+            input_hash=top.input_hash,
+        )
+
+    def alone(self, run: Run) -> Destination:
+        """For a run with no agent span, whose first call stands for one."""
+        call = run.first
+        span = Agent(trace_id=call.trace_id, span_id=call.span_id, service=call.service)
+        span.conversation, span.draw = call.conversation, call.draw
+        return self.of_agent([span], call, run, None)
+
+    def next_turn(self, run: Run, first: Destination) -> Destination:
+        new_id = capture_id(run.first, self._setting)
+        return first._replace(
+            anchor=run.first, capture_id=new_id, turn_index=None, input=None, input_hash=None
+        )
+
+    def beside(self, run: Run, main: Destination, successor: str = "") -> Destination:
+        """For a side call, or for the `successor` that a run without agent spans hands over to."""
+        name = self._agent([successor], run)
+        suite = self._suite(None, name, [successor], main)
+        place = self.next_turn(run, main)
+        return place._replace(suite=suite, agent=name, conversation=None, parent_capture_id=main.capture_id)
+
+    def _drawn(self, conversation: Conversation | None, record: Record) -> bool:
+        draw = record.draw or Draw.of_span(self._settings.sample_rate, record.trace_id, record.span_id)
+        return draw.keeps(conversation)
+
+    def _agent(self, span_names: list[str], run: Run) -> str:
+        """The name of the agent that has these spans around it, innermost first, and began with `run`."""
+        names = map(derived_suite, filter(None, span_names))
+        name = next((name for name in names if name and name.lower() not in _STOCK_NAMES), "")
+        if run.rounds and not name:
+            call = run.first
             name = _derived(
                 tuple(sorted(call.tools.names if call.tools else ())), call.origin, call.service.name
             )
@@ -47,23 +104,18 @@ class Naming:
             self._agents.add(name)
         return name if name in self._agents else _FURTHER_AGENTS
 
-    def suite(self, given: str | None, agent: str, usual: Iterable[str]) -> str:
-        """For a run with no parent. `usual` are the names of its spans and its service, best first."""
-        forced, setting = self.settings.forced_suite, self.settings.suite
-        if self._template and (forced or not given):
-            return self._filled(self._template, agent)
-        return forced or given or setting or next(filter(None, map(derived_suite, usual)), "default")
-
-    def sub_suite(self, given: str | None, agent: str, span_name: str, parent_suite: str) -> str:
-        """For a sub-agent or, if it has no name, a side call."""
-        forced, own = self.settings.forced_suite, given or derived_suite(span_name)
-        if self._template and (forced or not given):
-            return self._filled(self._template, agent) + ("" if own else "_side")
-        return (forced or own) if own else f"{parent_suite.removesuffix('_side')}_side"
-
-    @staticmethod
-    def _filled(template: str, agent: str) -> str:
-        return PLACEHOLDER.sub(lambda _: agent, template).encode()[:_LONGEST_SUITE].decode(errors="ignore")
+    def _suite(self, given: str | None, agent: str, usual: list[str], parent: Destination | None) -> str:
+        """`usual` are names to fall back on, best first. A run with a parent and no name is a side call."""
+        forced = self._settings.forced_suite
+        if given and not forced:
+            return given
+        own = given or next(filter(None, map(derived_suite, filter(None, usual))), "")
+        if _PLACEHOLDER.search(self._setting):
+            filled = _PLACEHOLDER.sub(lambda _: agent, self._setting).encode()[:_LONGEST_SUITE]
+            return filled.decode(errors="ignore") + ("_side" if parent and not own else "")
+        if parent:
+            return (forced or own) if own else f"{parent.suite.removesuffix('_side')}_side"
+        return self._setting or own or "default"
 
 
 @lru_cache(MOST_AGENTS)

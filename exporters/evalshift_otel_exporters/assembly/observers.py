@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
-from evalshift_otel._internal import limits
-from evalshift_otel._internal.bounded import Recent
-from evalshift_otel._internal.jsonio import fingerprint
+from evalshift_otel._internal.jsonio import encode, fingerprint
 from evalshift_otel.messages.transcript import without_thinking
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ABSENT, ModelCall, Record, Source, ToolRun
@@ -42,16 +39,15 @@ class CallSignature(NamedTuple):
     start: int
     end: int
     response_id: str | None
-    exchange: bytes | None
+    exchange: int | None
     output_tokens: int
 
     @classmethod
     def of(cls, call: ModelCall) -> CallSignature:
         exchange = None
         if is_readable(call) and call.input:
-            asked = [request[:2] for request in call.requested or ()]
-            last = call.input[-1]
-            exchange = fingerprint([last["content"] if last["role"] == "user" else None, call.output, asked])
+            asked, last = encode([request[:2] for request in call.requested or ()], sort=True), call.input[-1]
+            exchange = hash((last["role"] == "user" and str(last["content"]), call.output, asked))
         start = _earliest_start(call)
         return cls(call.emitter, start, call.end, call.response_id, exchange, call.output_tokens)
 
@@ -73,33 +69,20 @@ class CallSignature(NamedTuple):
         )
 
     @property
-    def keys(self) -> list[str | bytes | int]:
+    def keys(self) -> list[str | int]:
         """A twin has one of them too. The token count stands in for an id or exchange that is not known."""
         return [key for key in (self.response_id, self.exchange, self.output_tokens) if key][:2]
 
 
-class RecentCalls:
-    """Calls already dealt with, for twins that arrive in trees of their own."""
-
-    def __init__(self) -> None:
-        self._recent: Recent[object, list[CallSignature]] = Recent(2 * limits.REMEMBERED)
-
-    def has_twin(self, signature: CallSignature) -> bool:
-        keys = signature.keys
-        return any(signature.is_twin(other) for key in keys for other in self._recent.get(key) or ())
-
-    def add(self, signature: CallSignature) -> None:
-        for key in signature.keys:
-            self._recent.put(key, [*(self._recent.get(key) or ())[-7:], signature])
-
-
-def distinct_calls(tree: Tree) -> list[ModelCall]:
-    """The fullest record of each of the tree's model calls, in order."""
-    seen = {call for call in tree.calls if call.source is not Source.HAND}
-    if len(tree.calls) < 2 or not seen:
-        return tree.calls
-    observed, by_hand = _distinct_observed(tree, seen), [call for call in tree.calls if call not in seen]
-    return sorted(observed + _unmerged_hand_calls(tree, by_hand, observed), key=attrgetter("start"))
+def distinct_calls(tree: Tree) -> tuple[list[ModelCall], list[ModelCall]]:
+    """The fullest record of each model call: first those observed, then those only recorded by hand."""
+    observed: list[ModelCall] = []
+    by_hand: list[ModelCall] = []
+    for call in tree.calls:
+        (by_hand if call.source is Source.HAND else observed).append(call)
+    if len(observed) > 1:
+        observed = _distinct_observed(tree, set(observed))
+    return observed, _unmerged_hand_calls(by_hand, observed) if by_hand and observed else by_hand
 
 
 def _distinct_observed(tree: Tree, seen: set[ModelCall]) -> list[ModelCall]:
@@ -109,10 +92,10 @@ def _distinct_observed(tree: Tree, seen: set[ModelCall]) -> list[ModelCall]:
         if isinstance(call, ModelCall) and call in seen:
             inner = standing.pop(call, [])
             if inner and max(map(_fullness, inner)) >= _fullness(call):
-                _absorb(tree, inner[0], call, whole=len(inner) == 1)
+                _absorb(inner[0], call, whole=len(inner) == 1)
             else:
                 for other in inner:
-                    _absorb(tree, call, other, whole=len(inner) == 1)
+                    _absorb(call, other, whole=len(inner) == 1)
                 inner = [call]
             outer = tree.position[call].nearest
             (standing.setdefault(outer, []) if outer in seen else found).extend(inner)
@@ -120,14 +103,12 @@ def _distinct_observed(tree: Tree, seen: set[ModelCall]) -> list[ModelCall]:
         return sorted(found, key=IN_ORDER)
 
     signatures = {call: CallSignature.of(call) for call in found}
-    return _merge_overlapping(
-        found, lambda a, b: signatures[a].is_twin(signatures[b]), partial(_fuller_call, tree)
-    )
+    return _merge_overlapping(found, lambda a, b: signatures[a].is_twin(signatures[b]), _fuller_call)
 
 
-def _fuller_call(tree: Tree, one: ModelCall, other: ModelCall) -> ModelCall:
+def _fuller_call(one: ModelCall, other: ModelCall) -> ModelCall:
     winner, loser = (one, other) if _fullness(one) >= _fullness(other) else (other, one)
-    _absorb(tree, winner, loser, whole=True)
+    _absorb(winner, loser, whole=True)
     return winner
 
 
@@ -141,8 +122,8 @@ def merge_flaws(kept: ModelCall, other: ModelCall) -> None:
         kept.mark_incomplete(*other.flaws & {reasons.SCHEMA_UNKNOWN})
 
 
-def _absorb(tree: Tree, winner: ModelCall, loser: ModelCall, *, whole: bool) -> None:
-    tree.mask_by(winner, tree.redactors[loser])
+def _absorb(winner: ModelCall, loser: ModelCall, *, whole: bool) -> None:
+    winner.mask_by(loser.redactors)
     winner.conversation = winner.conversation or loser.conversation
     merge_flaws(winner, loser)
     if whole:
@@ -164,7 +145,7 @@ def _merge_overlapping(records: list[R], same: Callable[[R, R], bool], merge: Ca
     return sorted(kept, key=IN_ORDER)
 
 
-def _unmerged_hand_calls(tree: Tree, by_hand: list[ModelCall], observed: list[ModelCall]) -> list[ModelCall]:
+def _unmerged_hand_calls(by_hand: list[ModelCall], observed: list[ModelCall]) -> list[ModelCall]:
     """Merge each hand-recorded call into the latest unclaimed observed call with its output."""
     left, free, upcoming = [], [], list(reversed(observed))
     for call in sorted(by_hand, key=lambda call: call.end):
@@ -175,8 +156,8 @@ def _unmerged_hand_calls(tree: Tree, by_hand: list[ModelCall], observed: list[Mo
             left.append(call)
         else:
             free.remove(twin)
-            _absorb(tree, twin, call, whole=True)
-    return left
+            _absorb(twin, call, whole=True)
+    return sorted(left, key=IN_ORDER)
 
 
 def _same_reply(by_hand: ModelCall, observed: ModelCall) -> bool:
@@ -216,7 +197,7 @@ def distinct_steps(tree: Tree) -> list[Record]:
     def merge(outer: ToolRun, inner: ToolRun) -> ToolRun:
         # The outer one's result is what the model was given.
         merged[inner] = outer
-        tree.mask_by(outer, tree.redactors[inner])
+        outer.mask_by(inner.redactors)
         outer.call_id = outer.call_id or inner.call_id
         outer.arguments = inner.arguments if outer.arguments is None else outer.arguments
         if outer.result is ABSENT and not (outer.failure and outer.failure.message):

@@ -11,16 +11,13 @@ from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.model import prompts, reasons
-from evalshift_otel.model.conversations import Conversation
-from evalshift_otel.model.protocols import Redactors
 from evalshift_otel.model.records import Message, ModelCall, Record, Source, ToolRequest, ToolRun
 from evalshift_otel_exporters.assembly.run import Destination, Round, Run
 
 # The frameworks' exact words, each matched from the start of a message: a person says "fix the errors" too.
-# A `retry` asks for the reply again, in a user message or a result. An `error` says that a tool failed.
-_WORDINGS = re.compile(
-    r"""(?P<retry>
-        Validation\ Error\S*\ (?:found|due\ to\ no\ tool\ invocation):\n  # instructor
+# These ask for the reply again, in a user message or a result.
+_RETRY = re.compile(
+    r"""Validation\ Error\S*\ (?:found|due\ to\ no\ tool\ invocation):\n  # instructor
       | Recall\ the\ function\ (?:correctly,|arguments\ correctly\ and)\ fix\ the\ errors
       | Correct\ your\ JSON\ (?:ONLY\ RESPONSE,\ based\ on\ the\ following\ errors:\n|response:\ )
       | Correct\ the\ following\ JSON\ response,\ based\ on\ the\ errors\ given\ below:\n
@@ -28,11 +25,15 @@ _WORDINGS = re.compile(
         \n\nFix\ the\ errors\ and\ try\ again\.\Z
       | (?:.*\n)?Your\ previous\ response\ failed\ the\ application's\ validation
         \ \(this\ is\ automated\ feedback,\ not\ a\ message\ from\ the\ user\):\n<pyai:
-    ) | (?P<error>
-        \{\s*"error"\s*:  # Where the format has no flag for an error.
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+# These say that a tool failed.
+_ERROR = re.compile(
+    r"""\{\s*"error"\s*:  # Where the format has no flag for an error.
       | (?:.*\n\n)?Fix\ the\ errors\ and\ try\ again\.\Z  # pydantic-ai
       | Error:\ .*\n\ Please\ fix\ your\ mistakes\.\Z  # LangChain
-    )""",
+    """,
     re.VERBOSE | re.DOTALL,
 )
 # These words say that a call was invalid, so that its tool never ran.
@@ -109,7 +110,7 @@ class RecentReplies:
         self._by_prompt: Recent[object, list[_Reply]] = Recent(limits.TEXT_REPLIES, limits.TEXT_REPLIES)
         self._of_open_runs: dict[Run, _Reply] = {}
 
-    def remember(self, run: Run, conversation: Conversation | None) -> None:
+    def remember(self, run: Run) -> None:
         """Note the run's latest reply, in place of the one before."""
         if earlier := self._of_open_runs.pop(run, None):
             earlier.run = None
@@ -119,7 +120,7 @@ class RecentReplies:
         told = prompts.instructions(call.input) if is_structured(call) else None
         instructions = None if told is None else (len(told), hash(told))
         self._of_open_runs[run] = reply = _Reply(_text_digest(call.output), instructions, call.trace_id, run)
-        key = prompts.digest(call.input, "system"), conversation and conversation.id
+        key = prompts.digest(call.input, "system"), call.conversation and call.conversation.id
         alike = self._by_prompt.get(key) or []
         alike = [*alike[:1], *alike[1:][2 - _MOST_ALIKE :], reply]
         self._by_prompt.put(key, alike, len(alike))
@@ -130,20 +131,20 @@ class RecentReplies:
             is_written = run.destination.kept and not run.lost
             reply.run = withdrawal(run, run.destination, reasons.REPLY_REJECTED) if is_written else None
 
-    def rejected_by(self, call: ModelCall, conversation: Conversation | None, masks: Redactors) -> list[Run]:
+    def rejected_by(self, call: ModelCall) -> list[Run]:
         """The runs whose reply `call` asks for again. One that was over is returned as a withdrawal."""
         for prompt, echo in _earlier_attempts(call.input or []):
-            key = prompts.digest(prompt, "system"), conversation and conversation.id
+            key = prompts.digest(prompt, "system"), call.conversation and call.conversation.id
             alike = [reply for reply in self._by_prompt.get(key) or () if reply.run]
             runs = []
             for reply in _meant(alike, call, echo):
                 run, reply.run = reply.run, None
                 assert run is not None
-                run.mask_by(masks)
+                run.mask_by(call.redactors)
                 if run.withdrawn:
                     stand_in(run, replace(call, input=prompt, output=echo, requested=[]))
                 else:
-                    run.rounds[-1].rejected = True
+                    run.last.mark_incomplete(reasons.REPLY_REJECTED)
                 runs.append(run)
             if runs:
                 return runs
@@ -198,23 +199,25 @@ def _text_digest(text: Json) -> int:
     return hash(str(text).replace("\n", "").strip())
 
 
-def _wording(message: Message) -> str | None:
-    match = _WORDINGS.match(str(message["content"]))
-    return match.lastgroup if match else None
-
-
 def asks_again(message: Message) -> bool:
     """Whether a framework asks for another reply. On Gemini, instructor does so in the model's own role."""
-    return message["role"] != "tool" and _wording(message) == "retry"
+    return message["role"] != "tool" and _RETRY.match(str(message["content"])) is not None
 
 
 def _is_error(result: Message) -> bool:
-    return bool(result.get("is_error") or _wording(result))
+    text = str(result["content"])
+    return bool(result.get("is_error") or _RETRY.match(text) or _ERROR.match(text))
 
 
 def _results(round_: Round) -> list[tuple[ToolRequest, Message]]:
     requests = round_.asked or round_.call.requested or []
     return [(requests[index], result) for index, result in round_.echoed.items()]
+
+
+def served_tools(run: Run) -> set[str]:
+    """The tools whose latest result in the run was no error."""
+    latest = {request.name: result for round_ in run.rounds for request, result in _results(round_)}
+    return {name for name, result in latest.items() if not _is_error(result)}
 
 
 def is_rejected(round_: Round, following: ModelCall) -> bool:
@@ -247,25 +250,19 @@ def mark_rejected(run: Run) -> None:
     An error from the tool that a forced loop ends on is a rejection too. Any other tool has merely failed.
     """
     last, answering = run.last, set()
-    if last.forced and not any(
-        name.startswith(_OUTPUT_TOOL) for name in (last.tools.names if last.tools else ())
-    ):
+    offered = last.tools.names if last.tools else []
+    if last.forced and not any(name.startswith(_OUTPUT_TOOL) for name in offered):
         answering = {request.name for request in last.requested or ()}
     # A framework has a span for each tool that it runs, so its other results are remarks of its own.
     ran = {record.name for record in run.others if isinstance(record, ToolRun)}
     never_run = answering - ran if run.owner and run.owner.source is Source.FRAMEWORK else set()
-    for round_ in run.rounds:
-        results = (
-            [(request.name, result) for request, result in _results(round_)] if round_.call.forced else ()
-        )
-        if round_.rejected or any(t in never_run or (t in answering and _is_error(r)) for t, r in results):
+    for round_ in run.rounds if answering else ():
+        results = [(request.name, result) for request, result in _results(round_) if round_.call.forced]
+        if any(name in never_run or (name in answering and _is_error(result)) for name, result in results):
             round_.call.mark_incomplete(reasons.REPLY_REJECTED)
     # The request alone may show that the framework will not take plain words for an answer.
-    if (
-        last.requested == []
-        and not (last.flaws or last.failure)
-        and (answer_tools(last) or _lacks_field(last))
-    ):
+    is_sound_text = last.requested == [] and not (last.flaws or last.failure)
+    if is_sound_text and (answer_tools(last) or _lacks_field(last)):
         last.mark_incomplete(reasons.REPLY_REJECTED)
 
 

@@ -49,14 +49,12 @@ class Round:
     """A model call, and the tools that it asked for."""
 
     call: ModelCall
-    echoed: dict[int, Message] = field(default_factory=dict)
-    """By the request's position, its result as the next call sent it to the model."""
-    rejected: bool = False
-    """The application would not take the reply, and asked for another."""
-
-    # The conclusion fills in these three.
     prompt: list[Message] | None = None
     """The call's input as messages, or None if the record does not show them."""
+    echoed: dict[int, Message] = field(default_factory=dict)
+    """By the request's position, its result as the next call sent it to the model."""
+
+    # The conclusion fills in these two.
     asked: list[ToolRequest] = field(default_factory=list)
     tools: list[ToolRun] = field(default_factory=list)
 
@@ -76,9 +74,6 @@ class Run(MayBeIncomplete):
     handed_over_by: Run | None = None
     hands_over_to: str | None = None
     """The name of the agent that took over from this one."""
-
-    interrupted: bool = False
-    """Its last results reached the model only together with a new message from the user."""
 
     final_output: str | None = None
     abandoned: bool = False

@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 from evalshift_otel.model.attributes import SCOPE
 from evalshift_otel.model.conversations import Conversation
-from evalshift_otel.model.protocols import Redactors, union
 from evalshift_otel.model.records import Agent, ModelCall, Record, Role, ToolRun, is_run
 
 IN_ORDER = attrgetter("start", "span_id")
 
 
 class Position(NamedTuple):
-    nearest: Record | None = None
+    nearest: Record
     """The closest record above that says anything."""
     agent: Agent | None = None
     """The closest agent or flow above."""
@@ -26,48 +25,47 @@ class Position(NamedTuple):
     conversation: Conversation | None = None
 
 
+_TOP = Position(Record(redactors=(None,)))
+
+
 class Tree:
-    """`position` has the records that say anything, parents first. The lists are in order of their start."""
+    """`position` has the records that say anything, parents first. Each takes what it lacks from above."""
 
     def __init__(self, records: Sequence[Record]) -> None:
         self.position: dict[Record, Position] = {}
-        self.redactors: dict[Record, Redactors] = {}
-        """For each record, those that its content was recorded under."""
         ids = set(map(attrgetter("span_id"), records))
         children: dict[int, list[Record]] = {}
         for record in records:
             children.setdefault(record.parent_id if record.parent_id in ids else -1, []).append(record)
 
-        stack = [(-1, Position())]
+        stack = [(-1, _TOP)]
         while stack:
             parent_id, position = stack.pop()
+            above = position.nearest
             for record in children.pop(parent_id, ()):
                 if type(record) is not Record and not record.withdrawn:
                     self.position[record] = position
-                    record.within = position.tool
-                    record.origin = record.origin or (position.nearest.origin if position.nearest else "")
-                    above = position.nearest if record.redact is None else None
-                    self.redactors[record] = self.redactors[above] if above else (record.redact,)
+                    record.within, record.origin = position.tool, record.origin or above.origin
+                    record.redactors = above.redactors if record.redact is None else (record.redact,)
                 if record.span_id in children:
                     stack.append((record.span_id, _inside(record, position)))
 
-        self.root = next(iter(self.position), None) or Record()
+        self.root = next(iter(self.position), _TOP.nearest)
         self.is_marked = is_run(self.root)
         """Whether the user marked the tree as a run. Such a run is always a tree of its own."""
         self.calls: list[ModelCall] = []
         self.steps: list[Record] = []
-        """Tools, retrievals and guardrails."""
+        """Tools, retrievals and guardrails. Like the calls, they are in order of their start."""
+        self.conversations: dict[Agent | None, Conversation] = {}
+        """By agent, the first that one of its calls or steps names."""
         for record in sorted(self.position, key=IN_ORDER):
+            if record.conversation and not isinstance(record, Agent):
+                self.conversations.setdefault(self.position[record].owner, record.conversation)
             if isinstance(record, ModelCall):
                 self.calls.append(record)
+                record.conversation = self.position[record].conversation or record.conversation
             elif not isinstance(record, Agent):
                 self.steps.append(record)
-
-    def mask_by(self, record: Record, redactors: Redactors) -> None:
-        self.redactors[record] = union(self.redactors[record], redactors)
-
-    def conversation_of(self, record: Record) -> Conversation | None:
-        return self.position[record].conversation or record.conversation
 
 
 def _inside(record: Record, around: Position) -> Position:

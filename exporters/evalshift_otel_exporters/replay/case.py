@@ -7,14 +7,12 @@ far. It goes on for as long as it has results, and expects no tool call in the r
 from __future__ import annotations
 
 import re
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Reason
-from evalshift_otel.messages.api import MALFORMED
-from evalshift_otel.messages.content import pieces
 from evalshift_otel.messages.generation import REPLAYED
 from evalshift_otel.model import prompts, reasons
 from evalshift_otel.model.records import Message, ModelCall, ToolRun
@@ -22,7 +20,6 @@ from evalshift_otel_exporters.assembly.hand_records import values
 from evalshift_otel_exporters.assembly.results import tools_by_round
 from evalshift_otel_exporters.assembly.run import Round, Run
 
-_INSTRUCTING = ("system", "developer")
 _ROLES = ("system", "user", "assistant", "tool")
 # A time of day, or a word of five or more characters that has a digit or could be hexadecimal.
 _NONCE = re.compile(r"\d\d?(?::\d\d)+(?:\.\d+)?|(?<![\w-])(?:(?=[\w-]*\d)[\w-]{5,}|[a-f]{5,}\b)(?:\.\d{3,})?")
@@ -70,7 +67,7 @@ def decide(run: Run) -> Case:
     if flaw := _prompt_flaw(run):
         return Case(count, prompt, None, flaw)
 
-    case = Case(count, _with_late_instructions_kept(prompt), run.final_output)
+    case = Case(count, _with_late_instructions_kept(run.rounds[0]), run.final_output)
     unshown: set[str] = set()
     for number, (before, round_) in enumerate(pairwise(run.rounds), 1):
         sent, earlier = round_.prompt or round_.call.input, before.prompt or before.call.input
@@ -80,8 +77,7 @@ def decide(run: Run) -> Case:
             return case.ending_at(number, reason)
 
     last = run.rounds[-1]
-    is_over = not last.asked or last.tools or last.call.forced or run.hands_over_to or run.interrupted
-    is_unanswered = not (is_over or tools_by_round(run)[-1])
+    is_unanswered = last.asked and not (last.tools or last.call.forced or tools_by_round(run)[-1])
     if run.by_hand:  # The file says what was recorded, with no event added or left out.
         return case._replace(shortened=reasons.UNANSWERED) if is_unanswered else case
     if is_unanswered:
@@ -162,7 +158,7 @@ def _difference(before: Round, round_: Round, unshown: set[str]) -> Reason | Non
 def _tells_nothing_new(kept: list[Message], earlier: list[Message], unshown: set[str]) -> bool:
     """Whether the messages are the earlier ones, apart from cleared results and the instructions' nonces."""
     for new, old in zip(kept, earlier, strict=False) if kept != earlier else ():
-        if new is old or prompts.says_the_same([new], [old]):
+        if prompts.says_the_same(new, old):
             continue
         role, text, was = new["role"], new["content"], old["content"]
         if role != old["role"] or not (isinstance(text, str) and isinstance(was, str)):
@@ -196,32 +192,19 @@ def _is_only_the_round(added: list[Message], round_: Round) -> bool:
     return is_complete and roles[-1] == "tool" and set(roles) <= {"assistant", "tool"}
 
 
-def _with_late_instructions_kept(prompt: Json) -> Json:
+def _with_late_instructions_kept(first: Round) -> Json:
     """Replay drops a system message that is not at the start, so each is quoted in a user message."""
-    if type(prompt) is not list or set(map(type, prompt)) != {dict}:
-        return prompt
-    late, question, has_begun = [], None, False
-    for place, message in enumerate(prompt):
-        if (role := message.get("role")) not in _INSTRUCTING:
-            has_begun, question = True, place if role == "user" else question
-        elif has_begun:
-            late.append(place)
-    if not late or question is None:
-        return prompt
-    kept = list(prompt)
-    try:
-        for place in late:
-            quoted = f"<system>\n{_text(prompt[place])}\n</system>"
-            if place < question:
-                kept[place] = {"role": "user", "content": quoted}
-            else:  # Replay takes the last user message for the question, and drops what follows it.
-                kept[question] = {"role": "user", "content": f"{_text(kept[question])}\n\n{quoted}"}
-                kept[place] = None
-    except MALFORMED:  # The message holds more than text, and the CLI refuses it as it is.
-        return prompt
-    return [message for message in kept if message is not None]
-
-
-def _text(message: Json) -> str:
-    content: Json = pieces(message.get("content"))
-    return "\n".join(content)
+    roles = list(map(itemgetter("role"), first.prompt or ()))
+    begun = len(list(takewhile("system".__eq__, roles)))
+    if not first.prompt or "system" not in roles[begun:]:
+        return first.call.input
+    kept, question = first.prompt[:begun], prompts.turn_length(first.prompt) - 1
+    for place, message in enumerate(first.prompt[begun:], begun):
+        quoted = f"<system>\n{message['content']}\n</system>"
+        if message["role"] != "system":
+            kept.append(message)
+        elif place < question:
+            kept.append({"role": "user", "content": quoted})
+        else:  # Replay takes the last user message for the question, and drops what follows it.
+            kept[question] = {"role": "user", "content": f"{kept[question]['content']}\n\n{quoted}"}
+    return kept

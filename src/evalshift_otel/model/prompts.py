@@ -71,33 +71,26 @@ def is_identical(one: Json, other: Json) -> bool:
     return bool(one == other)
 
 
-def says_the_same(messages: list[Message], others: list[Message]) -> bool:
-    """Whether the lists are equal, apart from the ids of tool calls and the spelling of a JSON result."""
-    return messages == others or (len(messages) == len(others) and all(map(_is_alike, messages, others)))
+def says_the_same(one: Message, other: Message) -> bool:
+    """Whether the messages are equal, apart from the ids of tool calls and the spelling of a JSON result."""
+    return one == other or _gist(one) == _gist(other)
 
 
 def is_same(messages: list[Message], others: list[Message]) -> bool:
-    """Whether the lists are equal, or are what a gateway makes of one prompt in two providers' formats."""
-    if messages == others:
-        return True
+    """Whether lists of one length are what a gateway makes of one prompt in two providers' formats."""
     ids = ([call["id"] for m in each for call in m.get("tool_calls", ())] for each in (messages, others))
     # A format without ids has numbered ones, which tell nothing.
-    return says_the_same(messages, others) and all(
+    return all(map(says_the_same, messages, others)) and all(
         one == other or f"call_{number}" in (one, other)
         for number, (one, other) in enumerate(zip(*ids, strict=True), 1)
     )
 
 
-def _is_alike(one: Message, other: Message) -> bool:
-    if one["role"] == other["role"] == "tool":
-        return one["content"] == other["content"] or _result(one["content"]) == _result(other["content"])
-    calls = [[(call["name"], call["arguments"]) for call in m.get("tool_calls", ())] for m in (one, other)]
-    return (one["role"], one["content"], calls[0]) == (other["role"], other["content"], calls[1])
-
-
-def _result(content: Json) -> Json:
-    """Gemini takes only an object, so JSON is written anew, and LiteLLM puts all else under `content`."""
+def _gist(message: Message) -> Json:
+    """Gemini takes only an object for a result, so JSON is written anew, and LiteLLM wraps all else."""
+    role = message["role"]
+    content: Json = message["content"]
     with suppress(ValueError):
-        if isinstance(content, str) and isinstance(value := parse(content), dict):
-            return value["content"] if list(value) == ["content"] else value
-    return content
+        if role == "tool" and isinstance(content, str) and isinstance(value := parse(content), dict):
+            content = value["content"] if list(value) == ["content"] else value
+    return role, content, [(call["name"], call["arguments"]) for call in message.get("tool_calls", ())]
