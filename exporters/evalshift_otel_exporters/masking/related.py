@@ -42,7 +42,7 @@ class Related:
         if run.destination.conversation and run.rounds:  # The next turn may come without this one's history.
             prompt = run.first.input
             contents += prompt[:1] + prompt[-1:] if type(prompt) is list else [prompt]
-        clues = Findings(contents, _MOST_ROWS).values if contents else []
+        clues = list(Findings(contents, _MOST_ROWS).values) if contents else []
         clues += self._clues.get(run.destination.capture_id) or ()
         if not clues:
             return

@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 import threading
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import wraps
-from itertools import accumulate, count
+from itertools import accumulate, count, filterfalse
 from operator import add, itemgetter
 from typing import Any
 
@@ -20,13 +21,11 @@ from evalshift_otel.model.protocols import Redactor
 from evalshift_otel.settings.configuration import Settings, settings
 from evalshift_otel_exporters.masking import finders, spelling
 from evalshift_otel_exporters.masking.finders import labels, tables
-from evalshift_otel_exporters.masking.finders.credentials import is_placeholder
 from evalshift_otel_exporters.masking.finders.found import OF_PEOPLE, Found, Kind
-from evalshift_otel_exporters.masking.finders.label_names import Label
-from evalshift_otel_exporters.masking.finders.tables import Cell
+from evalshift_otel_exporters.masking.finders.label_names import Cell, Label
 from evalshift_otel_exporters.masking.known import EVERYDAY, Clue, Clues, Known
 from evalshift_otel_exporters.masking.stand_ins import StandIns
-from evalshift_otel_exporters.masking.walks import Changes, Texts, changed
+from evalshift_otel_exporters.masking.walks import Changes, changed, texts_and_cells
 
 _IS_WORTH_PARSING = re.compile(r'\[\s{0,40}\[|name\\*": ?(?:[\[{]|\\*"[^a-z"\\])')
 """JSON text with rows, or with a name whose place in the structure may show that it is a person's."""
@@ -50,17 +49,12 @@ class Findings:
     """
 
     def __init__(self, value: Any, most_items: int | None = None) -> None:
-        contents = Texts(value, most_items)
-        self._unlabelled, cells = contents.unlabelled, contents.labelled
-        self.texts: list[str] = []
-        seen: dict[str, _Searched] = {}
-        for text in contents.unlabelled | dict.fromkeys(map(itemgetter(1), cells)):
-            if len(text) >= _LONG and (searched := _searched.get(hash(text))):
-                seen[text] = searched
-            else:
-                self.texts.append(text)
-        self.plain = list(map(spelling.plain, self.texts))
-        self.found = self._search(cells)
+        self._uses, self._labelled = texts_and_cells(value, most_items)
+        texts, cells = sorted(dict.fromkeys(self._uses), key=len), self._labelled.copy()
+        short = bisect_left(texts, _LONG, key=len)
+        seen = {text: searched for text in texts[short:] if (searched := _searched.get(hash(text)))}
+        self.texts = list(filterfalse(seen.get, texts))
+        self._search(short, cells)
         offset = sum(map(len, self.plain)) + len(self.plain)
         for text, (plain, origin, found, its_cells) in seen.items():
             self.texts.append(text)
@@ -68,58 +62,58 @@ class Findings:
             cells += its_cells
             for start, end, kind in found:
                 self.found.append(Found(start - origin + offset, end - origin + offset, kind))
-            offset += len(self.plain[-1]) + 1
+            offset += len(plain or text) + 1
         self.whole = whole = "\0".join(self.plain)
+        by_form = dict.fromkeys([(kind, whole[start:end]) for start, end, kind in self.found])
+        self.values = dict.fromkeys(_in_cells(cells, by_form)) | by_form if cells else by_form
 
-        by_form = [(kind, whole[start:end]) for start, end, kind in self.found]
-        self.values: list[Clue] = []
-        phones = {text for kind, text in by_form if kind is Kind.PHONE}
-        for label, text in dict.fromkeys(cells):
-            if text in phones and label is Label.PHONE:  # It is known already.
-                continue
-            text = spelling.plain(text).strip(labels.EDGES)
-            if label is not Label.HIDDEN:
-                for start, end, kind in labels.in_value(label, text, 0, len(text)):
-                    self.values.append((kind, text[start:end]))
-            elif not is_placeholder(text):
-                self.values.append((Kind.SECRET, text))
-        self.values += by_form
-
-    def _search(self, cells: list[Cell]) -> list[Found]:
+    def _search(self, short: int, cells: list[Cell]) -> None:
         """Search the new texts, add the cells of their tables to `cells`, and remember the long texts."""
-        found = sorted(finders.find("\0".join(self.plain)))
-        starts = list(map(itemgetter(0), found))
-        end = -1
-        for text, plain in zip(self.texts, self.plain, strict=True):
+        joined = "\0".join([*self.texts, ""])  # Each text ends alike, wherever it stands.
+        has_escapes = spelling.may_have_escapes(joined)
+        self.plain = list(map(spelling.plain, self.texts) if has_escapes else self.texts)
+        self.found = found = sorted(finders.find("\0".join([*self.plain, ""]) if has_escapes else joined))
+        first = 0 if has_escapes or "\n" in joined or '"' in joined else short  # Or none holds a table.
+        end = sum(map(len, self.plain[:first])) + first - 1
+        for text, plain in zip(self.texts[first:], self.plain[first:], strict=True):
             start, end = end + 1, end + 1 + len(plain)
             its_cells = tables.in_text(plain) if "\n" in plain else []
             if text[:1] in '[{"':
                 its_cells += _cells_in_json(text)
             cells += its_cells
             if len(text) >= _LONG:
-                its = found[bisect_left(starts, start) : bisect_left(starts, end)]
+                its = found[bisect_left(found, (start,)) : bisect_left(found, (end,))]
                 size = _BYTES_PER_FINDING * (2 + len(its) + len(its_cells))
                 size += 4 * len(text) if its_cells or plain is not text else 0
                 _searched.put(hash(text), (None if plain is text else plain, start, its, its_cells), size)
-        return found
 
     def uses_as_a_word(self, word: str, tools: Sequence[str]) -> bool:
         """Whether the value, or one of the `tools`, has `word` other than as a password."""
+        unlabelled = Counter(self._uses) - Counter(map(itemgetter(1), self._labelled))
         texts = zip(self.texts, self.plain, strict=True)
         text = "\0".join(
-            [*(plain if one in self._unlabelled else " " * len(plain) for one, plain in texts), *tools]
+            [*(plain if one in unlabelled else " " * len(plain) for one, plain in texts), *tools]
         )
         uses = {use.start() for use in re.finditer(rf"{word}(?<!\w{word})(?!\w)", text)}
-        unlabelled = uses - {one.start for one in self.found}
-        return any(not _GIVEN_AS_A_PASSWORD.search(text, max(0, use - 16), use) for use in unlabelled)
+        uses -= {one.start for one in self.found}
+        return any(not _GIVEN_AS_A_PASSWORD.search(text, max(0, use - 16), use) for use in uses)
+
+
+def _in_cells(cells: list[Cell], by_form: Container[Clue]) -> Iterator[Clue]:
+    for label, text in dict.fromkeys(cells):
+        if label is not Label.PHONE or (Kind.PHONE, text) not in by_form:  # Or it is known already.
+            text = spelling.plain(text).strip(labels.EDGES)
+            yield from (
+                (kind, text[start:end]) for start, end, kind in labels.in_value(label, text, 0, len(text))
+            )
 
 
 def _cells_in_json(text: str) -> list[Cell]:
     """The labelled values of JSON text, and of the JSON text within that."""
     with suppress(ValueError, RecursionError):
         if _IS_WORTH_PARSING.search(text):
-            inner = Texts(parse(text))
-            return inner.labelled + [cell for one in inner.unlabelled for cell in _cells_in_json(one)]
+            texts, cells = texts_and_cells(parse(text))
+            return cells + [cell for inner in dict.fromkeys(texts) for cell in _cells_in_json(inner)]
     return []
 
 
@@ -129,7 +123,7 @@ class Renamer:
     def __init__(self, settings: Settings, rename: Callable[[Kind, str], str] | None = None) -> None:
         self.known = Known()
         self.stand_ins = StandIns(settings, self.known)
-        self._rename = rename or self.stand_ins
+        self._rename = rename or self.stand_ins.of
         self.values: dict[Clue, None] = {}
         """The private values that were found so far."""
         self.exported: dict[bytes, Any] | None = {}
@@ -141,33 +135,30 @@ class Renamer:
     ) -> Changes:
         """What to change in `value`, given the run's `tools` as text, and `clues` from outside the run."""
         findings = Findings(value)
+        values, found, whole = findings.values, findings.found, findings.whole
         if not people:
-            findings.values = [clue for clue in findings.values if clue[0] not in OF_PEOPLE]
-            findings.found = [one for one in findings.found if one.kind not in OF_PEOPLE]
+            values = {clue: None for clue in values if clue[0] not in OF_PEOPLE}
+            found = [one for one in found if one.kind not in OF_PEOPLE]
         with self.lock:
             known = self.known
+            self.values |= values
             for kind, old in clues:
-                if (
-                    kind is not Kind.SECRET or old not in EVERYDAY
-                ):  # Each run judges those by its own use of them.
+                if kind is not Kind.SECRET or old not in EVERYDAY:  # Each run judges those by its own use.
                     known.add(kind, old)
-            for clue in dict.fromkeys(findings.values):
-                kind, old = clue
+            for kind, old in values:
                 is_stock = old in EVERYDAY and kind is Kind.SECRET and old not in known.phrases
                 if is_stock and (old in known.words or findings.uses_as_a_word(old, tools)):
                     known.words.add(old)
                 else:
                     known.add(kind, old)
-                    self.values[clue] = None
             if known.names.parts or known.names.in_addresses:
-                known.names.learn(findings.whole, tools)
-            found = _without_overlaps(findings.found)
+                known.names.learn(whole, tools)
             rest: list[str] = []
             done = 0
-            for start, end, _ in found:
-                rest += findings.whole[done:start], "\1" * (end - start)
+            for start, end, _ in (found := _without_overlaps(found)):
+                rest += whole[done:start], "\1" * (end - start)
                 done = end
-            if more := list(known.find(findings.whole, "".join(rest) + findings.whole[done:], people)):
+            if more := list(known.find(whole, "".join(rest) + whole[done:], people)):
                 found = _without_overlaps(found + more)
             return self._changes(findings, found) if found else {}
 

@@ -43,13 +43,15 @@ def _character(escape: str) -> str:
     return _TYPOGRAPHIC.get(code, code) or "\\"
 
 
+def may_have_escapes(text: str) -> bool:
+    return "\\" in text or "%" in text or "\x1b" in text or not text.isascii()
+
+
 def plain(text: str) -> str:
-    if "\\" in text or "%" in text or "\x1b" in text or not text.isascii():
-        text = _IDEOGRAPHS.sub(
-            lambda run: bytes.fromhex(run[0].replace(run[1], "")).decode("utf-16-be"), text
-        )
-        return _ESCAPE.sub(lambda escape: _character(escape[0]), text)
-    return text
+    if not may_have_escapes(text):
+        return text
+    text = _IDEOGRAPHS.sub(lambda run: bytes.fromhex(run[0].replace(run[1], "")).decode("utf-16-be"), text)
+    return _ESCAPE.sub(lambda escape: _character(escape[0]), text)
 
 
 def rewrite(text: str, is_plain: bool, changes: Iterable[tuple[int, int, str]]) -> str:

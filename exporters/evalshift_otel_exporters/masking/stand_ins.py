@@ -51,7 +51,7 @@ class StandIns:
             self._key = shared_key(self._settings.base or folder())
         return self._key
 
-    def __call__(self, kind: Kind, value: str) -> str:
+    def of(self, kind: Kind, value: str) -> str:
         if kind is Kind.EMAIL:
             before_at, _, domain = value.lower().rpartition("@")
             new_domain = self._choose(Kind.DOMAIN, domain)

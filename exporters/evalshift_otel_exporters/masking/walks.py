@@ -6,13 +6,15 @@ Each visits a message once, however many rounds share it.
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain, compress, filterfalse, repeat
+from operator import is_not
 from typing import Any
 
 from evalshift_otel._internal.jsonio import shared_start
 from evalshift_otel.model.values import Hidden, unused_key
 from evalshift_otel_exporters.masking.finders import people, tables, vocabulary
-from evalshift_otel_exporters.masking.finders.label_names import Label, label_of
+from evalshift_otel_exporters.masking.finders.label_names import Cell, Label, label_of
 
 Changes = dict[str, str]
 """Each text that masking changes, and what it becomes. A whole number is here as its digits."""
@@ -29,85 +31,94 @@ _SECRET = (Label.PASSWORD, Label.PASSWORDS, Label.TOKEN)
 _SMALLEST, _LARGEST = 100, 10**40
 _LONG = 16  # A list of more items may be a prompt that begins with the one before.
 _SEQUENCES, _NUMBERS = (list, tuple), (int, float)
+_is_text = str.__instancecheck__
 
 
-class Texts:
-    """The distinct texts in a value: those that a field gives away, and the others."""
+def texts_and_cells(value: Any, most_items: int | None = None) -> tuple[list[str], list[Cell]]:
+    """Each use of a text in `value`, and those uses that a field or a column gives away."""
+    parts, lists = [value], set()
+    records: dict[int, dict[Any, Any]] = {}
+    cells: list[Cell] = []
+    last_long: Sequence[Any] = ()
+    # The list grows as nested parts are met. Most of them are plain texts, which need no step of their own.
+    for part in compress(parts, map(is_not, map(type, parts), repeat(str))):
+        if isinstance(part, dict):
+            if id(part) not in records:
+                records[id(part)] = part
+                parts += *part, *part.values()
+        elif isinstance(part, _SEQUENCES):
+            if id(part) not in lists:
+                lists.add(id(part))
+                if len(part) > 1 and type(part[0]) is not dict:
+                    cells += _in_items(part)
+                if len(part) > _LONG:
+                    part, last_long = part[shared_start(part, last_long) :], part
+                parts += part[:most_items]
+        elif text := part if isinstance(part, str) else _digits_of(part):
+            if text is not part:
+                parts.append(text)
+            if isinstance(part, Hidden):
+                cells.append((Label.HIDDEN, text))
+    keys = set(filter(_is_text, chain(*records.values())))
+    labels = dict(zip(keys, map(label_of, keys), strict=True))
+    telling = {"value", "columns", "user", *filter(labels.get, keys)}
+    for fields in filterfalse(telling.isdisjoint, records.values()):
+        cells += _in_fields(fields, labels)
+    return list(filter(_is_text, parts)), cells
 
-    def __init__(self, value: Any, most_items: int | None = None) -> None:
-        self._most_items = most_items
-        self.unlabelled: dict[str, None] = {}
-        self.labelled: list[tuple[Label, str]] = []
-        self._labels: dict[Any, Label | None] = {}
-        self._seen: set[int] = set()
-        self._last_long: Sequence[Any] = ()
-        self._read(value, None)
 
-    def _read(self, value: Any, label: Label | None) -> None:
-        if isinstance(value, dict):
-            self._read_fields(value, label)
-        elif isinstance(value, _SEQUENCES):
-            self._read_items(value, label)
-        elif text := value if isinstance(value, str) else _digits_of(value):
-            if label := Label.HIDDEN if isinstance(value, Hidden) else label:
-                self.labelled.append((label, text))
-            else:
-                self.unlabelled[text] = None
+def _in_items(items: Sequence[Any]) -> Iterator[Cell]:
+    if len(items) == 2 and type(items[0]) is type(items[1]) is str and label_of(items[0]) in _SECRET:
+        yield Label.TOKEN, items[1]  # A header, if it is not just a second name.
+    elif type(items[0]) is list and len(items[0]) > 2:  # Pairs are no table.
+        yield from _in_table(items[0], items[1:])
 
-    def _read_items(self, items: Sequence[Any], label: Label | None) -> None:
-        seen = self._seen
-        if len(items) == 2 and type(items[0]) is type(items[1]) is str and label_of(items[0]) in _SECRET:
-            self.labelled.append((Label.TOKEN, items[1]))  # A header, if it is not just a second name.
-        if len(items) > 1 and type(items[0]) is list and len(items[0]) > 2:  # Pairs are no table.
-            self._read_table(items[0], items[1:])
-        if len(items) > _LONG and not label:
-            items, self._last_long = items[shared_start(items, self._last_long) :], items
-        for item in items[: self._most_items]:
-            if label or id(item) not in seen:
-                seen.add(id(item))
-                if type(item) is dict:
-                    self._read_fields(item, label)
-                else:
-                    self._read(item, label)
 
-    def _read_fields(self, fields: dict[Any, Any], outer: Label | None) -> None:
-        texts, labels = self.unlabelled, self._labels
-        if "value" in fields and isinstance(name := fields.get("name") or fields.get("key"), str):
-            outer = outer or label_of(name)
-        if type(fields.get("columns")) is list:
-            self._read_table(fields["columns"], fields.get("rows") or fields.get("data"))
-        for key, item in fields.items():
-            if key not in labels:
-                if type(key) is str:
-                    texts[key] = None
-                else:
-                    self._read(key, None)
-                labels[key] = label_of(key) if isinstance(key, str) else None
-            label = labels[key]
-            if outer:
-                is_name = outer in _NAMING and key in _PARTS_OF_A_NAME
-                label = Label.NAME if is_name else outer if key in _HOLD_THE_VALUE else label
-            if key == "user" and type(item) is dict:  # A text under this key may be a turn of a chat.
-                label = Label.PERSON
-            elif label is Label.BARE_NAME and type(item) is str and outer is not Label.PERSON:
-                may_be_a_name = " " in item or not item.islower()
-                is_personal = may_be_a_name and people.are_personal(
-                    f"{':'.join(map(str, fields))}:{fields.get('email')}"
-                )
-                label = label if is_personal else None
-            if label:
-                self._read(item, label)
-                # `"api_keys": {"openai": ...}`, unless it is a schema.
-                if type(item) is dict and key.lower().endswith(_PLURALS) and _OF_A_SCHEMA.isdisjoint(item):
-                    self.labelled += ((Label.TOKEN, text) for text in item.values() if isinstance(text, str))
-            elif type(item) is str:
-                texts[item] = None
-            elif not (isinstance(item, _NUMBERS) and item < _SMALLEST):
-                self._read(item, None)
+def _in_table(header: Any, rows: Any) -> Iterator[Cell]:
+    for label, cell in (
+        tables.in_rows(header, rows) if type(header) is list and isinstance(rows, _SEQUENCES) else ()
+    ):
+        yield from _under(label, cell)
 
-    def _read_table(self, header: list[Any], rows: Any) -> None:
-        for label, cell in tables.in_rows(header, rows if isinstance(rows, _SEQUENCES) else ()):
-            self._read(cell, label)
+
+def _in_fields(fields: dict[Any, Any], labels: dict[str, Label | None]) -> Iterator[Cell]:
+    if "value" in fields and isinstance(name := fields.get("name") or fields.get("key"), str):
+        yield from _under(label_of(name), fields)
+    if "columns" in fields:
+        yield from _in_table(fields["columns"], fields.get("rows") or fields.get("data"))
+    if type(fields.get("user")) is dict:  # A text under this key may be a turn of a chat.
+        yield from _under(Label.PERSON, fields["user"])
+    for key in filter(labels.get, fields):
+        label, item = labels[key], fields[key]
+        if type(item) is not str or label is not Label.BARE_NAME or _names_a_person(item, fields):
+            yield from _under(label, item)
+        # `"api_keys": {"openai": ...}`, unless it is a schema.
+        if type(item) is dict and key.lower().endswith(_PLURALS) and _OF_A_SCHEMA.isdisjoint(item):
+            yield from zip(repeat(Label.TOKEN), filter(_is_text, item.values()))
+
+
+def _names_a_person(name: str, fields: dict[Any, Any]) -> bool:
+    may_be_a_name = " " in name or not name.islower()
+    return may_be_a_name and people.are_personal(f"{':'.join(map(str, fields))}:{fields.get('email')}")
+
+
+def _under(label: Label | None, value: Any) -> Iterator[Cell]:
+    """The texts in `value` that its label applies to."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if label in _NAMING and key in _PARTS_OF_A_NAME:
+                yield from _under(Label.NAME, item)
+            elif key in _HOLD_THE_VALUE:
+                yield from _under(label, item)
+            elif label is Label.PERSON and _is_text(key) and label_of(key) is Label.BARE_NAME:
+                yield from _under(Label.BARE_NAME, item)
+    elif isinstance(value, _SEQUENCES):
+        for item in value:
+            yield from _under(label, item)
+    elif (
+        label and not isinstance(value, Hidden) and (text := value if _is_text(value) else _digits_of(value))
+    ):
+        yield label, text
 
 
 def changed(value: Any, changes: Changes, copies: dict[int, Any]) -> Any:

@@ -13,7 +13,7 @@ _OUTLINE = bytes.maketrans(b"123456789=>", b"000000000::").lower()
 
 
 def find(text: str) -> list[Found]:
-    """The findings are in no order, and may overlap. None reaches across a NUL."""
+    """`text` ends in a NUL. The findings are in no order, and may overlap. None reaches across a NUL."""
     outline = bytearray(text, "ascii", "replace").translate(_OUTLINE)  # Twice as quick as with `bytes`.
     return [
         *addresses.find(text),

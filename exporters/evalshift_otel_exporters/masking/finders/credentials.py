@@ -46,16 +46,11 @@ _PRIVATE_KEY = re.compile(
     re.ASCII,
 )
 _IN_URL = re.compile(
-    r"""://(?:
-        [^\s\0/:"'<>\[]*: (?!\d+[\\/?\#,;']) ([^\s\0/"<>]+|[^\s\0@"<>]{1,128}) @    # A password.
-      | hooks\.slack\.com/[a-z]+/ ([\w/]{20,})
-      | discord(?:app)?\.com/api/webhooks/ (\d+/[\w-]{20,})
-    )""",
-    re.VERBOSE,
-)
-_IN_DSN = re.compile(
     r""":(?:
-        ([^\s\0:"']{1,128}) @tcp\(                  # Go's, for MySQL.
+        // [^\s\0/:"'<>\[]*: (?!\d+[\\/?\#,;']) ([^\s\0/"<>]+|[^\s\0@"<>]{1,128}) @    # A password.
+      | //hooks\.slack\.com/[a-z]+/ ([\w/]{20,})
+      | //discord(?:app)?\.com/api/webhooks/ (\d+/[\w-]{20,})
+      | ([^\s\0:"']{1,128}) @tcp\(                  # Go's, for MySQL.
       | thin:\w{1,128}/ ([^\s\0@"']{1,128}) @       # Oracle's.
     )""",
     re.VERBOSE,
@@ -63,32 +58,20 @@ _IN_DSN = re.compile(
 
 
 def find(text: str, outline: bytearray) -> Iterator[Found]:
-    if _SHORTEST_RUN in (runs := outline.translate(_RUNS)):
-        yield from _keys(text, runs)
+    runs, end = outline.translate(_RUNS), 0
+    while (start := runs.find(_SHORTEST_RUN, end)) >= 0:
+        end = runs.find(b" ", start)  # The NUL after a text ends its last run.
+        # A run longer than any key is data, and is read only at its start.
+        while first := _KEY.search(text, start, min(end, start + _LONGEST_KEY)):
+            key = _KEY.match(text, first.start()) or first  # It may go on past the run, in base64.
+            start, end = key.end(), max(key.end(), end)
+            if not (key.lastgroup and is_words(key[key.lastgroup])):
+                yield Found(*key.span(), Kind.SECRET)
     if "-" in text and "-----BEGIN" in text:
         yield from (Found(*key.span(), Kind.SECRET) for key in _PRIVATE_KEY.finditer(text))
-    for url in (*_IN_URL.finditer(text), *_IN_DSN.finditer(text)) if ":" in text else ():
+    for url in _IN_URL.finditer(text) if ":" in text else ():
         if not is_placeholder(url[url.lastindex or 0]):
             yield Found(*url.span(url.lastindex or 0), Kind.SECRET)
-
-
-def _keys(text: str, runs: bytearray) -> Iterator[Found]:
-    end = 0
-    while (start := runs.find(_SHORTEST_RUN, end)) >= 0:
-        end = runs.find(b" ", start)
-        end = len(runs) if end < 0 else end
-        while key := _next_key(text, start, end):
-            start = key.end()
-            body = key[key.lastgroup] if key.lastgroup else None
-            if body is None or not is_words(body):
-                yield Found(*key.span(), Kind.SECRET)
-        end = max(start, end)
-
-
-def _next_key(text: str, start: int, end: int) -> re.Match[str] | None:
-    """The first key in a run. A run longer than any key is data, and is read only at its start."""
-    key = _KEY.search(text, start, min(end, start + _LONGEST_KEY))
-    return key and _KEY.match(text, key.start())  # It may go on past the run, in base64.
 
 
 def is_words(text: str) -> bool:

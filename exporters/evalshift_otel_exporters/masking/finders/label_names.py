@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from enum import IntEnum, auto
 from functools import lru_cache
+from typing import Any
 
 
 class Label(IntEnum):
@@ -35,6 +36,9 @@ class Label(IntEnum):
     PERSON = auto()
     """It holds a full name, or a person's fields."""
 
+
+Cell = tuple[Label, Any]
+"""A value, with what its field or its column says of it."""
 
 _PERSON = "customer|passenger|patient|guest|employee|traveler|traveller|applicant|student|person|contact"
 _RELATIVE = "wife|husband|spouse|partner|son|daughter|child|mother|father|friend"

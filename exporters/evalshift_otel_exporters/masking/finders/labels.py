@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from evalshift_otel_exporters.masking.finders import numbers, options, people
 from evalshift_otel_exporters.masking.finders.credentials import is_placeholder, is_words
-from evalshift_otel_exporters.masking.finders.found import Found, Kind, places_of
+from evalshift_otel_exporters.masking.finders.found import Found, Kind
 from evalshift_otel_exporters.masking.finders.label_names import (
     ENDINGS,
     LONGEST_NAME,
@@ -95,10 +95,9 @@ class _Lead(NamedTuple):
     sign: str = ""
     """All that is between the name and the value."""
 
-    @classmethod
-    def of_setting(cls, start: int, label: Label) -> _Lead:
-        """For a value that is as surely one as after `--name=`, even if it is a plain word."""
-        return cls(start, label, "--", "=")
+
+_AS_A_SETTING = "--", "="
+"""The name and sign for a value that is as surely one as after `--name=`, even if it is a plain word."""
 
 
 def find(text: str, outline: bytearray) -> Iterator[Found]:
@@ -111,10 +110,8 @@ def find(text: str, outline: bytearray) -> Iterator[Found]:
             for found in _values(text, lead, limit):
                 done = found.end
                 yield found
-    for place in places_of("<", text) if "<" in text else ():
-        element = _ELEMENT.match(text, place)
-        label = element and label_of(element[1] or element[2] or element[3])
-        if element and label:
+    for element in _ELEMENT.finditer(text) if "<" in text else ():
+        if label := label_of(element[1] or element[2] or element[3]):
             yield from in_value(label, text, *element.span(element.lastindex or 0))
     for bearer in _BEARER.finditer(outline):
         if _is_no_word(token := text[slice(*bearer.span(1))]) and not is_placeholder(token):
@@ -124,11 +121,10 @@ def find(text: str, outline: bytearray) -> Iterator[Found]:
 def in_value(label: Label, text: str, start: int, end: int) -> list[Found]:
     """What to mask in `text[start:end]`, which is the whole value of something with this label."""
     if label in people.LABELS:
-        return (
-            []
-            if is_placeholder(text[start:end]) and end - start > 2
-            else people.in_value(label, text, start, end)
-        )
+        is_blank = end - start > 2 and is_placeholder(text[start:end])
+        return [] if is_blank else people.in_value(label, text, start, end)
+    if label is Label.HIDDEN:
+        return [] if is_placeholder(text[start:end]) else [Found(start, end, Kind.SECRET)]
     if label in _NUMBERS:
         number = numbers.labelled(_NUMBERS[label], text, start)
         return [number] if number else []
@@ -170,14 +166,14 @@ def _leads(text: str, outline: bytearray) -> Iterator[_Lead]:
         if (label := label_of(text[length - backwards.end(1) : name_end])) and label in _BEFORE_A_NUMBER:
             yield _Lead(name_end + 1, label)
     for start, label in options.find(text, outline) if b"-" in outline else ():
-        yield _Lead.of_setting(start, label)
+        yield _Lead(start, label, *_AS_A_SETTING)
     for words in _PASSWORD_WORDS.finditer(outline) if b"p" in outline else ():
         start, end = words.span()
         if words["argument"]:
             if text[start:end].isupper():  # `define("DB_PASSWORD", ...)`, and no list of fields.
                 yield _Lead(end, Label.PASSWORD)
         elif _NETRC.search(text, max(0, start - _LONGEST_NETRC), start):
-            yield _Lead.of_setting(end, Label.PASSWORD)
+            yield _Lead(end, Label.PASSWORD, *_AS_A_SETTING)
         elif words["gap"] in (None, b" "):  # A wider one is in a table.
             yield _Lead(end, Label.PASSWORD)
     for words in _KEY_WORDS.finditer(outline) if b"k" in outline else ():

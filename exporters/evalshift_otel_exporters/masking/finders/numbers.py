@@ -36,18 +36,23 @@ _NATIONAL_PHONE = re.compile(
     ){_END}""",
     re.VERBOSE | re.ASCII,
 )
-_INTERNATIONAL_PHONE = re.compile(
-    r"(?<![0-9A-Za-z)+]\+)(?!\d{4}-\d\d-\d\d|\d+\.\d+(?![\d.]))[1-9](?:[ ().-]{0,2}\d){7,20}", re.ASCII
+_NEXT = r"(?:(?:[ .-]?\(0\))?[ ().-]{0,2}\d(?<!\(0(?=\))))"  # The "(0)" after a country code is no digit.
+_MORE = (
+    rf"(?:(?!\.[ ]|[ ]\(|(?<=\d{{6}})[ ]){_NEXT})"  # After any of these, digits are a number of their own.
 )
-# By country code, where it is fixed. It tells the number's end from a number that follows it.
-_PHONE_LENGTHS = {
-    **dict.fromkeys(["45", "47", "65"], 10),
-    **dict.fromkeys(["1", "7", "27", "31", "33", "34", "41", "48", "61"], 11),
-    **dict.fromkeys(["44", "52", "90", "91"], 12),
-    **dict.fromkeys(["55", "86"], 13),
-}
-_GROUP = re.compile(r"\d(?<!\(0(?=\)))\d*")  # The "(0)" after a country code is no group.
-_LAST_GROUP = re.compile(r"\. | \(|(?<=\d{6}) ")  # Digits after this are a number of their own.
+# Where a country code fixes the length, that tells the number's end from a number that follows it.
+_INTERNATIONAL_PHONE = re.compile(
+    rf"""(?<![0-9A-Za-z)+]\+) (?!\d{{4}}-\d\d-\d\d|\d+\.\d+(?![\d.])) (?:
+        1 {_NEXT}{{10}}
+      | (?:45|47|65) {_NEXT}{{8}}
+      | (?:7{_NEXT}|27|31|33|34|41|48|61) {_NEXT}{{8}} {_MORE}
+      | (?:44|52|90|91) {_NEXT}{{8}} {_MORE}{{2}}
+      | (?:55|86) {_NEXT}{{8}} {_MORE}{{3}}
+      | [2-9] {_NEXT}{{9}} {_MORE}{{0,5}}
+    ) (?!\d)""",
+    re.VERBOSE | re.ASCII,
+)
+_GROUP = re.compile(r"\d+")
 _UP_TO_A_TIME = re.compile(
     r"""(?: \+?(?<=\+)\d | (?<!\+)(?!\+) ) (?:[ ().-]{0,2}\d){9,14}?  # Nine digits at least; ten with a plus.
     (?=[ ](?: \d\d?[:/]\d | [01]?\d-[012]?\d(?![\d-]) | \d{4}[-/]\d\d[-/] ))  # 10:30, 24/7, 9-5, 2027-01-05.
@@ -67,30 +72,14 @@ _DIGITS = {Kind.SSN: range(9, 10), Kind.CARD: range(13, 20), Kind.PHONE: range(7
 _ROWS_OF_INTEGERS = re.compile(r"(?:\d{1,8}\s{1,8}){5,}(?:\d{1,8}(?![\w.-]))?", re.ASCII)
 _SAMPLE = 240  # Characters.
 
-_IBAN_LENGTHS = {
-    country: length
-    for length, countries in {
-        15: "NO",
-        16: "BE",
-        18: "DK FI FK FO GL NL SD",
-        19: "MK SI",
-        20: "AT BA EE KZ LT LU MN XK",
-        21: "CH HR LI LV",
-        22: "BG BH CR DE GB GE IE ME RS VA",
-        23: "AE GI IL IQ OM SO TL",
-        24: "AD CZ ES MD PK RO SA SE SK TN VG",
-        25: "LY PT ST",
-        26: "IS TR",
-        27: "BI DJ FR GR IT MC MR SM",
-        28: "AL AZ BY CY DO GT HN HU LB NI PL SV",
-        29: "BR EG PS QA UA",
-        30: "JO KW MU YE",
-        31: "MT SC",
-        32: "LC",
-        33: "RU",
-    }.items()
-    for country in countries.split()
-}
+_IBAN_COUNTRIES = """
+    AD24 AE23 AL28 AT20 AZ28 BA20 BE16 BG22 BH22 BI27 BR29 BY28 CH21 CR22 CY28 CZ24 DE22 DJ27 DK18 DO28
+    EE20 EG29 ES24 FI18 FK18 FO18 FR27 GB22 GE22 GI23 GL18 GR27 GT28 HN28 HR21 HU28 IE22 IL23 IQ23 IS26
+    IT27 JO30 KW30 KZ20 LB28 LC32 LI21 LT20 LU20 LV21 LY25 MC27 MD24 ME22 MK19 MN20 MR27 MT31 MU30 NI28
+    NL18 NO15 OM23 PK24 PL28 PS29 PT25 QA29 RO24 RS22 RU33 SA24 SC31 SD18 SE24 SI19 SK24 SM27 SO23 ST25
+    SV28 TL23 TN24 TR26 UA29 VA22 VG24 XK20 YE30
+"""
+_IBAN_LENGTHS = {entry[:2]: int(entry[2:]) for entry in _IBAN_COUNTRIES.split()}
 _NOT_DIGITS = bytes(byte for byte in range(128) if not chr(byte).isdigit())
 _DOUBLED = str.maketrans("0123456789", "0246813579")
 
@@ -161,8 +150,8 @@ def _number(text: str, start: int) -> Found | None:
 
 def _by_form(text: str, start: int) -> Found | None:
     before = text[start - 1 : start]
-    if before == "+" and (end := _international_end(text, start)):
-        return Found(start - 1, end, Kind.PHONE)
+    if before == "+" and (phone := _INTERNATIONAL_PHONE.match(text, start, _limit(text, start))):
+        return Found(start - 1, phone.end(), Kind.PHONE)
     if card := _CARD.match(text, start):
         digits = digits_of(card[0])
         if _ISSUED_CARD.fullmatch(digits) and luhn(digits) == 0:
@@ -178,23 +167,6 @@ def _limit(text: str, start: int) -> int:
     """The number at `start` ends before any time or date that follows it."""
     number = _UP_TO_A_TIME.match(text, start)
     return number.end() if number else len(text)
-
-
-def _international_end(text: str, start: int) -> int | None:
-    number = _INTERNATIONAL_PHONE.match(text, start, _limit(text, start))
-    if number is None:
-        return None
-    length = _PHONE_LENGTHS.get(number[0][:1]) or _PHONE_LENGTHS.get(number[0][:2])
-    count, end = 0, None
-    for group in _GROUP.finditer(text, start, number.end()):
-        count += len(group[0])
-        if count == length:
-            return group.end()
-        if 10 <= count <= 15 and number[0][0] != "1":
-            end = group.end()
-            if _LAST_GROUP.match(text, end):
-                break
-    return end
 
 
 def _iban(text: str, digit: int) -> Found | None:

@@ -6,7 +6,6 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
 
 from evalshift_otel_exporters.masking.finders.label_names import Label, label_of
 
@@ -21,32 +20,22 @@ _WORD_IN_A_SENTENCE = re.compile(r"[A-Za-z][a-z]{0,40}(?:[.,:](?!\S)| [^-|&>\\])
 _OPTION_BEFORE = re.compile(r" --?\w[\w-]*[ =](?!and |or )\S+ $")
 _LONGEST_OPTION = 100
 _TAKES_NO_VALUE = ("--no-", "--ask-")
-
-
-class _Use(NamedTuple):
-    """What some programs mean by an option whose name says nothing."""
-
-    programs: str
-    lead: str
-    """A pattern from the start of the option to the secret."""
-    label: Label = Label.PASSWORD
-
-
 _NO_PORTS = r"(?!\S{1,40}:\d+\b)"
 _USER = rf"""(?:-[A-Za-z]{{0,4}}?[uU]|--(?:proxy-)?user=?){_GAP}?[\\'"]{{0,8}}"""
 _LOGINS = r"(?:docker|podman|buildah|skopeo|nerdctl|registry|az|oc|cf)\W{1,8}login"
 _USES = (
-    _Use(r"mysql\w*|mariadb[\w-]*|7z\w?", rf"-p(?!\s|rint|(?:erm|ath|rune)\b){_NO_PORTS}"),
-    _Use(rf"mongo\w*|{_LOGINS}", rf"-p{_SPACED}(?!\d{{1,5}}(?!\S)){_NO_PORTS}"),
-    _Use("sshpass", rf"(?:(?<=sshpass )|(?<=sshpass., .))-p(?:{_SPACED}|(?!\s))"),  # The rest is ssh's.
-    _Use("(?:redis|valkey)-cli", f"-a{_SPACED}"),
-    _Use(r"sqlcmd|mosquitto_\w+|(?:un)?zip", f"-P{_SPACED}"),
-    _Use(r"ldap\w+", f"-w{_SPACED}"),
-    _Use("curl", rf"""{_USER}[\w.@+/-]{{1,256}}:(?=[^\s\\'"])"""),
-    _Use("curl", rf"""{_USER}(?=[\w-]{{1,256}}:(?![^\s\\'"]))""", Label.TOKEN),
-    _Use("curl", f"-b{_GAP}", Label.COOKIE),
+    (r"mysql\w*|mariadb[\w-]*|7z\w?", rf"-p(?!\s|rint|(?:erm|ath|rune)\b){_NO_PORTS}", Label.PASSWORD),
+    (rf"(?<!ssh )mongo\w*|{_LOGINS}", rf"-p{_SPACED}(?!\d{{1,5}}\s){_NO_PORTS}", Label.PASSWORD),
+    ("sshpass", rf"(?:(?<=sshpass )|(?<=sshpass., .))-p(?:{_SPACED}|(?!\s))", Label.PASSWORD),  # Not ssh's.
+    ("(?:redis|valkey)-cli", f"-a{_SPACED}", Label.PASSWORD),
+    (r"sqlcmd|mosquitto_\w+|(?:un)?zip", f"-P{_SPACED}", Label.PASSWORD),
+    (r"ldap\w+", f"-w{_SPACED}", Label.PASSWORD),
+    ("curl", rf"""{_USER}[\w.@+/-]{{1,256}}:(?=[^\s\0\\'"])""", Label.PASSWORD),
+    ("curl", rf"""{_USER}(?=[\w-]{{1,256}}:[\s\0\\'"])""", Label.TOKEN),
+    ("curl", f"-b{_GAP}", Label.COOKIE),
 )
-_ANY_LEAD = re.compile("|".join(use.lead for use in _USES))
+"""Options whose names say nothing: their programs, a pattern from the option to the secret, and its label."""
+_ANY_LEAD = re.compile("|".join(lead for _, lead, _ in _USES))
 _COMMAND = (
     r"""(?:(?<![\w./-])|(?<=bin/)|(?<=\./))(?:%(name)s)(?=[\s\\"'])"""
     r"""(?:"[^"\0]{0,1024}"|'[^'\0]{0,1024}'"""
@@ -65,11 +54,11 @@ def find(text: str, outline: bytearray) -> Iterator[tuple[int, Label]]:
         gap = _TO_VALUE.match(text, end)
         if gap and (label := _label(text[start:end])) and not _is_mention(text, start, gap.end()):
             yield gap.end(), label
-    for use in _USES if unnamed else ():
-        leads = list(filter(None, map(partial(re.compile(use.lead).match, text), unnamed)))
-        for command in re.finditer(_COMMAND % {"name": use.programs}, text) if leads else ():
+    for programs, pattern, label in _USES if unnamed else ():
+        leads = list(filter(None, map(partial(re.compile(pattern).match, text), unnamed)))
+        for command in re.finditer(_COMMAND % {"name": programs}, text) if leads else ():
             first, last = (bisect_left(leads, place, key=re.Match.start) for place in command.span())
-            yield from ((lead.end(), use.label) for lead in leads[first:last])
+            yield from ((lead.end(), label) for lead in leads[first:last])
 
 
 def _is_mention(text: str, option: int, value: int) -> bool:

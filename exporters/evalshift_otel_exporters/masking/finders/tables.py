@@ -6,13 +6,12 @@ import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, filterfalse, takewhile
+from operator import itemgetter
 from typing import Any
 
 from evalshift_otel_exporters.masking.finders import people
-from evalshift_otel_exporters.masking.finders.label_names import Label, label_of
-
-Cell = tuple[Label, Any]
+from evalshift_otel_exporters.masking.finders.label_names import Cell, Label, label_of
 
 _NAME = r'["*]{0,2}\w[\w.-]{0,47}(?:[ ]\w{1,20}){0,2}["*]{0,2}'
 # Read backwards, since a pattern that starts at a literal is searched for many times faster.
@@ -53,33 +52,20 @@ def in_text(text: str) -> list[Cell]:
     for backwards in _HEADER_BACKWARDS.finditer(text[::-1]):
         start, end = len(text) - backwards.end(), len(text) - backwards.start()
         header, delimiter = text[start:end], (backwards[1] or backwards[2])[-1]
-        if _line_above(text, start).count(delimiter) == header.count(delimiter):  # Then it is only a row.
+        above = text[text.rfind("\n", 0, start - 1) + 1 : start] if text[start - 1 : start] == "\n" else ""
+        if above.count(delimiter) == header.count(delimiter):  # Then it is only a row.
             continue
         with suppress(csv.Error):
             names_line = re.sub('["*]', "", header)  # Its first quote may open a JSON string.
-            rows = _rows(chain([names_line], _lines(text, end, done, delimiter)), delimiter)
-            if any(map(label_of, names := next(rows))):
+            lines = chain([names_line], map(itemgetter(1), _LINE.finditer(text, end, done)))
+            if any(map(label_of, names := next(rows := _rows(lines, delimiter), []))):
                 done = start
                 cells += in_rows(names, rows)
     return cells
 
 
-def _line_above(text: str, start: int) -> str:
-    if text[start - 1 : start] != "\n":
-        return ""
-    return text[text.rfind("\n", 0, start - 1) + 1 : start].rpartition("\0")[2]
-
-
-def _lines(text: str, start: int, end: int, delimiter: str) -> Iterator[str]:
-    while line := _LINE.match(text, start, end):
-        if not _RULE.fullmatch(line[1]):
-            if delimiter not in line[1]:
-                return
-            yield line[1]
-        start = line.end()
-
-
 def _rows(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
-    """A quote ends a cell, since the table may itself be in a JSON string."""
-    for row in csv.reader(lines, delimiter=delimiter):
+    """The rows before the first line that is none. A quote ends a cell: the table may be in a JSON string."""
+    table = takewhile(lambda line: delimiter in line, filterfalse(_RULE.fullmatch, lines))
+    for row in csv.reader(table, delimiter=delimiter):
         yield [cell.strip().strip('"').partition('"')[0] for cell in row]
