@@ -299,8 +299,9 @@ def test_names_and_messages_from_files_stay_text():
 
 
 def test_help_loads_nothing_that_only_a_command_needs():
-    source = "import sys, evalshift_otel.cli.check, evalshift_otel.cli.doctor, evalshift_otel.cli.show"
-    loaded = run(sys.executable, "-c", f"{source}; print(*sys.modules)").stdout.split()
+    source = "import atexit, sys, evalshift_otel.cli as c; atexit.register(lambda: print(*sys.modules))"
+    loaded = run(sys.executable, "-c", f"{source}; c.main()", "--help").stdout.split()
+    assert {"doctor", "typer"} <= set(loaded)
     assert not {"pydantic", "yaml", "opentelemetry.sdk.trace", "evalshift_otel_exporters"} & set(loaded)
 
 

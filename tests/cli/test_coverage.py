@@ -52,6 +52,7 @@ def test_cases_are_drawn_as_bars_by_agent_and_path():
             [model_call(str(number + 1), "I will pass you on.", tools=NO_TOOLS, **by("router"))],
         )
     assert ours("check").output.partition("\n\nsupport\n")[2] == (
+        "  16 captures, 0 conversations: 16 to promote, 0 promoted, 0 left out.\n"
         "  There are no traffic counts, so these figures are of the captures alone.\n"
         "  agent shop  13 cases\n"
         "    12 ━━━━━━━━━━━━━━━━━━━━━━━━ look\n"

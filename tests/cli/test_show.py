@@ -50,7 +50,7 @@ def test_a_capture_reads_as_a_timeline():
         "tool       look(id=7)                                       ━━━━━━        600 ms\n"
         '           → {"due": 12.5}\n'
         "tool       pay(id=7)                                        ━━            200 ms\n"
-        "           ✗ card declined\n"
+        "failed     card declined\n"
         "retrieval  wiki: cards\n"
         '           → {"page": 3}\n'
         "round 2    gpt-a                                                  ━━━━━━  600 ms\n"

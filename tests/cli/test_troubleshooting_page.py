@@ -8,7 +8,7 @@ def names_in_code():
     for folder in ("src", "exporters", "instrumentors"):
         for path in (ROOT / folder).rglob("*.py"):
             for node in ast.walk(ast.parse(path.read_bytes())):
-                if isinstance(node, ast.Call) and ast.unparse(node.func).split(".")[-1] == "Reason":
+                if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("Reason"):
                     name = node.args[0]
                     if isinstance(name, ast.JoinedStr):
                         yield f"{name.values[0].value}<library>"

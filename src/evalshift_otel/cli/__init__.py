@@ -5,12 +5,22 @@ from __future__ import annotations
 import io
 import os
 import sys
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 
 from evalshift_otel import __version__
 
-_MODULES = ("gate", "doctor", "check", "list_", "show", "import_", "serve", "erase")
+_MODULES = {
+    "gate": "Say whether a candidate model can take over from today's.",
+    "doctor": "Show the settings, and whatever would keep a run from being captured.",
+    "check": "Say which captures give cases, why not the rest, and what they cover.",
+    "list_": "List captures, one to a line.",
+    "show": "Show a capture, or a whole conversation, as a timeline.",
+    "import_": "Turn files of spans into captures.",
+    "serve": "Receive spans and logs over OTLP, and store their runs as captures.",
+    "erase": "Delete all that is stored of a conversation.",
+}
 _EXTRA = ("typer", "rich", "yaml", "starlette", "uvicorn", "opentelemetry.proto")
 
 
@@ -43,9 +53,28 @@ def main() -> None:
         version: bool = typer.Option(False, "--version", callback=show_version, help="Show the version."),
     ) -> None:
         """Typer takes the options that precede a subcommand from this signature."""
-        if sys.argv[1:2] != ["serve"]:  # That command stores them instead.
-            import_module(f"{__name__}.serve").delete_expired_spans()
+        if asked != "serve":  # That command stores them instead.
+            _delete_expired_spans()
 
-    for module in _MODULES:
-        app.command(module.rstrip("_"))(import_module(f"{__name__}.{module}").command)
+    asked = next((word for word in sys.argv[1:] if not word.startswith("-")), None)
+    for module, summary in _MODULES.items():
+        name = module.rstrip("_")
+        # Only the subcommand that runs is loaded. The others are there to be listed.
+        command = import_module(f"{__name__}.{module}").command if name == asked else lambda: None
+        app.command(name, short_help=summary)(command)
     app()
+
+
+def _delete_expired_spans() -> None:
+    """The unmasked spans that `serve` left must not stay on disk for good."""
+    from evalshift_otel.cli.terminal import complain, counted
+    from evalshift_otel.settings.environment import base_folder
+
+    if os.path.isdir(folder := os.path.join(base_folder(), "buffer")):
+        import sqlite3
+
+        from evalshift_otel_exporters.intake.serving.journal import LIFETIME_DAYS, delete_expired
+
+        with suppress(OSError, sqlite3.Error):  # It is another user's, and `serve` says what else is wrong.
+            if spans := delete_expired(folder):
+                complain(f"Deleted {counted(spans, 'span')} that `serve` left {LIFETIME_DAYS} days ago.")

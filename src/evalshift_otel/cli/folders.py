@@ -4,10 +4,16 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import Annotated
+
+from typer import Option
 
 from evalshift_otel.settings import environment
 
 _DEFAULT = ".evalshift"
+DirOption = Annotated[
+    Path | None, Option("--dir", exists=True, file_okay=False, help="By default EVALSHIFT_DIR or .evalshift.")
+]
 
 
 def base(given: Path | None) -> Path:

@@ -14,12 +14,10 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
-
-from rich.progress import track
 
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.cli import folders, terminal
+from evalshift_otel.cli.promotion.single_case import PredictedCase
 from evalshift_otel.format import paths
 from evalshift_otel.format.traits import RunPath
 from evalshift_otel.settings.configuration import SinkConfigurationError, settings
@@ -29,14 +27,12 @@ from evalshift_otel_exporters.sinks.eviction import CLI_MAX_AGE, EvictionPolicy
 from evalshift_otel_exporters.sinks.key import key_for
 from evalshift_otel_exporters.sinks.traffic import Counts
 
-if TYPE_CHECKING:
-    from evalshift_otel.cli.promotion.single_case import PredictedCase
-
 NO_COUNTS = "There are no traffic counts, so these figures are of the captures alone."
 MOST_CAPTURES, MOST_BYTES, MOST_COUNTS = 2000, 500 * 10**6, 1000
 """What is downloaded for one suite."""
 
 _FEWEST_RUNS = 20
+_PROGRESS_STEP = 200
 _TOOLSET = re.compile(rb'"toolset_ref": ?"(sha256:[0-9a-f]{64})"')
 _COUNTS_NAME = re.compile(rf"[\w-]+{re.escape(traffic.SUFFIX)}")
 
@@ -125,7 +121,7 @@ def opened(suite: str | None = None) -> Iterator[Path]:
     with TemporaryDirectory(prefix="evalshift-") as base:
         try:
             reader, suites = Reader(store), defaultdict[str, list[StoredObject]](list)
-            _tell("Listing the bucket's captures of the last 14 days.")
+            terminal.tell("Listing the bucket's captures of the last 14 days.")
             below = f"{paths.suite_folder(suite).replace(':', '_')}/" if suite else ""
             for found in chain(reader.list(f"captures/{below}"), reader.list(f"{traffic.PREFIX}/{below}")):
                 name = found.path.split("/")[1]  # Whoever can write to the bucket chooses this name.
@@ -145,7 +141,7 @@ def _fetch_suite(reader: Reader, folder: Path, objects: list[StoredObject]) -> N
     files = traffic.files_in(folder / traffic.FOLDER)
     captures = [found for found in objects if retention.CAPTURE_NAME.fullmatch(found.path)]
     names = _within_bound(captures, files)
-    _tell(
+    terminal.tell(
         f"{folder.name}: downloading {len(names):,} of {terminal.counted(len(captures), 'capture')} "
         f"(at most {MOST_CAPTURES:,} and {MOST_BYTES // 10**6:,} MB for a suite)."
         + (f" Its traffic is estimated from one in {step} of its counts." if step > 1 else "")
@@ -188,16 +184,10 @@ def _within_bound(captures: list[StoredObject], count_files: list[Path]) -> list
 
 
 def _download(reader: Reader, folder: Path, names: list[str]) -> None:
-    pool = ThreadPoolExecutor(10)
-    try:
-        done = pool.map(partial(_download_one, reader, folder), names)
-        out = terminal.console(stderr=True)
-        for _ in track(
-            done, "Downloading", len(names), console=out, transient=True, disable=not out.is_terminal
-        ):
-            pass
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with ThreadPoolExecutor(10) as pool:  # After an error or Ctrl-C, `map` starts no more downloads.
+        for done, _ in enumerate(pool.map(partial(_download_one, reader, folder), names), 1):
+            if done % _PROGRESS_STEP == 0:
+                terminal.tell(f"  {done:,} of {len(names):,} files in")
 
 
 def _download_one(reader: Reader, folder: Path, name: str) -> None:
@@ -211,7 +201,3 @@ def _download_one(reader: Reader, folder: Path, name: str) -> None:
             toolset = paths.toolset_path(ref[1].decode())
             if not (file := folder.parent.parent / toolset).exists():
                 atomic.write_file(str(file), reader.download(toolset))
-
-
-def _tell(line: str) -> None:
-    terminal.console(stderr=True).print(terminal.plain(line, "dim"), soft_wrap=True)

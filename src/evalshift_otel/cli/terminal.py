@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import sys
 import textwrap
+from collections.abc import Iterable
+from typing import NoReturn
 
 from rich.console import Console
-from rich.text import Text
+from rich.style import Style
+from typer import Exit
 
 MARKS = {"ok": ("✓", "green"), "note": ("·", "cyan"), "warning": ("!", "yellow"), "problem": ("✗", "red")}
+_STYLE = re.compile(r"\x1b\[[\d;]*m")
 # `isprintable` refuses these parts of ordinary text: joiners, spaces, and emoji newer than this Python.
 _ORDINARY = re.compile(r"[\u200c\u200d\xa0\u2000-\u200a\u202f\u205f\u3000\U0001f300-\U0001faff]")
 
@@ -27,12 +32,20 @@ def printable(value: object) -> str:
     return "".join(c if c.isprintable() or _ORDINARY.match(c) else ascii(c)[1:-1] for c in text)
 
 
-def plain(value: object, style: str = "") -> Text:
-    return Text(printable(value), style=style)
+def styled(value: object, style: str = "") -> str:
+    return Style.parse(style).render(printable(value))
+
+
+def write(lines: Iterable[str], *, stderr: bool = False) -> None:
+    """Print `lines`, which are made of `styled` pieces. Only a terminal that wants the styles gets them."""
+    out = console(stderr=stderr)
+    takes_styles = out.color_system and not (out.no_color or out.legacy_windows)
+    out.file.writelines(f"{line if takes_styles else _STYLE.sub('', line)}\n" for line in lines)
+    out.file.flush()
 
 
 def say(line: str) -> None:
-    console().print(plain(line), soft_wrap=True)
+    print(printable(line), flush=True)
 
 
 def tell(progress: str) -> None:
@@ -53,7 +66,12 @@ def publish(lines: list[str], data: str | None) -> None:
 
 
 def complain(problem: str) -> None:
-    console(stderr=True).print(plain(problem, "red"), soft_wrap=True)
+    write([styled(problem, "red")], stderr=True)
+
+
+def fail(problem: str, status: int = 1) -> NoReturn:
+    complain(problem)
+    raise Exit(status)
 
 
 def counted(number: int, noun: str) -> str:
@@ -70,9 +88,9 @@ def short_ids(text: str) -> str:
     return re.sub(r"\b(cap_[0-9a-f]{8})[0-9a-f]{24}\b", r"\1", text)
 
 
-def hanging(out: Console, lead: Text, text: Text) -> None:
-    """Print `text` after `lead`, wrapped so that it keeps its indent. A long path stays whole."""
-    room = max(20, out.width - lead.cell_len)
-    for line in textwrap.wrap(text.plain, room, break_long_words=False, break_on_hyphens=False):
-        out.print(Text.assemble(lead, Text(line, text.style)), soft_wrap=True)
-        lead = Text(" " * lead.cell_len)
+def hanging(lead: str, text: object, style: str = "") -> str:
+    """`text` after `lead`, wrapped so that it keeps its indent. A long path stays whole."""
+    indent = " " * len(_STYLE.sub("", lead))
+    room = max(20, shutil.get_terminal_size().columns - len(indent))
+    lines = textwrap.wrap(printable(text), room, break_long_words=False, break_on_hyphens=False)
+    return lead + f"\n{indent}".join(styled(line, style) for line in lines)

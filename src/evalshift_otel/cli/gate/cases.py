@@ -87,7 +87,7 @@ def suite_of(name: str, captures: list[PredictedCase], today: str | None) -> Sui
 def _case(capture: PredictedCase, earlier_turns: list[CaseMessage]) -> Case:
     events = files.read_capture(capture.file.path).trace.events
     calls = [event for event in events if event.type == "model_call"]
-    prompt, expected = prompt_of(calls[0].input), Expected.of(events, calls)
+    prompt, expected = prompt_of(events), Expected.of(events, calls)
     history = earlier_turns if prompt.history is None else prompt.history
     rounds = [Round(requests) for requests in expected.rounds] + _answer(events, calls, expected.answer)
     rounds = rounds[: len(expected.results) + 1]  # Replay reaches no round that follows a missing result.

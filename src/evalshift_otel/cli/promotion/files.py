@@ -10,7 +10,7 @@ from contextlib import suppress
 from datetime import datetime, timezone
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import AliasChoices, AwareDatetime, BaseModel, Field, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from evalshift_otel._internal.jsonio import Json
@@ -23,17 +23,28 @@ from evalshift_otel.model.conversations import FOLDER
 from evalshift_otel.model.toolsets import Toolset
 
 _Name = Annotated[str, Field(min_length=1)]
+_Count = Annotated[int, Field(ge=0)]
 Events = list[Annotated[fmt.Event, Field(discriminator="type")]]
-
-_NAMED_BY = {"model_call": "model_id", "retrieval": "source", "error": "message"}
-_NOT_NEGATIVE = ("sequence_index", "input_tokens", "output_tokens", "cost_usd", "latency_ms")
-_VERDICTS = ("pass", "fail", "warn", "skipped")
 
 
 class _Request(BaseModel, extra="forbid"):
     name: _Name
     arguments: dict[str, Json] = {}
     call_id: str | None = None
+
+
+class _EventRules(BaseModel):
+    """What the CLI asks of an event's fields beyond their types. Each kind of event has some of them."""
+
+    timestamp: AwareDatetime
+    sequence_index: _Count
+    input_tokens: _Count = 0
+    output_tokens: _Count = 0
+    latency_ms: _Count = 0
+    cost_usd: Annotated[float, Field(ge=0)] = 0
+    name: _Name | None = Field(None, validation_alias=AliasChoices("name", "model_id", "source", "message"))
+    verdict: Literal["pass", "fail", "warn", "skipped"] = "pass"
+    requested_tool_calls: list[_Request] | None = None
 
 
 class _Trace(BaseModel, extra="forbid"):  # That holds for the events too.
@@ -56,14 +67,14 @@ class CaptureFile(BaseModel):
     parent_capture_id: str | None = None
 
 
-_requests = TypeAdapter(list[_Request])
+_event_rules = TypeAdapter(list[_EventRules])
 
 
 class FoundFile(NamedTuple):
     path: str
     suite_folder: str
-    flat: bool
-    seen: bool
+    flat: bool = True
+    seen: bool = True
     """Whether the CLI looks where it is."""
 
 
@@ -114,10 +125,18 @@ def read_capture(path: str) -> CaptureFile:
         raise BadFile(findings.OTHER_SCHEMA, f"schema {version:.20}")
     try:
         capture = CaptureFile.model_validate(fields)
+        _event_rules.validate_python(fields["trace"].get("events", ()))
     except ValidationError as error:
         raise BadFile(findings.UNREADABLE, first_fault(error)) from None
     capture.trace.events.sort(key=lambda event: event.sequence_index)
-    _check_events(capture.trace.events)
+    called: set[str | None] = {None}
+    for event in capture.trace.events:
+        if event.type == "tool_call":
+            called.add(event.call_id)
+        elif event.type == "tool_result" and event.call_id not in called:
+            raise BadFile(findings.UNREADABLE, f"event {event.sequence_index}: no earlier call has its id")
+    if len({event.sequence_index for event in capture.trace.events}) < len(capture.trace.events):
+        raise BadFile(findings.UNREADABLE, "a sequence_index is used twice")
     return capture
 
 
@@ -135,34 +154,6 @@ def first_fault(error: ValidationError) -> str:
     return f"{'.'.join(map(str, fault['loc'])):.80}: {message:.80}"
 
 
-def _check_events(events: list[fmt.Event]) -> None:
-    called: set[str | None] = {None}
-    previous = None
-    for event in events:
-        fields = vars(event)
-        wrong = [f"{name} is below 0" for name in _NOT_NEGATIVE if not fields.get(name, 0) >= 0]
-        if fields.get(name := _NAMED_BY.get(event.type, "name")) == "":
-            wrong.append(f"{name} is empty")
-        if event.timestamp.tzinfo is None:
-            wrong.append("timestamp has no offset")
-        if event.sequence_index == previous:
-            wrong.append("sequence_index is used twice")
-        if event.type == "model_call" and event.requested_tool_calls:
-            try:
-                _requests.validate_python(event.requested_tool_calls)
-            except ValidationError as error:
-                wrong.append(f"requested_tool_calls.{first_fault(error)}")
-        elif event.type == "tool_call":
-            called.add(event.call_id)
-        elif event.type == "tool_result" and event.call_id not in called:
-            wrong.append("no earlier tool_call has its call_id")
-        elif event.type == "guardrail" and event.verdict not in _VERDICTS:
-            wrong.append(f"verdict is not one of {', '.join(_VERDICTS)}")
-        if wrong:
-            raise BadFile(findings.UNREADABLE, f"event {event.sequence_index}: {min(wrong)}")
-        previous = event.sequence_index
-
-
 class ToolsetFile(NamedTuple):
     fault: Reason | None = None
     tools: tuple[dict[str, Json], ...] = ()
@@ -177,7 +168,9 @@ def read_toolset(base: str, ref: str) -> ToolsetFile:
         content = _content(path)
         toolset = Toolset.of(content["tools"] if isinstance(content, dict) else content)
     except BadFile as bad:
-        return ToolsetFile(bad.reason if bad.reason is findings.STOPS_SYNC else findings.TOOLSET_DAMAGED)
+        return ToolsetFile(
+            findings.STOPS_SYNC if findings.STOPS_SYNC in bad.args else findings.TOOLSET_DAMAGED
+        )
     except (KeyError, TypeError):
         return ToolsetFile(findings.TOOLSET_DAMAGED)
     if toolset.ref != ref:

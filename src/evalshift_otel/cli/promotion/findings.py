@@ -3,16 +3,24 @@
 from typing import NamedTuple
 
 from evalshift_otel._internal.outcomes import Reason
-from evalshift_otel.model import reasons
+
+
+class ErrorReason(Reason):
+    """A finding that makes `check` exit with 1."""
+
+
+class MisleadingReason(Reason):
+    """A catch that can make the verdict wrong. Any other leaves it as it is."""
+
 
 # No case.
-STOPS_SYNC = Reason(
+STOPS_SYNC = ErrorReason(
     "stops_sync", "The CLI crashes on this, and the whole sync stops. Correct the file or move it away."
 )
-UNREADABLE = Reason(
+UNREADABLE = ErrorReason(
     "unreadable_file", "The CLI cannot read the file. Undo any edit, or delete it and record the run again."
 )
-OTHER_SCHEMA = Reason(
+OTHER_SCHEMA = ErrorReason(
     "other_schema",
     "The CLI reads schema 2.x only. Files of schema 1.x hold no toolset: record those runs again.",
 )
@@ -21,7 +29,7 @@ MISPLACED = Reason(
     "misplaced",
     "The CLI looks only in captures/<suite>/ and its conv_<16 hex>/ folders. Move the file there.",
 )
-TOOLSET_MISSING = Reason(
+TOOLSET_MISSING = ErrorReason(
     "toolset_missing",
     "The toolset's file is not in toolsets/. Copy that folder along with captures/, "
     "or record one more run with the same tools.",
@@ -50,52 +58,52 @@ SUITE_FULL = Reason(
 )
 
 # A case that can make the verdict wrong.
-TOOLSET_DAMAGED = Reason(
+TOOLSET_DAMAGED = ErrorReason(
     "toolset_damaged",
     "The toolset's file is unreadable or was edited, so `evalshift compare` will stop. "
     "Delete it, and record one more run with the same tools.",
 )
-NEEDS_ALL_ROUNDS = Reason(
+NEEDS_ALL_ROUNDS = MisleadingReason(
     "needs_all_rounds",
     "Sync with --rounds all, or set captures.rounds: all in evalshift.yaml. "
     "Otherwise compare replays only the first round, and passes a model that fails later. "
     "`evalshift-otel gate` replays every round.",
 )
-FIRST_ROUND_ONLY = Reason(
+FIRST_ROUND_ONLY = MisleadingReason(
     "first_round_only",
     "The case was promoted without --rounds all. "
     "Sync with --rounds all --force, which also discards edits to cases.",
 )
-RESULT_MISSING = Reason(
+RESULT_MISSING = MisleadingReason(
     "result_missing",
     "A tool call has no result, so replay ends at that round. Record tools with @capture.tool.",
 )
-ENDS_ON_TOOL = Reason(
+ENDS_ON_TOOL = MisleadingReason(
     "ends_on_tool",
     "The run ends on a tool's result, so compare replays one round more than was recorded. "
     "`evalshift-otel gate` scores only the recorded rounds. Record the closing model call to test it.",
 )
-EMPTY_QUESTION = Reason(
+EMPTY_QUESTION = MisleadingReason(
     "empty_question",
     "The CLI finds no question, and replays an empty prompt. "
     "Record the input as a string, or as {role, content} messages that end with the user's.",
 )
-PROMPT_CUT = Reason(
+PROMPT_CUT = MisleadingReason(
     "prompt_cut",
     "Replay drops messages after the last user message, later system messages and unknown roles. "
     "Put instructions first and the question last.",
 )
-TOOLSET_INFERRED = Reason(
+TOOLSET_INFERRED = MisleadingReason(
     "toolset_inferred",
     "The toolset was made from the @capture.tool functions, and may differ from what the model saw. "
     "Pass tools= to record the real one.",
 )
-SHARED_ID = Reason(
+SHARED_ID = MisleadingReason(
     "shared_conversation_id",
     "Flat captures with one conversation id count as turns, and become one another's history. "
     "If they are separate runs, name conversations with capture.conversation(), not on the decorator.",
 )
-MARKER_EXPECTED = Reason(
+MARKER_EXPECTED = MisleadingReason(
     "marker_expected",
     "The case expects an argument with a marker such as [REDACTED_EMAIL], which stands for any such value, "
     "so a model that passes the wrong one is not caught. Use the default masking, or call stand_in_redactor "
@@ -135,27 +143,6 @@ NO_TOOLS_OFFERED = Reason(
     "verdict. Run `evalshift-otel gate`, which compares the answers too.",
 )
 
-ERRORS = frozenset(
-    reason.name
-    for reason in (
-        STOPS_SYNC,
-        UNREADABLE,
-        OTHER_SCHEMA,
-        TOOLSET_MISSING,
-        TOOLSET_DAMAGED,
-        reasons.TOOLS_UNKNOWN,
-    )
-)
-"""The findings that make `check` exit with 1."""
-
-MISLEADING = frozenset(
-    {
-        *(NEEDS_ALL_ROUNDS, FIRST_ROUND_ONLY, RESULT_MISSING, ENDS_ON_TOOL, EMPTY_QUESTION),
-        *(PROMPT_CUT, TOOLSET_INFERRED, SHARED_ID, MARKER_EXPECTED),
-    }
-)
-"""The catches that can make the verdict wrong. Any other leaves it as it is."""
-
 
 class Finding(NamedTuple):
     reason: Reason
@@ -164,7 +151,4 @@ class Finding(NamedTuple):
 
 
 class BadFile(Exception):
-    """A capture gives no case. `detail` says where in it the fault is."""
-
-    def __init__(self, reason: Reason, detail: str = "") -> None:
-        self.reason, self.detail = reason, detail
+    """A file gives no case. The arguments are those of its `Finding`."""

@@ -1,239 +1,137 @@
-"""Judges a folder's captures side by side, and sums them up as the data that `check --json` prints."""
+"""Judges a folder's captures side by side, and sums each suite up as the data that `check --json` prints."""
 
 from __future__ import annotations
 
 import os
-from collections import Counter
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
 from functools import cache, partial
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
-from typing import Literal
 
+from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Reason
-from evalshift_otel.cli.promotion import files, findings, project
-from evalshift_otel.cli.promotion.findings import BadFile, Finding
-from evalshift_otel.cli.promotion.project import PromotedCase, SyncLimits
+from evalshift_otel.cli.promotion import files, findings
+from evalshift_otel.cli.promotion.findings import ErrorReason, Finding, MisleadingReason
+from evalshift_otel.cli.promotion.project import Config, plain_name, promoted_cases
 from evalshift_otel.cli.promotion.prompts import PromptKey
 from evalshift_otel.cli.promotion.single_case import PredictedCase, predict_case
-from evalshift_otel.cli.sample import Traffic, traffic_of
-from evalshift_otel.format.traits import UNNAMED, RunPath, settled
-
-Level = Literal["error", "left_out", "note"]
-_ORDER: tuple[Level, ...] = ("error", "left_out", "note")
-
-
-@dataclass
-class FindingSummary:
-    """The captures of one suite that have a finding in common."""
-
-    level: Level
-    reason: str
-    text: str
-    count: int = 0
-    misleads: bool = False
-    """Whether the captures give cases that can make the verdict wrong."""
-    files: dict[str, str] = field(default_factory=dict)
-    """Each capture's path within the folder, and what is particular to that capture."""
-
-
-@dataclass
-class PathCases:
-    agent: str
-    tools: tuple[str, ...]
-    tool_failed: bool
-    decisions: list[str]
-    label: str
-    cases: int
-    runs: int | None
-    """The path's runs in the traffic, if that was counted."""
-
-
-@dataclass
-class SuiteWarning:
-    reason: str
-    text: str
-    detail: str = ""
-
-
-@dataclass
-class Coverage:
-    agents: dict[str, int]
-    """Each agent's number of cases, the largest first."""
-    paths: list[PathCases]
-    """In the order of `agents`."""
-    untested_tools: list[str]
-    warnings: list[SuiteWarning]
-    traffic: Traffic | None
-
-
-@dataclass
-class SuiteResult:
-    suite: str
-    captures: int
-    conversations: int
-    promoted_before: int
-    to_promote: int
-    left_out: int
-    findings: list[FindingSummary]
-    coverage: Coverage
-
-
-@dataclass
-class CheckResult:
-    folder: str
-    config: str | None
-    remarks: list[str]
-    ok: bool
-    suites: list[SuiteResult]
-
-
-def forecast(base: str, config: Path, suite_folder: str | None) -> tuple[CheckResult, list[PredictedCase]]:
-    """The summary, and each capture. With `suite_folder`, only of the suites that have a file in it."""
-    limits, used, remarks = SyncLimits(), None, []
-    if config.exists():
-        try:
-            limits, used = project.read_limits(config), str(config)
-        except ValueError as error:
-            remarks.append(f"Sync will ignore {config}: {error}.")
-    if limits.fetches:
-        remarks.append(
-            "Sync first fetches from captures.store. To check those too, run: evalshift capture fetch"
-        )
-    suites, everything = [], []
-    for name, predicted in sorted(by_suite(base).items()):
-        if suite_folder is None or any(case.file.suite_folder == suite_folder for case in predicted):
-            suites.append(_suite(name, predicted, base, limits))
-            everything += predicted
-    ok = not any(finding.level == "error" for suite in suites for finding in suite.findings)
-    return CheckResult(base, used, remarks, ok, suites), everything
+from evalshift_otel.cli.sample import traffic_of
+from evalshift_otel.format.traits import UNNAMED, settled
 
 
 def by_suite(base: str) -> dict[str, list[PredictedCase]]:
     found: dict[str, list[PredictedCase]] = {}
     toolset_file = cache(partial(files.read_toolset, base))
     for file in files.find(base):
-        try:
-            if not file.seen:
-                raise BadFile(findings.MISPLACED)
-            case = predict_case(file, toolset_file)
-        except BadFile as bad:
-            case = PredictedCase(file, file.suite_folder, refusal=Finding(bad.reason, bad.detail))
-            if bad.reason is findings.UNREADABLE and not os.path.basename(file.path).startswith("cap_"):
-                case.refusal = Finding(findings.NOT_A_CAPTURE)
+        case = predict_case(file, toolset_file)
         found.setdefault(case.suite, []).append(case)
     return found
 
 
-def _suite(name: str, predicted: list[PredictedCase], base: str, limits: SyncLimits) -> SuiteResult:
+def forecast(base: str, suite: str, predicted: list[PredictedCase], config: Config) -> Json:
+    """The suite's summary. What sync will do with each capture is noted in `predicted`."""
     # The order matters: of two captures with one prompt, the first becomes the case.
-    alone: list[PredictedCase] = []
-    conversations: dict[str, list[PredictedCase]] = {}
+    conversations: dict[str | None, list[PredictedCase]] = defaultdict(list)
     for case in sorted((c for c in predicted if not c.empty), key=lambda case: case.capture_id or ""):
-        if case.conversation_id is None:
-            alone.append(case)
-        else:
-            conversations.setdefault(case.conversation_id, []).append(case)
+        conversations[case.conversation_id].append(case)
+    alone = conversations.pop(None, [])
     for turns in conversations.values():
         turns.sort(key=lambda turn: (turn.turn_index is None, turn.turn_index or 0, turn.created_at))
-        _link(turns, limits)
-    in_order = alone + [turn for turns in conversations.values() for turn in turns]
+        _link(turns)
 
-    promoted = []
-    for path in sorted(project.case_folder(base, name).glob("*.json")):
-        try:
-            promoted.append(project.read_case(path))
-        except ValueError:
-            broken = Finding(findings.STOPS_SYNC, "it is no valid case")
-            predicted.append(
-                PredictedCase(files.FoundFile(str(path), name, True, True), name, refusal=broken)
-            )
-    over_limit = _admit(in_order, promoted, limits)
-    total, before = len(predicted), sum(case.promoted_before for case in predicted)
+    stored = promoted_cases(base, suite)
+    promoted = [case for case in stored if not case.refusal]
+    predicted += (case for case in stored if case.refusal)
+    over_limit = _admit(list(chain(alone, *conversations.values())), promoted, config)
+    before = sum(case.promoted_before for case in predicted)
     new = sum(not (case.refusal or case.promoted_before) for case in predicted) - over_limit
-    counts = (total, len(conversations), before, new, total - before - new)
-    summaries = _findings_of(predicted, over_limit, base)
-    return SuiteResult(name, *counts, summaries, _coverage_of(base, name, predicted, promoted, new))
+    return {
+        "suite": suite,
+        "captures": len(predicted),
+        "conversations": len(conversations),
+        "promoted_before": before,
+        "to_promote": new,
+        "left_out": len(predicted) - before - new,
+        "findings": _findings_of(predicted, over_limit, base),
+        "coverage": _coverage_of(base, suite, predicted, promoted, new),
+    }
 
 
-def _link(turns: list[PredictedCase], limits: SyncLimits) -> None:
+def _link(turns: list[PredictedCase]) -> None:
     """A turn without a history of its own gets the questions and answers of the sound turns before it."""
     present = {turn.turn_index for turn in turns}
     first_gap = next(index for index in count() if index not in present)
     flat = Counter(turn.turn_index for turn in turns if turn.file.flat)
     history = PromptKey([])
-    for turn in turns:
-        if turn.refusal:
-            continue
+    for turn in (turn for turn in turns if not turn.refusal):
         if turn.inputs is not None:
-            turn.key = history.asking(turn.inputs)
-            turn.lacks_turns = limits.bounded and (turn.turn_index or 0) > first_gap
+            turn.key, turn.lacks_turns = history.asking(turn.inputs), (turn.turn_index or 0) > first_gap
         if turn.file.flat and flat[turn.turn_index] > 1:  # Numbered turns are meant as a conversation.
             turn.catches.append(Finding(findings.SHARED_ID))
         history.extend(turn.exchange)
 
 
-def _admit(predicted: list[PredictedCase], promoted: list[PromotedCase], limits: SyncLimits) -> int:
+def _admit(predicted: list[PredictedCase], promoted: list[PredictedCase], config: Config) -> int:
     """Refuse the captures that are stale or repeats, and return how many of the rest find no room."""
-    by_name = {earlier.name: earlier for earlier in promoted}
+    limits, source = config.captures, plain_name(config.defaults.source_model or "")
+    by_name = {Path(earlier.file.path).stem: earlier for earlier in promoted}
     by_capture = {earlier.capture_id: earlier for earlier in promoted}
-    models = {earlier.model for earlier in promoted}
-    models.update(case.model for case in predicted if case.capture_id not in by_capture)
-    limits = limits.among(models)
+    models = {case.model for case in (*promoted, *(c for c in predicted if c.capture_id not in by_capture))}
+    # If the suite has nothing from the source model, any model will do.
+    source = source if limits.bounded and source in map(plain_name, models) else ""
     # In a suite with a cap, stale cases give way to new ones.
     staying = [
-        c for c in promoted if not limits.max_cases or c.reviewed or not limits.stale(c.model, c.created_at)
+        n for n, c in by_name.items() if not limits.max_cases or c.reviewed or not limits.stale(c, source)
     ]
-    owners = {earlier.key: earlier.name for earlier in reversed(staying)}
+    owners = {by_name[name].key: name for name in reversed(staying)}
     admitted: set[str] = set()
     for case in predicted:
         name = case.capture_id or ""
         earlier = by_name.get(name) or (by_capture.get(name) if limits.max_cases else None)
-        if earlier and not (case.refusal and case.refusal.reason.name in findings.ERRORS):
+        if earlier and not (case.refusal and isinstance(case.refusal.reason, ErrorReason)):
             case.refusal, case.promoted_before = None, True
             if case.has_results and not earlier.has_results:
                 case.catches.append(Finding(findings.FIRST_ROUND_ONLY))
             if not limits.max_cases:
                 owners.setdefault(case.key, name)
         elif not case.refusal:
-            case.refusal = None if name in by_capture else _unfit(case, limits)
+            if limits.bounded and name not in by_capture:
+                gap = Finding(findings.TURNS_MISSING) if case.lacks_turns else None
+                case.refusal = limits.stale(case, source) or gap
             if not case.refusal and (owners.setdefault(case.key, name) != name or name in admitted):
                 case.refusal = Finding(findings.SAME_PROMPT, f"as {owners[case.key]}")
             if not case.refusal:
                 admitted.add(name)
-                if case.has_results and not limits.all_rounds:
+                if case.has_results and limits.rounds != "all":
                     case.catches.append(Finding(findings.NEEDS_ALL_ROUNDS))
     return max(0, len(admitted) - max(0, limits.max_cases - len(staying))) if limits.max_cases else 0
 
 
-def _unfit(case: PredictedCase, limits: SyncLimits) -> Finding | None:
-    if stale := limits.stale(case.model, case.created_at):
-        return Finding(stale, case.model if stale is findings.OTHER_MODEL else "")
-    return Finding(findings.TURNS_MISSING) if case.lacks_turns else None
-
-
-def _findings_of(predicted: list[PredictedCase], over_limit: int, base: str) -> list[FindingSummary]:
+def _findings_of(predicted: list[PredictedCase], over_limit: int, base: str) -> list[Json]:
     """`over_limit` captures could be promoted, but will find no room."""
-    summaries: dict[Reason, FindingSummary] = {}
+    groups: dict[tuple[str, Reason], dict[str, str]] = defaultdict(dict)
     prefix = os.path.join(base, "")
     for case in predicted:
-        usual: Level = "left_out" if case.refusal else "note"
         for reason, detail in case.findings:
-            if reason not in summaries:
-                level: Level = "error" if reason.name in findings.ERRORS else usual
-                summaries[reason] = FindingSummary(level, *reason, misleads=reason in findings.MISLEADING)
-            summaries[reason].count += 1
-            summaries[reason].files[case.file.path.removeprefix(prefix)] = detail
-    if over_limit:
-        summaries[findings.SUITE_FULL] = FindingSummary("left_out", *findings.SUITE_FULL, over_limit)
-    return sorted(
-        summaries.values(), key=lambda s: (_ORDER.index(s.level), not s.misleads, -s.count, s.reason)
-    )
+            level = "error" if isinstance(reason, ErrorReason) else "left_out" if case.refusal else "note"
+            groups[level, reason][case.file.path.removeprefix(prefix)] = detail
+    summaries = [
+        _summary(level, reason, len(details), details) for (level, reason), details in groups.items()
+    ]
+    summaries += [_summary("left_out", findings.SUITE_FULL, over_limit, {})] if over_limit else []
+    # By the alphabet, the gravest level comes first.
+    return sorted(summaries, key=lambda s: (s["level"], not s["misleads"], -s["count"], s["reason"]))
+
+
+def _summary(level: str, reason: Reason, captures: int, details: dict[str, str]) -> Json:
+    """`details` has each capture's path within the folder, and what is particular to that capture."""
+    named = {"level": level, "reason": reason.name, "text": reason.text}
+    return {**named, "count": captures, "misleads": isinstance(reason, MisleadingReason), "files": details}
 
 
 def _coverage_of(
-    base: str, suite: str, predicted: list[PredictedCase], promoted: list[PromotedCase], to_promote: int
-) -> Coverage:
+    base: str, suite: str, predicted: list[PredictedCase], promoted: list[PredictedCase], to_promote: int
+) -> Json:
     """What a suite's cases will test once it is synced, and what they leave out."""
     # In a full suite nothing new gets in. Where only some will, the CLI picks them, and all are counted.
     cases = [c for c in predicted if c.promoted_before or (to_promote and not c.refusal)]
@@ -246,30 +144,29 @@ def _coverage_of(
     present = {case.capture_id for case in predicted}
     without_capture = [case for case in promoted if case.capture_id not in present]
     presumed = min(seen) if len(seen) == 1 else UNNAMED
-    on_path.update(RunPath(presumed, case.tools, case.tool_failed) for case in without_capture)
+    on_path.update(case.path._replace(agent=presumed) for case in without_capture if case.path)
 
-    expected = {tool for case in cases for tool in case.tools_expected}
-    expected.update(tool for case in without_capture for tool in case.tools)
+    expected = {tool for case in cases + without_capture for tool in case.tools_expected}
     current = [c for c in predicted if not (c.refusal and c.refusal.reason is findings.TOO_OLD)]
     offered = {tool for case in current for tool in case.tools_offered}
     untested = sorted(offered - expected) if on_path else []
 
-    warnings = []
-    if untested:
-        warnings.append(SuiteWarning(*findings.TOOLS_UNTESTED, ", ".join(untested)))
+    warnings = {findings.TOOLS_UNTESTED: ", ".join(untested)} if untested else {}
     if len(told_apart) > 1:
-        stem = suite.removesuffix("_side")
-        warnings.append(SuiteWarning(*findings.MIXED_AGENTS, f"EVALSHIFT_SUITE={stem}_{{agent}}"))
+        warnings[findings.MIXED_AGENTS] = f"EVALSHIFT_SUITE={suite.removesuffix('_side')}_{{agent}}"
     if cases and not expected and not any(case.tools_offered for case in cases):
-        warnings.append(SuiteWarning(*findings.NO_TOOLS_OFFERED))
+        warnings[findings.NO_TOOLS_OFFERED] = ""
 
-    of_agent: Counter[str] = Counter()
-    for path, number in sorted(on_path.items()):
-        of_agent[path.agent] += number
-    in_order = sorted(on_path, key=lambda path: (-of_agent[path.agent], path.agent, -on_path[path], path))
+    of_agent = Counter(sorted(path.agent for path in on_path.elements()))
     traffic, runs = traffic_of(base, predicted, on_path)
-    paths = [
-        PathCases(*path[:3], list(map(str, path.decisions)), path.label, on_path[path], runs.get(path))
-        for path in in_order
-    ]
-    return Coverage(dict(of_agent.most_common()), paths, untested, warnings, traffic)
+    paths = []
+    for path in sorted(on_path, key=lambda path: (-of_agent[path.agent], path.agent, -on_path[path], path)):
+        named = {**path._asdict(), "decisions": list(map(str, path.decisions)), "label": path.label}
+        paths.append({**named, "cases": on_path[path], "runs": runs.get(path)})
+    return {
+        "agents": dict(of_agent.most_common()),
+        "paths": paths,
+        "untested_tools": untested,
+        "warnings": [{"reason": r.name, "text": r.text, "detail": detail} for r, detail in warnings.items()],
+        "traffic": traffic,
+    }

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from evalshift_otel._internal.jsonio import Json, encode, fingerprint
+from evalshift_otel.format.envelope import Event
 
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "developer": "system"}
 _ITEMS = ("message", "function_call", "function_call_output", "reasoning")
@@ -135,7 +136,9 @@ def _id(value: Json) -> str | None:
     return None if value in (None, "") else str(value)
 
 
-def prompt_of(value: Json) -> CasePrompt:
+def prompt_of(events: list[Event]) -> CasePrompt:
+    """The CLI reads only the first model call's input."""
+    value = next((event.input for event in events if event.type == "model_call"), None)
     recorded = CaseHistory.of(value)
     if recorded is None:
         if isinstance(value, dict):

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import starmap, takewhile
 from typing import NamedTuple
 
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.cli.promotion import findings
 from evalshift_otel.cli.promotion.files import CaptureFile, FoundFile, ToolsetFile, read_capture
-from evalshift_otel.cli.promotion.findings import Finding
+from evalshift_otel.cli.promotion.findings import BadFile, ErrorReason, Finding
 from evalshift_otel.cli.promotion.prompts import CaseCall, CaseMessage, CasePrompt, PromptKey, prompt_of
 from evalshift_otel.format import envelope as fmt
 from evalshift_otel.format import traits
@@ -24,11 +26,6 @@ _QUESTION_CHARACTERS = 200
 _MARKER = re.compile(rb"\[REDACTED(_[A-Z0-9_]+)?\]")
 
 
-class _Round(NamedTuple):
-    calls: list[CaseCall]
-    results: list[fmt.ToolResultEvent]
-
-
 class Expected(NamedTuple):
     """The tool calls and the answer that a case expects, and the results that replay has for it."""
 
@@ -39,59 +36,48 @@ class Expected(NamedTuple):
 
     @classmethod
     def of(cls, events: list[fmt.Event], calls: list[fmt.ModelCallEvent]) -> Expected:
-        rounds = _tool_rounds(events, calls)
-        return cls([round_.calls for round_ in rounds], _replayed_results(rounds), _answer(events, calls))
+        """The calls that it expects are those requested, if every model call lists them, else those run."""
+        by_request = all(call.requested_tool_calls is not None for call in calls)
+        rounds: list[tuple[list[CaseCall], list[fmt.ToolResultEvent]]] = [([], [])]
+        for event in events:
+            if event.type == "model_call":
+                requests = (event.requested_tool_calls or ()) if by_request else ()
+                asked = [CaseCall(r.get("call_id"), r["name"], r.get("arguments", {})) for r in requests]
+                rounds.append((asked, []))
+            elif event.type == "tool_call" and not by_request:
+                rounds[-1][0].append(CaseCall(event.call_id, event.name, event.arguments))
+            elif event.type == "tool_result":
+                rounds[-1][1].append(event)
+        rounds = [(asked, results) for asked, results in rounds if asked]
+        replayed = list(takewhile(bool, starmap(_results_for, rounds)))
+        texts = [event.text for event in events if event.type == "final_output"]
+        texts = texts or [call.output for call in calls if call.output and isinstance(call.output, str)]
+        return cls([asked for asked, _ in rounds], replayed, texts[-1] if texts else None)
 
     @property
     def calls(self) -> list[CaseCall]:
         return [call for calls in self.rounds for call in calls]
 
 
-def _tool_rounds(events: list[fmt.Event], calls: list[fmt.ModelCallEvent]) -> list[_Round]:
-    """The calls that the case expects: those requested, if every model call lists them, else those run."""
-    by_request = all(call.requested_tool_calls is not None for call in calls)
-    rounds = [_Round([], [])]
-    for event in events:
-        if event.type == "model_call":
-            requests = (event.requested_tool_calls or ()) if by_request else ()
-            rounds.append(
-                _Round([CaseCall(r.get("call_id"), r["name"], r.get("arguments", {})) for r in requests], [])
-            )
-        elif event.type == "tool_call" and not by_request:
-            rounds[-1].calls.append(CaseCall(event.call_id, event.name, event.arguments))
-        elif event.type == "tool_result":
-            rounds[-1].results.append(event)
-    return [round_ for round_ in rounds if round_.calls]
-
-
-def _replayed_results(rounds: list[_Round]) -> list[list[Json]]:
-    """A call's result is found by id, and then by name."""
-    replayed: list[list[Json]] = []
-    for calls, results in rounds:
-        unused = dict(enumerate(results))
-        places: dict[str | None, int] = {r.call_id: n for n, r in reversed(unused.items())}
-        places.pop(None, None)
-        found = [unused.pop(places.pop(call.id, -1), None) for call in calls]
-        by_name: dict[str, list[fmt.ToolResultEvent]] = {}
-        for result in reversed(unused.values()):
-            by_name.setdefault(result.name, []).append(result)
-        try:
-            in_order = [result or by_name[call.name].pop() for call, result in zip(calls, found, strict=True)]
-        except LookupError:
-            break
-        replayed.append([(result.result, result.error) for result in in_order])
-    return replayed
-
-
-def _answer(events: list[fmt.Event], calls: list[fmt.ModelCallEvent]) -> str | None:
-    texts = [event.text for event in events if event.type == "final_output"]
-    texts = texts or [call.output for call in calls if call.output and isinstance(call.output, str)]
-    return texts[-1] if texts else None
+def _results_for(calls: list[CaseCall], results: list[fmt.ToolResultEvent]) -> list[Json]:
+    """A call's result is found by id, and then by name. If one is missing, the round has none."""
+    unused = dict(enumerate(results))
+    places: dict[str | None, int] = {r.call_id: n for n, r in reversed(unused.items())}
+    places.pop(None, None)
+    found = [unused.pop(places.pop(call.id, -1), None) for call in calls]
+    by_name: dict[str, list[fmt.ToolResultEvent]] = {}
+    for result in reversed(unused.values()):
+        by_name.setdefault(result.name, []).append(result)
+    try:
+        in_order = [result or by_name[call.name].pop() for call, result in zip(calls, found, strict=True)]
+    except LookupError:
+        return []
+    return [(result.result, result.error) for result in in_order]
 
 
 @dataclass(slots=True)
 class PredictedCase:
-    """What is kept of a capture for judging it beside the others. It is far smaller than the file."""
+    """What is kept of a capture, or of a case promoted before, for judging it beside the others."""
 
     file: FoundFile
     suite: str
@@ -116,6 +102,7 @@ class PredictedCase:
     has_results: bool = False
     lacks_turns: bool = False
     promoted_before: bool = False
+    reviewed: bool = False
     refusal: Finding | None = None
     catches: list[Finding] = field(default_factory=list)
 
@@ -125,11 +112,17 @@ class PredictedCase:
 
 
 def predict_case(file: FoundFile, toolset_file: Callable[[str], ToolsetFile]) -> PredictedCase:
-    """Raises `BadFile` if the CLI cannot read the file."""
-    capture = read_capture(file.path)
+    if not file.seen:
+        return PredictedCase(file, file.suite_folder, refusal=Finding(findings.MISPLACED))
+    try:
+        capture = read_capture(file.path)
+    except BadFile as bad:
+        is_stray = findings.UNREADABLE in bad.args and not os.path.basename(file.path).startswith("cap_")
+        refusal = Finding(findings.NOT_A_CAPTURE) if is_stray else Finding(*bad.args)
+        return PredictedCase(file, file.suite_folder, refusal=refusal)
     events = capture.trace.events
     calls = [event for event in events if event.type == "model_call"]
-    prompt, expected = prompt_of(calls[0].input if calls else None), Expected.of(events, calls)
+    prompt, expected = prompt_of(events), Expected.of(events, calls)
     ref = calls[0].toolset_ref if calls else None
     fault, offered = ToolsetFile() if ref is None else toolset_file(ref)
     toolset_fault = Finding(fault, toolset_path(ref or "")) if fault else None
@@ -160,7 +153,9 @@ def predict_case(file: FoundFile, toolset_file: Callable[[str], ToolsetFile]) ->
     case.key = PromptKey(prompt.history or []).asking(prompt.inputs)
     case.has_results = bool(expected.results)
     if capture.conversation_id is not None:
-        case.exchange = _exchange(prompt, expected.answer)
+        system = [message for message in (prompt.history or [])[:1] if message.role == "system"]
+        answer = [] if expected.answer is None else [CaseMessage("assistant", expected.answer)]
+        case.exchange = [*system, CaseMessage("user", prompt.question), *answer]
     case.catches = [*_catches(events, calls, prompt, expected), *filter(None, [toolset_fault])]
     return case
 
@@ -168,17 +163,13 @@ def predict_case(file: FoundFile, toolset_file: Callable[[str], ToolsetFile]) ->
 def _refusal(capture: CaptureFile, prompt: CasePrompt) -> Finding | None:
     """Our own captures say why they give no case. Another writer's may have one of the later two faults."""
     if reason := fmt.refusal(capture.trace.events):
+        if reason.name == reasons.TOOLS_UNKNOWN.name:
+            return Finding(ErrorReason(*reason))
         kinds = (event.category or "" for event in capture.trace.events if event.type == "error")
         return Finding(reason, next(kinds) if reason is reasons.RUN_FAILED else "")
     if prompt.non_text is not None:
         return Finding(reasons.NON_TEXT, prompt.non_text[:40])
     return Finding(findings.NEGATIVE_TURN) if (capture.turn_index or 0) < 0 else None
-
-
-def _exchange(prompt: CasePrompt, answer: str | None) -> list[CaseMessage]:
-    system = [message for message in (prompt.history or [])[:1] if message.role == "system"]
-    asked = CaseMessage("user", prompt.question)
-    return [*system, asked] if answer is None else [*system, asked, CaseMessage("assistant", answer)]
 
 
 def _catches(
@@ -187,9 +178,11 @@ def _catches(
     """What there is to know about a capture that does give a case."""
     # A case may end on a tool request. It is cut off only if something comes after that.
     unreplayed = len(expected.rounds) - len(expected.results)
-    if unreplayed > 1 or (unreplayed and expected.answer and not _ends_on_tool(events)):
+    last = next(event for event in reversed(events) if event.type in ("model_call", "tool_call"))
+    ends_on_tool = last is not calls[-1] or bool(calls[-1].requested_tool_calls)
+    if unreplayed > 1 or (unreplayed and expected.answer and not ends_on_tool):
         yield Finding(findings.RESULT_MISSING)
-    elif expected.results and not unreplayed and _ends_on_tool(events):
+    elif expected.results and not unreplayed and ends_on_tool:
         yield Finding(findings.ENDS_ON_TOOL)
     if prompt.inputs in ({}, {"input": ""}):
         yield Finding(findings.EMPTY_QUESTION)
@@ -218,11 +211,6 @@ def _catches(
     ):
         if names:
             yield Finding(reason, ", ".join(sorted(names)))
-
-
-def _ends_on_tool(events: list[fmt.Event]) -> bool:
-    last = [event for event in events if event.type in ("model_call", "tool_call")][-1]
-    return last.type == "tool_call" or bool(last.type == "model_call" and last.requested_tool_calls)
 
 
 def _is_of_the_run(message: CaseMessage, calls: list[fmt.ModelCallEvent], expected: Expected) -> bool:

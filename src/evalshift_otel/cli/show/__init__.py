@@ -1,13 +1,27 @@
-"""`evalshift-otel show`."""
+"""`evalshift-otel show`: finds and loads the captures that are asked for."""
 
 from __future__ import annotations
 
+import os
+import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from pydantic import TypeAdapter, ValidationError
 
+from evalshift_otel._internal.jsonio import parse
 from evalshift_otel.cli import folders, terminal
+from evalshift_otel.cli.promotion import files
+from evalshift_otel.cli.show import timeline
+from evalshift_otel.format.envelope import CaptureEnvelope
+from evalshift_otel.format.reading import MigrationError, load_envelope
+from evalshift_otel.model.conversations import FOLDER, Conversation
+from evalshift_otel_exporters.sinks.key import hidden_conversation, key_for
+
+_SURE_ID = re.compile(r"cap_|.{8}")  # So many digits of an id match no conversation's name by chance.
+_events: TypeAdapter[files.Events] = TypeAdapter(files.Events)
+_turn_index: TypeAdapter[int | None] = TypeAdapter(int | None)
 
 
 def command(
@@ -19,25 +33,60 @@ def command(
             "or a suite's folder.",
         ),
     ],
-    folder: Annotated[
-        Path | None,
-        typer.Option(
-            "--dir",
-            exists=True,
-            file_okay=False,
-            help="Where to look for an id, by default EVALSHIFT_DIR or .evalshift.",
-        ),
-    ] = None,
+    folder: folders.DirOption = None,
     full: Annotated[bool, typer.Option("--full", help="Show long texts and the whole history.")] = False,
 ) -> None:
     """Show a capture, or a whole conversation, as a timeline."""
-    from evalshift_otel.cli.show import lookup, timeline  # Not for `--help`: pydantic is slow to load.
-
-    try:
-        captures, faults = lookup.load(lookup.paths_of(wanted, folders.base(folder)))
-    except LookupError as error:
-        captures, faults = [], [str(error)]
-    timeline.draw(captures, terminal.console(), full=full)
+    captures, faults = [], []
+    for path in _paths_of(wanted, folders.base(folder)):
+        try:
+            captures.append(_load(path))
+        except ValidationError as error:
+            faults.append(f"{path}: {files.first_fault(error)}")
+        except (OSError, MigrationError) as error:
+            faults.append(f"{path}: {getattr(error, 'strerror', error)}")
+    terminal.write(timeline.lines_of(captures, full=full))
     for fault in faults:
         terminal.complain(fault)
     raise typer.Exit(1 if faults else 0)
+
+
+def _paths_of(wanted: str, base: Path) -> list[Path]:
+    if os.path.isfile(wanted):
+        return [Path(wanted)]
+    if os.path.isdir(wanted) and (inside := folders.captures_in(Path(wanted))):
+        return inside
+    found = [file.path for file in files.find(str(base))]
+    word = wanted.strip().lower()
+    conversation = word if FOLDER.fullmatch(word) else Conversation.named(wanted).folder
+    # The second name is for an id that was masked.
+    names = conversation, hidden_conversation(key_for(str(base)), wanted)
+    turns = [Path(path) for path in found if path.rsplit(os.sep, 2)[1] in names]
+    beginning = "cap_" + word.removeprefix("cap_")
+    by_name = {os.path.basename(path): path for path in reversed(found)}
+    matches = [path for name, path in by_name.items() if word and name.startswith(beginning)]
+    # A conversation may be called "42", so its flat turns go before a capture whose id begins so by chance.
+    if not (turns or (matches and _SURE_ID.match(word))):
+        turns = [Path(path) for path in found if _conversation_id(path) in (wanted, *names)]
+    if not turns and len(matches) > 1:
+        terminal.fail(f"{len(matches):,} captures begin with {beginning}. Give more of the id.")
+    if not (turns or matches):
+        terminal.fail(f"{wanted} is no capture or conversation in {base}, and no path to one.")
+    return turns or list(map(Path, matches))
+
+
+def _conversation_id(path: str) -> object:
+    try:
+        return parse(Path(path).read_bytes())["conversation_id"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def _load(path: Path) -> CaptureEnvelope:
+    """The capture, with the types that the timeline relies on."""
+    capture = load_envelope(path.read_bytes())
+    capture.turn_index = _turn_index.validate_python(capture.turn_index)
+    for events in (capture.trace.events, capture.later_events):
+        events[:] = _events.validate_python(list(map(vars, events)))
+    capture.trace.events.sort(key=lambda event: event.sequence_index)
+    return capture

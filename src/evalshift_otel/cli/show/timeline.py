@@ -3,291 +3,226 @@
 from __future__ import annotations
 
 import json
-from collections import Counter, deque
+import statistics
+from collections import defaultdict, deque
 from collections.abc import Iterator
-from itertools import groupby, pairwise, takewhile
+from itertools import chain, groupby, pairwise, starmap
 from typing import NamedTuple
 
+from rich.cells import set_cell_size
 from rich.console import Console
-from rich.segment import Segment, Segments
 from rich.text import Text
 
 from evalshift_otel._internal.jsonio import Json
+from evalshift_otel.cli import terminal
 from evalshift_otel.cli.promotion.prompts import CaseHistory, CaseMessage, prompt_of
-from evalshift_otel.cli.terminal import counted, plain, short_ids
+from evalshift_otel.cli.terminal import counted, printable, short_ids, styled
 from evalshift_otel.format import envelope as fmt
-from evalshift_otel.format import traits
 from evalshift_otel.format.envelope import CaptureEnvelope
 from evalshift_otel.format.traits import agent_of, own_field, shortened
 from evalshift_otel.model.toolsets import NO_TOOLS
-
-
-class Interval(NamedTuple):
-    start: float
-    seconds: float
-
-
-class Row(NamedTuple):
-    kind: str
-    text: str
-    label: str | None = None
-    """Where it is not the kind."""
-    interval: Interval | None = None
-
-
-def rows_of(capture: fmt.CaptureEnvelope, shown: list[CaseMessage]) -> Iterator[Row]:
-    """`shown` is the dialogue so far: history that repeats it is left out, and this turn is added to it."""
-    events, in_case = capture.trace.events + capture.later_events, len(capture.trace.events)
-    calls = [event for event in events if event.type == "model_call"]
-    if calls:
-        yield from _prompt(calls[0].input, shown)
-    results = _results(events)
-    call_spans = {str(span) for call in calls if (span := own_field(call, "span_id"))}
-    said, rounds = None, 0
-    for place, event in enumerate(events):
-        if event.type == "model_call":
-            rounds += 1
-            if place >= in_case and events[place - 1].type in ("model_call", "final_output"):
-                yield from _prompt(event.input, [])  # No tool's result led to this call.
-            yield Row("round", _summary(event), f"round {rounds}", _interval(event))
-            if event.output:
-                yield Row("assistant", said := _text(event.output))
-            yield from _not_run(event, events, place)
-        elif event.type == "tool_call":
-            # A tool known only from the next request borrows its model call's span. Nobody timed it.
-            timed = str(own_field(event, "span_id")) not in call_spans
-            yield from _tool(event, results.get(place), timed)
-        elif event.type == "retrieval":
-            yield Row("retrieval", f"{event.source}: {event.query}")
-            yield from (Row("result", f"→ {_text(document)}", "") for document in event.documents)
-        elif event.type == "guardrail":
-            yield Row("guardrail", " · ".join(filter(None, (event.name, event.verdict, event.reason))))
-        elif event.type == "final_output" and event.text and event.text != said:
-            yield Row("assistant", event.text, "answer")
-        elif event.type == "error" and event.category == fmt.INCOMPLETE:
-            yield Row("error", event.message, "incomplete")
-        elif event.type == "error":
-            yield Row("error", ": ".join(filter(None, (event.category, event.message))))
-        if place + 1 == in_case and (end := shortened(capture.trace.events)):
-            yield Row("end", f"at round {end.rounds} ({end.reason.name}). {end.reason.text}", "case ends")
-
-
-def _prompt(value: Json, shown: list[CaseMessage]) -> Iterator[Row]:
-    history = CaseHistory.of(value)
-    if history is None:
-        if value:
-            yield Row("user", _text(value), "input")
-        return
-    messages = history.messages
-    new = 0
-    if shown and len(messages) > len(shown) and messages[: len(shown)] == shown:
-        # What lies between the last question and this one is the turn just shown.
-        later = (place for place in range(len(shown), len(messages)) if messages[place].role == "user")
-        new = next(later, len(shown))
-    shown[:] = messages
-    for message in messages[new:]:
-        if message.role == "tool":
-            yield Row("result", f"→ {message.text}", "")
-        elif message.text or not message.calls:
-            yield Row(message.role, message.text)
-        yield from (Row("tool", _signature(call.name, call.arguments)) for call in message.calls)
-    if history.non_text:
-        yield Row("error", ", ".join(dict.fromkeys(history.non_text)), "not text")
-
-
-def _results(events: list[fmt.Event]) -> dict[int, fmt.ToolResultEvent]:
-    """Each result, by the place of its call. Ids may be missing, or repeat."""
-    waiting: dict[tuple[str, str | None], deque[int]] = {}
-    results = {}
-    for place, event in enumerate(events):
-        if event.type == "tool_call":
-            waiting.setdefault((event.name, event.call_id), deque()).append(place)
-        elif event.type == "tool_result" and (places := waiting.get((event.name, event.call_id))):
-            results[places.popleft()] = event
-    return results
-
-
-def _not_run(call: fmt.ModelCallEvent, events: list[fmt.Event], place: int) -> Iterator[Row]:
-    """The requests of the call at `place` that no tool call of its round answers."""
-    later = (events[index] for index in range(place + 1, len(events)))
-    in_round = takewhile(lambda event: event.type != "model_call", later)
-    run = Counter(event.name for event in in_round if event.type == "tool_call")
-    for request in call.requested_tool_calls or ():
-        run[name := str(request.get("name"))] -= 1
-        if run[name] < 0:
-            yield Row("requested", _signature(name, request.get("arguments")))
-
-
-def _tool(call: fmt.ToolCallEvent, result: fmt.ToolResultEvent | None, timed: bool) -> Iterator[Row]:
-    start = call.timestamp.timestamp()
-    seconds = result.timestamp.timestamp() - start if result else 0
-    interval = Interval(start, seconds) if timed and seconds > 0 else None
-    yield Row("tool", _signature(call.name, call.arguments), interval=interval)
-    if result and result.error:
-        yield Row("error", f"✗ {result.error}", "")
-    elif result:
-        yield Row("result", f"→ {_text(result.result)}", "")
-
-
-def _summary(call: fmt.ModelCallEvent) -> str:
-    if not (call.input_tokens or call.output_tokens):
-        return call.model_id
-    return f"{call.model_id} · {call.input_tokens:,} in, {call.output_tokens:,} out"
-
-
-def _interval(call: fmt.ModelCallEvent) -> Interval | None:
-    if not 0 < call.latency_ms < 2**53:
-        return None
-    seconds, end = call.latency_ms / 1000, own_field(call, "end_ts")
-    # A call recorded after the fact has its timestamp at its end.
-    return Interval(end - seconds if isinstance(end, float) else call.timestamp.timestamp(), seconds)
-
-
-def _signature(name: str, arguments: Json) -> str:
-    listed = arguments.items() if isinstance(arguments, dict) else ()
-    return f"{name}({', '.join(f'{key}={_json(value)}' for key, value in listed)})"
-
-
-def _json(value: Json) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
-def _text(value: Json) -> str:
-    return value if isinstance(value, str) else _json(value)
-
 
 _LABEL, _BAR, _TIME = 11, 18, 8
 _WIDEST = 120
 _LINES = 4
 _COLOURS = {
     "user": "cyan",
+    "input": "cyan",
     "assistant": "green",
+    "answer": "green",
     "round": "magenta",
-    "tool": "yellow",
-    "requested": "yellow",
-    "error": "red",
-    "end": "yellow",
+    **dict.fromkeys(["tool", "requested", "case"], "yellow"),
+    **dict.fromkeys(["error", "failed", "incomplete", "not"], "red"),
 }
-_TEXT_STYLES = {"agent": "dim", "system": "dim", "result": "dim", "error": "red"}
+"""By the first word of a row's label."""
 
 
-def draw(captures: list[CaptureEnvelope], console: Console, *, full: bool) -> None:
+class Row(NamedTuple):
+    label: str
+    """It is empty for a result, which stands below its call."""
+    text: str
+    times: tuple[float, ...] = ()
+    """The start and the end in seconds, if the step was timed."""
+
+
+def lines_of(captures: list[CaptureEnvelope], *, full: bool) -> Iterator[str]:
+    console = terminal.console()
+    captures.sort(
+        key=lambda c: (str(c.suite), str(c.conversation_id), c.turn_index is None, c.turn_index, c.created_at)
+    )
     for (suite, conversation), group in groupby(captures, lambda c: (c.suite, c.conversation_id)):
         together = list(group)
-        if together[0] is not captures[0]:
-            console.print()
-        console.print(plain(suite, "bold") + plain(_subtitle(together)))
-        several_agents = len({agent_of(capture.trace.events) for capture in together}) > 1
-        shown: dict[str, list[CaseMessage]] = {}
-        for capture in together:
-            agent = agent_of(capture.trace.events)
-            rows = list(rows_of(capture, [] if full or conversation is None else shown.setdefault(agent, [])))
-            whole = _whole([row.interval for row in rows if row.interval])
-            console.print(Text("\n") + plain(_heading(capture, whole), "dim"))
-            rows = [Row("agent", agent), *rows] if several_agents else rows
-            if lines := [line for row in rows for line in _lines(row, whole, console, full)]:
-                spans = (span for line in lines for span in (*line.render(console), Segment.line()))
-                console.print(Segments(spans), crop=False)
+        yield "\n" * (together[0] is not captures[0]) + styled(suite, "bold") + styled(_subtitle(together))
+        agents = [agent_of(capture.trace.events) for capture in together]
+        shown: dict[str, list[CaseMessage]] = {agent: [] for agent in agents}
+        for capture, agent in zip(together, agents, strict=True):
+            rows = [Row("agent", agent)] if len(shown) > 1 else []
+            rows += _rows(capture, [] if full or conversation is None else shown[agent])
+            times = sorted(time for row in rows for time in row.times)
+            yield "\n" + styled(_heading(capture, times), "dim")
+            for row in rows:
+                yield from _lines(row, times, console, full)
+
+
+def _rows(capture: CaptureEnvelope, shown: list[CaseMessage]) -> Iterator[Row]:
+    """`shown` is the dialogue so far: history that repeats it is left out, and this turn is added to it."""
+    events, in_case = capture.trace.events + capture.later_events, len(capture.trace.events)
+    calls = _calls(events)
+    call_spans = {str(span) for call in calls if (span := own_field(call, "span_id"))}
+    # Each step has a list of rows, which a later event may amend. Ids may be missing, or repeat.
+    steps = [_prompt(calls[0].input, shown) if calls else []]
+    requested: dict[str, deque[list[Row]]] = defaultdict(deque)
+    running: dict[object, deque[tuple[fmt.Event, list[Row]]]] = defaultdict(deque)
+    said, rounds = None, 0
+    for place, event in enumerate(events):
+        steps.append(rows := [])
+        if event.type == "model_call":
+            rounds += 1
+            if place >= in_case and events[place - 1].type in ("model_call", "final_output"):
+                rows += _prompt(event.input, [])  # No tool's result led to this call.
+            usage = f" · {event.input_tokens:,} in, {event.output_tokens:,} out"
+            usage = usage if event.input_tokens or event.output_tokens else ""
+            rows.append(Row(f"round {rounds}", event.model_id + usage, _times(event)))
+            if event.output:
+                rows.append(Row("assistant", said := _text(event.output)))
+            requested.clear()
+            for request in event.requested_tool_calls or ():
+                steps.append([Row("requested", _signature(request.get("name"), request.get("arguments")))])
+                requested[str(request.get("name"))].append(steps[-1])
+        elif event.type == "tool_call":
+            rows.append(Row("tool", _signature(event.name, event.arguments)))
+            running[event.name, event.call_id].append((event, rows))
+            if requested[event.name]:  # A request is shown only if it was not run.
+                requested[event.name].popleft().clear()
+        elif event.type == "tool_result" and running[event.name, event.call_id]:
+            call, rows = running[event.name, event.call_id].popleft()
+            times = call.timestamp.timestamp(), event.timestamp.timestamp()
+            # A tool known only from the next request borrows its model call's span. Nobody timed it.
+            if str(own_field(call, "span_id")) not in call_spans and times[0] < times[1]:
+                rows[0] = rows[0]._replace(times=times)
+            rows.append(Row("failed", event.error) if event.error else Row("", f"→ {_text(event.result)}"))
+        elif event.type == "retrieval":
+            rows.append(Row("retrieval", f"{event.source}: {event.query}"))
+            rows += (Row("", f"→ {_text(document)}") for document in event.documents)
+        elif event.type == "guardrail":
+            rows.append(Row("guardrail", " · ".join(filter(None, (event.name, event.verdict, event.reason)))))
+        elif event.type == "final_output" and event.text and event.text != said:
+            rows.append(Row("answer", event.text))
+        elif event.type == "error" and event.category == fmt.INCOMPLETE:
+            rows.append(Row("incomplete", event.message))
+        elif event.type == "error":
+            rows.append(Row("error", ": ".join(filter(None, (event.category, event.message)))))
+        if place + 1 == in_case and (end := shortened(capture.trace.events)):
+            steps.append([Row("case ends", f"at round {end.rounds} ({end.reason.name}). {end.reason.text}")])
+    return chain.from_iterable(steps)
+
+
+def _calls(events: list[fmt.Event]) -> list[fmt.ModelCallEvent]:
+    return [event for event in events if event.type == "model_call"]
+
+
+def _prompt(value: Json, shown: list[CaseMessage]) -> list[Row]:
+    history = CaseHistory.of(value)
+    if history is None:
+        return [Row("input", _text(value))] if value else []
+    messages, new, rows = history.messages, 0, []
+    if shown and len(messages) > len(shown) and messages[: len(shown)] == shown:
+        # What lies between the last question and this one is the turn just shown.
+        later = (place for place in range(len(shown), len(messages)) if messages[place].role == "user")
+        new = next(later, len(shown))
+    shown[:] = messages
+    for role, text, calls, _ in messages[new:]:
+        if text or not calls:
+            rows.append(Row("", f"→ {text}") if role == "tool" else Row(role, text))
+        rows += (Row("tool", _signature(call.name, call.arguments)) for call in calls)
+    return rows + [Row("not text", kind) for kind in dict.fromkeys(history.non_text)]
+
+
+def _times(call: fmt.ModelCallEvent) -> tuple[float, ...]:
+    if not 0 < call.latency_ms < 2**53:
+        return ()
+    seconds, end = call.latency_ms / 1000, own_field(call, "end_ts")
+    # A call recorded after the fact has its timestamp at its end.
+    start = end - seconds if isinstance(end, float) else call.timestamp.timestamp()
+    return start, start + seconds
+
+
+def _signature(name: Json, arguments: Json) -> str:
+    listed = arguments.items() if isinstance(arguments, dict) else ()
+    return f"{name}({', '.join(f'{key}={json.dumps(value, ensure_ascii=False)}' for key, value in listed)})"
+
+
+def _text(value: Json) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _subtitle(captures: list[CaptureEnvelope]) -> str:
-    conversation, parts = captures[0].conversation_id, []
-    turns = 0 if conversation is None else count_turns(captures)
-    if conversation is not None:
-        parts.append(f"conversation {conversation}")
-    if len(captures) > 1 and turns:
-        parts.append(counted(turns, "turn"))
-    if len(captures) > max(1, turns):
-        parts.append(counted(len(captures), "capture"))
-    return "".join(f" · {part}" for part in parts)
+    conversation = captures[0].conversation_id
+    turns = 0 if conversation is None else _count_turns(captures)
+    parts = (
+        conversation is not None and f"conversation {conversation}",
+        len(captures) > 1 and turns and counted(turns, "turn"),
+        len(captures) > max(1, turns) and counted(len(captures), "capture"),
+    )
+    return "".join(f" · {part}" for part in parts if part)
 
 
-def _whole(intervals: list[Interval]) -> Interval | None:
-    if not intervals:
-        return None
-    start = min(interval.start for interval in intervals)
-    return Interval(start, max(interval.start - start + interval.seconds for interval in intervals))
+def _count_turns(captures: list[CaptureEnvelope]) -> int:
+    """`captures` are in order. Turns are the agents' that have tools, or else the most frequent agent's."""
+    if numbered := {capture.turn_index for capture in captures} - {None}:
+        return len(numbered)
+    runs = [capture.trace.events for capture in captures]
+    with_tools = [run for run in runs if {c.toolset_ref for c in _calls(run)} - {None, NO_TOOLS.ref}]
+    answering = set(map(agent_of, with_tools)) or {statistics.mode(map(agent_of, runs))}
+    answers = [run for run in runs if agent_of(run) in answering]
+    return len(answers) - sum(starmap(_is_same_turn, pairwise(answers)))
 
 
-def _heading(capture: CaptureEnvelope, whole: Interval | None) -> str:
-    calls = [event for event in capture.trace.events + capture.later_events if event.type == "model_call"]
+def _is_same_turn(first: list[fmt.Event], second: list[fmt.Event]) -> bool:
+    """The question was passed on to another agent, or tried again."""
+    goes_on = agent_of(first) != agent_of(second) or any(event.type == "error" for event in first)
+    return goes_on and prompt_of(second).question in prompt_of(first).question
+
+
+def _heading(capture: CaptureEnvelope, times: list[float]) -> str:
+    calls = _calls(capture.trace.events + capture.later_events)
     tokens = sum(call.input_tokens + call.output_tokens for call in calls)
     parts = (
-        short_ids(str(capture.capture_id)),
+        capture.capture_id,
         capture.turn_index is not None and f"turn {capture.turn_index}",
         f"{capture.created_at:%Y-%m-%d %H:%M:%S %Z}",
-        whole and _duration(whole.seconds),
+        times and _duration(times[-1] - times[0]),
         tokens and counted(tokens, "token"),
-        capture.parent_capture_id and f"within {short_ids(str(capture.parent_capture_id))}",
+        capture.parent_capture_id and f"within {capture.parent_capture_id}",
     )
-    return " · ".join(part for part in parts if isinstance(part, str))
+    return short_ids(" · ".join(str(part) for part in parts if part))
 
 
-def _lines(row: Row, whole: Interval | None, console: Console, full: bool) -> list[Text]:
+def _lines(row: Row, times: list[float], console: Console, full: bool) -> Iterator[str]:
     """Recorded text is always indented, so that none of it can pass for a row of its own."""
-    room = max(12, min(console.width, _WIDEST) - _LABEL - (_BAR + _TIME + 1 if row.interval else 0))
+    room = max(12, min(console.width, _WIDEST) - _LABEL - (_BAR + _TIME + 1 if row.times else 0))
     text = row.text.strip() if full else row.text.strip()[: 2 * _LINES * room]
-    style = _TEXT_STYLES.get(row.kind, "")
     paragraphs = text.expandtabs(4).replace("\r\n", "\n").split("\n")
-    body = [line for part in paragraphs if full or part for line in plain(part, style).wrap(console, room)]
-    body = body or [Text()]
+    wrapped = (Text(printable(part)).wrap(console, room) for part in paragraphs if full or part)
+    body = [line.plain.rstrip() for line in chain.from_iterable(wrapped)] or [""]
     if not full and (len(body) > _LINES or text != row.text.strip()):
-        body[_LINES - 1 :] = [Text(f"… {len(row.text):,} characters in all; see --full", "dim")]
-
-    label = plain(row.kind if row.label is None else row.label, _COLOURS.get(row.kind, "dim"))
-    label.truncate(_LABEL - 1, overflow="ellipsis", pad=True)
-    if row.interval and whole:
-        body[0].truncate(room, pad=True)
-        body[0] = Text.assemble(body[0], " ", _bar(row.interval, whole, _COLOURS[row.kind]))
-    lines = [Text.assemble(label if line is body[0] else " " * (_LABEL - 1), " ", line) for line in body]
-    for line in lines:
-        line.rstrip()
-    return lines
+        body[_LINES - 1 :] = [f"… {len(row.text):,} characters in all; see --full"]
+    colour = _COLOURS.get(row.label.partition(" ")[0], "dim")
+    first, *rest = (styled(line, "dim" if colour == "dim" else "") for line in body)
+    if row.times:
+        first = f"{set_cell_size(body[0], room)} {_bar(row.times, times, colour)}"
+    yield f"{styled(set_cell_size(printable(row.label), _LABEL - 1), colour)} {first}"
+    yield from (" " * _LABEL + line for line in rest)
 
 
-def _bar(interval: Interval, whole: Interval, colour: str) -> Text:
-    scale = _BAR / whole.seconds
-    left = min(_BAR - 1, round((interval.start - whole.start) * scale))
-    right = max(left + 1, round((interval.start - whole.start + interval.seconds) * scale))
-    bar = (" " * left + "━" * (right - left)).ljust(_BAR)
-    return Text.assemble((bar, colour), (_duration(interval.seconds).rjust(_TIME), "dim"))
+def _bar(own: tuple[float, ...], times: list[float], colour: str) -> str:
+    """`own` are a step's times, and `times` are all of its capture's, in order."""
+    left, right = (round((time - times[0]) * _BAR / ((times[-1] - times[0]) or 1)) for time in own)
+    bar = " " * min(left, _BAR - 1) + "━" * max(1, right - left)
+    return styled(bar.ljust(_BAR), colour) + styled(_duration(own[1] - own[0]).rjust(_TIME), "dim")
 
 
 def _duration(seconds: float) -> str:
     if seconds < 0.9995:
-        return f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "<1 ms"
+        return f"{seconds * 1000:.0f} ms" if seconds >= 0.00095 else "<1 ms"
     return f"{seconds:.1f} s" if seconds < 600 else f"{seconds / 60:.0f} min"
-
-
-class _Asked(NamedTuple):
-    agent: str
-    question: str
-    has_tools: bool
-    failed: bool
-
-
-def count_turns(captures: list[CaptureEnvelope]) -> int:
-    """`captures` are in order. Turns are the agents' that have tools, or else the most frequent agent's."""
-    if numbered := {capture.turn_index for capture in captures} - {None}:
-        return len(numbered)
-    runs = list(map(_asked, captures))
-    [(most_frequent, _)] = Counter(run.agent for run in runs).most_common(1)
-    answering = {run.agent for run in runs if run.has_tools} or {most_frequent}
-    answers = [run for run in runs if run.agent in answering]
-    return len(answers) - sum(_is_same_turn(*pair) for pair in pairwise(answers))
-
-
-def _is_same_turn(first: _Asked, second: _Asked) -> bool:
-    """The question was passed on to another agent, or tried again."""
-    return second.question in first.question and (first.agent != second.agent or first.failed)
-
-
-def _asked(capture: CaptureEnvelope) -> _Asked:
-    events = capture.trace.events
-    calls = [event for event in events if event.type == "model_call"]
-    return _Asked(
-        traits.agent_of(events),
-        prompt_of(calls[0].input if calls else None).question,
-        has_tools=any(call.toolset_ref not in (None, NO_TOOLS.ref) for call in calls),
-        failed=any(event.type == "error" for event in events),
-    )
