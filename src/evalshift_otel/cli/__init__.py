@@ -43,16 +43,12 @@ def main() -> None:
         pretty_exceptions_enable=False,  # Its tracebacks show local variables, and so recorded content.
     )
 
-    def show_version(asked: bool) -> None:
-        if asked:
+    @app.callback(invoke_without_command=True)
+    def options(version: bool = typer.Option(False, "--version", help="Show the version.")) -> None:
+        """Typer takes the options that precede a subcommand from this signature."""
+        if version:
             print(f"evalshift-otel {__version__}")
             raise typer.Exit
-
-    @app.callback()
-    def options(
-        version: bool = typer.Option(False, "--version", callback=show_version, help="Show the version."),
-    ) -> None:
-        """Typer takes the options that precede a subcommand from this signature."""
         if asked != "serve":  # That command stores them instead.
             _delete_expired_spans()
 

@@ -15,9 +15,9 @@ from rich.cells import cell_len, set_cell_size
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel.cli import terminal
 from evalshift_otel.cli.check import NO_CAPTURES, ConfigOption, FolderArgument, report_on
-from evalshift_otel.cli.promotion.files import moment_of
 from evalshift_otel.cli.promotion.single_case import PredictedCase
 from evalshift_otel.cli.terminal import printable, short_ids, styled
+from evalshift_otel.format.reading import moment_of
 
 _HEADINGS = ("capture", "time (UTC)", "suite", "status", "tools", "question")
 _GAP = "  "

@@ -4,19 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime, timezone
+from functools import partial
 from typing import Any, TypeVar, get_args
 
 from evalshift_otel._internal.jsonio import Json, parse
 from evalshift_otel._internal.outcomes import warn_once
-from evalshift_otel.format.envelope import (
-    NOT_IN_FILE,
-    REPEATS,
-    SCHEMA_VERSION,
-    AgentTrace,
-    CaptureEnvelope,
-    Event,
-)
+from evalshift_otel.format import envelope as fmt
 from evalshift_otel.model.conversations import FOLDER, Conversation
 
 
@@ -48,9 +43,10 @@ class UnknownEventTypeError(MigrationError):
     """It holds an event of a type that this version does not know."""
 
 
+T = TypeVar("T")
 Capture = dict[str, Json]
 
-
+_EVENT_TYPES: dict[str, type[fmt.Event]] = {kind.type: kind for kind in get_args(fmt.Event)}
 _steps: dict[tuple[int, ...], tuple[str, Callable[[Capture], Capture]]] = {}
 """By version, the next version and the function that upgrades to it."""
 
@@ -73,40 +69,17 @@ def register_migration(
     _steps[source] = to_version, apply
 
 
-def upgrade(capture: Capture, target: str) -> Capture:
-    goal = parse_version(target)
-    while (version := parse_version(capture["schema_version"])) < goal:
-        if version not in _steps or parse_version(_steps[version][0]) > goal:
-            raise NoMigrationPathError(f"no migration leads from {capture['schema_version']} to {target}")
-        to_version, apply = _steps[version]
-        capture = {**apply(capture), "schema_version": to_version}
+def _add_to_model_calls(names: list[str], capture: Capture) -> Capture:
+    for event in capture["trace"]["events"]:
+        if event.get("type") == "model_call":
+            event.update({name: event.get(name) for name in names})
     return capture
 
 
-def _with_nulls(fields: Capture, *names: str) -> Capture:
-    return {**fields, **{name: fields.get(name) for name in names}}
-
-
-def _add_to_model_calls(*names: str) -> Callable[[Capture], Capture]:
-    def apply(capture: Capture) -> Capture:
-        events = [
-            _with_nulls(event, *names) if event.get("type") == "model_call" else event
-            for event in capture["trace"]["events"]
-        ]
-        return {**capture, "trace": {**capture["trace"], "events": events}}
-
-    return apply
-
-
 _CONVERSATION = ("conversation_id", "turn_index", "parent_capture_id")
-register_migration("1.0.0", "1.1.0", lambda capture: _with_nulls(capture, *_CONVERSATION))
-register_migration("1.1.0", "2.0.0", _add_to_model_calls("toolset_ref", "tools_offered"))
-register_migration("2.0.0", "2.1.0", _add_to_model_calls("requested_tool_calls"))
-
-
-T = TypeVar("T")
-
-EVENT_TYPES: dict[str, type[Event]] = {kind.type: kind for kind in get_args(Event)}
+register_migration("1.0.0", "1.1.0", lambda old: old | {name: old.get(name) for name in _CONVERSATION})
+register_migration("1.1.0", "2.0.0", partial(_add_to_model_calls, ["toolset_ref", "tools_offered"]))
+register_migration("2.0.0", "2.1.0", partial(_add_to_model_calls, ["requested_tool_calls"]))
 
 
 def load_capture(
@@ -117,55 +90,51 @@ def load_capture(
     `default_version` is assumed when the file names none. Every error is a `MigrationError`.
     Prompts are whole, and those of a long loop share their message objects.
     """
-    capture = _parse(raw)
+    try:
+        capture: Capture = parse(raw.removeprefix("\ufeff") if isinstance(raw, str) else raw)
+    except ValueError as error:
+        raise UnreadableCaptureError(f"the capture is not UTF-8 JSON: {error}") from None
+    if not isinstance(capture, dict):
+        raise UnreadableCaptureError("the capture is not a JSON object")
     if capture.get("schema_version") is None:
         if default_version is None:
             raise MissingSchemaVersionError("the capture has no schema_version; pass default_version=")
         capture["schema_version"] = default_version
-    version, target = capture["schema_version"], target or SCHEMA_VERSION
+    version, target = capture["schema_version"], target or fmt.SCHEMA_VERSION
     found, wanted = parse_version(version), parse_version(target)
     if found[0] > wanted[0]:
-        raise UnsupportedSchemaVersionError(
-            f"schema {version} is newer than {target}; upgrade evalshift-otel"
-        )
+        raise UnsupportedSchemaVersionError(f"upgrade evalshift-otel to read schema {version} as {target}")
     trace = capture.get("trace")
     events = trace.get("events") if isinstance(trace, dict) else None
     later = capture.get("later_events", [])
     if not (isinstance(events, list) and isinstance(later, list) and {*map(type, events + later)} <= {dict}):
         raise UnreadableCaptureError("the capture has no trace with a list of events")
     _restore_prompts(events + later)
-    if found <= wanted:
-        return upgrade(capture, target)
-
-    warn_once(f"Reading a capture of schema {version} as {target}; unknown fields are dropped.")
-    events = [_known(kind, event) if (kind := _event_type(event)) else event for event in events]
-    trace = {**_known(AgentTrace, capture["trace"]), "events": events}
-    return {**_known(CaptureEnvelope, capture), "trace": trace}
+    if found > wanted:
+        warn_once(f"Reading a capture of schema {version} as {target}; unknown fields are dropped.")
+        events = [_known(kind, e) if (kind := _EVENT_TYPES.get(str(e.get("type")))) else e for e in events]
+        trace = {**_known(fmt.AgentTrace, capture["trace"]), "events": events}
+        return {**_known(fmt.CaptureEnvelope, capture), "trace": trace}
+    while found < wanted:
+        if found not in _steps or parse_version(_steps[found][0]) > wanted:
+            raise NoMigrationPathError(f"no migration leads from {version} to {target}")
+        version, apply = _steps[found]
+        capture, found = {**apply(capture), "schema_version": version}, parse_version(version)
+    return capture
 
 
 def load_envelope(
     raw: str | bytes, *, target: str | None = None, default_version: str | None = None
-) -> CaptureEnvelope:
+) -> fmt.CaptureEnvelope:
     """As `load_capture`, but typed: `.suite`, `.trace.events[0].type`."""
     capture = load_capture(raw, target=target, default_version=default_version)
-    trace = _build(AgentTrace, capture["trace"], events=[_event(e) for e in capture["trace"]["events"]])
+    trace = _build(fmt.AgentTrace, capture["trace"], events=list(map(_event, capture["trace"]["events"])))
     folder = capture.get("conversation_id")
     # An id that was masked away has its folder's name in its place.
     if folder is not None and not FOLDER.fullmatch(str(folder)):
         folder = Conversation.named(str(folder)).folder
-    created_at = _time(capture.get("created_at"))
     capture["later_events"] = list(map(_event, capture.get("later_events", ())))
-    return _build(CaptureEnvelope, capture, trace=trace, created_at=created_at, conversation_folder=folder)
-
-
-def _parse(raw: str | bytes) -> Capture:
-    try:
-        capture = parse(raw.removeprefix("\ufeff") if isinstance(raw, str) else raw)
-    except ValueError as error:
-        raise UnreadableCaptureError(f"the capture is not UTF-8 JSON: {error}") from None
-    if not isinstance(capture, dict):
-        raise UnreadableCaptureError("the capture is not a JSON object")
-    return capture
+    return _build(fmt.CaptureEnvelope, capture, trace=trace, conversation_folder=folder)
 
 
 def _restore_prompts(events: list[Capture]) -> None:
@@ -173,8 +142,8 @@ def _restore_prompts(events: list[Capture]) -> None:
     prompts: dict[int, Json] = {}
     for event in events:
         match event:
-            case {"type": "model_call", "metadata": {"evalshift": dict(ours)}} if REPEATS in ours:
-                event["input"] = _whole(ours.pop(REPEATS), event.get("input"), prompts)
+            case {"type": "model_call", "metadata": {"evalshift": dict(ours)}} if fmt.REPEATS in ours:
+                event["input"] = _whole(ours.pop(fmt.REPEATS), event.get("input"), prompts)
         if event.get("type") == "model_call" and isinstance(index := event.get("sequence_index"), int):
             prompts[index] = event.get("input")
 
@@ -185,35 +154,35 @@ def _whole(marker: Json, added: Json, prompts: dict[int, Json]) -> list[Json]:
             before, own = prompts.get(index), int(marker.get("after") == 1)
             if isinstance(before, list) and isinstance(added, list) and 0 < count <= len(before) - own:
                 return added[:own] + before[own : own + count] + added[own:]
-    raise UnreadableCaptureError(f"a model call's {REPEATS} names no part of an earlier call's prompt")
+    raise UnreadableCaptureError(f"a model call's {fmt.REPEATS} names no part of an earlier call's prompt")
 
 
-def _event_type(event: Capture) -> type[Event] | None:
-    return EVENT_TYPES.get(str(event.get("type")))
-
-
-def _event(event: Capture) -> Event:
-    kind = _event_type(event)
-    if kind is None:
-        raise UnknownEventTypeError(f"unknown event type {event.get('type')!r:.40}")
-    return _build(kind, event, timestamp=_time(event.get("timestamp")))
+def _event(event: Capture) -> fmt.Event:
+    if kind := _EVENT_TYPES.get(str(event.get("type"))):
+        return _build(kind, event)
+    raise UnknownEventTypeError(f"unknown event type {event.get('type')!r:.40}")
 
 
 def _known(kind: Any, fields: Capture) -> Capture:
     names = kind.__dataclass_fields__
-    return {name: value for name, value in fields.items() if name in names and name not in NOT_IN_FILE}
+    return {name: value for name, value in fields.items() if name in names and name not in fmt.NOT_IN_FILE}
 
 
 def _build(kind: type[T], fields: Capture, **converted: Any) -> T:
+    fields = _known(kind, fields)
+    for name in fields.keys() & {"created_at", "timestamp"}:
+        if not (moment := isinstance(fields[name], str) and moment_of(fields[name])):
+            raise UnreadableCaptureError(f"{fields[name]!r:.40} is not an ISO 8601 timestamp")
+        fields[name] = moment
     try:
-        return kind(**{**_known(kind, fields), **converted})
+        return kind(**fields | converted)
     except TypeError as error:
         raise UnreadableCaptureError(f"the capture lacks a field: {error}") from None
 
 
-def _time(text: Json) -> datetime:
-    try:
-        moment = datetime.fromisoformat(text.replace("Z", "+00:00"))  # Python 3.10 does not read "Z".
-    except (AttributeError, ValueError):
-        raise UnreadableCaptureError(f"{text!r:.40} is not an ISO 8601 timestamp") from None
-    return moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
+def moment_of(time: str) -> datetime | None:
+    """From ISO 8601, if it is that. Without a zone it is UTC."""
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(time.strip().replace("Z", "+00:00"))  # Python 3.10 does not read "Z".
+        return moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
+    return None

@@ -10,9 +10,8 @@ from evalshift_otel._internal.jsonio import Json, fingerprint
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.cli.promotion import files, findings
 from evalshift_otel.cli.promotion.project import plain_name
-from evalshift_otel.cli.promotion.prompts import CaseCall, CaseMessage, prompt_of
-from evalshift_otel.cli.promotion.single_case import Expected, PredictedCase
-from evalshift_otel.format import envelope as fmt
+from evalshift_otel.cli.promotion.prompts import CaseCall, CaseMessage
+from evalshift_otel.cli.promotion.single_case import CaseContent, PredictedCase
 from evalshift_otel.format import traits
 from evalshift_otel.messages.transcript import as_text
 
@@ -85,30 +84,27 @@ def suite_of(name: str, captures: list[PredictedCase], today: str | None) -> Sui
 
 
 def _case(capture: PredictedCase, earlier_turns: list[CaseMessage]) -> Case:
-    events = files.read_capture(capture.file.path).trace.events
-    calls = [event for event in events if event.type == "model_call"]
-    prompt, expected = prompt_of(events), Expected.of(events, calls)
+    content = CaseContent(files.read_capture(capture.file.path).trace.events)
+    calls, prompt = content.calls, content.prompt
     history = earlier_turns if prompt.history is None else prompt.history
-    rounds = [Round(requests) for requests in expected.rounds] + _answer(events, calls, expected.answer)
-    rounds = rounds[: len(expected.results) + 1]  # Replay reaches no round that follows a missing result.
+    rounds = [Round(requests) for requests in content.rounds] + _answer(content)
+    rounds = rounds[: len(content.results) + 1]  # Replay reaches no round that follows a missing result.
     settings = calls[0].metadata.get("generation_config")
     # Imported and hand-recorded calls may have no count of tokens.
     tokens = max(c.output_tokens or len(as_text([c.output, c.requested_tool_calls])) // 3 for c in calls)
-    messages, results = [*history, CaseMessage("user", prompt.question)], expected.results[: len(rounds) - 1]
+    messages, results = [*history, CaseMessage("user", prompt.question)], content.results[: len(rounds) - 1]
     ref, settings = calls[0].toolset_ref or "", settings if type(settings) is dict else {}
     served_by = tuple(str(traits.own_field(calls[0], name) or "") for name in ("server", "deployment"))
     return Case(capture, messages, rounds, results, ref, settings, tokens, served_by)
 
 
-def _answer(events: list[fmt.Event], calls: list[fmt.ModelCallEvent], final: str | None) -> list[Round]:
+def _answer(content: CaseContent) -> list[Round]:
     """The model's reply after its last tool call, if any. By hand, `final` is what a function returned."""
-    by_request = all(call.requested_tool_calls is not None for call in calls)
     replies: list[Json] = []
-    for event in events:
+    for event in content.events:
         if event.type == "model_call" and not event.requested_tool_calls:
             replies.append(event.output)
-        elif event.type == ("model_call" if by_request else "tool_call"):
+        elif event.type == ("model_call" if content.by_request else "tool_call"):
             replies.clear()
-    return [
-        Round([], as_text((final if final in replies else reply or final) or "")) for reply in replies[:1]
-    ]
+    final = content.answer
+    return [Round([], as_text((final if final in replies else text or final) or "")) for text in replies[:1]]

@@ -7,16 +7,14 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import datetime, timezone
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import AliasChoices, AwareDatetime, BaseModel, Field, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from evalshift_otel._internal.jsonio import Json
-from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.cli.promotion import findings
-from evalshift_otel.cli.promotion.findings import BadFile
+from evalshift_otel.cli.promotion.findings import BadFile, Finding
 from evalshift_otel.format import envelope as fmt
 from evalshift_otel.format.paths import toolset_path
 from evalshift_otel.model.conversations import FOLDER
@@ -140,14 +138,6 @@ def read_capture(path: str) -> CaptureFile:
     return capture
 
 
-def moment_of(time: str) -> datetime | None:
-    """From ISO 8601, if it is that. Without a zone it is UTC."""
-    with suppress(ValueError):
-        moment = datetime.fromisoformat(time.strip().replace("Z", "+00:00"))  # Python 3.10 does not read "Z".
-        return moment.replace(tzinfo=moment.tzinfo or timezone.utc)
-    return None
-
-
 def first_fault(error: ValidationError) -> str:
     fault = error.errors()[0]
     message = "unknown key" if fault["type"] == "unexpected_keyword_argument" else fault["msg"]
@@ -155,27 +145,24 @@ def first_fault(error: ValidationError) -> str:
 
 
 class ToolsetFile(NamedTuple):
-    fault: Reason | None = None
+    fault: Finding | None = None
     tools: tuple[dict[str, Json], ...] = ()
     """The tools' definitions."""
 
 
 def read_toolset(base: str, ref: str) -> ToolsetFile:
-    path = os.path.join(base, toolset_path(ref))
-    if not os.path.isfile(path):
-        return ToolsetFile(findings.TOOLSET_MISSING)
+    name = toolset_path(ref)
+    if not os.path.isfile(path := os.path.join(base, name)):
+        return ToolsetFile(Finding(findings.TOOLSET_MISSING, name))
+    stops, damaged = Finding(findings.STOPS_SYNC, name), Finding(findings.TOOLSET_DAMAGED, name)
     try:
         content = _content(path)
         toolset = Toolset.of(content["tools"] if isinstance(content, dict) else content)
-    except BadFile as bad:
-        return ToolsetFile(
-            findings.STOPS_SYNC if findings.STOPS_SYNC in bad.args else findings.TOOLSET_DAMAGED
-        )
-    except (KeyError, TypeError):
-        return ToolsetFile(findings.TOOLSET_DAMAGED)
+    except (BadFile, KeyError, TypeError) as error:
+        return ToolsetFile(stops if findings.STOPS_SYNC in error.args else damaged)
     if toolset.ref != ref:
-        return ToolsetFile(findings.TOOLSET_DAMAGED)
+        return ToolsetFile(damaged)
     # Sync lists the properties of every tool, and takes them for an object.
     schemas = [schema for tool in toolset.tools if isinstance(schema := tool.get("input_schema"), dict)]
     sound = all(isinstance(schema.get("properties") or {}, dict) for schema in schemas)
-    return ToolsetFile(None if sound else findings.STOPS_SYNC, toolset.tools)
+    return ToolsetFile(None if sound else stops, toolset.tools)

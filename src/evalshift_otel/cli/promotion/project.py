@@ -12,10 +12,11 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from evalshift_otel._internal.jsonio import Json, parse
 from evalshift_otel.cli.promotion import findings
-from evalshift_otel.cli.promotion.files import FoundFile, first_fault, moment_of
+from evalshift_otel.cli.promotion.files import FoundFile, first_fault
 from evalshift_otel.cli.promotion.findings import Finding
 from evalshift_otel.cli.promotion.prompts import CaseHistory, PromptKey
 from evalshift_otel.cli.promotion.single_case import PredictedCase
+from evalshift_otel.format.reading import moment_of
 from evalshift_otel.format.traits import UNNAMED, RunPath
 
 _MINUTES = {"m": 1, "h": 60, "d": 24 * 60}

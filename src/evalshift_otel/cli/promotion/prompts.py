@@ -145,13 +145,11 @@ def prompt_of(events: list[Event]) -> CasePrompt:
             return CasePrompt(value)
         return CasePrompt({"input": value} if value and isinstance(value, str) else {})
     messages, non_text = recorded.messages, next(iter(recorded.non_text), None)
-    asked = [place for place, message in enumerate(messages) if message.role == "user"]
-    if not asked:
+    asked = max((place for place, message in enumerate(messages) if message.role == "user"), default=None)
+    if asked is None:
         return CasePrompt({}, None, non_text)
-    history, dropped = _history(messages[: asked[-1]])
-    return CasePrompt(
-        {"input": messages[asked[-1]].text}, history, non_text, (*dropped, *messages[asked[-1] + 1 :])
-    )
+    history, dropped = _history(messages[:asked])
+    return CasePrompt({"input": messages[asked].text}, history, non_text, (*dropped, *messages[asked + 1 :]))
 
 
 def _history(messages: list[CaseMessage]) -> tuple[list[CaseMessage], list[CaseMessage]]:
@@ -163,21 +161,17 @@ def _history(messages: list[CaseMessage]) -> tuple[list[CaseMessage], list[CaseM
     unanswered: list[str | None] = []
     dropped = []
     for place, message in enumerate(messages):
-        if message.role == "system" and len(history) == 1 and history[0].role == "system":
-            history[0] = CaseMessage("system", f"{history[0].text}\n{message.text}")
-        elif message.role == "system" and not history:
-            history.append(message)
+        if message.role == "system" and all(earlier.role == "system" for earlier in history):
+            history = [CaseMessage("system", "\n".join(part.text for part in (*history, message)))]
         elif message.role == "tool":
             answers = message.answers or (unanswered[0] if unanswered else f"_pos{place}")
             if answers in unanswered:
                 unanswered.remove(answers)
             history.append(message._replace(answers=answers))
         elif message.role in ("user", "assistant"):
-            calls = [
-                call._replace(id=call.id or f"call_p{place}_{n}") for n, call in enumerate(message.calls)
-            ]
+            calls = tuple(c._replace(id=c.id or f"call_p{place}_{n}") for n, c in enumerate(message.calls))
             unanswered = [call.id for call in calls]
-            history.append(message._replace(calls=tuple(calls)) if calls else message)
+            history.append(message._replace(calls=calls) if calls else message)
         else:
             dropped.append(message)
     return history, dropped

@@ -6,18 +6,16 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import starmap, takewhile
-from typing import NamedTuple
+from itertools import chain, takewhile
 
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.cli.promotion import findings
-from evalshift_otel.cli.promotion.files import CaptureFile, FoundFile, ToolsetFile, read_capture
+from evalshift_otel.cli.promotion.files import FoundFile, ToolsetFile, read_capture
 from evalshift_otel.cli.promotion.findings import BadFile, ErrorReason, Finding
-from evalshift_otel.cli.promotion.prompts import CaseCall, CaseMessage, CasePrompt, PromptKey, prompt_of
+from evalshift_otel.cli.promotion.prompts import CaseCall, CaseMessage, PromptKey, prompt_of
 from evalshift_otel.format import envelope as fmt
 from evalshift_otel.format import traits
-from evalshift_otel.format.paths import toolset_path
 from evalshift_otel.messages.generation import REPLAYED
 from evalshift_otel.model import reasons
 from evalshift_otel.settings.checks import RESERVED_SUITE
@@ -26,37 +24,36 @@ _QUESTION_CHARACTERS = 200
 _MARKER = re.compile(rb"\[REDACTED(_[A-Z0-9_]+)?\]")
 
 
-class Expected(NamedTuple):
-    """The tool calls and the answer that a case expects, and the results that replay has for it."""
+class CaseContent:
+    """What the CLI takes from a capture's events: the prompt, the expected calls and the answer."""
 
-    rounds: list[list[CaseCall]]
-    results: list[list[Json]]
-    """Each round's results in the order of its calls, up to the first round that lacks one."""
-    answer: str | None
-
-    @classmethod
-    def of(cls, events: list[fmt.Event], calls: list[fmt.ModelCallEvent]) -> Expected:
-        """The calls that it expects are those requested, if every model call lists them, else those run."""
-        by_request = all(call.requested_tool_calls is not None for call in calls)
+    def __init__(self, events: list[fmt.Event]) -> None:
+        self.events, self.prompt = events, prompt_of(events)
+        self.calls = [event for event in events if event.type == "model_call"]
+        # It expects the tool calls that were requested, if every model call lists them, else those run.
+        self.by_request = all(call.requested_tool_calls is not None for call in self.calls)
         rounds: list[tuple[list[CaseCall], list[fmt.ToolResultEvent]]] = [([], [])]
         for event in events:
             if event.type == "model_call":
-                requests = (event.requested_tool_calls or ()) if by_request else ()
+                requests = (event.requested_tool_calls or ()) if self.by_request else ()
                 asked = [CaseCall(r.get("call_id"), r["name"], r.get("arguments", {})) for r in requests]
                 rounds.append((asked, []))
-            elif event.type == "tool_call" and not by_request:
+            elif event.type == "tool_call" and not self.by_request:
                 rounds[-1][0].append(CaseCall(event.call_id, event.name, event.arguments))
             elif event.type == "tool_result":
                 rounds[-1][1].append(event)
-        rounds = [(asked, results) for asked, results in rounds if asked]
-        replayed = list(takewhile(bool, starmap(_results_for, rounds)))
+        self.rounds = [asked for asked, _ in rounds if asked]
+        self.results = list(takewhile(bool, (_results_for(asked, got) for asked, got in rounds if asked)))
+        """Each round's results in the order of its calls, up to the first round that lacks one."""
         texts = [event.text for event in events if event.type == "final_output"]
-        texts = texts or [call.output for call in calls if call.output and isinstance(call.output, str)]
-        return cls([asked for asked, _ in rounds], replayed, texts[-1] if texts else None)
+        texts = texts or [call.output for call in self.calls if call.output and isinstance(call.output, str)]
+        self.answer = texts[-1] if texts else None
 
-    @property
-    def calls(self) -> list[CaseCall]:
-        return [call for calls in self.rounds for call in calls]
+    def holds(self, message: CaseMessage) -> bool:
+        """A list of messages that is recorded after the call has grown by what the case holds anyway."""
+        if message.role == "assistant":
+            return not message.text or any(message.text == call.output for call in self.calls)
+        return message.role == "tool" and bool(self.rounds)
 
 
 def _results_for(calls: list[CaseCall], results: list[fmt.ToolResultEvent]) -> list[Json]:
@@ -120,12 +117,10 @@ def predict_case(file: FoundFile, toolset_file: Callable[[str], ToolsetFile]) ->
         is_stray = findings.UNREADABLE in bad.args and not os.path.basename(file.path).startswith("cap_")
         refusal = Finding(findings.NOT_A_CAPTURE) if is_stray else Finding(*bad.args)
         return PredictedCase(file, file.suite_folder, refusal=refusal)
-    events = capture.trace.events
-    calls = [event for event in events if event.type == "model_call"]
-    prompt, expected = prompt_of(events), Expected.of(events, calls)
+    content = CaseContent(capture.trace.events)
+    events, calls, prompt = content.events, content.calls, content.prompt
     ref = calls[0].toolset_ref if calls else None
     fault, offered = ToolsetFile() if ref is None else toolset_file(ref)
-    toolset_fault = Finding(fault, toolset_path(ref or "")) if fault else None
     case = PredictedCase(
         file,
         capture.suite,
@@ -139,56 +134,50 @@ def predict_case(file: FoundFile, toolset_file: Callable[[str], ToolsetFile]) ->
         question=prompt.question[:_QUESTION_CHARACTERS] if prompt.inputs else "",
         path=traits.run_path(events, offered),
         tools_offered=tuple(tool["name"] for tool in offered),
-        tools_expected=frozenset(call.name for call in expected.calls),
+        tools_expected=frozenset(call.name for round_ in content.rounds for call in round_),
     )
     if events and capture.suite == RESERVED_SUITE:
         case.refusal = Finding(findings.STOPS_SYNC, f'the suite name "{RESERVED_SUITE}" is reserved')
-    elif toolset_fault and fault is not findings.TOOLSET_DAMAGED:
-        case.refusal = toolset_fault
-    else:
-        case.refusal = _refusal(capture, prompt)
+    elif fault and fault.reason is not findings.TOOLSET_DAMAGED:
+        case.refusal = fault
+    elif reason := fmt.refusal(events):
+        kinds = (event.category or "" for event in events if event.type == "error")
+        reason = ErrorReason(*reason) if reason.name == reasons.TOOLS_UNKNOWN.name else reason
+        case.refusal = Finding(reason, next(kinds) if reason is reasons.RUN_FAILED else "")
+    # Our own captures say why they give no case. Another writer's may have one of these two faults.
+    elif prompt.non_text is not None:
+        case.refusal = Finding(reasons.NON_TEXT, prompt.non_text[:40])
+    elif (capture.turn_index or 0) < 0:
+        case.refusal = Finding(findings.NEGATIVE_TURN)
     if case.refusal:
         return case
 
     case.key = PromptKey(prompt.history or []).asking(prompt.inputs)
-    case.has_results = bool(expected.results)
+    case.has_results = bool(content.results)
     if capture.conversation_id is not None:
         system = [message for message in (prompt.history or [])[:1] if message.role == "system"]
-        answer = [] if expected.answer is None else [CaseMessage("assistant", expected.answer)]
+        answer = [] if content.answer is None else [CaseMessage("assistant", content.answer)]
         case.exchange = [*system, CaseMessage("user", prompt.question), *answer]
-    case.catches = [*_catches(events, calls, prompt, expected), *filter(None, [toolset_fault])]
+    case.catches = [*_catches(content), *filter(None, [fault])]
     return case
 
 
-def _refusal(capture: CaptureFile, prompt: CasePrompt) -> Finding | None:
-    """Our own captures say why they give no case. Another writer's may have one of the later two faults."""
-    if reason := fmt.refusal(capture.trace.events):
-        if reason.name == reasons.TOOLS_UNKNOWN.name:
-            return Finding(ErrorReason(*reason))
-        kinds = (event.category or "" for event in capture.trace.events if event.type == "error")
-        return Finding(reason, next(kinds) if reason is reasons.RUN_FAILED else "")
-    if prompt.non_text is not None:
-        return Finding(reasons.NON_TEXT, prompt.non_text[:40])
-    return Finding(findings.NEGATIVE_TURN) if (capture.turn_index or 0) < 0 else None
-
-
-def _catches(
-    events: list[fmt.Event], calls: list[fmt.ModelCallEvent], prompt: CasePrompt, expected: Expected
-) -> Iterator[Finding]:
+def _catches(content: CaseContent) -> Iterator[Finding]:
     """What there is to know about a capture that does give a case."""
+    events, calls, prompt = content.events, content.calls, content.prompt
     # A case may end on a tool request. It is cut off only if something comes after that.
-    unreplayed = len(expected.rounds) - len(expected.results)
+    unreplayed = len(content.rounds) - len(content.results)
     last = next(event for event in reversed(events) if event.type in ("model_call", "tool_call"))
     ends_on_tool = last is not calls[-1] or bool(calls[-1].requested_tool_calls)
-    if unreplayed > 1 or (unreplayed and expected.answer and not ends_on_tool):
+    if unreplayed > 1 or (unreplayed and content.answer and not ends_on_tool):
         yield Finding(findings.RESULT_MISSING)
-    elif expected.results and not unreplayed and ends_on_tool:
+    elif content.results and not unreplayed and ends_on_tool:
         yield Finding(findings.ENDS_ON_TOOL)
     if prompt.inputs in ({}, {"input": ""}):
         yield Finding(findings.EMPTY_QUESTION)
     elif "input" not in prompt.inputs:
         yield Finding(findings.OWN_VARIABLES)
-    if not all(_is_of_the_run(message, calls, expected) for message in prompt.dropped):
+    if not all(map(content.holds, prompt.dropped)):
         yield Finding(findings.PROMPT_CUT)
     if traits.own_field(calls[0], "toolset_inferred"):
         yield Finding(findings.TOOLSET_INFERRED)
@@ -196,12 +185,8 @@ def _catches(
         reason = Reason(early.reason.name, f"The case ends before the run did. {early.reason.text}")
         yield Finding(reason, f"ends at round {early.rounds}")
 
-    marked = {
-        f"{call.name}.{name}"
-        for call in expected.calls
-        for name, value in call.arguments.items()
-        if _MARKER.search(encode(value))
-    }
+    arguments = ((call, *item) for call in chain(*content.rounds) for item in call.arguments.items())
+    marked = {f"{call.name}.{name}" for call, name, value in arguments if _MARKER.search(encode(value))}
     settings = {name for call in calls for name in _names(call.metadata.get("generation_config"))}
     unknown = {name for call in calls for name in _names(traits.own_field(call, "unknown_fields"))}
     for reason, names in (
@@ -211,13 +196,6 @@ def _catches(
     ):
         if names:
             yield Finding(reason, ", ".join(sorted(names)))
-
-
-def _is_of_the_run(message: CaseMessage, calls: list[fmt.ModelCallEvent], expected: Expected) -> bool:
-    """A list of messages that is recorded after the call has grown by what the case holds anyway."""
-    if message.role == "assistant":
-        return not message.text or any(message.text == call.output for call in calls)
-    return message.role == "tool" and bool(expected.rounds)
 
 
 def _names(listed: Json) -> list[str]:
