@@ -6,10 +6,10 @@ Until capture is on, a hook only looks at the switch, and the code behind it is 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
 from functools import cache, partial
+from importlib import import_module
 from inspect import iscoroutinefunction, unwrap
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import wrapt
@@ -20,32 +20,30 @@ from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel._internal.patching import Patches, Wrapper
 from evalshift_otel.settings import switch
 
-_HTTPX = ("Httpx", "Client.send", "AsyncClient.send")
-_SENDING = {
+_HTTPX = ("Httpx", "Client.send", "await AsyncClient.send")
+_STAINLESS = ("Client", "SyncAPIClient.request", "AsyncAPIClient.request")
+_GENAI = ("request", "async_request", "async_request_streamed")
+_METHODS = {
     "httpx": _HTTPX,
     "httpx2": _HTTPX,
-    "requests.adapters": ("Requests", "HTTPAdapter.send", None),
-    "aiohttp.client": ("Aiohttp", None, "ClientSession._request"),
-    "botocore.endpoint": ("Botocore", "Endpoint.make_request", None),
+    "requests.adapters": ("Requests", "HTTPAdapter.send"),
+    "aiohttp.client": ("Aiohttp", "await ClientSession._request"),
+    "botocore.endpoint": ("Botocore", "Endpoint.make_request"),
     "dspy._vendor.lm15.transports": ("Dspy", "StdlibTransport.stream", "StdlibAsyncTransport._do_stream"),
-    "websockets.client": ("WebSockets", "ClientProtocol.connect", None),
-    "websocket._core": ("WebSockets", "WebSocket.connect", None),
-}
-"""By module: its class in `http.libraries`, and its blocking and async methods that send a request."""
-
-_STAINLESS = ("SyncAPIClient.request", "AsyncAPIClient.request")
-_RETRYING = {
+    "websockets.client": ("WebSockets", "ClientProtocol.connect"),
+    "websocket._core": ("WebSockets", "WebSocket.connect"),
     "openai._base_client": _STAINLESS,
     "anthropic._base_client": _STAINLESS,
     "groq._base_client": _STAINLESS,
-    "google.genai._api_client": tuple(
-        f"BaseApiClient.{name}" for name in ("request", "async_request", "async_request_streamed")
-    ),
-    "mistralai.client.basesdk": ("BaseSDK.do_request", "BaseSDK.do_request_async"),
-    "cohere.core.http_client": ("HttpClient.request", "AsyncHttpClient.request"),
-    "requests.sessions": ("Session.request",),
+    "google.genai._api_client": ("Client", *(f"BaseApiClient.{name}" for name in _GENAI)),
+    "mistralai.client.basesdk": ("Client", "BaseSDK.do_request", "BaseSDK.do_request_async"),
+    "cohere.core.http_client": ("Client", "HttpClient.request", "AsyncHttpClient.request"),
+    "requests.sessions": ("Client", "Session.request"),
 }
-"""By module, the methods that return once all their attempts are over."""
+"""By module: its class in `http.libraries`, and the methods that send a request or retry one.
+
+With `await`, a method is awaited even if a mock has put a plain function in its place.
+"""
 
 _LANGCHAIN = "langchain_core.tracers.context"
 
@@ -57,7 +55,7 @@ _installed = False
 def install() -> None:
     global _installed
     _installed = True
-    for target in (*_SENDING, *_RETRYING, _LANGCHAIN):
+    for target in (*_METHODS, _LANGCHAIN):
         if target in sys.modules:
             _hook(target, sys.modules[target])
         elif target not in _awaited:  # wrapt has no way to take an import hook back.
@@ -79,13 +77,9 @@ def _hook(target: str, module: ModuleType) -> None:
     with guard:
         try:
             if target == _LANGCHAIN:
-                from evalshift_otel_instrumentors import langchain
-
-                langchain.hook(module, patches)
-            elif target in _SENDING:
-                _hook_sending(module, patches, *_SENDING[target])
+                _hook_langchain(module, patches)
             else:
-                _hook_retrying(module, patches, _RETRYING[target])
+                _hook_methods(module, patches, *_METHODS[target])
         except (AttributeError, KeyError):
             patches.restore()
             # An old WebSocket library is most likely there for something other than models.
@@ -93,43 +87,42 @@ def _hook(target: str, module: ModuleType) -> None:
                 outcomes.count("lost", _unsupported(target.partition(".")[0]))
 
 
-def _hook_sending(module: ModuleType, patches: Patches, library: str, *methods: str | None) -> None:
-    def load(is_async: bool) -> Any:
-        from evalshift_otel_instrumentors.http import libraries
+def _hook_langchain(module: ModuleType, patches: Patches) -> None:
+    def handler() -> Any:
+        with guard:
+            return import_module(f"{__package__}.langchain.handler").ATTACHED if switch.is_on() else None
 
-        return getattr(libraries, library)(module, is_async)
+    def detach() -> None:
+        module._configure_hooks[:] = [entry for entry in module._configure_hooks if entry[0] is not variable]
 
-    for method, is_async in zip(methods, (False, True), strict=True):
-        if method:
-            class_name, name = method.split(".")
-            patches.wrap(getattr(module, class_name), name, _once_on(partial(load, is_async)))
+    variable = SimpleNamespace(get=handler)  # LangChain expects a context variable, and asks it at each run.
+    module.register_configure_hook(variable, inheritable=True)
+    patches.undoings.append(detach)
 
 
-def _hook_retrying(module: ModuleType, patches: Patches, methods: tuple[str, ...]) -> None:
-    def load(method: Callable[..., Any]) -> Wrapper:
-        from evalshift_otel_instrumentors.http import sending
-
-        return sending.around_retries_async if iscoroutinefunction(unwrap(method)) else sending.around_retries
-
-    for class_name, name in (method.split(".") for method in methods):
+def _hook_methods(module: ModuleType, patches: Patches, library: str, *paths: str) -> None:
+    for path in paths:
+        class_name, name = path.removeprefix("await ").split(".")
         owner: Any = getattr(module, class_name, object)
-        if name in vars(owner):  # If not, no call is lost.
-            patches.wrap(owner, name, _once_on(partial(load, vars(owner)[name])))
+        if library != "Client" or name in vars(owner):  # Without the hook on its retries, no call is lost.
+            is_async = path.startswith("await ") or iscoroutinefunction(unwrap(vars(owner)[name]))
+            patches.wrap(owner, name, _once_on(library, module, is_async))
 
 
-def _once_on(load: Callable[[], Wrapper]) -> Wrapper:
-    """A wrapper that passes each call on until capture is on, and from then on is the one from `load`."""
-    load = cache(load)
-    if switch.is_on():
-        return load()
+def _once_on(library: str, module: ModuleType, is_async: bool) -> Wrapper:
+    """A wrapper that passes each call on until capture is on, and from then on is the library's."""
 
-    def wrapper(method: Callable[..., Any], instance: object, args: Any, kwargs: Any) -> Any:
+    @cache
+    def load() -> Any:
+        return getattr(import_module(f"{__package__}.http.libraries"), library)(module, is_async)
+
+    def wrapper(method: Any, instance: object, args: Any, kwargs: Any) -> Any:
         loaded = None
         with guard:
             loaded = load() if switch.was_on or switch.is_on() else None
         return loaded(method, instance, args, kwargs) if loaded else method(*args, **kwargs)
 
-    return wrapper
+    return load() if switch.is_on() else wrapper
 
 
 def _unsupported(library: str) -> Reason:

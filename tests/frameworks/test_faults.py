@@ -32,12 +32,12 @@ pytestmark = pytest.mark.faults
 
 # No fault is injected at the entry of these, which is outside their own `try`. All that they call gets one.
 GUARDS = re.compile(
-    r"guard\.py:_Guard\.|wrappers\.py:guarded\.|exchange\.py:Attempt\.end$|tee\.py:_Body\._feed"
-    r"|sending\.py:_Sending\.(begin|succeed|fail)$|sending\.py:_Retrying\.give_up"
+    r"guard\.py:_Guard\.|wrappers\.py:guarded\.|tee\.py:Reply\.end$|tee\.py:_Body\._feed"
+    r"|exchange\.py:(Exchange|Retries)\.(begin|end)$"
 )
 # Nor at that of these, which only hold their arguments, or stand where the application's own call would.
 HOLDERS = re.compile(
-    r"(entry|sending)\.py:\w+\.__(init|enter|exit)__|sending\.py:_Retrying\.open|(wrappers|sending)\.py:.*<lambda>"
+    r"entry\.py:\w+\.__(init|enter|exit)__|libraries\.py:_around|wrappers\.py:.*<lambda>"
     r"|tee\.py:(_StandIn\.|\w+\.(__getattr__|__a?iter__|__next__|_iterate|_pull|_read_some|_close)$)"
 )
 
@@ -233,9 +233,9 @@ def file_of(code):
     ("make", "callers", "only"),
     [
         (by_hand, "wrappers steps spans sampler processor tracker runtime pipeline writer file", False),
-        (hooked, "sending exchange tee protocols handler", False),
+        (hooked, "libraries exchange tee protocols handler", False),
         (wrapped, "wrappers", True),
-        (libraries, "libraries sending exchange tee", True),
+        (libraries, "libraries exchange tee", True),
     ],
     ids=lambda given: getattr(given, "__name__", ""),
 )

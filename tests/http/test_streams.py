@@ -18,7 +18,7 @@ import requests
 
 from evalshift_otel import configure, stats
 from evalshift_otel._internal import lifecycle, limits
-from evalshift_otel_instrumentors.http.exchange import Attempt
+from evalshift_otel_instrumentors.http.tee import Reply
 from fake_llm import ANSWER, Canned
 from tests.http.test_libraries import CHAT, HI, NOTHING
 from tests.support.captures import events, gap
@@ -53,8 +53,8 @@ def outputs(captures):
 
 def test_calls_beside_an_open_stream_do_not_have_it_parsed_again(captures, monkeypatch):
     configure(dedup=False)
-    parsed, data = [], Attempt.data
-    monkeypatch.setattr(Attempt, "data", lambda self: parsed.append(len(found := data(self))) or found)
+    parsed, data = [], Reply.data
+    monkeypatch.setattr(Reply, "data", lambda self: parsed.append(len(found := data(self))) or found)
     chunks = [*[event("word ")] * 8000, event("", "stop")]
     client = streaming(chunks)
     with client.stream("POST", CHAT, json=STREAM) as response:

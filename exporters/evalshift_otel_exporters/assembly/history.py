@@ -7,10 +7,10 @@ from sys import getsizeof
 from evalshift_otel._internal import limits
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.jsonio import footprint
-from evalshift_otel.messages.transcript import Transcript
+from evalshift_otel.messages.transcript import reply_message
 from evalshift_otel.model import reasons
 from evalshift_otel.model.protocols import Redactors
-from evalshift_otel.model.records import Message, ModelCall
+from evalshift_otel.model.records import ModelCall
 
 
 class History:
@@ -40,7 +40,7 @@ class History:
         held = call.held
         if held is None or call.input is None or not call.response_id or call.requested is None:
             return
-        messages, shared, size = [*call.input[held.instructions :], _reply(call)], 0, 0
+        messages, shared, size = [*call.input[held.instructions :], reply_message(call)], 0, 0
         earlier = held.previous_id or (round_before and round_before.response_id)
         if earlier and (before := self._responses.get(earlier)):
             shared = len(before.input) if held.previous_id else max(call.shared - held.instructions, 0)
@@ -50,11 +50,3 @@ class History:
         flaws = call.flaws - {reasons.REPLY_STOPPED}  # What a reply lacked is no flaw in the history.
         whole = ModelCall(input=messages, tools=call.tools, flaws=flaws, redactors=redactors, size=size)
         self._responses.put(call.response_id, whole, size)
-
-
-def _reply(call: ModelCall) -> Message:
-    transcript = Transcript()
-    transcript.say("assistant", [call.output])
-    for name, arguments, call_id in call.requested or ():
-        transcript.request(call_id, name, arguments)
-    return transcript.messages[0]

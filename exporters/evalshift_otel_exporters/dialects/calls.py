@@ -132,8 +132,7 @@ def answer(call: ModelCall, turns: list[Turn], *, choices: object = None) -> Non
         turns = turns[:1]
     if sum(any(turn.said) for turn in turns) > 1:
         raise Refused(reasons.UNREADABLE)
-    said = (piece for turn in turns for piece in turn.said)
-    reply(call, said, (request for turn in turns for request in turn.requests))
+    reply(call, *turns)
 
 
 def finish(call: ModelCall, *given: object, streamed: bool = False) -> None:

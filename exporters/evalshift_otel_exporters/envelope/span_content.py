@@ -10,7 +10,7 @@ from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel.messages import chat, parts
 from evalshift_otel.messages.api import MALFORMED
-from evalshift_otel.messages.transcript import Transcript, as_text
+from evalshift_otel.messages.transcript import as_text, reply_message
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ABSENT, Agent, ModelCall, Record, Retrieval, ToolRun, contents_of
@@ -101,12 +101,8 @@ def _input_messages(given: Json) -> list[Json]:
 
 
 def _output_message(call: ModelCall) -> Json:
-    transcript = Transcript()
-    transcript.say("assistant", [] if call.output is None else [as_text(call.output)])
-    for request in call.requested or ():
-        transcript.request(request.call_id, request.name, request.arguments)
     finish = "error" if call.failure or call.flaws else "tool_call" if call.requested else "stop"
-    return {**parts.write_message(transcript.messages[0]), "finish_reason": finish}
+    return {**parts.write_message(reply_message(call)), "finish_reason": finish}
 
 
 def _definition(tool: Json) -> Json:

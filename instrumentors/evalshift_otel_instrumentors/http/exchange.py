@@ -1,297 +1,254 @@
-"""One call to a model, with its attempts, as one span. A reply is only collected until it is over."""
+"""One call to a model as one span, through all the attempts that its client makes."""
 
 from __future__ import annotations
 
 import re
-import threading
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from http import HTTPStatus
-from urllib.parse import urlsplit
+from functools import partial
+from io import BytesIO
+from typing import Any
 
 from opentelemetry import context
 
-from evalshift_otel._internal import limits, outcomes
+from evalshift_otel._internal import outcomes
 from evalshift_otel._internal.guard import guard
-from evalshift_otel._internal.jsonio import Json, parse
-from evalshift_otel._internal.outcomes import Refused
+from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.suppression import is_suppressed
 from evalshift_otel.messages import replies
 from evalshift_otel.messages.api import MALFORMED
-from evalshift_otel.model import attributes, reasons
-from evalshift_otel.model.records import Failure, ModelCall
+from evalshift_otel.model import reasons
+from evalshift_otel.model.records import ModelCall
 from evalshift_otel.model.values import text_of
 from evalshift_otel_instrumentors.http import protocols
-from evalshift_otel_instrumentors.http.protocols import Protocol
+from evalshift_otel_instrumentors.http.tee import Reply
 from evalshift_otel_instrumentors.tracing import spans
 from evalshift_otel_instrumentors.tracing.scope import Scope
 from evalshift_otel_instrumentors.tracing.tracker import tracker
 
-_GZIP = b"\x1f\x8b"
-_REFUSED_CREDENTIALS = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
-_QUERY = re.compile(r"\?[\w.%-]+=\S*")
-_ENDING = re.compile(
-    rb'[rR]eason"\s*:\s*"\w|"done"\s*:\s*true|response\.(?:completed|incomplete)"|error"\s*:\s*[{"]'
-)
-"""What a reply says shortly before it is whole, in each protocol that streams plain text."""
-_ERRORS = {
-    status.value: f"{status.phrase.replace(' ', '').removesuffix('Error')}Error" for status in HTTPStatus
-}
+# Each holds a list that its one item leaves when it is over, so that no copy of a context keeps it alive.
+_in_flight: ContextVar[Sequence[Exchange]] = ContextVar("evalshift_in_flight", default=())
+_being_read: ContextVar[Sequence[Exchange]] = ContextVar("evalshift_being_read", default=())
+_retrying: ContextVar[Sequence[Retries]] = ContextVar("evalshift_retrying", default=())
 
 
-class Attempt:
-    def __init__(self, on_end: Callable[[], None], last_event: bytes) -> None:
-        self.status, self.is_cached = 0, False
-        self.error = ""
-        """The class of the exception that ended it. Its text is not kept: that may quote a URL or header."""
-        self.is_whole = False
-        self.was_sent_on = False
-        """A service in this process sent the same request on, and that is recorded as the model call."""
-        self.unpack: Callable[[bytes], Iterator[bytes]] | None = None
-        """Undoes a compression other than gzip, piece by piece, where we see a body before its library."""
-        self.reads = self._size = self._searched = 0
-        self._data, self._last_event = bytearray(), last_event
-        self._on_end: Callable[[], None] | None = on_end
+class Retries:
+    """While a client's retrying method runs, an exchange that fails waits for the next attempt.
 
-    @property
-    def has_failed(self) -> bool:
-        return bool(self.error) or self.status >= HTTPStatus.MULTIPLE_CHOICES
+    Where a client is not hooked, each attempt is a span of its own, and assembly makes one call of them.
+    """
 
-    def feed(self, chunk: bytes) -> None:
-        self.reads += 1
-        self._size += len(chunk)
-        if self._on_end is not None and self._size <= limits.RESPONSE_BYTES:
-            self._data += chunk
-            if self._last_event and self._last_event in chunk and chunk.endswith(b"\n\n"):
-                self.end(is_whole=True)
+    def __init__(self) -> None:
+        self.running = [self]
+        self.last: Exchange | None = None
 
-    def end(self, *, is_whole: bool = False) -> None:
-        """No more will be read. Raises none of our faults."""
-        if (on_end := self._on_end) is not None:
-            self._on_end, self.is_whole = None, is_whole
-            with guard:
-                on_end()
+    def begin(self) -> None:
+        if not _retrying.get():
+            _retrying.set(self.running)
 
-    def end_with(self, body: bytes) -> None:
-        self.feed(body)
-        self.end(is_whole=True)
-
-    def let_go(self) -> None:
-        """The application may keep its response for long, and with it this."""
-        self._on_end, self._data = None, bytearray()
-
-    def may_be_whole(self) -> bool:
-        """Whether parsing an open stream is worth it: the first time, or once it has spoken of its end."""
-        if self._searched and not _ENDING.search(self._data, max(0, self._searched - 64)):
-            self._searched = len(self._data)
-            return False
-        self._searched = self._searched or 1
-        return True
-
-    def data(self) -> bytes:
-        """Raises `Refused` past the limit, and `ValueError` if the body cannot be unpacked."""
-        if self._size > limits.RESPONSE_BYTES:
-            raise Refused(reasons.TOO_LARGE)
-        # An application that forwards a reply reads it as it was sent, whatever its library.
-        unpack = _gunzip if self._data.startswith(_GZIP) else self.unpack
-        pieces, size = [], 0
-        for piece in unpack(bytes(self._data)) if unpack else [bytes(self._data)]:
-            pieces.append(piece)
-            if (size := size + len(piece)) > limits.RESPONSE_BYTES:
-                raise Refused(reasons.TOO_LARGE)
-        return b"".join(pieces)
-
-    def failure(self) -> Failure:
-        message = ""
-        if self.status >= HTTPStatus.MULTIPLE_CHOICES:
-            message = f"HTTP {self.status}"
-            if self.status not in _REFUSED_CREDENTIALS:  # Their replies quote keys and signed headers.
-                with suppress(*MALFORMED):
-                    message = f"{message} {_explanation(self.data())}"
-        return Failure(self.error or _ERRORS.get(self.status, "HTTPError"), message or self.error)
-
-
-def _explanation(data: bytes) -> str:
-    """The message in a provider's error. The rest of it, or a proxy's page, may repeat the request."""
-    body = parse(data)
-    body = body[0] if isinstance(body, list) else body  # Gemini's, for a stream.
-    error = body.get("error") or body
-    return text_of(_QUERY.sub("", error if isinstance(error, str) else error["message"]))
-
-
-def _gunzip(data: bytes) -> Iterator[bytes]:
-    """As far as it goes: a client stops at a stream's last event, perhaps before the gzip trailer."""
-    inflater = zlib.decompressobj(zlib.MAX_WBITS | 16)
-    try:
-        while piece := inflater.decompress(data, limits.MIB):
-            yield piece
-            data = inflater.unconsumed_tail
-    except zlib.error:
-        raise ValueError("cannot be unpacked") from None
-
-
-def _server(url: str) -> dict[str, str | int]:
-    parts = urlsplit(url)
-    port = parts.port or (443 if parts.scheme == "https" else 80)
-    return {attributes.SERVER_ADDRESS: parts.hostname, attributes.SERVER_PORT: port} if parts.hostname else {}
-
-
-_latest: ContextVar[list[Exchange] | None] = ContextVar("evalshift_latest_exchange", default=None)
+    def end(self, response: object, error: str = "") -> None:
+        with guard:
+            if self.last is not None and self.last.reply.has_failed:
+                self.last.reply.error = error or self.last.reply.error
+                self.last.settle(force=True)
 
 
 class Exchange:
-    """The span is finished exactly once. `finish` and `settle` raise none of our faults."""
+    """One request that may be to a model. Its span is finished exactly once, or goes to the next attempt.
 
-    def __init__(self, protocol: Protocol, call: ModelCall, scope: Scope, request: bytes) -> None:
-        self._protocol, self._call, self.scope, self.request = protocol, call, scope, request
-        self.attempt = Attempt(self._on_end, self._protocol.last_event)
-        self.may_be_retried: Callable[[Exchange], bool] | None = None
-        self._once = threading.Lock()
-        self._handle = [self]  # Emptied at the end, so that no context keeps the content alive.
+    `body` may be a `partial` that gives it as it is when it is sent. `watch` has a response's status and body
+    go to a `Reply`. With `nests`, spans that begin while the request is in flight are put under its own.
+    """
 
-    @classmethod
-    def begin(cls, url: str, request: bytes | None) -> Exchange | None:
-        """None if the request is no model call, or is not to be recorded. Raises `Unreadable`."""
+    # These are set once the request is known to be a model call.
+    reply: Reply
+    _protocol: protocols.Protocol
+    _call: ModelCall
+    _scope: Scope
+
+    def __init__(self, url: str, body: object, watch: Callable[[Any, Reply], None], nests: bool) -> None:
+        self._url, self._body, self._watch, self._nests = url, body, watch, nests
+        self.running = [self]
+        self._unfinished: list[Exchange] = []
+        self._retries: Sequence[Retries] = ()
+        self._is_entered = self._is_unreadable = False
+        self._was_sent_on = False
+        """A service in this process sent the same request on, and that is recorded as the model call."""
+
+    def begin(self) -> None:
+        with guard:
+            self._request: bytes | None = _bytes_of(self._body)
+            self._place: protocols.Place = protocols.place_of(self._url.partition("?")[0])
+            outer = next((sent for sent in _in_flight.get() if sent._request == self._request), None)
+            if outer and outer._place.url == self._place.url:  # One library is another's transport.
+                return
+            _in_flight.set(self.running)
+            self._retries = _retrying.get()
+            if not (self._take_over() or self._start()):
+                return
+            for retries in self._retries:
+                retries.last = self
+            # Another service may run in this process, as under a test client, and call models itself.
+            if self._nests and not self._protocol.reply_mark:
+                self._is_entered = True
+                self._scope.enter()
+            if outer and not outer._is_entered:
+                outer._was_sent_on = True
+
+    def _take_over(self) -> bool:
+        """Go on with the span of the attempt before, if that failed with the same request."""
+        last = next((retries.last for retries in self._retries), None)
+        if last is None or not last.reply.has_failed:
+            return False
+        if last._request == self._request and last._claim():
+            last.reply.let_go()
+            self._open(last._protocol, last._call, last._scope)
+        else:
+            last.settle(force=True)
+        return bool(self._unfinished)
+
+    def _start(self) -> bool:
+        """Begin a span, if the request is a model call that can be read and is to be recorded."""
         ctx = context.get_current()
-        if is_suppressed(ctx):
-            return None
-        try:
-            if (recognised := protocols.recognise(url, request)) is None:
-                return None
-        except protocols.Unreadable:
-            recognised = None
+        if is_suppressed(ctx) or not (recognised := protocols.recognise(self._place, self._request)):
+            return False
         # Applications often stop reading at the finish reason, and leave the stream open.
-        for earlier in list(_latest.get() or ()):
-            if earlier.attempt.has_failed or earlier.attempt.may_be_whole():
+        for earlier in list(_being_read.get()):
+            if earlier.reply.has_failed or earlier.reply.may_be_whole():
                 earlier.settle(force=False)
         parent = tracker.enclosing(ctx)
         if parent is None and not spans.may_begin_run(ctx):
-            return None
-        if recognised is None or request is None:
-            if parent and isinstance(parent.record, ModelCall):  # A framework records it.
-                return None
-            raise protocols.Unreadable
+            return False
         protocol, call, body = recognised
-        call.server = attributes.host_of(url)
-        exchange = cls(protocol, call, spans.begin(Scope(call, parent), ctx, _server(url)), request)
+        if protocol is None:
+            self._is_unreadable = not (parent and isinstance(parent.record, ModelCall))  # A framework has it.
+            return False
+        self._open(protocol, call, spans.begin(Scope(call, parent), ctx, self._place.attributes))
         try:
-            exchange._read_request(body)
+            protocol.read_request(call, body)
             if not (call.tools and call.tools.tools):
-                spans.note_origin(exchange.scope, ctx)
+                spans.note_origin(self._scope, ctx)
         except BaseException as fault:
-            exchange.abandon(fault)
-            return None
-        return exchange
+            self._abandon(fault)
+        return bool(self._unfinished)
 
-    def _read_request(self, body: Json) -> None:
-        call = self._call
+    def _open(self, protocol: protocols.Protocol, call: ModelCall, scope: Scope) -> None:
+        self._protocol, self._call, self._scope = protocol, call, scope
+        self.reply = Reply(self._on_reply_end, protocol.last_event)
+        self._unfinished.append(self)
+
+    def end(self, response: object, error: str = "") -> None:
+        """The sending method has returned a `response`, or has raised an exception of the class `error`."""
+        with guard:
+            if self._is_entered:
+                self._scope.leave()
+            if self._is_unreadable and not self._was_sent_on:
+                self._is_unreadable = False
+                outcomes.count("lost", reasons.UNSUPPORTED_ENDPOINT)
+        if not self._unfinished:
+            return
         try:
-            self._protocol.read_request(call, body)
-        except MALFORMED:
-            call.input = None
-            call.mark_incomplete(reasons.UNREADABLE)
-        call.model = text_of(call.model)
+            if error:
+                self.reply.error = error
+                self.reply.end()
+            else:
+                self._watch(response, self.reply)
+            if self._unfinished:  # The reply will come as the application reads it, or a retry may.
+                self._scope.settle = self.settle
+                _being_read.set(self._unfinished)
+        except BaseException as fault:
+            self._abandon(fault)
 
-    @property
-    def is_open(self) -> bool:
-        return bool(self._handle)
-
-    @property
-    def is_certain(self) -> bool:
-        """Whether the request alone shows that it is to a model."""
-        return not self._protocol.reply_mark
-
-    def retry(self) -> None:
-        self.attempt.let_go()
-        self.attempt, self.scope.settle = Attempt(self._on_end, self._protocol.last_event), None
-
-    def await_reply(self) -> None:
-        """The reply will come as the application reads it."""
-        if self.is_open:
-            self.scope.settle = self.settle
-            _latest.set(self._handle)
-
-    def _on_end(self) -> None:
-        if not (self.attempt.has_failed and self.may_be_retried and self.may_be_retried(self)):
-            self.finish()
+    def _on_reply_end(self) -> None:
+        if not (self.reply.has_failed and any(retries.last is self for retries in self._retries)):
+            self._finish()
 
     def settle(self, force: bool) -> None:
         """Finish if nothing more is needed of the reply or, with `force`, in any case."""
         with guard:
-            if force or self.attempt.has_failed:
-                self.finish()
-            elif self.is_open and (body := self._whole_reply()) is not None:
-                self.finish(body)
+            if force or self.reply.has_failed:
+                self._finish()
+            elif self._unfinished:
+                with suppress(*MALFORMED, outcomes.Refused):
+                    if (body := self._protocol.decode(self.reply.data())) is not None:
+                        self._finish(body)
 
-    def _whole_reply(self) -> Json:
-        try:
-            return self._protocol.decode(self.attempt.data())
-        except (*MALFORMED, outcomes.Refused):
-            return None
+    def _claim(self) -> bool:
+        """True for only one caller, in any thread, who then has to finish the span."""
+        with suppress(IndexError):
+            self._unfinished.pop()
+            self._scope.settle = None
+            return True
+        return False
 
-    def finish(self, body: Json = None) -> None:
+    def _finish(self, body: Json = None) -> None:
         """End the call, with the reply as far as it came."""
-        if not self._once.acquire(blocking=False):
+        if not self._claim():
             return
         try:
-            if self.attempt.was_sent_on or self._is_another_services():
+            if self._was_sent_on or self._is_another_services():
                 self._withdraw()
-            elif self.attempt.has_failed:
-                self._call.failure = self.attempt.failure()
+            elif self.reply.has_failed:
+                self._call.failure = self.reply.failure()
             else:
                 self._read_reply(body)
-            self._let_go()
+            self.reply.let_go()
         except BaseException as fault:
-            self.abandon(fault)
+            self._abandon(fault)
         else:
-            spans.finish(self.scope)
+            spans.finish(self._scope)
 
     def _is_another_services(self) -> bool:
-        if self.is_certain or self.attempt.has_failed:
-            return False
-        with suppress(ValueError):
-            data = self.attempt.data()
-            has_begun = self.attempt.is_whole or b"\n" in data
-            return has_begun and not re.search(self._protocol.reply_mark, data)
+        if self._protocol.reply_mark and not self.reply.has_failed:
+            with suppress(ValueError):
+                data = self.reply.data()
+                has_begun = self.reply.is_whole or b"\n" in data
+                return has_begun and not re.search(self._protocol.reply_mark, data)
         return False
 
     def _withdraw(self) -> None:
         """Leave the call out of its run, and out of the history that later calls are matched with."""
         self._call.kept, self._call.withdrawn, self._call.input = False, True, None
         self._call.mark_incomplete(reasons.UNREADABLE)  # For whoever imports its span, which has to end.
-        if self.scope.group is not None:
-            self.scope.group.own_spans -= 1
+        if self._scope.group is not None:
+            self._scope.group.own_spans -= 1
 
-    def abandon(self, fault: BaseException) -> None:
-        self._once.acquire(blocking=False)
+    def _abandon(self, fault: BaseException) -> None:
+        self._unfinished.clear()
+        self._scope.settle = None
         try:
-            spans.abandon(self.scope, fault)
+            spans.abandon(self._scope, fault)
         finally:
             with guard:
-                self._let_go()
-
-    def _let_go(self) -> None:
-        self._handle.clear()
-        self.request, self.scope.settle = b"", None
-        self.attempt.let_go()
+                self.reply.let_go()
 
     def _read_reply(self, body: Json) -> None:
         call = self._call
         try:
-            body = self._protocol.decode(self.attempt.data()) if body is None else body
+            body = self._protocol.decode(self.reply.data()) if body is None else body
             if body is None:
                 call.mark_incomplete(reasons.CUT_SHORT)
                 return
-            self._protocol.read_reply(call, body)
-            replies.check_request_size(call, len(self.request))
-            if self.attempt.is_cached:
+            if not replies.has_failed(call, body):
+                self._protocol.api.read_reply(call, body)
+            replies.check_request_size(call, len(self._request or b""))
+            if self.reply.is_cached:
                 call.mark_incomplete(reasons.CACHED_REPLY)
         except MALFORMED:
             call.output, call.requested = "", None
-            call.mark_incomplete(reasons.UNREADABLE if self.attempt.is_whole else reasons.CUT_SHORT)
+            call.mark_incomplete(reasons.UNREADABLE if self.reply.is_whole else reasons.CUT_SHORT)
             return
         call.response_id = text_of(call.response_id) if call.response_id else None
         if call.provider == protocols.AZURE and body.get("model"):
             call.deployment, call.model = call.model, text_of(body["model"])
+
+
+def _bytes_of(given: object) -> bytes | None:
+    """None for an iterator or a file, which we must not use up."""
+    body = given() if type(given) is partial else given
+    if isinstance(body, BytesIO):
+        return body.getvalue()[body.tell() :]
+    if isinstance(body, str):
+        return body.encode(errors="replace")
+    return bytes(body) if isinstance(body, (bytes, bytearray, memoryview)) else None

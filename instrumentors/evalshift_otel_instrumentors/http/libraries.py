@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 from opentelemetry import context
 
 from evalshift_otel._internal import outcomes
+from evalshift_otel._internal.guard import guard
 from evalshift_otel.model import reasons
-from evalshift_otel_instrumentors.http.exchange import Attempt
+from evalshift_otel_instrumentors.http.exchange import Exchange, Retries
 from evalshift_otel_instrumentors.http.protocols import is_cached, may_be_call
-from evalshift_otel_instrumentors.http.sending import Library, Request
+from evalshift_otel_instrumentors.http.tee import AsyncBody, Body, Reply
 from evalshift_otel_instrumentors.tracing import spans
 
 _MODEL_SOCKET = re.compile(
@@ -25,12 +27,71 @@ _MODEL_SOCKET = re.compile(
 """OpenAI's Responses, Realtime and Live, also on Azure or behind a gateway, and Gemini Live."""
 
 
+class Library:
+    """An instance is the wrapper on one hooked method, which may have to be awaited."""
+
+    is_outermost = True
+    """Whether OpenTelemetry's span for the request begins inside the method, and so belongs under ours."""
+    look: Callable[..., Exchange | Retries | None]
+    """Takes the method's arguments, and returns None for a request that cannot be a model call."""
+    watch: Callable[..., None]
+    """Takes the response and a `Reply`, to which it has the status and the body go."""
+
+    def __init__(self, module: ModuleType, is_async: bool) -> None:
+        self.module, self._around = module, _around_async if is_async else _around
+        self.tee = AsyncBody if is_async else Body
+
+    def __call__(self, method: Callable[..., Any], client: object, args: Any, kwargs: Any) -> Any:
+        watcher = None
+        with guard:
+            watcher = self.look(client, *args, **kwargs)
+        return method(*args, **kwargs) if watcher is None else self._around(watcher, method, args, kwargs)
+
+    def exchange(self, url: str, body: object) -> Exchange:
+        return Exchange(url, body, self.watch, self.is_outermost)
+
+
+def _around(watcher: Exchange | Retries, method: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Not a context manager: the watcher must learn of a `KeyboardInterrupt` in its own methods too."""
+    try:
+        watcher.begin()
+        response = method(*args, **kwargs)
+        watcher.running.clear()
+        watcher.end(response)
+        return response
+    except BaseException as error:
+        watcher.running.clear()  # Not in a method of ours, which an interrupt could keep from starting.
+        watcher.end(None, type(error).__name__)
+        raise
+
+
+async def _around_async(watcher: Exchange | Retries, method: Any, args: Any, kwargs: Any) -> Any:
+    try:
+        watcher.begin()
+        response = await method(*args, **kwargs)
+        watcher.running.clear()
+        watcher.end(response)
+        return response
+    except BaseException as error:
+        watcher.running.clear()
+        watcher.end(None, type(error).__name__)
+        raise
+
+
+class Client(Library):
+    """A client's method that returns once all its attempts are over."""
+
+    def look(self, /, *args: object, **options: object) -> Retries:
+        return Retries()
+
+
 class Httpx(Library):
     """`httpx` and `httpx2`, under most model clients. `send` covers redirects and every transport."""
 
-    def look(self, client: object, request: Any, **options: object) -> Request | None:
+    def look(self, client: object, request: Any, **options: object) -> Exchange | None:
         body = self._content_of(request)
-        return (str(request.url), body) if may_be_call(request.method, request.url.path, body) else None
+        is_likely = may_be_call(request.method, request.url.path, body)
+        return self.exchange(str(request.url), body) if is_likely else None
 
     def _content_of(self, message: Any) -> Any:
         try:
@@ -38,14 +99,14 @@ class Httpx(Library):
         except (self.module.RequestNotRead, self.module.ResponseNotRead):
             return None
 
-    def watch(self, response: Any, attempt: Attempt) -> None:
-        attempt.status, attempt.is_cached = response.status_code, is_cached(response.headers)
+    def watch(self, response: Any, reply: Reply) -> None:
+        reply.status, reply.is_cached = response.status_code, is_cached(response.headers)
         if (content := self._content_of(response)) is not None:
-            attempt.end_with(content)
+            reply.end_with(content)
             return
         if encoding := response.headers.get("content-encoding"):
-            attempt.unpack = partial(self._unpack, encoding)
-        response.stream = self.tee(response.stream, attempt)
+            reply.unpack = partial(self._unpack, encoding)
+        response.stream = self.tee(response.stream, reply)
 
     def _unpack(self, encoding: str, data: bytes) -> Iterator[bytes]:
         """httpx unpacks each slice whole, and a few bytes of Brotli can stand for megabytes."""
@@ -60,12 +121,13 @@ class Requests(Library):
 
     is_outermost = False
 
-    def look(self, adapter: object, request: Any, *args: object, **options: object) -> Request | None:
-        return (request.url, request.body) if may_be_call(request.method, request.url, request.body) else None
+    def look(self, adapter: object, request: Any, *args: object, **options: object) -> Exchange | None:
+        url, body = request.url, request.body
+        return self.exchange(url, body) if may_be_call(request.method, url, body) else None
 
-    def watch(self, response: Any, attempt: Attempt) -> None:
-        attempt.status, attempt.is_cached = response.status_code, is_cached(response.headers)
-        response.raw = self.tee(response.raw, attempt)
+    def watch(self, response: Any, reply: Reply) -> None:
+        reply.status, reply.is_cached = response.status_code, is_cached(response.headers)
+        response.raw = self.tee(response.raw, reply)
 
 
 class Dspy(Requests):
@@ -73,9 +135,9 @@ class Dspy(Requests):
 
     is_outermost = True
 
-    def watch(self, response: Any, attempt: Attempt) -> None:
-        attempt.status = response.status
-        response._chunks = self.tee(response._chunks, attempt)
+    def watch(self, response: Any, reply: Reply) -> None:
+        reply.status = response.status
+        response._chunks = self.tee(response._chunks, reply)
 
 
 class Botocore(Library):
@@ -83,43 +145,43 @@ class Botocore(Library):
 
     is_outermost = False
 
-    def look(self, endpoint: object, operation_model: object, request_dict: Any) -> Request | None:
+    def look(self, endpoint: object, operation_model: object, request_dict: Any) -> Exchange | None:
         url, body = request_dict["url"], request_dict["body"]
         # aiobotocore's subclass returns a coroutine, and its request is seen in aiohttp.
         if may_be_call(request_dict["method"], url, body) and type(endpoint) is self.module.Endpoint:
-            return url, body
+            return self.exchange(url, body)
         return None
 
-    def watch(self, result: Any, attempt: Attempt) -> None:
+    def watch(self, result: Any, reply: Reply) -> None:
         response, parsed = result
-        attempt.status = response.status_code
+        reply.status = response.status_code
         stream = parsed.get("stream") or parsed.get("body")  # An EventStream, or a StreamingBody.
         if stream is None:
-            attempt.end_with(response.content)
+            reply.end_with(response.content)
         else:
-            stream._raw_stream = self.tee(stream._raw_stream, attempt)
+            stream._raw_stream = self.tee(stream._raw_stream, reply)
 
 
 class Aiohttp(Library):
     """The public methods of `aiohttp` return before anything is sent, and all lead to `_request`."""
 
-    def look(self, session: Any, method: str, str_or_url: object, **options: Any) -> Request | None:
-        # The URL may be relative to the session's.
-        if may_be_call(
-            method, f"/{str_or_url}", options.get("data" if options.get("json") is None else "json")
-        ):
+    def look(self, session: Any, method: str, str_or_url: object, **options: Any) -> Exchange | None:
+        value = options.get("json")
+        body = options.get("data") if value is None else value
+        if may_be_call(method, f"/{str_or_url}", body):  # The URL may be relative to the session's.
             with suppress(ValueError):
-                return str(session._build_url(str_or_url)), partial(_aiohttp_body, session, options)
+                url = str(session._build_url(str_or_url))
+                return self.exchange(url, body if value is None else partial(_aiohttp_json, session, value))
         elif method == "GET" and "Sec-WebSocket-Key" in (options.get("headers") or ()):
             _count_if_to_model(str(str_or_url))
         return None
 
-    def watch(self, response: Any, attempt: Attempt) -> None:
-        attempt.status, attempt.is_cached = response.status, is_cached(response.headers)
+    def watch(self, response: Any, reply: Reply) -> None:
+        reply.status, reply.is_cached = response.status, is_cached(response.headers)
         if (body := response._body) is not None:  # A middleware has read it.
-            attempt.end_with(body)
+            reply.end_with(body)
         else:
-            response.content = self.tee(response.content, attempt)
+            response.content = self.tee(response.content, reply)
 
 
 class WebSockets(Library):
@@ -135,18 +197,9 @@ def _count_if_to_model(url: str) -> None:
         outcomes.count("lost", reasons.UNSUPPORTED_ENDPOINT)
 
 
-def _aiohttp_body(session: Any, options: dict[str, Any]) -> object:
-    if options.get("json") is None:
-        return options.get("data")
+def _aiohttp_json(session: Any, value: object) -> object:
     serialize = getattr(session, "_json_serialize_bytes", None) or session.json_serialize
     with suppress(TypeError, ValueError):
-        if serialize is not json.dumps:
-            json.dumps(options["json"], skipkeys=True, default=_refuse_iterator)
-        return serialize(options["json"])
+        plain = json.dumps(value)  # This refuses an iterator, which another serialiser might use up.
+        return plain if serialize is json.dumps else serialize(value)
     return None
-
-
-def _refuse_iterator(value: object) -> None:
-    """The application's own serialiser may take one, and would use it up."""
-    if isinstance(value, Iterator):
-        raise TypeError

@@ -6,72 +6,68 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import lru_cache
 from types import ModuleType
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from evalshift_otel._internal.jsonio import Json, parse
 from evalshift_otel.messages import anthropic, chat, cohere, converse, gemini, ollama, replies, responses
-from evalshift_otel.messages.api import server_events
-from evalshift_otel.model.attributes import CHAT, GENERATE_CONTENT
+from evalshift_otel.messages.api import MALFORMED, server_events
+from evalshift_otel.model import attributes, reasons
 from evalshift_otel.model.records import ModelCall, Source
 from evalshift_otel.model.values import text_of
 
 AZURE = "azure.ai.openai"
 _BEDROCK = "aws.bedrock"
-_VERTEX = "gcp.vertex_ai"
 
 
 class Protocol(NamedTuple):
-    read_request: Callable[[ModelCall, Json], None]
-    read_answer: Callable[[ModelCall, Json], None]
-    decode: Callable[[bytes], Json]
-    """From a reply's bytes, streamed or not, its unstreamed body. None if they stop short of its end."""
+    api: ModuleType
+    """The module that reads its requests and replies."""
     provider: str
     """Unless the URL tells of another."""
-    operation: str = CHAT
     last_event: bytes = b""
     """The line that marks a stream's last event. Some clients stop there, and never close the response."""
     reply_mark: bytes = b""
     """If other services take such requests too: a pattern for what a model's reply has, from its start."""
+    decoder: Callable[[bytes], Json] | None = None
+    """Takes the place of `decode`, if its streams are not server-sent events."""
 
-    def read_reply(self, call: ModelCall, body: Json) -> None:
-        if not replies.has_failed(call, body):
-            self.read_answer(call, body)
+    def read_request(self, call: ModelCall, body: Json) -> None:
+        try:
+            self.api.read_request(call, body)
+        except MALFORMED:
+            call.input = None
+            call.mark_incomplete(reasons.UNREADABLE)
+        call.model = text_of(call.model)
+
+    def decode(self, data: bytes) -> Json:
+        """From a reply's bytes, streamed or not, its unstreamed body. None if they stop short of its end."""
+        if self.decoder:
+            return self.decoder(data)
+        # By the bytes: some servers mislabel a stream, and some ignore a request for one.
+        start = data.removeprefix(BOM_UTF8).lstrip()
+        if start.startswith(b"{"):
+            return parse(data)
+        if start.startswith(b"["):  # Gemini's stream, unless events are asked for.
+            events = parse(data)
+        elif not start or b"data:" in start or start.startswith((b"event:", b"error:", b":")):
+            events = list(server_events(data + b"\n"))  # The application may not have read the blank line.
+        else:
+            raise ValueError("not server-sent events")
+        return None if any(map(replies.error_in, events)) else self.api.join_stream(events)
 
 
-def _decode(api: ModuleType, data: bytes) -> Json:
-    """Goes by the bytes: some servers mislabel a stream, and some ignore a request for one."""
-    start = data.removeprefix(BOM_UTF8).lstrip()
-    if start.startswith(b"{"):
-        return parse(data)
-    if start.startswith(b"["):  # Gemini's stream, unless events are asked for.
-        events = parse(data)
-    elif not start or b"data:" in start or start.startswith((b"event:", b"error:", b":")):
-        events = list(server_events(data + b"\n"))  # The application may not have read the blank line.
-    else:
-        raise ValueError("not server-sent events")
-    return None if any(map(replies.error_in, events)) else api.join_stream(events)
-
-
-def _with_events(api: ModuleType, provider: str, last_event: bytes = b"", operation: str = CHAT) -> Protocol:
-    return Protocol(api.read_request, api.read_reply, partial(_decode, api), provider, operation, last_event)
-
-
-_CHAT = _with_events(chat, "openai", b"data: [DONE]\n")
-_RESPONSES = _with_events(responses, "openai", b"event: response.completed\n")
-_ANTHROPIC = _with_events(anthropic, "anthropic", b"event: message_stop\n")
-_GEMINI = _with_events(gemini, "gcp.gen_ai", operation=GENERATE_CONTENT)
+_CHAT = Protocol(chat, "openai", b"data: [DONE]\n")
+_RESPONSES = Protocol(responses, "openai", b"event: response.completed\n")
+_ANTHROPIC = Protocol(anthropic, "anthropic", b"event: message_stop\n")
+_GEMINI = Protocol(gemini, "gcp.gen_ai")
 _MAYBE_ANTHROPIC = _ANTHROPIC._replace(reply_mark=b"stop_reason|message_start")
-_COHERE = _with_events(cohere, "cohere", b"event: message-end\n")._replace(
-    reply_mark=b"finish_reason|message-start"
-)
-_OLLAMA = Protocol(
-    ollama.read_request, ollama.read_reply, ollama.decode, "ollama", reply_mark=rb'"done"\s*:|^{"error"'
-)
-_CONVERSE = Protocol(converse.read_request, converse.read_reply, converse.decode, _BEDROCK)
-_INVOKE = _ANTHROPIC._replace(decode=anthropic.decode_bedrock, provider=_BEDROCK)
+_COHERE = Protocol(cohere, "cohere", b"event: message-end\n", b"finish_reason|message-start")
+_OLLAMA = Protocol(ollama, "ollama", reply_mark=rb'"done"\s*:|^{"error"', decoder=ollama.decode)
+_CONVERSE = Protocol(converse, _BEDROCK, decoder=converse.decode)
+_INVOKE = _ANTHROPIC._replace(provider=_BEDROCK, decoder=anthropic.decode_bedrock)
 
 
 class Endpoint(NamedTuple):
@@ -112,9 +108,8 @@ _ENDPOINTS = (
     Endpoint(_COHERE, ("/v2/chat",), ("model messages",)),
     Endpoint(_CHAT, ("/invocations",), ("messages",), r"/serving-endpoints/([^/]+)"),  # Databricks.
     Endpoint(_CHAT, ("/ml/v1/text/chat", "/ml/v1/text/chat_stream"), ("model_id messages",)),  # watsonx.
-    Endpoint(
-        None, ("/text/chat", "/text/chat_stream"), ("messages",)
-    ),  # Its deployments have stored prompts.
+    # The deployments of watsonx have stored prompts.
+    Endpoint(None, ("/text/chat", "/text/chat_stream"), ("messages",)),
     Endpoint(None, ("/text/generation", "/text/generation_stream"), ("model_id input",)),
     Endpoint(None, ("/invocations", "/invocations-response-stream"), ("messages",), r"/endpoints/[^/]+"),
     Endpoint(None, _GENERATING, ("request.contents",)),
@@ -135,7 +130,7 @@ _ENDPOINTS = (
 _ENDINGS = tuple({ending: None for endpoint in _ENDPOINTS for ending in endpoint.endings if ending})
 
 _PROVIDERS = {
-    _VERTEX: r"aiplatform\.[^/]*googleapis\.com/|.*/publishers/[^/]+/models/",
+    "gcp.vertex_ai": r"aiplatform\.[^/]*googleapis\.com/|.*/publishers/[^/]+/models/",
     "gcp.gemini": r"generativelanguage\.googleapis\.com/",
     AZURE: r"(?:openai|cognitiveservices)\.azure\.\w+/|ai\.azure\.com/.*openai/|.*/openai/deployments/",
     "azure.ai.inference": r"(?:ai\.azure|inference\.ml\.azure)\.com/",
@@ -170,43 +165,51 @@ def is_cached(headers: Mapping[str, str]) -> bool:
     return "x-litellm-semantic-similarity" in headers and bool(headers.get("x-litellm-cache-key"))
 
 
-class Unreadable(Exception):
-    """The request is to a model, in a way that we cannot read."""
+class Place(NamedTuple):
+    """All that a URL tells."""
 
-
-def recognise(url: str, data: bytes | None) -> tuple[Protocol, ModelCall, Json] | None:
-    """The protocol, the call as far as the URL tells, and the body, if this request is a model call.
-
-    `data` is None if the body cannot be seen without using it up. Raises `Unreadable`.
-    """
-    endpoints = _endpoints_at(url.partition("?")[0])
-    body = _object_in(data) if endpoints else None
-    for endpoint, model, provider in endpoints:
-        protocol = endpoint.protocol
-        if body is None and (endpoint.is_distinctive or (provider and protocol)):
-            raise Unreadable
-        if body and any(all(_has(body, field) for field in shape.split()) for shape in endpoint.shapes):
-            if protocol is None:
-                raise Unreadable
-            model, provider = text_of(body.get("model") or model), provider or protocol.provider
-            call = ModelCall(source=Source.HOOK, model=model, provider=provider, operation=protocol.operation)
-            return protocol, call, body
-    return None
+    url: str
+    """Unquoted, since libraries differ in that."""
+    host: str
+    attributes: dict[str, str | int]
+    provider: str
+    endpoints: list[tuple[Endpoint, str]]
+    """Those that have such a path, each with the model that the URL names, if it does."""
 
 
 @lru_cache(256)
-def _endpoints_at(url: str) -> list[tuple[Endpoint, str, str]]:
-    """Those that have such a path, each with the model and the provider that the URL names, if it does."""
+def place_of(url: str) -> Place:
     parts = urlsplit(url)
-    path = unquote(parts.path).rstrip("/")
-    place = f"{parts.hostname}{path}"
-    provider = next((name for name, end in _PROVIDERS.items() if re.match(f"([^/]*[.-])?({end})", place)), "")
-    return [
-        (endpoint, found[1] if found.lastindex else "", provider)
+    host, path = parts.hostname or "", unquote(parts.path).rstrip("/")
+    port = parts.port or (443 if parts.scheme == "https" else 80)
+    providers = (name for name, end in _PROVIDERS.items() if re.match(f"([^/]*[.-])?({end})", host + path))
+    endpoints = [
+        (endpoint, found[1] if found.lastindex else "")
         for endpoint in _ENDPOINTS
         if path.endswith(endpoint.endings)
         and (found := re.search(f"{endpoint.before}(?:{'|'.join(endpoint.endings)})$", path))
     ]
+    server: dict[str, str | int] = {attributes.SERVER_ADDRESS: host, attributes.SERVER_PORT: port}
+    return Place(
+        unquote(url), attributes.host_of(url), server if host else {}, next(providers, ""), endpoints
+    )
+
+
+def recognise(place: Place, data: bytes | None) -> tuple[Protocol | None, ModelCall, Json] | None:
+    """The protocol, the call as far as the URL tells, and the body, if this request is a model call.
+
+    `data` is None if the body cannot be seen without using it up. The protocol is None if we cannot read it.
+    """
+    body = _object_in(data) if place.endpoints else None
+    for (protocol, _, shapes, _, is_distinctive), model in place.endpoints:
+        if body is None and (is_distinctive or (place.provider and protocol)):
+            return None, ModelCall(), None
+        if body and any(all(_has(body, field) for field in shape.split()) for shape in shapes):
+            call = ModelCall(source=Source.HOOK, model=text_of(body.get("model") or model), server=place.host)
+            call.provider = place.provider or (protocol.provider if protocol else "")
+            call.operation = attributes.GENERATE_CONTENT if protocol is _GEMINI else attributes.CHAT
+            return protocol, call, body
+    return None
 
 
 def _object_in(data: bytes | None) -> Json:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial, wraps
-from typing import Any, TypeVar, cast
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 from opentelemetry import context
@@ -24,16 +25,20 @@ from evalshift_otel.model.conversations import Conversation
 from evalshift_otel.model.protocols import Redactor
 from evalshift_otel.model.records import Agent, ModelCall, Record, Retrieval, Role, Source, ToolRun
 from evalshift_otel.model.toolsets import NO_TOOLS, Toolset
-from evalshift_otel.model.values import Copier, snapshot, text_of
+from evalshift_otel.model.values import snapshot, text_of
 from evalshift_otel.settings import configuration
 from evalshift_otel.settings.checks import check_redact, check_suite
 from evalshift_otel_exporters.assembly.observers import is_readable
-from evalshift_otel_instrumentors.langchain import BaseHandler
 from evalshift_otel_instrumentors.recording import declared
 from evalshift_otel_instrumentors.recording.function_schemas import given_toolset
 from evalshift_otel_instrumentors.tracing import spans
 from evalshift_otel_instrumentors.tracing.scope import Scope
 from evalshift_otel_instrumentors.tracing.tracker import tracker
+
+if TYPE_CHECKING or find_spec("langchain_core"):
+    from langchain_core.callbacks import BaseCallbackHandler
+else:
+    BaseCallbackHandler = object
 
 Claim = Callable[[Agent], bool]
 """Puts a handler's options on a root run's record, and says whether it had any."""
@@ -43,11 +48,11 @@ Claim = Callable[[Agent], bool]
 class LangChainRun:
     scope: Scope
     """Its own span's or, for a chain that has none, that of the run around it."""
-    has_span: bool
-    name: str = ""
-    wrapper: Scope | None = None
-    """The agent span made around a root run that is not a chain."""
     root: Scope | None = None
+    chain: Agent | None = None
+    """The record of a chain that has no span, or none yet."""
+    is_wrapped: bool = False
+    """It is a root run that is not a chain, and `root` is the agent span made around it."""
     thread_id: object = None
     read_prompt: Callable[[bool], None] | None = None
     """For a model call: reads its request, with all of its messages or, given false, only the last."""
@@ -76,10 +81,8 @@ def _innermost() -> Scope | None:
     return max(found, key=lambda scope: scope.order, default=None)
 
 
-def _begin(
-    claim: Claim, details: Mapping[str, Any], record: Record | None = None, name: str = ""
-) -> LangChainRun | None:
-    """Note a run's start. A chain has a `name` and no `record`. Returns None if it needs nothing more."""
+def _begin(claim: Claim, record: Record, details: Mapping[str, Any]) -> LangChainRun | None:
+    """Note a run's start. A chain's `record` is an `Agent`. Returns None if the run needs nothing more."""
     run_id, parent = details["run_id"], runs.get(details.get("parent_run_id"))
     if (known := runs.get(run_id)) is not None:
         if known.root and isinstance(root := known.root.record, Agent) and not root.suite:
@@ -91,71 +94,86 @@ def _begin(
     ctx = context.get_current()
     if is_suppressed(ctx):
         return None
-    inner = tracker.enclosing(ctx)
-    if parent is None or parent.scope.group is None or parent.scope.group.is_over:
-        if inner is None and not spans.may_begin_run(ctx):
-            return None
-        run = _begin_root(claim, record, name, details.get("metadata") or {}, inner, ctx)
+    inner, metadata = tracker.enclosing(ctx), details.get("metadata") or {}
+    if parent is not None and parent.scope.group is not None and not parent.scope.group.is_over:
+        run = _begin_child(record, details, parent, inner, ctx)
+    elif inner is not None or spans.may_begin_run(ctx):
+        run = _begin_root(claim, record, metadata, inner, ctx)
     else:
-        run = _begin_child(record, name, details, parent, inner, ctx)
-    run.thread_id = (details.get("metadata") or {}).get("thread_id")
+        return None
+    run.thread_id = metadata.get("thread_id")
     runs.put(run_id, run)
     return run if run.scope.record.kept is not False else None
 
 
 def _begin_root(
-    claim: Claim,
-    record: Record | None,
-    name: str,
-    metadata: Mapping[str, Any],
-    inner: Scope | None,
-    ctx: Context,
+    claim: Claim, record: Record, metadata: Any, inner: Scope | None, ctx: Context
 ) -> LangChainRun:
-    agent = Agent(
-        source=Source.FRAMEWORK,
-        role=Role.AGENT if name and metadata.get("lc_agent_name") == name else Role.FLOW,
-        name=_if_chosen(name),
-        conversation=_conversation(metadata),
-    )
+    agent = record if isinstance(record, Agent) else Agent(source=Source.FRAMEWORK)
+    agent.role = Role.AGENT if agent.name and metadata.get("lc_agent_name") == agent.name else Role.FLOW
+    agent.conversation = _conversation(metadata)
     claimed = claim(agent)
     if claimed and not isinstance(record, ModelCall):  # That may be one round of the user's own loop.
         agent.role, agent.resumable = Role.AGENT if inner else Role.RUN, False
-    if record is not None and not claimed:
+    if record is not agent and not claimed:
         record.conversation = agent.conversation
-        return LangChainRun(spans.begin(Scope(record, inner), ctx), has_span=True)
+        return LangChainRun(spans.begin(Scope(record, inner), ctx))
     root = spans.begin(Scope(agent, inner), ctx)
-    if record is None:
-        return LangChainRun(root, has_span=True, root=root)
-    return LangChainRun(spans.begin(Scope(record, root), ctx), has_span=True, wrapper=root, root=root)
+    scope = root if record is agent else spans.begin(Scope(record, root), ctx)
+    return LangChainRun(scope, root, is_wrapped=scope is not root)
 
 
-def _end(run_id: UUID, read: Callable[[Any], None] | None, error: BaseException | None = None) -> None:
+def _begin_child(
+    record: Record, details: Mapping[str, Any], parent: LangChainRun, inner: Scope | None, ctx: Context
+) -> LangChainRun:
+    is_node = any(tag.startswith("graph:step:") for tag in details.get("tags") or ())
+    if is_node and parent.chain and parent.chain.name:  # Only its first node shows that it is a subgraph.
+        parent.scope, parent.chain = spans.begin(Scope(parent.chain, parent.scope), ctx), None
+    # The application may have begun a run or tool of its own between two of LangChain's.
+    between = inner and inner.record.source is not Source.FRAMEWORK and inner.is_in(parent.scope)
+    around = inner if inner and between else parent.scope
+    metadata = details.get("metadata") or {}
+    if isinstance(record, Agent) and metadata.get("thread_id") not in (None, parent.thread_id):
+        record.conversation = _conversation(metadata)  # A thread of its own.
+        return LangChainRun(spans.begin(Scope(record, around), ctx), parent.root)
+    if parent.root is parent.scope and parent.scope.record.conversation is None:
+        # Only LangGraph copies the thread id into the metadata, which is all that a root run's start shows.
+        parent.scope.record.conversation = _conversation(_config_here().get("configurable") or {})
+    if isinstance(record, Agent):
+        if not isinstance(around.record, ToolRun):
+            return LangChainRun(around, parent.root, chain=record)
+        record.role = Role.FLOW  # A sub-agent, perhaps.
+    return LangChainRun(spans.begin(Scope(record, around), ctx), parent.root)
+
+
+def _end(run_id: UUID, result: object, error: BaseException | None) -> None:
     run = runs.pop(run_id)
-    if run is None or not run.has_span:
+    if run is None or run.chain is not None:
         return
-    record = run.scope.record
-    if _is_control_flow(error):
+    record, wrapper = run.scope.record, run.root if run.is_wrapped else None
+    try:
+        is_needed = run.read_prompt is None or not _was_hooked(run.scope)
+        if run.read_prompt is not None:
+            run.read_prompt(is_needed)
+        if error is None and record.kept is not False:
+            langchain.read_result(record, result)
+        if not is_needed and isinstance(record, ModelCall):
+            record.input = None
+        if wrapper and isinstance(agent := wrapper.record, Agent):
+            said = record.output if isinstance(record, ModelCall) else getattr(record, "result", None)
+            agent.final_output = said if said and isinstance(said, str) else None
+    except Exception as fault:
+        tracker.drop(run.scope.group, fault)
+    # A closed stream, or LangGraph's way to pause for a human or to hand over.
+    if any(kind.__name__ in ("GeneratorExit", "GraphBubbleUp") for kind in type(error).__mro__):
         if isinstance(record, Agent):
             record.abandoned, record.resumable = isinstance(error, GeneratorExit), True
         elif isinstance(record, ModelCall):
             record.mark_incomplete(reasons.CUT_SHORT)
         error = None
-    try:
-        is_needed = run.read_prompt is None or not _was_hooked(run.scope)
-        if run.read_prompt is not None:
-            run.read_prompt(is_needed)
-        if read is not None and record.kept is not False:
-            read(record)
-        if not is_needed and isinstance(record, ModelCall):
-            record.input = None
-        if run.wrapper and isinstance(agent := run.wrapper.record, Agent):
-            said = record.output if isinstance(record, ModelCall) else getattr(record, "result", None)
-            agent.final_output = said if said and isinstance(said, str) else None
-    except Exception as fault:
-        tracker.drop(run.scope.group, fault)
     spans.finish(run.scope, error)
-    if run.wrapper:
-        spans.finish(run.wrapper, error)
+    if wrapper:
+        spans.finish(wrapper, error)
 
 
 def _was_hooked(scope: Scope) -> bool:
@@ -166,59 +184,16 @@ def _was_hooked(scope: Scope) -> bool:
     return call.parent_id == scope.record.span_id and call.source is Source.HOOK and is_readable(call)
 
 
-def _begin_child(
-    record: Record | None,
-    name: str,
-    details: Mapping[str, Any],
-    parent: LangChainRun,
-    inner: Scope | None,
-    ctx: Context,
-) -> LangChainRun:
-    if not parent.has_span and _if_chosen(parent.name) and _is_graph_node(details):
-        subgraph = Agent(source=Source.FRAMEWORK, name=parent.name)  # Only its first node shows what it is.
-        parent.scope, parent.has_span = spans.begin(Scope(subgraph, parent.scope), ctx), True
-    # The application may have begun a run or tool of its own between two of LangChain's.
-    between = inner and inner.record.source is not Source.FRAMEWORK and inner.is_in(parent.scope)
-    around = inner if inner and between else parent.scope
-    metadata = details.get("metadata") or {}
-    if record is None and metadata.get("thread_id") not in (None, parent.thread_id):  # A thread of its own.
-        record = Agent(source=Source.FRAMEWORK, name=_if_chosen(name), conversation=_conversation(metadata))
-    elif parent.root is parent.scope and parent.scope.record.conversation is None:
-        # Only LangGraph copies the thread id into the metadata, which is all that a root run's start shows.
-        parent.scope.record.conversation = _conversation(_config_here().get("configurable") or {})
-    if record is None and isinstance(around.record, ToolRun):  # A sub-agent, perhaps.
-        record = Agent(source=Source.FRAMEWORK, role=Role.FLOW, name=_if_chosen(name))
-    scope = around if record is None else spans.begin(Scope(record, around), ctx)
-    return LangChainRun(scope, has_span=record is not None, name=name, root=parent.root)
-
-
 def _conversation(fields: Mapping[str, Any]) -> Conversation | None:
     thread_id = fields.get("thread_id")
     return None if thread_id in (None, "") else Conversation.named(text_of(thread_id))
-
-
-def _if_chosen(name: str) -> str:
-    """A chain's name if the user chose it, and else ""."""
-    return "" if name.startswith(("Runnable", "LangGraph", "AgentExecutor")) else name
-
-
-def _is_graph_node(details: Mapping[str, Any]) -> bool:
-    return any(tag.startswith("graph:step:") for tag in details.get("tags") or ())
-
-
-def _is_control_flow(error: BaseException | None) -> bool:
-    """A closed stream, or LangGraph's way to pause for a human or to hand over."""
-    return any(kind.__name__ in ("GeneratorExit", "GraphBubbleUp") for kind in type(error).__mro__)
 
 
 tracker.finders.append(_innermost)
 lifecycle.after_fork(runs.reset)
 
 
-F = TypeVar("F", bound=Callable[..., None])
-
-
-def _callback(method: F) -> F:
+def _callback(method: Callable[..., None]) -> Callable[..., None]:
     """A fault in a callback drops its whole run, and never reaches LangChain."""
 
     @wraps(method)
@@ -231,37 +206,30 @@ def _callback(method: F) -> F:
             known = known or _run_of(kwargs)
             tracker.drop(known.scope.group if known else None, fault)
 
-    return cast(F, guarded)
+    return guarded
 
 
 def _run_of(details: Mapping[str, Any]) -> LangChainRun | None:
     return runs.get(details.get("run_id")) or runs.get(details.get("parent_run_id"))
 
 
-class _Handler(BaseHandler):
+class _Handler(BaseCallbackHandler):
     """The handler that `instrument()` attaches, which names no suite."""
+
+    run_inline = True  # In the caller's context, and in order.
+    raise_error = True  # Only the application's own exceptions, such as a timeout, leave our callbacks.
 
     def _claim(self, agent: Agent) -> bool:
         return False
 
     @_callback
     def on_chain_start(self, serialized: Any, inputs: Any, **details: Any) -> None:
-        _begin(self._claim, details, name=_name(serialized, details))
-
-    @_callback
-    def on_chain_end(self, outputs: Any, *, run_id: UUID, **details: Any) -> None:
-        def read(agent: Agent) -> None:
-            agent.final_output = langchain.final_text(outputs)
-            # A graph that ends on a tool request has paused for a human, and goes on in a later run.
-            agent.resumable = agent.resumable or (
-                issubclass(type(outputs), Mapping) and "messages" in outputs
-            )
-
-        _end(run_id, read)
+        name = _name(serialized, details)
+        is_chosen = not name.startswith(("Runnable", "LangGraph", "AgentExecutor"))  # By the user.
+        _begin(self._claim, Agent(source=Source.FRAMEWORK, name=name if is_chosen else ""), details)
 
     @_callback
     def on_chat_model_start(self, serialized: Any, messages: Any, **details: Any) -> None:
-        serialized = serialized or {}
         parameters, metadata = details.get("invocation_params") or {}, details.get("metadata") or {}
         names = (parameters.get("model"), parameters.get("model_name"), metadata.get("ls_model_name"))
         call = ModelCall(
@@ -269,17 +237,15 @@ class _Handler(BaseHandler):
             model=text_of(next(filter(None, names), _name(serialized, details))),
             provider=text_of(metadata.get("ls_provider", "")),
         )
-        run = _begin(self._claim, details, call)
+        run = _begin(self._claim, call, details)
         model_call.set(details["run_id"])
         if run is not None:
             root = run.root.record if run.root else None
             tools = root.tools if isinstance(root, Agent) else None
             prompt = messages[0] if isinstance(messages[0], str) else list(messages[0])
-            run.read_prompt = partial(_read_request, call, prompt, serialized, dict(parameters), tools)
+            run.read_prompt = partial(_read_request, call, prompt, serialized or {}, dict(parameters), tools)
 
-    @_callback
-    def on_llm_start(self, serialized: Any, prompts: Any, **details: Any) -> None:
-        self.on_chat_model_start(serialized, prompts, **details)
+    on_llm_start = on_chat_model_start
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, **details: Any) -> None:
         with guard:
@@ -287,58 +253,27 @@ class _Handler(BaseHandler):
                 run.answering = True
 
     @_callback
-    def on_llm_end(self, response: Any, *, run_id: UUID, **details: Any) -> None:
-        def read(call: ModelCall) -> None:
-            try:
-                langchain.read_reply(call, response)
-                if langchain.is_bare_cache_hit(response):
-                    call.mark_incomplete(reasons.CACHED_REPLY)
-            except MALFORMED:
-                call.mark_incomplete(reasons.UNREADABLE)
-
-        _end(run_id, read)
-
-    @_callback
     def on_tool_start(self, serialized: Any, input_str: str, **details: Any) -> None:
-        call_id = details.get("tool_call_id")
-        tool = ToolRun(
-            source=Source.FRAMEWORK,
-            name=_name(serialized, details),
-            call_id=text_of(call_id) if call_id else None,
-        )
-        if _begin(self._claim, details, tool):
+        tool = ToolRun(source=Source.FRAMEWORK, name=_name(serialized, details))
+        tool.call_id = text_of(details.get("tool_call_id") or "") or None
+        if _begin(self._claim, tool, details):
             inputs = details.get("inputs")
             tool.arguments = snapshot(inputs if isinstance(inputs, dict) else {"input": input_str})
 
     @_callback
-    def on_tool_end(self, output: Any, *, run_id: UUID, **details: Any) -> None:
-        _end(run_id, lambda tool: langchain.read_tool_result(tool, output))
-
-    @_callback
     def on_retriever_start(self, serialized: Any, query: str, **details: Any) -> None:
         retrieval = Retrieval(source=Source.FRAMEWORK, name=_name(serialized, details), query=text_of(query))
-        _begin(self._claim, details, retrieval)
+        _begin(self._claim, retrieval, details)
 
     @_callback
-    def on_retriever_end(self, documents: Any, *, run_id: UUID, **details: Any) -> None:
-        def read(retrieval: Retrieval) -> None:
-            copier = Copier()
-            retrieval.documents = [
-                copier.copy(
-                    {
-                        "page_content": getattr(found, "page_content", found),
-                        "metadata": getattr(found, "metadata", {}),
-                    }
-                )
-                for found in documents
-            ]
-
-        _end(run_id, read)
+    def _on_end(self, result: object, *, run_id: UUID, **details: Any) -> None:
+        _end(run_id, result, None)
 
     @_callback
     def _on_error(self, error: BaseException, *, run_id: UUID, **details: Any) -> None:
         _end(run_id, None, error)
 
+    on_chain_end = on_llm_end = on_tool_end = on_retriever_end = _on_end
     on_chain_error = on_llm_error = on_tool_error = on_retriever_error = _on_error
 
 

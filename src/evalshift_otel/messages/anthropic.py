@@ -10,7 +10,6 @@ from evalshift_otel.messages import api, generation, replies
 from evalshift_otel.messages.content import blocks_in, pieces
 from evalshift_otel.messages.transcript import Result, Turn, offer, prompt_of, reply
 from evalshift_otel.model.records import HeldHistory, ModelCall
-from evalshift_otel.model.values import whole
 
 TOOL_BLOCKS = ("tool_use", "tool_result")
 _INPUT_TOKENS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
@@ -48,12 +47,9 @@ def read_request(call: ModelCall, body: Json) -> None:
 
 
 def read_reply(call: ModelCall, body: Json) -> None:
-    answer = turn(body)
-    reply(call, answer.said, answer.requests)
-    usage = body.get("usage") or {}
+    reply(call, turn(body))
     call.response_id = body.get("id")
-    call.input_tokens = sum(whole(usage.get(key)) for key in _INPUT_TOKENS)
-    call.output_tokens = whole(usage.get("output_tokens"))
+    replies.count_tokens(call, body.get("usage"), _INPUT_TOKENS, ["output_tokens"])
     replies.check_details(call, body)
     replies.finish(call, body.get("stop_reason"))
 

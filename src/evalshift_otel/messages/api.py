@@ -33,7 +33,9 @@ def server_events(data: bytes) -> Iterator[Json]:
 # A frame is its length and that of its headers, a checksum, the headers, the payload and another checksum.
 _PRELUDE = struct.Struct(">II4x")
 _CHECKSUM = 4
-_FIXED_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}  # By type. Others have a length first.
+# A header is the length of its name, the name, its type (7 for text), the length of its value and the value.
+_IS_EVENT = b"\x0d:message-type\x07\x00\x05event"
+_EVENT_TYPE = b"\x0b:event-type\x07\x00"
 
 
 def events(data: bytes) -> Iterator[tuple[str, Json]]:
@@ -48,18 +50,9 @@ def events(data: bytes) -> Iterator[tuple[str, Json]]:
             raise ValueError("not a frame")
         if end > len(data):
             return
-        headers = dict(_headers(data[start + _PRELUDE.size : payload]))
-        if headers.get(b":message-type") != b"event":
+        headers = data[start + _PRELUDE.size : payload]
+        if _IS_EVENT not in headers:
             return
-        yield headers[b":event-type"].decode(), parse(data[payload : end - _CHECKSUM])
+        kind = headers.partition(_EVENT_TYPE)[2]
+        yield kind[1 : 1 + kind[0]].decode(), parse(data[payload : end - _CHECKSUM])
         start = end
-
-
-def _headers(data: bytes) -> Iterator[tuple[bytes, bytes]]:
-    while data:
-        end = 1 + data[0]
-        name, size, data = data[1:end], _FIXED_SIZES.get(data[end]), data[end + 1 :]
-        if size is None:
-            size, data = int.from_bytes(data[:2], "big"), data[2:]
-        yield name, data[:size]
-        data = data[size:]

@@ -3,37 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from operator import itemgetter
 
 from evalshift_otel._internal.jsonio import Json
-from evalshift_otel.messages import generation, replies
+from evalshift_otel.messages import generation, replies, transcript
 from evalshift_otel.messages.content import blocks_in, pieces
 from evalshift_otel.messages.replies import is_blank
-from evalshift_otel.messages.transcript import (
-    Piece,
-    Request,
-    Result,
-    Turn,
-    arguments_of,
-    as_text,
-    block,
-    offer,
-    prompt_of,
-    reply,
-)
+from evalshift_otel.messages.transcript import Piece, Request, Result, Turn, as_text, block
 from evalshift_otel.model.records import Message, ModelCall
-from evalshift_otel.model.values import whole
+
+_PLAIN = {"role", "content"}
+_RESULTS = ("tool", "function")
+_HAS_VALUE = itemgetter(1)
 
 
 def turn(message: Json) -> Turn:
     role, name = message.get("role") or "assistant", message.get("name")
     content = message.get("content") or message.get("refusal") or ()
+    if message.keys() == _PLAIN and type(content) is str and role not in _RESULTS:  # As most are.
+        return Turn(role, [content])
     if role == "assistant" and isinstance(content, dict):
         content = _as_said(content)
     said: list[Piece] = [content] if isinstance(content, str) else list(pieces(content))
     if "audio" in message and not is_blank(message["audio"]):
         said.append(block("audio"))
-    if role in ("tool", "function"):
+    if role in _RESULTS:
         failed = bool(message.get("is_error"))  # As our own messages have it.
         return Turn("tool", (), (), [Result(message.get("tool_call_id"), said, name, failed)])
     requests = requests_in(message)
@@ -64,20 +58,16 @@ def requests_in(message: Json) -> list[Request]:
     return requests
 
 
-def read_messages(messages: Iterable[Json]) -> list[Message]:
-    return prompt_of(map(_prompt_turn, messages))
-
-
-def _prompt_turn(message: Json) -> Turn:
-    if not message["role"]:  # Only a reply may leave it out.
+def read_messages(messages: list[Json]) -> list[Message]:
+    if not all(map(itemgetter("role"), messages)):  # Only a reply may leave it out.
         raise ValueError("no role")
-    return turn(message)
+    return transcript.prompt_of(map(turn, messages))
 
 
 def read_request(call: ModelCall, body: Json) -> None:
     call.model = str(body.get("model") or body.get("model_id") or call.model)
     call.input = read_messages(body["messages"])
-    offer(call, body.get("tools") or body.get("functions"))
+    transcript.offer(call, body.get("tools") or body.get("functions"))
     generation.read_fields(call, body, own=("messages", "tools", "functions"))
 
 
@@ -85,12 +75,9 @@ def read_reply(call: ModelCall, body: Json) -> None:
     choice = min(body["choices"], key=lambda choice: choice.get("index") or 0)
     was_filtered = choice.get("finish_reason") == "content_filter"  # Azure then sends no message.
     message = choice.get("message", {}) if was_filtered else choice["message"]
-    answer = turn({**message, "content": _as_said(message.get("content"))})
-    reply(call, answer.said, answer.requests)
-    usage = body.get("usage") or {}
+    transcript.reply(call, turn({**message, "content": _as_said(message.get("content"))}))
     call.response_id = body.get("id")
-    call.input_tokens = whole(usage.get("prompt_tokens"))
-    call.output_tokens = whole(usage.get("completion_tokens"))
+    replies.count_tokens(call, body.get("usage"), ["prompt_tokens"], ["completion_tokens"])
     replies.check_message(call, message)
     replies.check_details(call, body)
     replies.finish(call, choice.get("finish_reason"), choice.get("native_finish_reason"))
@@ -101,74 +88,51 @@ def join_stream(events: Iterable[Json]) -> Json:
     ending: Json = {}
     message: Json = {}
     content: list[Json] = []
-    calls = _StreamedCalls()
+    parts: list[Json] = []
     is_done = is_chunk = False
     for event in events:
         # Some compatible servers give no finish reason. If what came last was no chunk, it may be an error.
         is_done = is_done or ("done" in event and is_chunk)
         is_chunk = bool(event.get("choices") or event.get("usage"))
-        _fill(body, event)
+        body.update(filter(_HAS_VALUE, event.items()))
         for choice in event.get("choices") or ():
             if choice.get("index"):
                 continue
-            _fill(ending, choice)
+            ending.update(filter(_HAS_VALUE, choice.items()))
             delta = dict(choice.get("delta") or {})
             if said := _as_said(delta.pop("content", None)) or delta.pop("refusal", None):
                 content += blocks_in(said)
-            for part in delta.pop("tool_calls", None) or ():
-                calls.extend(part)
+            parts += delta.pop("tool_calls", None) or ()
             if function := delta.pop("function_call", None):
-                calls.extend({"function": function})
-            for name, value in delta.items():
-                if value and not is_blank(value):
-                    message[name] = value
-    if not (ending.get("finish_reason") or (is_done and (content or calls.all))):
+                parts.append({"function": function})
+            message.update({name: value for name, value in delta.items() if not is_blank(value)})
+    if not (ending.get("finish_reason") or (is_done and (content or parts))):
         return None
-    message.update(content=content, tool_calls=[call.whole() for call in calls.all])
+    message.update(content=content, tool_calls=_joined_calls(parts))
     return {**body, "choices": [{**ending, "message": message}]}
 
 
-def _fill(found: Json, fields: Json) -> None:
-    for name, value in fields.items():
-        if value:
-            found[name] = value
-
-
-@dataclass
-class _StreamedCall:
-    id: Json = None
-    name: str = ""
-    arguments: list[str] = field(default_factory=list)
-
-    def is_followed_by(self, call_id: Json, name: Json, arguments: str) -> bool:
-        """Whether a part with this call's index begins another: some servers give all calls the same one."""
-        if not (name and self.name):
-            return False
-        if call_id and call_id != self.id:
-            return True
-        if name != self.name:  # Or else it is the rest of the name.
-            return not self.id or any(self.arguments)
-        if not arguments.startswith("{"):
-            return False
-        so_far = "".join(self.arguments)
-        return bool(arguments_of(so_far)) or so_far == arguments == "{}"
-
-    def whole(self) -> Json:
-        return {"id": self.id, "name": self.name, "arguments": "".join(self.arguments)}
-
-
-class _StreamedCalls:
-    def __init__(self) -> None:
-        self.all: list[_StreamedCall] = []
-        self._by_index: dict[Json, _StreamedCall] = {}
-
-    def extend(self, part: Json) -> None:
-        function, call = part.get("function") or {}, self._by_index.get(part.get("index"))
+def _joined_calls(parts: list[Json]) -> list[Json]:
+    calls: list[Json] = []
+    by_index: dict[Json, Json] = {}
+    for part in parts:
+        function, call = part.get("function") or {}, by_index.get(part.get("index"))
         name, arguments = function.get("name"), as_text(function.get("arguments") or "")
-        if call is None or call.is_followed_by(part.get("id"), name, arguments):
-            call = self._by_index[part.get("index")] = _StreamedCall()
-            self.all.append(call)
-        call.id = call.id or part.get("id")
-        if name and name != call.name:
-            call.name += name
-        call.arguments.append(arguments)
+        if call is None or (name and call["name"] and _is_another(call, part.get("id"), name, arguments)):
+            call = by_index[part.get("index")] = {"id": None, "name": "", "arguments": []}
+            calls.append(call)
+        call["id"] = call["id"] or part.get("id")
+        if name and name != call["name"]:
+            call["name"] += name
+        call["arguments"].append(arguments)
+    return [{**call, "arguments": "".join(call["arguments"])} for call in calls]
+
+
+def _is_another(call: Json, call_id: Json, name: Json, arguments: str) -> bool:
+    """Whether a part with the call's index begins another: some servers give all calls the same one."""
+    if call_id and call_id != call["id"]:
+        return True
+    if name != call["name"]:  # Or else it is the rest of the name.
+        return not call["id"] or any(call["arguments"])
+    so_far = "".join(call["arguments"]) if arguments.startswith("{") else ""
+    return bool(transcript.arguments_of(so_far)) or so_far == arguments == "{}"

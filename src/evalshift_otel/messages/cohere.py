@@ -9,7 +9,6 @@ from evalshift_otel.messages import chat, generation, replies
 from evalshift_otel.messages.content import blocks_in
 from evalshift_otel.messages.transcript import Turn, as_text, offer, prompt_of, reply
 from evalshift_otel.model.records import ModelCall
-from evalshift_otel.model.values import whole
 
 _SHORT_NAMES = {"p": "top_p", "k": "top_k"}
 
@@ -37,12 +36,10 @@ def read_request(call: ModelCall, body: Json) -> None:
 
 
 def read_reply(call: ModelCall, body: Json) -> None:
-    answer = turn(body["message"])
-    reply(call, answer.said, answer.requests)
-    usage = (body.get("usage") or {}).get("billed_units") or {}  # Its `tokens` count Cohere's own preamble.
+    reply(call, turn(body["message"]))
     call.response_id = body.get("id")
-    call.input_tokens = whole(usage.get("input_tokens"))
-    call.output_tokens = whole(usage.get("output_tokens"))
+    usage = (body.get("usage") or {}).get("billed_units")  # Its `tokens` count Cohere's own preamble.
+    replies.count_tokens(call, usage, ["input_tokens"], ["output_tokens"])
     replies.check_message(call, {**body["message"], "citations": None})  # They point into the prompt.
     replies.finish(call, body.get("finish_reason"))
 

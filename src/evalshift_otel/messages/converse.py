@@ -9,7 +9,6 @@ from evalshift_otel.messages import api, generation, replies
 from evalshift_otel.messages.transcript import Piece, Result, Turn, as_text, block, offer, prompt_of, reply
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ModelCall
-from evalshift_otel.model.values import whole
 
 _NOT_SAID = ("reasoningContent", "cachePoint")
 _INPUT_TOKENS = ("inputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
@@ -67,11 +66,8 @@ def read_request(call: ModelCall, body: Json) -> None:
 
 
 def read_reply(call: ModelCall, body: Json) -> None:
-    answer = turn(body["output"]["message"])
-    reply(call, answer.said, answer.requests)
-    usage = body.get("usage") or {}
-    call.input_tokens = sum(whole(usage.get(key)) for key in _INPUT_TOKENS)
-    call.output_tokens = whole(usage.get("outputTokens"))
+    reply(call, turn(body["output"]["message"]))
+    replies.count_tokens(call, body.get("usage"), _INPUT_TOKENS, ["outputTokens"])
     replies.finish(call, body.get("stopReason"))
 
 

@@ -11,9 +11,9 @@ from evalshift_otel.messages.transcript import Piece, Result, Turn, as_text, blo
 from evalshift_otel.model import reasons
 from evalshift_otel.model.gemini_schema import listed, snake_keys
 from evalshift_otel.model.records import ModelCall
-from evalshift_otel.model.values import whole
 
 _NOT_SAID = {"thought", "thought_signature", "part_metadata", "function_call", "function_response"}
+_OUTPUT_TOKENS = ("candidatesTokenCount", "thoughtsTokenCount")
 _STOP = 1  # Vertex AI's own clients ask for enums as numbers.
 
 
@@ -80,14 +80,11 @@ def read_reply(call: ModelCall, body: Json) -> None:
     if not (candidate or body.get("promptFeedback")):
         raise ValueError("no candidate")
     parts = _parts(candidate.get("content") or {})
-    answer = turn({"role": "model", "parts": parts})
-    reply(call, answer.said, answer.requests)
+    reply(call, turn({"role": "model", "parts": parts}))
     if any(part.get("function_call", {}).get("willContinue") for part in parts):  # Streamed arguments.
         call.mark_incomplete(reasons.UNREADABLE)
-    usage = body.get("usageMetadata") or {}
     call.response_id = body.get("responseId")
-    call.input_tokens = whole(usage.get("promptTokenCount"))
-    call.output_tokens = whole(usage.get("candidatesTokenCount")) + whole(usage.get("thoughtsTokenCount"))
+    replies.count_tokens(call, body.get("usageMetadata"), ["promptTokenCount"], _OUTPUT_TOKENS)
     replies.check_details(call, candidate)
     finish = candidate.get("finishReason") if candidate else "blocked"
     replies.finish(call, "stop" if finish == _STOP else finish)

@@ -106,6 +106,7 @@ RECORDED = ("temperature", "top_p", "max_tokens")
 """The settings that the GenAI conventions have attributes for."""
 
 _KEPT = frozenset({*REPLAYED, *IGNORED})
+_CONVERTING = frozenset({*CONVERTED, "nvext"})
 
 
 def read_fields(call: ModelCall, body: Mapping[str, Json], own: Collection[str]) -> None:
@@ -126,9 +127,9 @@ def configure(call: ModelCall, request: Mapping[str, Any]) -> None:
     kind = _inside(request, "response_format").get("type")
     if kind in _CONSTRAINTS or any(map(guided.get, ("choice", *_CONSTRAINTS))):
         call.mark_incomplete(reasons.OUTPUT_CONSTRAINED)
-    for name, reason in HIDING.items():
-        if request.get(name) not in (None, False, "", []):
-            call.mark_incomplete(reason)
+    for name in HIDING.keys() & request.keys():
+        if request[name] not in (None, False, "", []):
+            call.mark_incomplete(HIDING[name])
     if call.model.endswith(":online") or "@preset/" in call.model:  # OpenRouter's short forms.
         call.mark_incomplete(reasons.CONTEXT_HIDDEN)
     if _inside(request, "prompt_cache_options").get("prewarm"):  # It asks for no reply.
@@ -141,29 +142,31 @@ def has_output_format(call: ModelCall) -> bool:
 
 def pick(request: Mapping[str, Any]) -> dict[str, Any]:
     """The settings to record from a request of any provider."""
-    text, output = _inside(request, "text"), _inside(request, "output_config")
-    nested = {
-        "verbosity": text.get("verbosity"),
-        "reasoning_effort": output.get("effort"),
-        "task_budget": output.get("task_budget"),
-        "tool_choice": request.get("function_call"),
-    }
     config: dict[str, Any] = {}
-    for name, value in (*request.items(), *nested.items()):
+    converted = {} if _CONVERTING.isdisjoint(request) else _converted(request)
+    for name, value in (*request.items(), *converted.items()):
         name = SYNONYMS.get(name, name)
-        if name in _KEPT and _is_set(value):
-            config.setdefault(name, value)
+        if name in _KEPT and _is_set(value) and (name == "response_format" or name not in config):
+            config[name] = value
     if "tool_choice" in config:
         config["tool_choice"] = _respelled_choice(config["tool_choice"])
-
-    form = text.get("format") or output.get("format") or output.get("textFormat")
-    if form := _response_format(form or request.get("output_format")) or _bare_schema_format(request):
-        config["response_format"] = form
     if "response_schema" in config:
         config["response_schema"] = json_schema(config["response_schema"])
         if config.get("response_mime_type") == "text/x.enum":
             config.update(_enum_as_json(config["response_schema"]))
     return config
+
+
+def _converted(request: Mapping[str, Any]) -> dict[str, Any]:
+    text, output = _inside(request, "text"), _inside(request, "output_config")
+    form = text.get("format") or output.get("format") or output.get("textFormat")
+    return {
+        "verbosity": text.get("verbosity"),
+        "reasoning_effort": output.get("effort"),
+        "task_budget": output.get("task_budget"),
+        "tool_choice": request.get("function_call"),
+        "response_format": _response_format(form or request.get("output_format")) or _bare_format(request),
+    }
 
 
 def _is_set(value: Any) -> bool:
@@ -188,7 +191,7 @@ def _response_format(form: Any) -> Json:
     return {"type": "json_schema", "json_schema": {"name": "response", **details}}
 
 
-def _bare_schema_format(request: Mapping[str, Any]) -> Json:
+def _bare_format(request: Mapping[str, Any]) -> Json:
     """Ollama, vLLM and llama.cpp take a schema by itself, or the wish for any JSON."""
     structured = _inside(request, "structured_outputs")
     given = (request.get("format"), structured.get("json"), _inside(request, "nvext").get("guided_json"))
@@ -241,17 +244,15 @@ def apply_tool_choice(call: ModelCall) -> None:
         if _narrow(call, [(tool.get("function") or tool).get("name") for tool in allowed["tools"]]):
             call.config["tool_choice"] = choice
     mode = choice.get("type") if isinstance(choice, dict) else choice
-    call.forced = _apply_geminis(call) or mode in ("required", "any", "tool", "function")
-
-
-def _apply_geminis(call: ModelCall) -> bool:
-    calling = snake_keys(snake_keys(call.config.get("tool_config", {})).get("function_calling_config", {}))
-    mode, names = str(calling.get("mode")).upper(), calling.get("allowed_function_names")
-    if names and not (mode == "ANY" and len(names) == 1):  # The CLI makes that a choice of the one tool.
-        _narrow(call, names)
-    if mode == "VALIDATED":  # The model chooses freely, and its calls are held to their schemas.
-        call.config["tool_config"] = {"function_calling_config": {"mode": "AUTO"}}
-    return mode == "ANY"
+    call.forced = mode in ("required", "any", "tool", "function")
+    if "tool_config" in call.config:  # Gemini's.
+        calling = snake_keys(snake_keys(call.config["tool_config"]).get("function_calling_config", {}))
+        mode, names = str(calling.get("mode")).upper(), calling.get("allowed_function_names")
+        if names and not (mode == "ANY" and len(names) == 1):  # The CLI makes that a choice of the one tool.
+            _narrow(call, names)
+        if mode == "VALIDATED":  # The model chooses freely, and its calls are held to their schemas.
+            call.config["tool_config"] = {"function_calling_config": {"mode": "AUTO"}}
+        call.forced = call.forced or mode == "ANY"
 
 
 def _narrow(call: ModelCall, names: list[Json]) -> bool:

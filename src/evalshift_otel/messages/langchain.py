@@ -10,20 +10,12 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from evalshift_otel.messages import generation, replies
+from evalshift_otel.messages import generation, replies, transcript
+from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.messages.content import blocks_in, pieces, without_commentary
-from evalshift_otel.messages.transcript import (
-    Piece,
-    Request,
-    Result,
-    Turn,
-    offer,
-    prompt_of,
-    reply,
-    without_thinking,
-)
+from evalshift_otel.messages.transcript import Piece, Request, Result, Turn
 from evalshift_otel.model import reasons
-from evalshift_otel.model.records import ABSENT, Failure, ModelCall, ToolRun
+from evalshift_otel.model.records import ABSENT, Agent, Failure, ModelCall, Record, Retrieval, ToolRun
 from evalshift_otel.model.toolsets import Toolset
 from evalshift_otel.model.values import snapshot, text_of, whole
 
@@ -82,9 +74,9 @@ def read_request(call: ModelCall, prompt: Any, settings: Mapping[str, Any], fall
     turns = [Turn("user", [prompt])] if isinstance(prompt, str) else [_turn(m, call.provider) for m in prompt]
     if system := settings.get("system") or settings.get("instructions"):
         turns.insert(0, Turn("system", list(pieces(system))))
-    call.input = prompt_of(turns)
+    call.input = transcript.prompt_of(turns)
     if tools := settings.get("tools") or settings.get("functions"):
-        offer(call, list(definitions(tools)))
+        transcript.offer(call, list(definitions(tools)))
     else:
         call.tools = fallback
     # Some settings are the clients' objects, which can be read only once they are copied.
@@ -95,7 +87,8 @@ def read_request(call: ModelCall, prompt: Any, settings: Mapping[str, Any], fall
 def read_reply(call: ModelCall, result: Any) -> None:
     generated = result.generations[0][0]
     message = getattr(generated, "message", None)
-    reply(call, [generated.text] if message is None else _answer(message), _requests(message))
+    said = [generated.text] if message is None else list(_answer(message))
+    transcript.reply(call, Turn("assistant", said, _requests(message)))
     if call.requested and call.tools and not call.tools.tools:  # It had tools of which we were not told.
         call.tools = None
 
@@ -114,7 +107,7 @@ def read_reply(call: ModelCall, result: Any) -> None:
     replies.finish(call, status, *(_once(details.get(key)) for key in _STOP_KEYS))
 
 
-def is_bare_cache_hit(result: Any) -> bool:
+def _is_bare_cache_hit(result: Any) -> bool:
     """Whether a cache returned mere text, of which LangChain made a message.
 
     A model's own reply has the provider's id or the run's. That message has none, or a random one.
@@ -130,7 +123,27 @@ def _once(reason: Any) -> Any:
     return repeated[1] if repeated else reason
 
 
-def read_tool_result(tool: ToolRun, output: Any) -> None:
+def read_result(record: Record, result: Any) -> None:
+    """Note what a model, tool, retriever or chain returned."""
+    if isinstance(record, ModelCall):
+        try:
+            read_reply(record, result)
+            if _is_bare_cache_hit(result):
+                record.mark_incomplete(reasons.CACHED_REPLY)
+        except MALFORMED:
+            record.mark_incomplete(reasons.UNREADABLE)
+    elif isinstance(record, ToolRun):
+        _read_tool_result(record, result)
+    elif isinstance(record, Retrieval):
+        found = [(getattr(item, "page_content", item), getattr(item, "metadata", {})) for item in result]
+        record.documents = snapshot([{"page_content": text, "metadata": more} for text, more in found])
+    elif isinstance(record, Agent):
+        record.final_output = _final_text(result)
+        # A graph that ends on a tool request has paused for a human, and goes on in a later run.
+        record.resumable = record.resumable or (issubclass(type(result), Mapping) and "messages" in result)
+
+
+def _read_tool_result(tool: ToolRun, output: Any) -> None:
     if _role_if_message(output) == "tool" and hasattr(output, "tool_call_id"):
         tool.call_id = tool.call_id or text_of(output.tool_call_id)
         if output.status == "error":
@@ -141,7 +154,7 @@ def read_tool_result(tool: ToolRun, output: Any) -> None:
         tool.result = ABSENT if type(output).__name__ == "Command" else snapshot(output)
 
 
-def final_text(outputs: Any) -> str | None:
+def _final_text(outputs: Any) -> str | None:
     """A string result, or the text of this turn's last AI message."""
     if issubclass(type(outputs), str):
         return str.__str__(outputs)
@@ -150,7 +163,7 @@ def final_text(outputs: Any) -> str | None:
         role = _role_if_message(message)
         if role == "ai":
             texts = [piece for piece in _answer(message) if isinstance(piece, str)]
-            return without_thinking("".join(texts)) or None
+            return transcript.without_thinking("".join(texts)) or None
         if role != "tool":
             break
     return None

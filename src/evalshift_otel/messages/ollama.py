@@ -6,19 +6,12 @@ from evalshift_otel._internal.jsonio import Json, parse
 from evalshift_otel.messages import chat, generation, replies
 from evalshift_otel.messages.transcript import Turn, block, offer, prompt_of, reply
 from evalshift_otel.model.records import ModelCall
-from evalshift_otel.model.values import whole
 
 
 def turn(message: Json) -> Turn:
-    content = [message.get("content") or "", block("image")] if message.get("images") else None
-    return chat.turn(
-        {
-            **message,
-            "role": message["role"].lower(),
-            "content": content or message.get("content"),
-            "name": message.get("tool_name") or message.get("name"),
-        }
-    )
+    said, name = message.get("content"), message.get("tool_name") or message.get("name")
+    content = [said or "", block("image")] if message.get("images") else said
+    return chat.turn({**message, "role": message["role"].lower(), "content": content, "name": name})
 
 
 def read_request(call: ModelCall, body: Json) -> None:
@@ -33,10 +26,8 @@ def read_request(call: ModelCall, body: Json) -> None:
 
 
 def read_reply(call: ModelCall, body: Json) -> None:
-    answer = chat.turn(body["message"])
-    reply(call, answer.said, answer.requests)
-    call.input_tokens = whole(body.get("prompt_eval_count"))
-    call.output_tokens = whole(body.get("eval_count"))
+    reply(call, chat.turn(body["message"]))
+    replies.count_tokens(call, body, ["prompt_eval_count"], ["eval_count"])
     replies.check_message(call, body["message"])
     replies.finish(call, body.get("done_reason"))
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from json import JSONDecoder
 
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Failure, ModelCall
-from evalshift_otel.model.values import text_of
+from evalshift_otel.model.values import text_of, whole
 
 # The finish reasons of a whole reply, without their case and punctuation. Any other means that it is not.
 _ANSWERED = {
@@ -89,6 +89,12 @@ def has_failed(call: ModelCall, body: Json) -> bool:
     return bool(error)
 
 
+def count_tokens(call: ModelCall, usage: Json, inputs: Iterable[str], outputs: Iterable[str]) -> None:
+    """Note the sums of the fields that a provider counts `inputs` and `outputs` in."""
+    call.input_tokens = sum(map(whole, map((usage or {}).get, inputs)))
+    call.output_tokens = sum(map(whole, map((usage or {}).get, outputs)))
+
+
 def check_message(call: ModelCall, message: Mapping[str, Json]) -> None:
     """Refuse a reply whose message, in the style of Chat Completions, holds what we do not understand."""
     for name, value in message.items():
@@ -98,9 +104,9 @@ def check_message(call: ModelCall, message: Mapping[str, Json]) -> None:
 
 def check_details(call: ModelCall, details: Mapping[str, Json]) -> None:
     """Look through what comes with a reply for signs that the provider did more than run the model."""
-    for name, reason in _TELLING_FIELDS.items():
-        if name in details and not is_blank(details[name]):
-            call.mark_incomplete(reason)
+    for name in _TELLING_FIELDS.keys() & details.keys():
+        if not is_blank(details[name]):
+            call.mark_incomplete(_TELLING_FIELDS[name])
     if (details.get("context_management") or {}).get("applied_edits"):
         call.mark_incomplete(reasons.CONTEXT_HIDDEN)
 

@@ -11,7 +11,6 @@ from evalshift_otel.messages.transcript import Result, Turn, block, offer, promp
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import HeldHistory, ModelCall
 from evalshift_otel.model.toolsets import NO_TOOLS, read_toolset
-from evalshift_otel.model.values import whole
 
 _ENDS = ("response.completed", "response.incomplete")
 _HELD = ("item_reference", "compaction")
@@ -49,13 +48,10 @@ def read_request(call: ModelCall, body: Json) -> None:
 
 def read_reply(call: ModelCall, body: Json) -> None:
     items = without_commentary([item for item in body["output"] if item["type"] != "reasoning"])
-    turns = [turn(item) for item in items]
-    reply(call, (piece for t in turns for piece in t.said), (asked for t in turns for asked in t.requests))
+    reply(call, *map(turn, items))
     _take_strict_tools(call, body.get("tools"))
-    usage = body.get("usage") or {}
     call.response_id = body.get("id")
-    call.input_tokens = whole(usage.get("input_tokens"))
-    call.output_tokens = whole(usage.get("output_tokens"))
+    replies.count_tokens(call, body.get("usage"), ["input_tokens"], ["output_tokens"])
     if body.get("status") in ("queued", "in_progress"):  # A background response, to be fetched later.
         call.mark_incomplete(reasons.UNREADABLE)
     elif items and all(item.get("phase") == "commentary" for item in items):  # It never got to its answer.

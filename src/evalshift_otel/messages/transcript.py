@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict, deque
+from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import NamedTuple
 
 from evalshift_otel._internal.jsonio import Json, encode, parse
 from evalshift_otel.model import reasons
+from evalshift_otel.model.prompts import turn_length
 from evalshift_otel.model.records import HistoryCall, Message, ModelCall, ToolRequest
 from evalshift_otel.model.toolsets import NotAFunction, read_toolset
 from evalshift_otel.model.values import snapshot
@@ -111,103 +112,97 @@ def without_thinking(text: str, prompt: list[Message] | None = None) -> str:
     return text if answer is None else answer
 
 
-class Transcript:
-    """Builds the `messages` of a prompt. Calls and results that have no ids get matching ones."""
+class _Transcript:
+    """The `messages` of a prompt so far. Calls and results that have no ids get matching ones."""
 
     def __init__(self) -> None:
         self.messages: list[Message] = []
-        self._calls = 0
-        self._searched = 0
+        self._calls = self._searched = 0
         self._tags: set[str] = set()
         self._turn: dict[str, HistoryCall] = {}
         """The calls of the assistant's latest turn, by id."""
-        self._repeated: set[str] = set()
-        self._unanswered: dict[str | None, deque[str]] = defaultdict(deque)
+        self._unanswered: list[HistoryCall] = []
 
-    def say(self, role: str, pieces: Iterable[Piece]) -> Message | None:
-        """An earlier reply is added without its thinking, and not at all if that is the whole of it."""
-        role, content = _ROLES.get(role, role), _content(list(pieces))
-        if role == "assistant" and content and isinstance(content, str):
-            answer = _answer_in(content, self._tags_named)
-            if answer == "":
-                return None
-            content = answer or content
-        self.messages.append({"role": role, "content": content})
-        return self.messages[-1]
-
-    def _tags_named(self) -> set[str]:
+    def tags_named(self) -> set[str]:
         """Each message is searched once, however many replies follow it."""
         self._tags |= _tags_named(self.messages[self._searched :])
         self._searched = len(self.messages)
         return self._tags
 
-    def request(self, call_id: str | None, name: str, arguments: Json) -> None:
+    def request(self, call_id: Json, name: Json, given: Json) -> None:
         """Add a tool call to the assistant's current turn."""
         if not self.messages or self.messages[-1]["role"] != "assistant":
-            self.say("assistant", [])
+            self.messages.append({"role": "assistant", "content": ""})
         calls = self.messages[-1].setdefault("tool_calls", [])
         if not calls:
-            self._unanswered.clear()
-            self._turn.clear()
+            self._turn, self._unanswered = {}, []
         self._calls += 1
-        call_id, name = str(call_id or f"call_{self._calls}"), str(name)
-        call: HistoryCall = {"id": call_id, "name": name, "arguments": _kept_arguments(arguments)}
-        if self._turn.get(call_id) == call:  # The provider sent it twice.
-            self._repeated.add(call_id)
-            return
-        self._turn[call_id] = call
-        calls.append(call)
-        self._unanswered[name].append(call_id)
-        self._unanswered[None].append(call_id)
+        call_id = str(call_id or f"call_{self._calls}")
+        call: HistoryCall = {"id": call_id, "name": str(name), "arguments": _kept_arguments(given)}
+        if self._turn.get(call_id) != call:  # Or else the provider sent it twice.
+            self._turn[call_id] = call
+            calls.append(call)
+            self._unanswered.append(call)
 
-    def answer(
-        self, call_id: str | None, pieces: Iterable[Piece], *, name: str | None = None, failed: bool = False
-    ) -> None:
+    def answer(self, call_id: Json, said: list[Piece], name: Json, failed: bool) -> None:
         """Add a tool's result. Without an id it answers the first open call (of that `name`, if given)."""
-        if not call_id:
-            waiting = self._unanswered.get(name)
-            call_id = waiting.popleft() if waiting else "call_unknown"
-        message: Message = {"role": "tool", "content": _content(list(pieces)), "tool_call_id": str(call_id)}
+        key, wanted = ("id", str(call_id)) if call_id else ("name", name)
+        waiting: list[Json] = self._unanswered
+        place = next((n for n, call in enumerate(waiting) if wanted in (None, call[key])), None)
+        call_id = str(call_id or "call_unknown") if place is None else waiting.pop(place)["id"]
+        message: Message = {"role": "tool", "content": _content(said), "tool_call_id": call_id}
         if failed:
             message["is_error"] = True
-        if not (call_id in self._repeated and message in self.messages[-len(self._turn) :]):
+        # A call that was sent twice is answered twice.
+        if not (place is None and call_id in self._turn and message in self.messages[-len(self._turn) :]):
             self.messages.append(message)
 
 
 def prompt_of(turns: Iterable[Turn]) -> list[Message]:
-    transcript = Transcript()
-    spoken: list[tuple[Message, Json]] = []
+    """An earlier reply is added without its thinking, and not at all if that is the whole of it."""
+    transcript = _Transcript()
+    messages, speakers = transcript.messages, {}
     for role, said, requests, results, speaker, _ in turns:
         for result in results:
-            transcript.answer(result.call_id, result.said, name=result.name, failed=result.failed)
+            transcript.answer(*result)
+        role, content = _ROLES.get(role, role), _content(said)
         # Tool calls alone go with the text before them. A reply that was all thinking has no pieces.
-        is_message = said or not (results or requests or role in ("assistant", "model", "ai"))
-        if is_message and (message := transcript.say(role, said)):
-            spoken.append((message, speaker or None))
+        is_message = bool(said) or not (results or requests or role == "assistant")
+        if role == "assistant" and content and isinstance(content, str):
+            answer = _answer_in(content, transcript.tags_named)
+            content, is_message = answer or content, answer != ""
+        if is_message:
+            if speaker:
+                speakers[len(messages)] = speaker
+            messages.append({"role": role, "content": content})
         for request in requests:
             transcript.request(*request)
-    if any(speaker for _, speaker in spoken):
-        _name_speakers(spoken)
-    return transcript.messages
+    if speakers:
+        _name_speakers(messages, speakers)
+    return messages
 
 
-def _name_speakers(spoken: list[tuple[Message, Json]]) -> None:
+def reply_message(call: ModelCall) -> Message:
+    """The call's reply, as a later prompt would repeat it."""
+    requests = [(call_id, name, arguments) for name, arguments, call_id in call.requested or ()]
+    messages = prompt_of([Turn("assistant", ["" if call.output is None else as_text(call.output)], requests)])
+    return messages[0] if messages else {"role": "assistant", "content": ""}
+
+
+def _name_speakers(messages: list[Message], speakers: dict[int, Json]) -> None:
     """Replay sends no names, so where they tell the speakers of one role apart, they go into the text."""
     # Only up to the question, so that every round of a loop has the same beginning.
-    while spoken and spoken[-1][0]["role"] != "user":
-        spoken.pop()
-    speakers: dict[str, set[Json]] = {}
-    for message, speaker in spoken:
-        # Frameworks sign an agent's new replies and not its old ones, so an unsigned reply is no one else's.
-        if speaker or message["role"] != "assistant":
-            speakers.setdefault(message["role"], set()).add(speaker)
+    spoken = [(message, speakers.get(n)) for n, message in enumerate(messages[: turn_length(messages)])]
+    # Frameworks sign an agent's new replies and not its old ones, so an unsigned reply is no one else's.
+    voices = {(m["role"], speaker) for m, speaker in spoken if speaker or m["role"] != "assistant"}
+    counts = Counter(role for role, _ in voices)
     for message, speaker in spoken:
         content = message["content"]
-        if speaker and len(speakers[message["role"]]) > 1 and content and isinstance(content, str):
+        if speaker and counts[message["role"]] > 1 and content and isinstance(content, str):
             message["content"] = f"{speaker}: {content}"
 
 
-def _content(pieces: list[Piece]) -> str | list[dict[str, Json]]:
+def _content(pieces: Sequence[Piece]) -> str | list[dict[str, Json]]:
     try:
         return "\n".join(pieces)  # type: ignore[arg-type]
     except TypeError:  # One is a block.
@@ -216,43 +211,36 @@ def _content(pieces: list[Piece]) -> str | list[dict[str, Json]]:
 
 def offer(call: ModelCall, definitions: list[Json] | None) -> None:
     """Note the tools of a request that we see whole, so that listing none means that it had none."""
+    given = definitions or []
+    tools = [tool for item in given for tool in _without_namespace(item)]
     try:
-        call.tools = read_toolset(_without_namespaces(call, definitions or []))
+        call.tools = read_toolset(tools)
     except NotAFunction:
         call.mark_incomplete(reasons.BUILT_IN_TOOL)
+    else:
+        if tools != given and len(set(call.tools.names)) < len(call.tools.names):
+            call.mark_incomplete(reasons.UNREADABLE)
 
 
-def _without_namespaces(call: ModelCall, definitions: list[Json]) -> list[Json]:
+def _without_namespace(item: Json) -> list[Json]:
     """The Responses API groups tools in namespaces. Replay has none, so a name must be enough by itself."""
-    if not any(type(item) is dict and item.get("type") == "namespace" for item in definitions):
-        return definitions
-    tools = []
-    for item in definitions:
-        if item.get("type") != "namespace":
-            tools.append(item)
-            continue
-        for tool in item["tools"]:
-            description = f"{item.get('description') or ''}\n\n{tool.get('description') or ''}".strip()
-            tools.append({**tool, "description": description})
-    names = [tool["name"] for tool in tools if "name" in tool]
-    if len(set(names)) < len(names):
-        call.mark_incomplete(reasons.UNREADABLE)
-    return tools
+    if type(item) is not dict or item.get("type") != "namespace":
+        return [item]
+    shared = item.get("description") or ""
+    return [{**t, "description": f"{shared}\n\n{t.get('description') or ''}".strip()} for t in item["tools"]]
 
 
-def reply(call: ModelCall, pieces: Iterable[Piece], requests: Iterable[Request]) -> None:
-    """Note what the model said, and the `(id, name, arguments)` of each tool call that it asked for."""
-    texts, call.requested = [], []
-    for piece in pieces:
-        if isinstance(piece, str):
-            texts.append(piece)
-        else:
-            call.mark_incomplete(reasons.NON_TEXT)
+def reply(call: ModelCall, *turns: Turn) -> None:
+    """Note what the model said in the `turns` of one reply, and the tool calls that it asked for."""
+    said, call.requested = [piece for turn in turns for piece in turn.said], []
+    texts = [piece for piece in said if isinstance(piece, str)]
+    if len(texts) < len(said):
+        call.mark_incomplete(reasons.NON_TEXT)
     text = "".join(texts)
     seen: dict[str | None, ToolRequest] = {}
     answer = _answer_in(text, lambda: _tags_named(call.input or ()))
     call.output = text if answer is None else answer
-    for call_id, name, given in requests:
+    for call_id, name, given in (request for turn in turns for request in turn.requests):
         arguments = arguments_of(given)
         if arguments is None or not name:
             call.mark_incomplete(reasons.REPLY_STOPPED)
