@@ -12,9 +12,9 @@ from operator import itemgetter
 from evalshift_otel._internal.jsonio import encode
 from evalshift_otel.model import prompts, reasons
 from evalshift_otel.model.records import Agent, Record, ToolRun
-from evalshift_otel_exporters.assembly import observers, results
+from evalshift_otel_exporters.assembly import observers
 from evalshift_otel_exporters.assembly.naming import Naming
-from evalshift_otel_exporters.assembly.run import UNDECIDED, Run
+from evalshift_otel_exporters.assembly.run import UNDECIDED, Run, fits
 from evalshift_otel_exporters.assembly.tree import Tree
 
 _SIDE_CALLS = 16  # Between one turn and the next.
@@ -203,7 +203,7 @@ def _share_out(steps: list[Record], runs: list[Run], turns: list[Run]) -> None:
         if asked and not known and isinstance(step, ToolRun):
             end = bisect_right(asked, step.start, key=itemgetter(0))
             named = [each for each in asked[max(0, end - _REQUESTS) : end] if each[1].name == step.name]
-            by_fit = {(each.call_id == step.call_id, results.fits(each, step)): run for _, each, run in named}
+            by_fit = {(each.call_id == step.call_id, fits(each, step)): run for _, each, run in named}
             known = by_fit[max(by_fit)] if by_fit else None
         run = runs_of[step] = known or turns[bisect_right(starts, step.start)]
         run.others.append(step)

@@ -21,10 +21,9 @@ from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly import agents, observers, rejections
 from evalshift_otel_exporters.assembly.conclusion import conclude, so_far
 from evalshift_otel_exporters.assembly.history import History
-from evalshift_otel_exporters.assembly.loops import TWIN, Arrival, has_failed
+from evalshift_otel_exporters.assembly.loops import TWIN, Arrival, OpenRuns, has_failed
 from evalshift_otel_exporters.assembly.naming import Naming
 from evalshift_otel_exporters.assembly.observers import CallSignature
-from evalshift_otel_exporters.assembly.open_runs import OpenRuns
 from evalshift_otel_exporters.assembly.run import UNDECIDED, Round, Run
 from evalshift_otel_exporters.assembly.tree import Tree, own_spans_missing
 

@@ -5,7 +5,6 @@ Afterwards, rounds that were recorded by hand have the same form as those that w
 
 from __future__ import annotations
 
-from collections import deque
 from copy import copy
 from dataclasses import replace
 from itertools import count
@@ -15,7 +14,7 @@ from typing import Any
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ABSENT, Guardrail, Message, ModelCall, Record, ToolRun
-from evalshift_otel_exporters.assembly import echoes, hand_records, rejections, results
+from evalshift_otel_exporters.assembly import echoes, hand_records, rejections
 from evalshift_otel_exporters.assembly.run import Round, Run
 
 # Any other flaw tells of damage to the record, which may have touched earlier rounds unseen.
@@ -69,11 +68,11 @@ def _complete_rounds(run: Run) -> None:
     if run.first.input and any(map(methodcaller("get", "tool_calls"), run.first.input)):
         run.rounds[0].prompt = run.first.input = _with_portable_ids(echoes.mended(run.first.input))
     for round_ in run.rounds:
-        round_.asked = results.identify_requests(round_.call)
+        round_.identify_requests()
         if _calls_no_such_tool(round_.call):
             round_.call.mark_incomplete(reasons.NO_SUCH_TOOL)
     rejections.mark_rejected(run)
-    results.pair(run)
+    run.pair_tools()
 
     for round_ in run.rounds:
         round_.tools = list(filter(_tells_something, round_.tools))
@@ -106,17 +105,14 @@ def _with_portable_ids(prompt: list[Message]) -> list[Message]:
     ids = [call["id"] for message in prompt for call in message.get("tool_calls", ())]
     if len(set(ids)) == len(ids) and not any(len(id) > _ID_LENGTH or id.startswith(_SERVER_ID) for id in ids):
         return prompt
-    numbers, renamed = count(1), []
-    waiting: dict[str, deque[str]] = {}
-    for original in prompt:
-        message = original.copy()
+    numbers, renamed = count(1), list(map(copy, prompt))
+    waiting: dict[str | None, list[str]] = {}
+    for message in renamed:
         if "tool_calls" in message:
-            waiting.clear()
-            message["tool_calls"] = [call.copy() for call in message["tool_calls"]]
+            message["tool_calls"], waiting = list(map(copy, message["tool_calls"])), {}
             for call in message["tool_calls"]:
-                waiting.setdefault(call["id"], deque()).append(number := f"call_{next(numbers)}")
+                waiting.setdefault(call["id"], []).append(number := f"call_{next(numbers)}")
                 call["id"] = number
-        elif answered := waiting.get(message.get("tool_call_id", "")):
-            message["tool_call_id"] = answered.popleft()
-        renamed.append(message)
+        elif answered := waiting.get(message.get("tool_call_id")):
+            message["tool_call_id"] = answered.pop(0)
     return renamed

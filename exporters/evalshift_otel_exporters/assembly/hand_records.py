@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import pairwise
+from operator import itemgetter
 
 from evalshift_otel._internal.jsonio import Json, encode
-from evalshift_otel.messages import any_format, generation, responses
+from evalshift_otel.messages import any_format, responses
 from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.messages.transcript import prompt_of
 from evalshift_otel.model import prompts, reasons
 from evalshift_otel.model.records import ABSENT, Message, ModelCall, ToolRequest, ToolRun
-from evalshift_otel_exporters.assembly import echoes, rejections, results
-from evalshift_otel_exporters.assembly.run import Round, Run
+from evalshift_otel_exporters.assembly import echoes, rejections
+from evalshift_otel_exporters.assembly.run import Round, Run, own_id
 
 _SHORT = 20  # Characters. A longer value is not inside other words by chance.
 
@@ -34,14 +34,12 @@ def complete_rounds(run: Run) -> None:
     _read_prompts(run)
     is_told, used = True, None
     for round_ in run.rounds:
+        round_.identify_requests()
         call = round_.call
-        round_.asked, is_told = results.identify_requests(call), is_told and call.requested is not None
+        is_told = is_told and call.requested is not None
         if call.tools_inferred and call.tools:
             used = _tools_used(run) if used is None else used
             call.tools = call.tools if used.issubset(call.tools.names) else None
-        if call.config:  # Only now are the tools known that a choice may narrow.
-            with suppress(*MALFORMED):
-                generation.apply_tool_choice(call)
     if not (is_told or run.failure):
         _work_out_requests(run)
     for round_, following in pairwise(run.rounds):
@@ -51,7 +49,7 @@ def complete_rounds(run: Run) -> None:
             round_.call.mark_incomplete(reasons.REPLY_REJECTED)
         if not round_.asked and round_.prompt != following.prompt:  # No case goes past this answer.
             break
-    results.pair(run)
+    run.pair_tools()
 
 
 def _tools_used(run: Run) -> set[str]:
@@ -78,13 +76,11 @@ def _read_prompts(run: Run) -> None:
 
 def _read(items: list[Json]) -> list[Message]:
     """Any client's messages in our form; none, if they are not messages."""
-    for item in items:
-        role, content = item.get("role"), item.get("content")
-        if len(item) != 2 or role not in ("system", "user", "assistant") or type(content) is not str:
-            break
-    else:
-        return items
     try:
+        if set(map(tuple, items)) <= {("role", "content")}:  # Most are in our form already.
+            is_text = set(map(type, map(itemgetter("content"), items))) <= {str}
+            if is_text and set(map(itemgetter("role"), items)) <= {"system", "user", "assistant"}:
+                return items
         if all("role" in item for item in items):
             return prompt_of(map(any_format.turn, items))
         responses.read_request(call := ModelCall(), {"input": items})
@@ -108,7 +104,7 @@ def _requests_in(messages: list[Message]) -> list[ToolRequest]:
 
 def _work_out_requests(run: Run) -> None:
     """Without them, the CLI expects every tool that ran. Fill them in if the run shows that to be wrong."""
-    early, *ran = results.tools_by_round(run)
+    early, *ran = run.tools_by_round()
     own = _run_by_application(run, early, [tool for tools in (early, *ran) for tool in tools])
     is_late = not own.issuperset(early)  # The first call was recorded after the tools that it asked for.
     if is_late:
@@ -119,7 +115,7 @@ def _work_out_requests(run: Run) -> None:
     for round_, following, tools in zip(run.rounds, [*run.rounds[1:], None], ran, strict=True):
         call = round_.call
         if call.requested is None:
-            done = [ToolRequest(t.name, t.arguments or {}, results.own_id(t)) for t in tools if t not in own]
+            done = [ToolRequest(t.name, t.arguments or {}, own_id(t)) for t in tools if t not in own]
             added = _added(round_, following) if following else []
             round_.asked = _requests_in(added) or done
             if tools and not (is_late or round_.asked or call.output) and call.tools and call.tools.tools:
@@ -129,7 +125,7 @@ def _work_out_requests(run: Run) -> None:
         differs = differs or [r[:2] for r in round_.asked] != [(t.name, t.arguments or {}) for t in tools]
     for round_ in run.rounds if differs and not is_late else ():
         round_.call.requested = round_.asked
-        round_.asked = results.identify_requests(round_.call)
+        round_.identify_requests()
 
 
 def _run_by_application(run: Run, early: list[ToolRun], tools: list[ToolRun]) -> set[ToolRun]:

@@ -17,7 +17,6 @@ from evalshift_otel.messages.generation import REPLAYED
 from evalshift_otel.model import prompts, reasons
 from evalshift_otel.model.records import Message, ModelCall, ToolRun
 from evalshift_otel_exporters.assembly.hand_records import values
-from evalshift_otel_exporters.assembly.results import tools_by_round
 from evalshift_otel_exporters.assembly.run import Round, Run
 
 _ROLES = ("system", "user", "assistant", "tool")
@@ -77,7 +76,7 @@ def decide(run: Run) -> Case:
             return case.ending_at(number, reason)
 
     last = run.rounds[-1]
-    is_unanswered = last.asked and not (last.tools or last.call.forced or tools_by_round(run)[-1])
+    is_unanswered = last.asked and not (last.tools or last.call.forced or run.tools_by_round()[-1])
     if run.by_hand:  # The file says what was recorded, with no event added or left out.
         return case._replace(shortened=reasons.UNANSWERED) if is_unanswered else case
     if is_unanswered:
@@ -91,7 +90,7 @@ def decide(run: Run) -> Case:
 
 def _ending_on_answer(run: Run, case: Case, number: int) -> Case:
     """The model answered, and the run went on with another prompt."""
-    if any(later.asked for later in run.rounds[number:]) or any(tools_by_round(run)[number + 1 :]):
+    if any(later.asked for later in run.rounds[number:]) or any(run.tools_by_round()[number + 1 :]):
         return case._replace(flaw=reasons.SEVERAL_PROMPTS)  # The tools are the real work, and no case has it.
     if len(run.toolsets()) > 1:
         return case
