@@ -58,7 +58,7 @@ class Pipeline:
     @property
     def waiting(self) -> bool:
         """Whether some run may still go on."""
-        return bool(self._unjoined) or self.assembler.waiting
+        return bool(self._unjoined or self.assembler.waiting)
 
     def finish(self) -> None:
         """At exit, once all runs have ended: another thread writes what is left, for a limited time."""

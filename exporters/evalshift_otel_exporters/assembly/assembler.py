@@ -6,7 +6,7 @@ it ended, or that it gives no case after all (`withdrawn`). What that means for 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 
@@ -16,7 +16,7 @@ from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.messages import replies
 from evalshift_otel.model import reasons
-from evalshift_otel.model.records import ABSENT, Agent, ModelCall, Record, ToolRun
+from evalshift_otel.model.records import ABSENT, Agent, ModelCall, Record, Source, ToolRun
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly import agents, observers, rejections
 from evalshift_otel_exporters.assembly.conclusion import conclude, so_far
@@ -50,18 +50,12 @@ class Assembler:
         self._revealed = revealed
         self._copies: dict[Run, _Copy] = {}
         self._open, self._history, self._replies = OpenRuns(), History(), rejections.RecentReplies()
+        self.waiting = self._open.waiting
         self._agent_names: set[str] = set()
         self._calls: Recent[object, list[CallSignature]] = Recent(2 * limits.REMEMBERED)
         """Calls already dealt with, for twins that arrive in trees of their own."""
         self._unread: Recent[object, tuple[int, frozenset[Reason]]] = Recent(limits.REMEMBERED)
         """By emitter and conversation, the start and the flaws of the latest call that could not be read."""
-
-    @property
-    def waiting(self) -> bool:
-        return bool(self._open.waiting)
-
-    def waiting_runs(self) -> list[Run]:
-        return list(self._open.waiting)
 
     def accept(
         self, records: Sequence[Record], settings: Settings, now: float, lasts: float = 0.0
@@ -74,15 +68,17 @@ class Assembler:
         return ready + list(map(self._end, self._open.due(now)))
 
     def _assemble(self, tree: Tree, settings: Settings, end: float) -> list[Run]:
-        observed, by_hand = observers.distinct_calls(tree)
-        fresh, ready = [], []
-        for call in observed:
-            if self._is_fresh(call):
-                fresh.append(call)
-            elif run := self._spoilt_by_twin(call):
-                ready += self._copy(run, settings)
+        readable, as_given, ready = [], [], []
+        for call in observers.distinct_calls(tree):
+            if call.source is not Source.HAND and not self._is_fresh(call):
+                if run := self._spoilt_by_twin(call):
+                    ready += self._copy(run, settings)
+            elif call.source is Source.HAND or call.input is None:
+                as_given.append(call)
+            else:
+                readable.append(call)
         if tree.root.kept is False:
-            for call in fresh:  # A run that is kept may name the call as its history.
+            for call in readable:  # A run that is kept may name the call as its history.
                 ready += map(self._end, self._look_back(call))
                 self._history.remember(call, call.redactors)
             if tree.is_marked:
@@ -93,7 +89,7 @@ class Assembler:
         if own_spans_missing(tree.position):
             tree.root.mark_incomplete(reasons.ROUND_MISSING)
 
-        runs = [*self._join(tree, fresh), *self._set_aside(tree, fresh), *_pooled(tree, by_hand, True)]
+        runs = [*self._join(tree, readable), *self._pool(tree, as_given)]
         guessed = {}  # A marked run may have taken over a loop. What the user says beats our guess.
         for run in runs if tree.is_marked else ():
             if run.destination is not UNDECIDED and not run.destination.marked and run.owner in tree.position:
@@ -141,8 +137,6 @@ class Assembler:
         """The runs that the calls begin, continue or end."""
         runs: dict[Run, None] = {}
         for call in calls:
-            if call.input is None:
-                continue
             rejected, owner = self._look_back(call), tree.position[call].owner
             for run in rejected:
                 self._open.close(run)
@@ -158,27 +152,30 @@ class Assembler:
             for earlier in ended:
                 earlier.mask_by(run.redactors)
             self._history.remember(call, run.redactors, run.rounds[-2].call if len(run.rounds) > 1 else None)
-            is_whole_run = run.destination is UNDECIDED and not (
-                owner or runs or ended or run in self._open.all
-            )
-            if is_whole_run and call.draw and not call.draw.keeps(call.conversation):
+            is_drawn = call.draw is None or call.draw.keeps(call.conversation)
+            is_alone = not (owner or runs or ended or run in self._open.all)
+            if is_alone and run.destination is UNDECIDED and not is_drawn:
                 outcomes.count("skipped", reasons.SAMPLED_OUT)
             else:
                 self._replies.remember(run)
                 runs |= dict.fromkeys((*ended, run))
         return runs
 
-    def _set_aside(self, tree: Tree, calls: list[ModelCall]) -> list[Run]:
-        """The runs of the calls that cannot be read."""
-        calls = [call for call in calls if call.input is None]
+    def _pool(self, tree: Tree, calls: list[ModelCall]) -> Iterable[Run]:
+        """An agent's calls by hand stay as given, and those that cannot be read are counted once."""
+        runs: dict[object, Run] = {}
         for call in calls:
-            call.flaws = call.flaws or frozenset({reasons.NO_CONTENT})
-            self._unread.put((call.emitter, call.conversation), (call.start, call.flaws))
-        runs = _pooled(tree, calls, False)
-        for run in runs:
-            if run.owner is None and run.first.response_id:  # Another emitter's span may bring the content.
-                self._open.open(run, [(TWIN, key) for key in CallSignature.of(run.first).keys])
-        return runs
+            owner, by_hand = tree.position[call].owner, call.source is Source.HAND
+            pool = owner or call, by_hand
+            run = runs[pool] = runs.get(pool) or Run(owner=owner, by_hand=by_hand)
+            run.rounds.append(Round(call))
+            run.mask_by(call.redactors)
+            if not by_hand:
+                call.flaws = call.flaws or frozenset({reasons.NO_CONTENT})
+                self._unread.put((call.emitter, call.conversation), (call.start, call.flaws))
+                if owner is None and call.response_id:  # Another emitter's span may bring the content.
+                    self._open.open(run, [(TWIN, key) for key in CallSignature.of(call).keys])
+        return runs.values()
 
     def _copy(self, run: Run, settings: Settings) -> list[Run]:
         """A copy to store now: the run's first, one that is complete, or one in place of a wrong one."""
@@ -210,17 +207,6 @@ class Assembler:
         self._replies.let_go(run)
         self._copies.pop(run, None)
         return run if run.withdrawn else conclude(run)
-
-
-def _pooled(tree: Tree, calls: list[ModelCall], by_hand: bool) -> list[Run]:
-    """One run for each agent: calls by hand stay as given, and those that cannot be read are counted once."""
-    runs: dict[Record, Run] = {}
-    for call in calls:
-        owner = tree.position[call].owner
-        run = runs[owner or call] = runs.get(owner or call) or Run(owner=owner, by_hand=by_hand)
-        run.rounds.append(Round(call))
-        run.mask_by(call.redactors)
-    return list(runs.values())
 
 
 def _is_complete(run: Run) -> bool:

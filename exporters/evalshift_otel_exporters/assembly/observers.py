@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from itertools import islice
 from operator import attrgetter
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from evalshift_otel._internal.jsonio import encode, fingerprint
 from evalshift_otel.messages.transcript import without_thinking
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ABSENT, ModelCall, Record, Source, ToolRun
 from evalshift_otel_exporters.assembly.tree import IN_ORDER, Tree
-
-R = TypeVar("R", bound=Record)
 
 _NEIGHBOURS = 256  # Spans in progress at once that are compared, which keeps the work linear.
 _LOG_DELAY = 5 * 10**9  # In nanoseconds.
@@ -74,42 +72,40 @@ class CallSignature(NamedTuple):
         return [key for key in (self.response_id, self.exchange, self.output_tokens) if key][:2]
 
 
-def distinct_calls(tree: Tree) -> tuple[list[ModelCall], list[ModelCall]]:
-    """The fullest record of each model call: first those observed, then those only recorded by hand."""
-    observed: list[ModelCall] = []
-    by_hand: list[ModelCall] = []
-    for call in tree.calls:
-        (by_hand if call.source is Source.HAND else observed).append(call)
-    if len(observed) > 1:
-        observed = _distinct_observed(tree, set(observed))
-    return observed, _unmerged_hand_calls(by_hand, observed) if by_hand and observed else by_hand
-
-
-def _distinct_observed(tree: Tree, seen: set[ModelCall]) -> list[ModelCall]:
-    standing: dict[Record, list[ModelCall]] = {}
-    found: list[ModelCall] = []
-    for call in reversed(tree.position):  # Children first.
-        if isinstance(call, ModelCall) and call in seen:
-            inner = standing.pop(call, [])
-            if inner and max(map(_fullness, inner)) >= _fullness(call):
-                _absorb(inner[0], call, whole=len(inner) == 1)
+def distinct_calls(tree: Tree) -> list[ModelCall]:
+    """The fullest record of each of the tree's model calls, in order."""
+    if len(tree.calls) < 2 or set(map(attrgetter("source"), tree.calls)) == {Source.HAND}:
+        return tree.calls
+    observed: dict[ModelCall, CallSignature] = {}
+    stands_for: dict[Record, ModelCall] = {}
+    by_hand, claimed = [], set()
+    calls = [
+        record for record in tree.position if isinstance(record, ModelCall)
+    ]  # Parents go first in a tie.
+    for call in sorted(calls, key=lambda call: call.end if call.source is Source.HAND else call.start):
+        latest = islice(reversed(observed), _NEIGHBOURS)
+        if call.source is Source.HAND:  # It is the latest unclaimed observed call with its output, if any.
+            if twin := next(
+                (each for each in latest if each not in claimed and _same_reply(call, each)), None
+            ):
+                claimed.add(twin)
+                _absorb(twin, call)
             else:
-                for other in inner:
-                    _absorb(call, other, whole=len(inner) == 1)
-                inner = [call]
-            outer = tree.position[call].nearest
-            (standing.setdefault(outer, []) if outer in seen else found).extend(inner)
-    if len({call.emitter for call in found}) < 2:
-        return sorted(found, key=IN_ORDER)
-
-    signatures = {call: CallSignature.of(call) for call in found}
-    return _merge_overlapping(found, lambda a, b: signatures[a].is_twin(signatures[b]), _fuller_call)
-
-
-def _fuller_call(one: ModelCall, other: ModelCall) -> ModelCall:
-    winner, loser = (one, other) if _fullness(one) >= _fullness(other) else (other, one)
-    _absorb(winner, loser, whole=True)
-    return winner
+                by_hand.append(call)
+            continue
+        signature, outer = CallSignature.of(call), stands_for.get(tree.position[call].nearest)
+        twin = (
+            outer if outer in observed else next((c for c in latest if signature.is_twin(observed[c])), None)
+        )
+        if twin and (_fullness(twin), twin is not outer) > (_fullness(call), False):
+            stands_for[call] = twin
+            _absorb(twin, call)
+            continue
+        observed[call], stands_for[call] = signature, call
+        if twin:  # Any further call inside the one that gives way is another attempt, and so stands too.
+            del observed[twin]
+            _absorb(call, twin)
+    return sorted([*observed, *by_hand], key=IN_ORDER)
 
 
 def merge_flaws(kept: ModelCall, other: ModelCall) -> None:
@@ -122,42 +118,14 @@ def merge_flaws(kept: ModelCall, other: ModelCall) -> None:
         kept.mark_incomplete(*other.flaws & {reasons.SCHEMA_UNKNOWN})
 
 
-def _absorb(winner: ModelCall, loser: ModelCall, *, whole: bool) -> None:
+def _absorb(winner: ModelCall, loser: ModelCall) -> None:
     winner.mask_by(loser.redactors)
-    winner.conversation = winner.conversation or loser.conversation
     merge_flaws(winner, loser)
-    if whole:
-        winner.response_id = winner.response_id or loser.response_id
-        winner.cost_usd = winner.cost_usd or loser.cost_usd
-        if not (winner.input_tokens or winner.output_tokens):
-            winner.input_tokens, winner.output_tokens = loser.input_tokens, loser.output_tokens
-
-
-def _merge_overlapping(records: list[R], same: Callable[[R, R], bool], merge: Callable[[R, R], R]) -> list[R]:
-    kept: list[R] = []
-    for record in sorted(records, key=IN_ORDER):
-        for index in range(len(kept) - 1, max(len(kept) - _NEIGHBOURS, 0) - 1, -1):
-            if kept[index].end >= _earliest_start(record) and same(kept[index], record):
-                kept[index] = merge(kept[index], record)
-                break
-        else:
-            kept.append(record)
-    return sorted(kept, key=IN_ORDER)
-
-
-def _unmerged_hand_calls(by_hand: list[ModelCall], observed: list[ModelCall]) -> list[ModelCall]:
-    """Merge each hand-recorded call into the latest unclaimed observed call with its output."""
-    left, free, upcoming = [], [], list(reversed(observed))
-    for call in sorted(by_hand, key=lambda call: call.end):
-        while upcoming and upcoming[-1].start <= call.end:
-            free.append(upcoming.pop())
-        twin = next((other for other in reversed(free[-_NEIGHBOURS:]) if _same_reply(call, other)), None)
-        if twin is None:
-            left.append(call)
-        else:
-            free.remove(twin)
-            _absorb(twin, call, whole=True)
-    return sorted(left, key=IN_ORDER)
+    winner.conversation = winner.conversation or loser.conversation
+    winner.response_id = winner.response_id or loser.response_id
+    winner.cost_usd = winner.cost_usd or loser.cost_usd
+    if not (winner.input_tokens or winner.output_tokens):
+        winner.input_tokens, winner.output_tokens = loser.input_tokens, loser.output_tokens
 
 
 def _same_reply(by_hand: ModelCall, observed: ModelCall) -> bool:
@@ -182,29 +150,33 @@ def distinct_steps(tree: Tree) -> list[Record]:
     """A framework's tool span and the `@capture.tool` function inside it are one call."""
     if len(set(map(attrgetter("emitter"), tree.steps))) < 2:
         return tree.steps
+    kept: list[Record] = []
     merged: dict[ToolRun | None, ToolRun] = {}
-
-    def same(outer: ToolRun, inner: ToolRun) -> bool:
-        if outer.emitter == inner.emitter:
-            return False
-        if merged.get(inner.within, inner.within) is outer:
-            return outer.name == inner.name or (bool(outer.arguments) and outer.arguments == inner.arguments)
-        if outer.name != inner.name or (inner.within is not None and inner.within is not outer.within):
-            return False
-        both_ids = outer.call_id and inner.call_id
-        return outer.call_id == inner.call_id if both_ids else outer.arguments == inner.arguments
-
-    def merge(outer: ToolRun, inner: ToolRun) -> ToolRun:
-        # The outer one's result is what the model was given.
-        merged[inner] = outer
-        outer.mask_by(inner.redactors)
-        outer.call_id = outer.call_id or inner.call_id
-        outer.arguments = inner.arguments if outer.arguments is None else outer.arguments
-        if outer.result is ABSENT and not (outer.failure and outer.failure.message):
-            outer.result, outer.failure = inner.result, inner.failure
-        return outer
-
-    kept = _merge_overlapping([step for step in tree.steps if isinstance(step, ToolRun)], same, merge)
+    for step in tree.steps:
+        step.within = merged.get(step.within, step.within)
+        for outer in islice(reversed(kept), _NEIGHBOURS):
+            if isinstance(outer, ToolRun) and isinstance(step, ToolRun) and _same_tool(outer, step):
+                # The outer one's result is what the model was given.
+                merged[step] = outer
+                outer.mask_by(step.redactors)
+                outer.call_id = outer.call_id or step.call_id
+                outer.arguments = step.arguments if outer.arguments is None else outer.arguments
+                if outer.result is ABSENT and not (outer.failure and outer.failure.message):
+                    outer.result, outer.failure = step.result, step.failure
+                break
+        else:
+            kept.append(step)
     for record in tree.position:
         record.within = merged.get(record.within, record.within)
-    return [*kept, *(step for step in tree.steps if not isinstance(step, ToolRun))]
+    return kept
+
+
+def _same_tool(outer: ToolRun, inner: ToolRun) -> bool:
+    if outer.emitter == inner.emitter or outer.end < _earliest_start(inner):
+        return False
+    if inner.within is outer:
+        return outer.name == inner.name or (bool(outer.arguments) and outer.arguments == inner.arguments)
+    if outer.name != inner.name or (inner.within is not None and inner.within is not outer.within):
+        return False
+    both_ids = outer.call_id and inner.call_id
+    return outer.call_id == inner.call_id if both_ids else outer.arguments == inner.arguments

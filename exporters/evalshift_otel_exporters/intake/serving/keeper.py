@@ -106,7 +106,7 @@ class Keeper(Writer):
             self._refused[entry] = run, settings
 
     def _erase(self) -> None:
-        needed = self._deferred.union(*map(_traces_of, self._pipeline.assembler.waiting_runs()))
+        needed = self._deferred.union(*map(_traces_of, list(self._pipeline.assembler.waiting)))
         needed.update(*(_traces_of(run) for run, _ in self._refused.values()))
         unvisited = list(needed)
         while unvisited:
