@@ -12,7 +12,6 @@ from operator import itemgetter
 from evalshift_otel._internal.jsonio import encode
 from evalshift_otel.model import prompts, reasons
 from evalshift_otel.model.records import Agent, Record, ToolRun
-from evalshift_otel_exporters.assembly import observers
 from evalshift_otel_exporters.assembly.naming import Naming
 from evalshift_otel_exporters.assembly.run import UNDECIDED, Run, fits
 from evalshift_otel_exporters.assembly.tree import Tree
@@ -66,7 +65,7 @@ def assign(tree: Tree, runs: list[Run], naming: Naming) -> None:
             )
 
     steps: dict[Agent, list[Record]] = {}
-    for step in observers.distinct_steps(tree):
+    for step in tree.steps:
         # With no agent span, results come from the next request: ids alone may repeat.
         if holder := holders.get(tree.position[step].owner):
             steps.setdefault(holder, []).append(step)

@@ -18,14 +18,19 @@ from evalshift_otel.messages import replies
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ABSENT, Agent, ModelCall, Record, Source, ToolRun
 from evalshift_otel.settings.configuration import Settings
-from evalshift_otel_exporters.assembly import agents, observers, rejections
+from evalshift_otel_exporters.assembly import agents, rejections
 from evalshift_otel_exporters.assembly.conclusion import conclude, so_far
 from evalshift_otel_exporters.assembly.history import History
 from evalshift_otel_exporters.assembly.loops import TWIN, Arrival, OpenRuns, has_failed
 from evalshift_otel_exporters.assembly.naming import Naming
-from evalshift_otel_exporters.assembly.observers import CallSignature
 from evalshift_otel_exporters.assembly.run import UNDECIDED, Round, Run
-from evalshift_otel_exporters.assembly.tree import Tree, own_spans_missing
+from evalshift_otel_exporters.assembly.tree import (
+    CallSignature,
+    Tree,
+    is_readable,
+    merge_flaws,
+    own_spans_missing,
+)
 
 _BLANKS = 64  # Calls without content, and with the same token count, that a call is compared with.
 _SHORT_LOOP = 8  # Rounds. To copy a run in each of more would take quadratic time.
@@ -69,7 +74,7 @@ class Assembler:
 
     def _assemble(self, tree: Tree, settings: Settings, end: float) -> list[Run]:
         readable, as_given, ready = [], [], []
-        for call in observers.distinct_calls(tree):
+        for call in tree.calls:
             if call.source is not Source.HAND and not self._is_fresh(call):
                 if run := self._spoilt_by_twin(call):
                     ready += self._copy(run, settings)
@@ -112,11 +117,11 @@ class Assembler:
         alike = {key: self._calls.get(key) or [] for key in signature.keys}
         if any(map(signature.is_twin, chain(*alike.values()))):
             return False
-        for key, others in alike.items() if observers.is_readable(call) else ():
+        for key, others in alike.items() if is_readable(call) else ():
             self._calls.put(key, [*others[-7:], signature])
             for run in reversed(self._open.under((TWIN, key))[-_BLANKS:]):
                 if run.first.input is None and signature.is_twin(CallSignature.of(run.first)):
-                    observers.merge_flaws(call, run.first)
+                    merge_flaws(call, run.first)
                     self._open.close(run)
                     break
         return True
@@ -124,7 +129,7 @@ class Assembler:
     def _spoilt_by_twin(self, twin: ModelCall) -> Run | None:
         """The open run whose call had a schema that only this second emitter shows."""
         for run in self._open.under((TWIN, twin.response_id)) if reasons.SCHEMA_UNKNOWN in twin.flaws else ():
-            observers.merge_flaws(run.last, twin)
+            merge_flaws(run.last, twin)
             return run if run.last.flaws else None
         return None
 

@@ -32,11 +32,15 @@ class Echo(NamedTuple):
 
 def repeats(messages: list[Message], before: list[Message]) -> bool:
     """Whether the dialogue is the one from before, in which an agent may have cleared old results."""
-    restored = (
-        old if new["role"] == old["role"] == "tool" and _CLEARED.fullmatch(str(new["content"])) else new
-        for new, old in zip(messages, before, strict=True)
-    )
-    return len(messages) == len(before) and (messages == before or prompts.is_same(list(restored), before))
+    if messages == before or len(messages) != len(before):
+        return messages == before
+    for new, old in zip(messages, before, strict=True):
+        is_cleared = new["role"] == old["role"] == "tool" and _CLEARED.fullmatch(str(new["content"]))
+        if not (is_cleared or prompts.says_the_same(new, old)):
+            return False
+    # A gateway may have sent it in another provider's format. One without ids has numbered ones.
+    ids = ([call["id"] for m in each for call in m.get("tool_calls", ())] for each in (messages, before))
+    return all(a == b or f"call_{n}" in (a, b) for n, (a, b) in enumerate(zip(*ids, strict=True), 1))
 
 
 def after_prompt(earlier: ModelCall, messages: list[Message]) -> Echo | None:

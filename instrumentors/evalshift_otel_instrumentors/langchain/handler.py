@@ -28,7 +28,7 @@ from evalshift_otel.model.toolsets import NO_TOOLS, Toolset
 from evalshift_otel.model.values import snapshot, text_of
 from evalshift_otel.settings import configuration
 from evalshift_otel.settings.checks import check_redact, check_suite
-from evalshift_otel_exporters.assembly.observers import is_readable
+from evalshift_otel_exporters.assembly.tree import is_readable
 from evalshift_otel_instrumentors.recording import declared
 from evalshift_otel_instrumentors.recording.function_schemas import given_toolset
 from evalshift_otel_instrumentors.tracing import spans

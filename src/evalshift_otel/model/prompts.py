@@ -76,16 +76,6 @@ def says_the_same(one: Message, other: Message) -> bool:
     return one == other or _gist(one) == _gist(other)
 
 
-def is_same(messages: list[Message], others: list[Message]) -> bool:
-    """Whether lists of one length are what a gateway makes of one prompt in two providers' formats."""
-    ids = ([call["id"] for m in each for call in m.get("tool_calls", ())] for each in (messages, others))
-    # A format without ids has numbered ones, which tell nothing.
-    return all(map(says_the_same, messages, others)) and all(
-        one == other or f"call_{number}" in (one, other)
-        for number, (one, other) in enumerate(zip(*ids, strict=True), 1)
-    )
-
-
 def _gist(message: Message) -> Json:
     """Gemini takes only an object for a result, so JSON is written anew, and LiteLLM wraps all else."""
     role = message["role"]

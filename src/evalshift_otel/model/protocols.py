@@ -28,12 +28,3 @@ class Sink(Protocol):
 Redactors: TypeAlias = tuple[bool | Redactor | None, ...]
 """Values of `redact`, each once, where None stands for the setting's. Content keeps the redactor that it was
 recorded under, whichever capture it ends up in."""
-
-
-def union(*groups: Redactors) -> Redactors:
-    found: list[bool | Redactor | None] = []  # Not a set: a callable object need not be hashable.
-    for group in groups:
-        for redactor in group:
-            if redactor not in found:
-                found.append(redactor)
-    return tuple(found)

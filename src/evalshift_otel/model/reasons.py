@@ -4,8 +4,6 @@ Their order here is their rank: a run with several flaws is reported with the fi
 symptoms that they lead to.
 """
 
-from collections.abc import Iterable
-
 from evalshift_otel._internal import limits
 from evalshift_otel._internal.outcomes import Reason
 
@@ -253,8 +251,4 @@ TOO_MANY_OPEN = Reason(
 )
 
 BY_NAME = {reason.name: reason for reason in list(globals().values()) if isinstance(reason, Reason)}
-_RANKS = {reason: rank for rank, reason in enumerate(BY_NAME.values())}
-
-
-def foremost(flaws: Iterable[Reason]) -> Reason | None:
-    return min(flaws, key=_RANKS.__getitem__, default=None)
+RANKS = {reason: rank for rank, reason in enumerate(BY_NAME.values())}

@@ -7,13 +7,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
+from itertools import filterfalse
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
 from evalshift_otel._internal.jsonio import Json, footprint
 from evalshift_otel.model import reasons
 from evalshift_otel.model.attributes import CHAT, SERVICE_NAME, SERVICE_VERSION
 from evalshift_otel.model.prompts import equal_start, is_identical
-from evalshift_otel.model.protocols import union
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -111,8 +111,8 @@ class MayBeIncomplete:
     """All that any of its content was recorded under. Each of them must mask it. Assembly sets them."""
 
     def mask_by(self, redactors: Redactors) -> None:
-        if redactors != self.redactors:
-            self.redactors = union(self.redactors, redactors) if self.redactors else redactors
+        # Not a set: a callable object need not be hashable.
+        self.redactors += tuple(filterfalse(self.redactors.__contains__, redactors))
 
     def mark_incomplete(self, *flaws: Reason) -> None:
         self.flaws = self.flaws.union(flaws)
@@ -120,7 +120,7 @@ class MayBeIncomplete:
     @property
     def incomplete_reason(self) -> Reason | None:
         """The one flaw that users are told of."""
-        return reasons.foremost(self.flaws) if self.flaws else None
+        return min(self.flaws, key=reasons.RANKS.__getitem__) if self.flaws else None
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
