@@ -9,18 +9,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
+from sys import getsizeof
 
 from evalshift_otel._internal import limits, outcomes
 from evalshift_otel._internal.bounded import Recent
-from evalshift_otel._internal.jsonio import Json
+from evalshift_otel._internal.jsonio import Json, footprint
 from evalshift_otel._internal.outcomes import Reason
-from evalshift_otel.messages import replies
+from evalshift_otel.messages import replies, transcript
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ABSENT, Agent, ModelCall, Record, Source, ToolRun
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly import agents, rejections
 from evalshift_otel_exporters.assembly.conclusion import conclude, so_far
-from evalshift_otel_exporters.assembly.history import History
 from evalshift_otel_exporters.assembly.loops import TWIN, Arrival, OpenRuns, has_failed
 from evalshift_otel_exporters.assembly.naming import Naming
 from evalshift_otel_exporters.assembly.run import UNDECIDED, Round, Run
@@ -40,9 +40,8 @@ _SHORT_LOOP = 8  # Rounds. To copy a run in each of more would take quadratic ti
 class _Copy:
     """What the latest copy of an open run holds."""
 
-    rounds: int
+    rounds: list[Round]
     state: object
-    contents: list[Json]
     searched: int
     """How many of the run's rounds have been searched for private values that the copy holds."""
     revealed: set[str]
@@ -54,7 +53,7 @@ class Assembler:
     def __init__(self, revealed: Callable[[list[Json], list[Json]], set[str]] = lambda *_: set()) -> None:
         self._revealed = revealed
         self._copies: dict[Run, _Copy] = {}
-        self._open, self._history, self._replies = OpenRuns(), History(), rejections.RecentReplies()
+        self._open, self._history, self._replies = OpenRuns(), _History(), rejections.RecentReplies()
         self.waiting = self._open.waiting
         self._agent_names: set[str] = set()
         self._calls: Recent[object, list[CallSignature]] = Recent(2 * limits.REMEMBERED)
@@ -73,19 +72,22 @@ class Assembler:
         return ready + list(map(self._end, self._open.due(now)))
 
     def _assemble(self, tree: Tree, settings: Settings, end: float) -> list[Run]:
-        readable, as_given, ready = [], [], []
+        ready: list[Run] = []
+        readable: list[ModelCall] = []
+        as_given = []
         for call in tree.calls:
-            if call.source is not Source.HAND and not self._is_fresh(call):
-                if run := self._spoilt_by_twin(call):
-                    ready += self._copy(run, settings)
-            elif call.source is Source.HAND or call.input is None:
+            if call.source is Source.HAND:
                 as_given.append(call)
-            else:
-                readable.append(call)
+            elif self._is_fresh(call):
+                (as_given if call.input is None else readable).append(call)
+            elif reasons.SCHEMA_UNKNOWN in call.flaws:  # Only this second emitter shows that it had a schema.
+                for run in self._open.under((TWIN, call.response_id))[:1]:
+                    merge_flaws(run.last, call)
+                    ready += self._copy(run, settings) if run.last.flaws else ()
         if tree.root.kept is False:
             for call in readable:  # A run that is kept may name the call as its history.
                 ready += map(self._end, self._look_back(call))
-                self._history.remember(call, call.redactors)
+                self._history.remember(call)
             if tree.is_marked:
                 outcomes.count("skipped", reasons.SAMPLED_OUT)
             return ready
@@ -95,14 +97,7 @@ class Assembler:
             tree.root.mark_incomplete(reasons.ROUND_MISSING)
 
         runs = [*self._join(tree, readable), *self._pool(tree, as_given)]
-        guessed = {}  # A marked run may have taken over a loop. What the user says beats our guess.
-        for run in runs if tree.is_marked else ():
-            if run.destination is not UNDECIDED and not run.destination.marked and run.owner in tree.position:
-                guessed[run], run.destination = run.destination, UNDECIDED
         agents.assign(tree, runs, Naming(tree, settings, self._agent_names))
-        for run, old in guessed.items():
-            if (old.suite, old.capture_id) != (run.destination.suite, run.destination.capture_id):
-                ready.append(rejections.stand_in(rejections.withdrawal(run, old, reasons.MOVED), run.first))
         for run in runs:
             if run in self._open.all and _may_go_on(run):
                 self._open.wait(run, end, complete=_is_complete(run))
@@ -125,13 +120,6 @@ class Assembler:
                     self._open.close(run)
                     break
         return True
-
-    def _spoilt_by_twin(self, twin: ModelCall) -> Run | None:
-        """The open run whose call had a schema that only this second emitter shows."""
-        for run in self._open.under((TWIN, twin.response_id)) if reasons.SCHEMA_UNKNOWN in twin.flaws else ():
-            merge_flaws(run.last, twin)
-            return run if run.last.flaws else None
-        return None
 
     def _look_back(self, call: ModelCall) -> list[Run]:
         """Give the call the history that its provider holds, and return the runs whose reply it rejects."""
@@ -156,7 +144,13 @@ class Assembler:
                 run.mask_by(source.redactors)
             for earlier in ended:
                 earlier.mask_by(run.redactors)
-            self._history.remember(call, run.redactors, run.rounds[-2].call if len(run.rounds) > 1 else None)
+                self._open.close(earlier)
+            if tree.is_marked and run.destination is not UNDECIDED and not run.destination.marked:
+                # A marked run takes over the loop: what the user says beats our guess.
+                runs[rejections.stand_in(rejections.withdrawal(run, reasons.MOVED), run.first)] = None
+                run.destination = UNDECIDED
+            call.mask_by(run.redactors)
+            self._history.remember(call, run.rounds[-2].call if len(run.rounds) > 1 else None)
             is_drawn = call.draw is None or call.draw.keeps(call.conversation)
             is_alone = not (owner or runs or ended or run in self._open.all)
             if is_alone and run.destination is UNDECIDED and not is_drawn:
@@ -191,14 +185,13 @@ class Assembler:
             return []
         earlier = self._copies.get(run)
         revealed = earlier.revealed if earlier else set()
-        if earlier and not _is_complete(run) and earlier.state == _state(run, earlier.rounds):
-            found = self._revealed(_contents(run.rounds, earlier.searched), earlier.contents)
+        if earlier and not _is_complete(run) and earlier.state == _state(run, len(earlier.rounds)):
+            found = self._revealed(_contents(run.rounds, earlier.searched), _contents(earlier.rounds, 0))
             earlier.searched = len(rounds)
             if found <= revealed:
                 return []
             revealed |= found
-        count = len(rounds)
-        self._copies[run] = _Copy(count, _state(run, count), _contents(rounds, 0), count, revealed)
+        self._copies[run] = _Copy(rounds, _state(run, len(rounds)), len(rounds), revealed)
         copy = so_far(replace(run, rounds=rounds))
         copy.unfinished = not any(rejections.is_structured(round_.call) for round_ in rounds)
         return [copy]
@@ -212,6 +205,48 @@ class Assembler:
         self._replies.let_go(run)
         self._copies.pop(run, None)
         return run if run.withdrawn else conclude(run)
+
+
+class _History:
+    """Rebuilds the history that a provider holds for a request, from the calls that this process has seen.
+
+    Responses share the messages that they have in common, which weigh on the latest of them.
+    """
+
+    def __init__(self) -> None:
+        self._responses: Recent[str, ModelCall] = Recent(limits.REMEMBERED, limits.HISTORY_BYTES)
+        """By response id, a call that would send the same history itself."""
+
+    def rebuild(self, call: ModelCall) -> None:
+        """Give `call` its whole prompt, with the flaws and the redactors of what is added."""
+        held, own = call.held, call.input
+        if held is None or own is None or not held.previous_id:
+            return
+        before = self._responses.get(held.previous_id)
+        if before is None:
+            call.mark_incomplete(reasons.HISTORY_LOST)
+            return
+        call.input = [*own[: held.instructions], *before.input, *own[held.instructions :]]
+        call.mark_incomplete(*before.flaws)
+        call.mask_by(before.redactors)
+        if held.keeps_setup:
+            call.tools = before.tools
+
+    def remember(self, call: ModelCall, round_before: ModelCall | None = None) -> None:
+        """Keep the whole prompt with its reply, if a later request could name them."""
+        held = call.held
+        if held is None or call.input is None or not call.response_id or call.requested is None:
+            return
+        messages, shared, size = [*call.input[held.instructions :], transcript.reply_message(call)], 0, 0
+        earlier = held.previous_id or (round_before and round_before.response_id)
+        if earlier and (before := self._responses.get(earlier)):
+            shared = len(before.input) if held.previous_id else max(call.shared - held.instructions, 0)
+            size = before.size
+            self._responses.put(earlier, before, getsizeof(before.input))  # It is forgotten first.
+        size += footprint(messages[shared:])
+        flaws = call.flaws - {reasons.REPLY_STOPPED}  # What a reply lacked is no flaw in the history.
+        whole = ModelCall(input=messages, tools=call.tools, flaws=flaws, redactors=call.redactors, size=size)
+        self._responses.put(call.response_id, whole, size)
 
 
 def _is_complete(run: Run) -> bool:
@@ -228,9 +263,7 @@ def _contents(rounds: list[Round], start: int) -> list[Json]:
     """What the rounds from `start` on add. A message that a prompt repeats is the same object."""
     found, before = [], rounds[start - 1].call.input if start else []
     for call in (round_.call for round_ in rounds[start:]):
-        found += [
-            message for message, old in zip_longest(call.input, before) if message and message is not old
-        ]
+        found += [new for new, old in zip_longest(call.input, before) if new and new is not old]
         found += [call.output, *(request.arguments for request in call.requested or ())]
         before = call.input
     return found
@@ -239,7 +272,7 @@ def _contents(rounds: list[Round], start: int) -> list[Json]:
 def _state(run: Run, count: int) -> object:
     """All that can make a copy of the run's first `count` rounds wrong."""
     rounds = [round_.call.flaws for round_ in run.rounds[:count]]
-    return run.destination.suite, run.destination.capture_id, run.redactors, run.flaws, run.lost, rounds
+    return run.destination.suite, run.destination.capture_id, run.redactors, run.flaws, rounds
 
 
 def _may_go_on(run: Run) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from itertools import pairwise
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel.messages import any_format, responses
@@ -32,15 +32,14 @@ def complete_rounds(run: Run) -> None:
         run.flaws |= record.flaws
 
     _read_prompts(run)
-    is_told, used = True, None
     for round_ in run.rounds:
         round_.identify_requests()
-        call = round_.call
-        is_told = is_told and call.requested is not None
-        if call.tools_inferred and call.tools:
-            used = _tools_used(run) if used is None else used
-            call.tools = call.tools if used.issubset(call.tools.names) else None
-    if not (is_told or run.failure):
+    if inferred := [round_.call for round_ in run.rounds if round_.call.tools_inferred]:
+        used = {request.name for round_ in run.rounds for request in round_.asked}
+        used |= {record.name for record in run.others if isinstance(record, ToolRun)}
+        for call in inferred:
+            call.tools = call.tools if call.tools and used.issubset(call.tools.names) else None
+    if None in map(attrgetter("call.requested"), run.rounds) and not run.failure:
         _work_out_requests(run)
     for round_, following in pairwise(run.rounds):
         added = _added(round_, following)
@@ -50,11 +49,6 @@ def complete_rounds(run: Run) -> None:
         if not round_.asked and round_.prompt != following.prompt:  # No case goes past this answer.
             break
     run.pair_tools()
-
-
-def _tools_used(run: Run) -> set[str]:
-    asked = {request.name for round_ in run.rounds for request in round_.call.requested or ()}
-    return asked | {record.name for record in run.others if isinstance(record, ToolRun)}
 
 
 def _read_prompts(run: Run) -> None:
@@ -97,11 +91,6 @@ def _added(round_: Round, following: Round) -> list[Message]:
     return after[len(before) :] if before and goes_on else []
 
 
-def _requests_in(messages: list[Message]) -> list[ToolRequest]:
-    calls = (call for message in messages for call in message.get("tool_calls", ()))
-    return [ToolRequest(call["name"], call["arguments"], call["id"]) for call in calls]
-
-
 def _work_out_requests(run: Run) -> None:
     """Without them, the CLI expects every tool that ran. Fill them in if the run shows that to be wrong."""
     early, *ran = run.tools_by_round()
@@ -117,7 +106,8 @@ def _work_out_requests(run: Run) -> None:
         if call.requested is None:
             done = [ToolRequest(t.name, t.arguments or {}, own_id(t)) for t in tools if t not in own]
             added = _added(round_, following) if following else []
-            round_.asked = _requests_in(added) or done
+            told = (each for message in added for each in message.get("tool_calls", ()))
+            round_.asked = [ToolRequest(each["name"], each["arguments"], each["id"]) for each in told] or done
             if tools and not (is_late or round_.asked or call.output) and call.tools and call.tools.tools:
                 run.mark_incomplete(reasons.TOOLS_UNKNOWN)  # The model may know a tool by another name.
             elif not (is_late or round_.asked) and any(message["role"] == "tool" for message in added):

@@ -95,25 +95,23 @@ class Arrival:
 
     def join(self) -> list[Run]:
         """Put the call into its run. Returns that run, after any earlier one that the call has ended."""
-        call, messages, ended = self._call, self._dialogue, []
+        call, messages = self._call, self._dialogue
         if call.requested and not call.forced:  # A call that the framework insists on is as good as forced.
             call.forced = not rejections.answer_tools(call).isdisjoint(r.name for r in call.requested)
-        if run := self._retried():
+        ended, run = None, self._retried()
+        if run:
             failed = run.rounds.pop().call
             is_changed = run.rounds and failed.input != call.input
             if is_changed and (echo := echoes.after_prompt(run.last, messages)):
                 run.rounds[-1].echoed = echo.results
         elif not prompts.carries_results(messages):
-            ended = self._interrupted()
-            run = self._asked_again() or Run()
+            ended, run = self._interrupted(), self._asked_again() or Run()
         elif run := self._continued(messages, self._turn):
             if successor := self._successor(run):
-                ended, run = [run], successor
+                ended, run = run, successor
         else:
-            is_held = reasons.HISTORY_LOST in call.flaws
-            run = self._asked_again() or Run(
-                lost=reasons.HISTORY_LOST if is_held else reasons.FIRST_ROUND_MISSING
-            )
+            lost = reasons.HISTORY_LOST if reasons.HISTORY_LOST in call.flaws else reasons.FIRST_ROUND_MISSING
+            run = self._asked_again() or Run(lost=lost)
 
         if run.rounds:
             call.share_prompt(run.last)
@@ -122,14 +120,13 @@ class Arrival:
             call.weigh()
         run.rounds.append(Round(call, call.input))
         run.owner = self._owner
-        for changed in (*ended, run):
-            self._runs.close(changed)
+        self._runs.close(run)
         # A digest serves if JSON is rejected, unless earlier rounds would stay a case. And a second emitter
         # may yet show a schema that the first left out.
         is_held_whole = len(run.rounds) > 1 or call.source is Source.THIRD_PARTY
         if call.requested or has_failed(call) or (is_held_whole and rejections.is_structured(call)):
             self._runs.open(run, self._keys())
-        return [*ended, run]
+        return [ended, run] if ended else [run]
 
     def _keys(self) -> Iterator[Hashable]:
         """What a call that goes on from this one is looked up by."""
@@ -193,14 +190,13 @@ class Arrival:
                     return run
         return None
 
-    def _interrupted(self) -> list[Run]:
+    def _interrupted(self) -> Run | None:
         """The run whose results come back only now, with the user's next message."""
         messages, end = self._dialogue, len(self._dialogue)
         while end and messages[end - 1]["role"] == "user":
             end -= 1
         has_results = end and messages[end - 1]["role"] == "tool"
-        run = self._continued(messages[:end], prompts.turn_key(messages[:end])) if has_results else None
-        return [run] if run else []
+        return self._continued(messages[:end], prompts.turn_key(messages[:end])) if has_results else None
 
     def _continued(self, messages: list[Message], turn: int) -> Run | None:
         """The run whose tool requests the `messages` answer. Its last round is given their results."""

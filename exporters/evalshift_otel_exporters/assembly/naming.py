@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from evalshift_otel.format.paths import capture_id, derived_suite
 from evalshift_otel.model.conversations import Conversation, Draw
-from evalshift_otel.model.records import Agent, Record
+from evalshift_otel.model.records import Agent, ModelCall, Record
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly.run import Destination, Run
 from evalshift_otel_exporters.assembly.tree import Tree
@@ -74,10 +74,8 @@ class Naming:
         return self.of_agent([span], call, run, None)
 
     def next_turn(self, run: Run, first: Destination) -> Destination:
-        new_id = capture_id(run.first, self._setting)
-        return first._replace(
-            anchor=run.first, capture_id=new_id, turn_index=None, input=None, input_hash=None
-        )
+        place = first._replace(anchor=run.first, turn_index=None, input=None, input_hash=None)
+        return place._replace(capture_id=capture_id(run.first, self._setting))
 
     def beside(self, run: Run, main: Destination, successor: str = "") -> Destination:
         """For a side call, or for the `successor` that a run without agent spans hands over to."""
@@ -94,12 +92,11 @@ class Naming:
         """The name of the agent that has these spans around it, innermost first, and began with `run`."""
         names = map(derived_suite, filter(None, span_names))
         name = next((name for name in names if name and name.lower() not in _STOCK_NAMES), "")
-        if run.rounds and not name:
-            call = run.first
-            name = _derived(
-                tuple(sorted(call.tools.names if call.tools else ())), call.origin, call.service.name
-            )
-        name = _shortened(name or "default")
+        if not name:
+            call = run.first if run.rounds else ModelCall()
+            tools = tuple(sorted(call.tools.names if call.tools else ()))
+            name = _derived(tools, call.origin, call.service.name)
+        name = name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 5]}_{_tag(name)}"
         if len(self._agents) < MOST_AGENTS:
             self._agents.add(name)
         return name if name in self._agents else _FURTHER_AGENTS
@@ -124,17 +121,13 @@ def _derived(tools: tuple[str, ...], origin: str, service: str) -> str:
     if len(tools) > 1:
         return f"{derived_suite(tools[0]) or 'tool'}_and_{len(tools) - 1}_more_{_tag(' '.join(tools))}"
     origin = "_".join(_WORD.findall(_without_values(origin)))
-    return next(filter(None, map(derived_suite, (*tools, origin, service))), "")
+    return next(filter(None, map(derived_suite, (*tools, origin, service))), "default")
 
 
 def _without_values(origin: str) -> str:
     """A span may be called `GET /orders/17?to=ada@example.com`. Names are not masked, and must not vary."""
     first, *parts = _SEPARATOR.split(origin.partition("?")[0])
     return " ".join(["" if "@" in first else first, *(part for part in parts if not _VALUE.search(part))])
-
-
-def _shortened(name: str) -> str:
-    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 5]}_{_tag(name)}"
 
 
 def _tag(text: str) -> str:
