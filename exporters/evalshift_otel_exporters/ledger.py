@@ -7,7 +7,6 @@ import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
 from evalshift_otel._internal import limits, outcomes
@@ -32,7 +31,7 @@ class Claim:
 
     identity: bytes
     end: int
-    path: Path | None = None
+    path: str = ""
     """The capture's file, if it has one. Whoever deletes the file ends the hold, in any process."""
 
     def keeps_out(self, run: Run, settings: Settings) -> bool:

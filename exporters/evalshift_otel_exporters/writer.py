@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -20,8 +21,8 @@ from evalshift_otel_exporters.ledger import Entry, Ledger
 from evalshift_otel_exporters.masking.related import Related
 from evalshift_otel_exporters.replay.case import decide
 from evalshift_otel_exporters.sinks import traffic
-from evalshift_otel_exporters.sinks.choice import SinkChoice, as_bucket, takes_early_copies
-from evalshift_otel_exporters.sinks.file import FolderSink
+from evalshift_otel_exporters.sinks.choice import SinkChoice, as_bucket, own_store
+from evalshift_otel_exporters.sinks.file import FileSink
 
 _NAMED_EMITTERS = 16
 
@@ -46,7 +47,7 @@ class Writer:
 
     def write(self, run: Run, entry: Entry, settings: Settings) -> None:
         """Store this version of the entry's run, or count why not."""
-        lost = None
+        lost = stored = None
         try:
             if run.withdrawn and not entry.is_stored:
                 self._remove(entry)
@@ -58,15 +59,16 @@ class Writer:
             elif not run.rounds and settings.require_model_call:
                 outcomes.count("skipped", reasons.NO_MODEL_CALL)
             else:
-                self._store(run, entry, settings)
+                stored = self._store(run, entry, settings)
         except BaseException as error:
             self._remove(entry)  # This version may have shown that the earlier one is a wrong case.
             report(error)
             reason = error.reason if isinstance(error, Refused) else outcomes.FAULT
             lost = reasons.SINK_FAILED if isinstance(error, Counted) else reason
             self._failed |= not run.lost and lost not in (reasons.REDACTOR_FAILED, outcomes.FAULT)
-            self._count(run, entry, None, lost, settings)
         _note_loss(entry, lost)
+        if stored or lost:
+            self._count(run, entry, stored, settings)
 
     def abandon(self, entry: Entry) -> None:
         """At exit: the versions that wait are lost. That is counted now, as their turn may never come."""
@@ -82,69 +84,64 @@ class Writer:
             entry.remove()
         entry.remove = entry.place = None
 
-    def _store(self, run: Run, entry: Entry, settings: Settings) -> None:
-        """An early copy is the version of a loop that waits for a tool. It is not counted."""
+    def _store(self, run: Run, entry: Entry, settings: Settings) -> CaptureEnvelope | None:
+        """Returns the capture if it is stored, and is more than the early copy of a loop that waits."""
         sink, is_early = self.sinks.of(settings), run.unfinished and not entry.is_stored
-        if is_early and not takes_early_copies(sink):
-            return
+        if is_early and not own_store(sink):
+            return None
         case = decide(run)
         # A stored capture must be replaced even by a version that is a duplicate.
         if not (self.ledger.claim(entry, run, case, settings) or entry.is_stored):
             self._remove(entry)
             if not is_early:
                 _count_once(entry, "skipped", reasons.DUPLICATE)
-            return
+            return None
         envelope = envelope_of(run, case, settings, self.related.clues_for(run))
         envelope.provisional, envelope.revision = run.provisional, entry.revision
         envelope.spool_entries = entry.spool_entries
         entry.revision += 1  # Even a write that fails may leave something to replace.
         self._put(run, entry, envelope, sink)
-        if not is_early:
-            entry.is_stored = True
-            self._count(run, entry, envelope, refusal(envelope.trace.events), settings)
+        return None if is_early else envelope
 
     def _put(self, run: Run, entry: Entry, envelope: CaptureEnvelope, sink: Sink) -> None:
         """Give the capture to the sink, and note where it went. Raises `Refused` or `Counted`."""
-        bucket = None if isinstance(sink, FolderSink) else as_bucket(sink)
+        store = own_store(sink)
         try:
-            is_early = run.unfinished and not entry.is_stored
-            path = (bucket.write_early if bucket and is_early else sink.write)(envelope)
+            path = store(envelope, run.unfinished and not entry.is_stored) if store else sink.write(envelope)
         except (Refused, Counted):
             raise
         except Exception as error:
             reraise_if_application(error)
             outcomes.count("lost", reasons.SINK_FAILED, f"({type(error).__name__})")
             raise Counted from None
-        if path is None and isinstance(sink, FolderSink):
-            raise Counted
-        place = bucket or (path if isinstance(sink, FolderSink) else None)
+        place: object = None
+        remove: Callable[[], None] | None = None
+        if isinstance(sink, FileSink):
+            if path is None:
+                raise Counted
+            place, remove = str(path), partial(sink.remove, str(path))
+        elif bucket := as_bucket(sink):
+            place, remove = bucket, partial(bucket.withdraw, entry.spool_entries.copy())
         if entry.remove and entry.place != place:  # The sink or the conversation has changed.
             entry.remove()
-        entry.place = place
-        entry.remove = partial(bucket.withdraw, entry.spool_entries.copy()) if bucket else None
-        if path and isinstance(sink, FolderSink):
-            entry.remove = partial(sink.remove, path)
+        entry.place, entry.remove = place, remove
         # The user's own sink may pass on the path that a `FileSink` gave it.
-        if entry.claim and isinstance(path, Path) and (place or os.access(path, os.F_OK)):
-            entry.claim.path = path
+        if entry.claim and (isinstance(place, str) or (isinstance(path, Path) and os.access(path, os.F_OK))):
+            entry.claim.path = str(path)
 
-    def _count(
-        self,
-        run: Run,
-        entry: Entry,
-        stored: CaptureEnvelope | None,
-        reason: Reason | None,
-        settings: Settings,
-    ) -> None:
+    def _count(self, run: Run, entry: Entry, stored: CaptureEnvelope | None, settings: Settings) -> None:
         """The one place where a run's fate is known: its capture, and why it gives no case.
 
         A lost run has no capture, and is in the statistics already. A revision comes here again.
         """
+        reason = entry.lost
         if stored:
+            entry.is_stored = True
             _count_once(entry, "written", outcomes.STORED)
-        # A run that failed, or that called no model, is whole although it gives no case.
-        if stored and reason and run.rounds and not run.failure:
-            _count_once(entry, "incomplete", _naming_emitter(reason, run))
+            reason = None if stored.marks else refusal(stored.trace.events)  # Only a case has marks.
+            # A run that failed, or that called no model, is whole although it gives no case.
+            if reason and run.rounds and not run.failure:
+                _count_once(entry, "incomplete", _naming_emitter(reason, run))
         if entry.uncount:
             entry.uncount()
         entry.uncount = None

@@ -9,7 +9,7 @@ import pytest
 
 from evalshift_otel import MemorySink, configure, reset_config
 from evalshift_otel_exporters.sinks import traffic
-from evalshift_otel_exporters.sinks.buckets import uploads
+from evalshift_otel_exporters.sinks.object_store import uploaders
 from tests.buckets import servers
 from tests.support import processes
 
@@ -40,10 +40,10 @@ def own_machine(captures, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", None)
     yield
     configure(sink=MemorySink())  # A loop that still waits would wake an uploader whose server is gone.
-    traffic._counters.by_place.reset()
-    uploads._uploaders.adopted.clear()
-    while uploads._uploaders.all:
-        uploads._uploaders.all.popitem()[1].rest()
+    traffic._counters.reset()
+    uploaders.stores.clear()
+    while uploaders.all:
+        uploaders.all.popitem()[1].resting = True
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import pytest
 
+from evalshift_otel_exporters.sinks.buckets import spool
 from tests.support.processes import BIN, ROOT
 
 INSTALLED = ROOT / ".venv-emulators"
@@ -259,3 +260,11 @@ class Bucket:
 def questions(captures):
     """What each capture's run was asked, sorted."""
     return sorted(json.loads(data)["trace"]["events"][0]["input"] for data in captures)
+
+
+def backlog(uri):
+    """The store's first spool folder, and the captures and bytes that wait in any."""
+    folders = spool.folders_for(uri)
+    entries = {path: size for folder in folders for path, size in folder.entries().items()}
+    sizes = [entries[path] for path in spool.captures_among(entries)]
+    return folders[0].path, len(sizes), sum(sizes)

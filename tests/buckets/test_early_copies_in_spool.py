@@ -10,6 +10,7 @@ from evalshift_otel import MemorySink, configure, flush_captures, stats
 from evalshift_otel._internal import lifecycle
 from evalshift_otel_exporters.sinks.buckets import spool
 from tests.buckets import agent
+from tests.buckets.servers import backlog
 from tests.buckets.test_revisions import calls_in
 from tests.clients.test_early_copies import ASKING, IN_A_POOL, TERMINATED
 from tests.support.loops import Loop
@@ -68,7 +69,7 @@ def test_no_early_copy_stays_in_the_spool_if_the_loop_ends_in_another_sink(s3, c
 
 def test_the_early_copies_of_a_killed_process_are_shown_as_waiting(s3, llm):
     python(TERMINATED, llm, check=False)
-    assert spool.backlog(os.environ["EVALSHIFT_CAPTURE_STORE"])[1] == 5
+    assert backlog(os.environ["EVALSHIFT_CAPTURE_STORE"])[1] == 5
 
 
 def test_erasing_reaches_waiting_rejected_and_early_entries(s3, client, captures):

@@ -10,7 +10,7 @@ from functools import partial
 import pytest
 
 from evalshift_otel import MemorySink, ObjectStoreSink, configure, flush_captures
-from evalshift_otel_exporters.sinks.buckets import uploads
+from evalshift_otel_exporters.sinks.object_store import uploaders
 from tests.buckets.agent import ask
 from tests.buckets.servers import until
 from tests.support.processes import instrumented_python, python, script
@@ -92,7 +92,7 @@ def test_a_signal_at_any_point_reaches_the_application_and_later_captures_arrive
         sys.setprofile(partial(handler, signal.SIGALRM))
         try:
             sink.write(memory.captures[0])
-            uploads._uploaders.flush(0)
+            uploaders.flush(0)
             sys.setprofile(None)
         except kind as error:
             assert str(error) == "the application's"

@@ -10,10 +10,9 @@ import pytest
 from evalshift_otel import flush_captures, stats
 from evalshift_otel._internal import lifecycle
 from evalshift_otel_exporters.sinks import object_store
-from evalshift_otel_exporters.sinks.buckets import uploader, uploads
-from evalshift_otel_exporters.sinks.buckets.spool import backlog
+from evalshift_otel_exporters.sinks.buckets import uploader
 from tests.buckets.agent import ask, ask_many, numbered
-from tests.buckets.servers import free_port, until
+from tests.buckets.servers import backlog, free_port, until
 from tests.support.processes import instrumented_python, python, script
 
 ASK_THEN_IDLE = """
@@ -171,10 +170,10 @@ def test_the_captures_of_multiprocessing_workers_arrive(s3, method, tmp_path_fac
 def test_in_an_outage_workers_give_up_and_their_parent_waits_in_their_place(s3, start, method):
     source = """
         import multiprocessing, sys
-        from evalshift_otel_exporters.sinks.buckets import uploads
+        from evalshift_otel_exporters.sinks import object_store
         from tests.buckets.agent import ask, numbered
 
-        uploads.EXIT_SECONDS = 600
+        object_store.EXIT_SECONDS = 600
         if __name__ == "__main__":
             for question in numbered(2):
                 worker = multiprocessing.get_context(sys.argv[1]).Process(target=ask, args=(question,))
@@ -204,7 +203,7 @@ def test_a_run_that_ends_only_at_exit_is_uploaded(bucket):
 
 
 def test_exit_keeps_its_deadline_in_total_and_says_what_is_left(s3, monkeypatch, caplog):
-    monkeypatch.setattr(uploads, "EXIT_SECONDS", 1.0)
+    monkeypatch.setattr(object_store, "EXIT_SECONDS", 1.0)
     s3.proxy.flowing.clear()
     ask_many(3)
     began = time.monotonic()
@@ -219,9 +218,9 @@ def test_exit_keeps_its_deadline_in_total_and_says_what_is_left(s3, monkeypatch,
 def test_a_process_exits_cleanly_while_its_upload_hangs(s3):
     s3.proxy.flowing.clear()
     result = python("""
-        from evalshift_otel_exporters.sinks.buckets import uploads
+        from evalshift_otel_exporters.sinks import object_store
         from tests.buckets.agent import ask
-        uploads.EXIT_SECONDS = 1
+        object_store.EXIT_SECONDS = 1
         ask("hangs")
     """)
     [warning] = result.stderr.splitlines()
@@ -233,8 +232,8 @@ def test_a_process_that_made_no_run_does_not_sit_out_an_outage(s3, start):
     python("import os, tests.buckets.agent as agent; agent.ask('left'); os._exit(0)")
     bystander = start("""
         import tests.buckets.agent
-        from evalshift_otel_exporters.sinks.buckets import uploads
-        uploads.EXIT_SECONDS = 600
+        from evalshift_otel_exporters.sinks import object_store
+        object_store.EXIT_SECONDS = 600
     """)
     assert bystander.wait(60) == 0
     assert "At exit, 1 capture(s)" in bystander.stderr.read()

@@ -5,9 +5,8 @@ import json
 import pytest
 
 from evalshift_otel import flush_captures, stats
-from evalshift_otel_exporters.sinks.buckets.spool import backlog
 from tests.buckets.agent import ask
-from tests.buckets.servers import until
+from tests.buckets.servers import backlog, until
 
 
 def s3(status, code):

@@ -19,10 +19,9 @@ from evalshift_otel import (
     reset_config,
     stats,
 )
-from evalshift_otel_exporters.sinks.buckets import sender
-from evalshift_otel_exporters.sinks.buckets.spool import backlog
+from evalshift_otel_exporters.sinks.buckets import uploader
 from tests.buckets.agent import TOOLS, ask, ask_many, numbered
-from tests.buckets.servers import Azure
+from tests.buckets.servers import Azure, backlog
 from tests.support.processes import BIN, python, run
 
 
@@ -90,7 +89,7 @@ def test_nothing_is_read_and_the_toolset_goes_once_before_its_captures(bucket, c
 
 
 def test_a_toolset_that_the_bucket_has_expired_comes_back(s3, monkeypatch):
-    monkeypatch.setattr(sender, "_TOOLSET_SECONDS", 0)
+    monkeypatch.setattr(uploader, "_TOOLSET_SECONDS", 0)
     ask("first")
     assert flush_captures(30)
     [toolset] = [path for path in s3.tree() if path.startswith("toolsets/")]

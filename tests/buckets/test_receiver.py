@@ -3,8 +3,8 @@
 import httpx
 import pytest
 
-from evalshift_otel_exporters.sinks.buckets.spool import backlog, folders_for
-from tests.buckets.servers import until
+from evalshift_otel_exporters.sinks.buckets.spool import folders_for
+from tests.buckets.servers import backlog, until
 from tests.buckets.test_proof import PROOFS
 from tests.buckets.test_revisions import calls_in
 from tests.otlp.support import forced_loop, recorded, serving

@@ -7,12 +7,10 @@ from pathlib import Path
 import openai
 import pytest
 
-from evalshift_otel import flush_captures, stats
+from evalshift_otel import ObjectStoreSink, flush_captures, stats
 from evalshift_otel._internal import limits
-from evalshift_otel_exporters.sinks.buckets import uploads
-from evalshift_otel_exporters.sinks.buckets.spool import backlog, folders_for
-from evalshift_otel_exporters.sinks.buckets.uri import parse
-from tests.buckets.servers import until
+from evalshift_otel_exporters.sinks.buckets.spool import folders_for
+from tests.buckets.servers import backlog, until
 from tests.support.captures import events
 from tests.support.loops import forced_loop
 
@@ -87,7 +85,7 @@ def test_revisions_that_a_bucket_forbids_are_set_aside_and_can_be_sent_again(
 @pytest.mark.parametrize("last_hold", [limits.SILENCE_SECONDS, 0], ids=["provisional", "final"])
 def test_on_cloud_storage_a_slow_upload_does_not_undo_a_revision_two_rounds_later(new_bucket, last_hold):
     gcs, key = new_bucket("gcs"), "captures/s/one.json"
-    uploader = uploads.uploader_for(parse(gcs.uri))
+    uploader = ObjectStoreSink(gcs.uri).uploader()
     gcs.proxy.answer = lambda request: time.sleep(0.5 * (b"ROUND-2" in request.body))
 
     entry = uploader.add([(key, b"ROUND-2")], "")

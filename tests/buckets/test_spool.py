@@ -10,9 +10,8 @@ import pytest
 
 from evalshift_otel import ObjectStoreSink, configure, flush_captures, load_envelope, stats
 from evalshift_otel_exporters.sinks.buckets import spool
-from evalshift_otel_exporters.sinks.buckets.spool import backlog
 from tests.buckets.agent import ask, ask_many, numbered
-from tests.buckets.servers import until
+from tests.buckets.servers import backlog, until
 from tests.support.processes import ROOT, python, run, script
 
 DIE_AFTER_THREE = """

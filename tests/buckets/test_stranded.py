@@ -10,7 +10,7 @@ import pytest
 from evalshift_otel import flush_captures, stats
 from evalshift_otel_exporters.sinks.buckets import spool, uploader
 from tests.buckets.agent import ask, ask_many, numbered
-from tests.buckets.servers import until
+from tests.buckets.servers import backlog, until
 from tests.cli.tools import ours, said
 from tests.support.processes import python
 
@@ -52,7 +52,7 @@ def test_a_capture_that_is_too_large_is_set_aside_and_can_be_sent_again(bucket, 
 
 def test_a_flush_is_false_when_another_process_sets_the_capture_aside(s3):
     def set_it_aside(request):
-        for path in Path(spool.backlog(s3.uri)[0]).glob("*.entry"):
+        for path in Path(backlog(s3.uri)[0]).glob("*.entry"):
             spool.set_aside(str(path))
         return 503
 
@@ -74,12 +74,12 @@ def test_short_processes_between_them_set_aside_what_is_refused_while_others_arr
     reject(s3, 400)
     source = """
         import sys
-        from evalshift_otel_exporters.sinks.buckets import uploads
+        from evalshift_otel_exporters.sinks import object_store
         from tests.buckets.agent import ask
         from evalshift_otel import flush_captures
         from evalshift_otel_exporters.sinks import traffic
         traffic.count = lambda *_: None  # An upload of counts would race for the third rejection.
-        uploads.EXIT_SECONDS = 600
+        object_store.EXIT_SECONDS = 600
         flush_captures()
         ask(sys.argv[1])
     """

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from evalshift_otel import __version__, reset_config
-from evalshift_otel_exporters.sinks import layout
+from evalshift_otel_exporters.sinks import file
 from tests.cli.tools import ours, said
 from tests.support.processes import BIN, instrumented_python, python, run, script
 
@@ -127,7 +127,7 @@ def test_captures_that_wait_for_upload_are_counted(doctor, llm):
     ],
 )
 def test_an_old_or_absent_cli_is_reported(doctor, monkeypatch, version, chosen, text):
-    monkeypatch.setattr(layout, "cli_version", lambda: version)
+    monkeypatch.setattr(file, "cli_version", lambda: version)
     assert text in doctor(EVALSHIFT_CAPTURE_LAYOUT=chosen)[1]
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from evalshift_otel import FileSink, capture, configure, reset_config, stats
 from evalshift_otel.model.conversations import Conversation
-from evalshift_otel_exporters.sinks import layout
+from evalshift_otel_exporters.sinks import file
 from tests.support.recording import ask, run, warnings
 
 GOLDEN = [
@@ -91,12 +91,12 @@ def test_the_layout_is_the_first_that_is_given(
         monkeypatch.syspath_prepend(tmp_path)
     if variable:
         monkeypatch.setenv("EVALSHIFT_CAPTURE_LAYOUT", variable)
-    layout.cli_version.cache_clear()
-    request.addfinalizer(layout.cli_version.cache_clear)
+    file.cli_version.cache_clear()
+    request.addfinalizer(file.cli_version.cache_clear)
     reset_config()
     configure(sink=FileSink(layout=on_sink))
     run(conversation_id="c1")
     run(conversation_id="c1")
-    assert cli is None or layout.cli_version() == cli
+    assert cli is None or file.cli_version() == cli
     assert {path.parent.name == "s" for path in captures.paths()} == {flat}
     assert len(warnings(caplog)) == warned

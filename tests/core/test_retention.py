@@ -24,7 +24,7 @@ from evalshift_otel.model import reasons
 from evalshift_otel_exporters import exporter
 from evalshift_otel_exporters.sinks import marks, retention
 from evalshift_otel_exporters.sinks.eviction import Entry, EvictionPolicy
-from evalshift_otel_exporters.sinks.file import FolderSink, ImportSink
+from evalshift_otel_exporters.sinks.file import ImportSink
 from tests.support.captures import Captures, events
 from tests.support.processes import ROOT, environment, python, script
 from tests.support.recording import ask, run, warnings
@@ -151,7 +151,7 @@ def marks_of(tool):
 )
 def test_workers_that_take_turns_and_restart_agree_with_a_naive_model(cap, writes):
     with tempfile.TemporaryDirectory() as base, pytest.MonkeyPatch.context() as patch:
-        naive, workers = NaiveSuite(cap), [retention._Suites() for _ in range(3)]
+        naive, workers = NaiveSuite(cap), [retention._Suites(9) for _ in range(3)]
         reset_config()
         configure(sink=FileSink(base), max_captures=cap)
         for n, (path, conversation, worker, restart) in enumerate(writes):
@@ -274,7 +274,8 @@ def test_what_the_cli_finds_too_old_goes_first_however_rare(by, captures):
     [envelope] = memory.captures
     if by == "created_at":
         envelope.created_at = datetime.now(timezone.utc) - timedelta(days=15)
-    age(FolderSink().write(envelope), 15 * DAY if by == "file time" else 0)
+    configure(max_captures=0)
+    age(FileSink().write(envelope), 15 * DAY if by == "file time" else 0)
     configure(sink=None, max_captures=3)
     turns(2)
     assert kept(captures) == {"old": 1, "status": 2}
@@ -320,12 +321,12 @@ def test_files_of_the_first_release_are_told_apart_by_their_paths(captures):
 
 
 def test_a_folder_far_over_its_cap_is_brought_down_in_steps(captures, monkeypatch):
-    configure(sink=FolderSink())
+    configure(max_captures=0)
     turns(1, "escalate")
     turns(20)
     monkeypatch.setattr(retention, "_READ_PAST_CAP", 9)
     monkeypatch.setattr(retention, "RESCAN_SECONDS", 0)
-    configure(sink=None, max_captures=4)
+    configure(max_captures=4)
     turn("refund 0", "refund")
     assert len(captures.paths()) == 13
     turn("refund 1", "refund")
@@ -339,7 +340,7 @@ def test_a_write_lists_no_folder_and_a_restart_reads_no_capture(captures, monkey
     configure(sink=ImportSink())
     turns(3, "refund")
     configure(sink=None)
-    workers = [retention._Suites(), retention._Suites()]
+    workers = [retention._Suites(9), retention._Suites(9)]
     listed, scandir = [], os.scandir
     with monkeypatch.context() as patch:
         patch.setattr(os, "scandir", lambda folder: listed.append(folder) or scandir(folder))
@@ -518,22 +519,22 @@ def test_a_plain_path_keeps_its_share_among_many_rare_tools(always, captures):
 
 
 def test_an_index_in_an_earlier_format_is_passed_over(captures):
-    configure(sink=FolderSink())
+    configure(max_captures=0)
     turn("escalate 0", "escalate")
     turns(5)
     lines = [["Entry", p.name, p.stat().st_mtime_ns, 1, "12ab+34cd", False] for p in captures.paths()]
     lines += [["Deleted", "cap_1.json"], ["Cut", "conv_0123456789abcdef"]]
     (captures.base / "captures/.s.index").write_text("".join(json.dumps(line) + "\n" for line in lines))
-    configure(sink=None, max_captures=3)
+    configure(max_captures=3)
     turn("status 5")
     assert questions(captures) == ["escalate 0", "status 4", "status 5"]
 
 
 def test_the_ttl_takes_even_a_last_case_that_the_index_lacked(captures, monkeypatch):
-    configure(sink=FolderSink())
+    configure(max_captures=0)
     turn("escalate 0", "escalate")
     age(captures.paths()[0], 100)
-    configure(sink=None, capture_ttl=60)
+    configure(max_captures=200, capture_ttl=60)
     turns(1)
     assert kept(captures) == {"status": 1}
 

@@ -15,7 +15,7 @@ from evalshift_otel_exporters.dialects.span import SpanData
 from evalshift_otel_exporters.intake.buffer import Buffer
 from evalshift_otel_exporters.intake.decode import read_logs, read_spans
 from evalshift_otel_exporters.pipeline import Pipeline
-from evalshift_otel_exporters.sinks.file import FolderSink
+from evalshift_otel_exporters.sinks.file import FileSink
 from tests.support.captures import events
 
 RECORDINGS = Path(__file__).with_name("recordings")
@@ -44,7 +44,7 @@ def span(attributes, *, number=1, parent=0, trace=1, **more):
 
 def write(spans, captures, suite=None):
     rate = settings().sample_rate
-    pipeline = Pipeline(Configuration(sink=FolderSink(captures.base), forced_suite=suite, sample_rate=rate))
+    pipeline = Pipeline(Configuration(sink=FileSink(captures.base), forced_suite=suite, sample_rate=rate))
     buffer = Buffer(pipeline)
     buffer.add((spans), 0)
     buffer.advance()

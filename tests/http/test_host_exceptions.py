@@ -16,7 +16,7 @@ import pytest
 
 from evalshift_otel import capture
 from evalshift_otel._internal import lifecycle
-from evalshift_otel_exporters.sinks import layout
+from evalshift_otel_exporters.sinks import file
 from tests.support.processes import python
 from tests.support.recording import ask
 
@@ -87,7 +87,7 @@ def test_no_place_on_the_way_to_a_new_folder_swallows_it(agent, llm, tmp_path, m
     def first_run(action):
         number = next(numbers)
         monkeypatch.setenv("EVALSHIFT_DIR", str(tmp_path / str(number) / "new"))
-        layout.cli_version.cache_clear()
+        file.cli_version.cache_clear()
         try:
             with at_each_place(action):
                 copy_context().run(agent, f"Question {number}", llm)

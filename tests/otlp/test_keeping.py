@@ -21,7 +21,7 @@ from evalshift_otel.settings.configuration import Configuration
 from evalshift_otel_exporters.intake.decode import read_logs, read_spans
 from evalshift_otel_exporters.intake.serving.journal import Journal, open_journal
 from evalshift_otel_exporters.intake.serving.keeper import SETTLE_SECONDS, Keeper
-from evalshift_otel_exporters.sinks.file import FolderSink
+from evalshift_otel_exporters.sinks.file import FileSink
 from tests.otlp.support import SECOND, Server, files_of, forced_loop, recorded, spans_in
 from tests.support.captures import events, gap
 from tests.support.processes import environment, script
@@ -39,7 +39,7 @@ class Receiving:
 
     def start(self, name="spans"):
         self.journal = open_journal(f"{self.base}.buffer", name)
-        self.keeper = Keeper(Configuration(sink=FolderSink(self.base)), self.journal, self.now)
+        self.keeper = Keeper(Configuration(sink=FileSink(self.base)), self.journal, self.now)
         return self
 
     def send(self, *requests):

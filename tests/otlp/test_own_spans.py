@@ -22,7 +22,7 @@ from evalshift_otel.settings.configuration import Configuration
 from evalshift_otel_exporters.intake.buffer import Buffer
 from evalshift_otel_exporters.intake.decode import read_spans
 from evalshift_otel_exporters.pipeline import Pipeline
-from evalshift_otel_exporters.sinks.file import FolderSink
+from evalshift_otel_exporters.sinks.file import FileSink
 from evalshift_otel_instrumentors.langchain.handler import EvalShiftCallbackHandler
 from tests.otlp.support import import_, save, serving
 from tests.support import agents
@@ -209,7 +209,7 @@ def test_a_suite_name_in_a_span_cannot_leave_the_captures_folder(tmp_path):
 
 def test_a_run_under_a_server_span_that_goes_on_does_not_wait_for_it(captures):
     host = Host()
-    buffer = Buffer(Pipeline(Configuration(sink=FolderSink("out"))))
+    buffer = Buffer(Pipeline(Configuration(sink=FileSink("out"))))
     with host.tracer.start_as_current_span("websocket"):
         by_hand()
         for request in requests_of(host.spans()):

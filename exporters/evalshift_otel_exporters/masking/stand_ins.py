@@ -16,7 +16,7 @@ from evalshift_otel_exporters.masking.finders.people import WORD
 from evalshift_otel_exporters.masking.finders.vocabulary import OF_ANY_STREET
 from evalshift_otel_exporters.masking.known import PHONE_DIGITS, Known, without_escaped_quotes
 from evalshift_otel_exporters.masking.names import READABLE_ADDRESS, fold
-from evalshift_otel_exporters.sinks.file import FolderSink
+from evalshift_otel_exporters.sinks.file import FileSink
 from evalshift_otel_exporters.sinks.key import shared_key
 
 _CONSONANTS, _VOWELS = "bdfghjklmnprstvz", "aeiou"
@@ -47,7 +47,7 @@ class StandIns:
         """The key is read, or made, only once there is something to mask."""
         if not self._key:
             sink = self._settings.sink
-            folder = sink.base_folder if isinstance(sink, FolderSink) else environment.base_folder
+            folder = sink.base_folder if isinstance(sink, FileSink) else environment.base_folder
             self._key = shared_key(self._settings.base or folder())
         return self._key
 

@@ -11,12 +11,10 @@ from contextlib import suppress
 from evalshift_otel._internal.guard import ignoring
 from evalshift_otel.settings.configuration import settings
 
-_LEFTOVER = re.compile(r"\.evalshift-[0-9a-f]+-\d+-\d+\.tmp")
+_LEFTOVER = re.compile(r"\.evalshift-[0-9a-f-]+\.tmp")
 _LEFTOVER_SECONDS = 600
 _ATTEMPTS = 8
 _FLAGS = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
-_host = os.urandom(6).hex()  # Containers that share a volume repeat each other's process ids.
-_serial = itertools.count()
 
 
 def capture_mode() -> int:
@@ -27,15 +25,10 @@ def capture_mode() -> int:
 def write_file(path: str, data: bytes, *, mode: int | None = None) -> int:
     """Write `path`, making its folders. Returns its modification time, in nanoseconds."""
     folder = path.rpartition(os.sep)[0]
-    temporary = f"{folder}{os.sep}.evalshift-{_host}-{os.getpid()}-{next(_serial)}.tmp"
+    temporary = f"{folder}{os.sep}.evalshift-{os.urandom(12).hex()}.tmp"
     descriptor = _create(temporary, folder, mode or capture_mode())
     try:
-        try:
-            written = os.write(descriptor, data)
-            while written < len(data):
-                written += os.write(descriptor, memoryview(data)[written:])
-        finally:
-            os.close(descriptor)
+        write_and_close(descriptor, data)
         # The kernel's own stamps tie within a few milliseconds, and retention goes by them.
         now = time.time_ns()
         with ignoring(OSError):
@@ -46,6 +39,14 @@ def write_file(path: str, data: bytes, *, mode: int | None = None) -> int:
             os.unlink(temporary)
         raise
     return now
+
+
+def write_and_close(descriptor: int, data: bytes) -> None:
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+    finally:
+        os.close(descriptor)
 
 
 def _create(temporary: str, folder: str, mode: int) -> int:
@@ -68,12 +69,17 @@ def make_folder(folder: str, mode: int = 0o777) -> None:
         os.mkdir(folder, mode)
 
 
-def sweep(entry: os.DirEntry[str]) -> None:
-    """Remove `entry` if it is what a killed process left of a write."""
-    if _LEFTOVER.fullmatch(entry.name):
-        with ignoring(OSError):
-            if entry.stat().st_mtime < time.time() - _LEFTOVER_SECONDS:
-                os.unlink(entry.path)
+def swept(folder: str, most: int | None = None) -> list[os.DirEntry[str]]:
+    """List the folder, if it can be read, and remove what killed processes left of their writes."""
+    items = []
+    with ignoring(OSError), os.scandir(folder) as listing:
+        items = list(itertools.islice(listing, most))
+    for item in items:
+        if _LEFTOVER.fullmatch(item.name):
+            with ignoring(OSError):
+                if item.stat().st_mtime < time.time() - _LEFTOVER_SECONDS:
+                    os.unlink(item)
+    return items
 
 
 _IGNORE_EVERYTHING = b"# Written by evalshift-otel: this folder is private, and stays out of git.\n*\n"

@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, cast
 
 from evalshift_otel._internal import outcomes
@@ -29,11 +30,9 @@ class MemorySink:
 
     def write(self, envelope: CaptureEnvelope) -> None:
         with self._lock:
-            for index in reversed(range(len(self._captures))) if envelope.revision else ():
-                earlier = self._captures[index]
-                if (earlier.suite, earlier.capture_id) == (envelope.suite, envelope.capture_id):
-                    del self._captures[index]
-                    break
+            if envelope.revision:
+                same = envelope.suite, envelope.capture_id
+                self._captures = [each for each in self._captures if (each.suite, each.capture_id) != same]
             self._captures.append(envelope)
 
     @property
@@ -49,6 +48,7 @@ class MemorySink:
 
 
 BAD_STORE = Reason("bad_store", "EVALSHIFT_CAPTURE_STORE cannot be used, so nothing is captured.")
+_DURABLE = f"{__package__}.file", f"{__package__}.object_store"
 
 
 def as_bucket(sink: Sink | None) -> ObjectStoreSink | None:
@@ -57,10 +57,13 @@ def as_bucket(sink: Sink | None) -> ObjectStoreSink | None:
     return cast("ObjectStoreSink", sink) if isinstance(sink, kind) else None
 
 
-def takes_early_copies(sink: Sink) -> bool:
-    """A subclass with its own `write` does not: it may pass a copy on to where none can be taken back."""
-    is_ours = isinstance(sink, FileSink) or as_bucket(sink) is not None
-    return is_ours and getattr(sink.write, "__module__", "").startswith(f"{__package__}.")
+def own_store(sink: Sink) -> Callable[[CaptureEnvelope, bool], object] | None:
+    """The method by which a folder or a bucket takes any version of a capture, even an early copy.
+
+    A subclass with its own `write` has none: it may pass a copy on to where none can be taken back.
+    """
+    is_ours = getattr(sink.write, "__module__", None) in _DURABLE
+    return getattr(sink, "store_version", None) if is_ours else None
 
 
 class SinkChoice:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import heapq
+import math
 from bisect import bisect_left, insort
 from collections import Counter, OrderedDict
+from collections.abc import Iterator
 from datetime import timedelta
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
@@ -23,7 +24,6 @@ _KEPT_FOR_CHECK = 5
 _RECENT_RUNS = 1000
 _ENOUGH_TO_FAIL = 4  # The gate needs this many cases of a tool to fail a model that breaks it.
 _LEAST_OF_ITS_SHARE = 0.4
-_Marks = frozenset[str]
 
 
 class Entry(NamedTuple):
@@ -46,29 +46,33 @@ class Entry(NamedTuple):
         return cls(min(created, written), written, name, envelope.conversation_folder or name, path, imported)
 
 
+_Marks = frozenset[str]
+_Rank = tuple[bool, int, Entry, list[Entry]]
+"""Whether a group is spared, its size negated, its oldest capture, and all its captures."""
+
+
 class EvictionPolicy:
     """A suite's captures. docs/retention.md gives the rule.
 
-    Conversations with the same marks form a group, which is sorted by age. So the work of a choice follows
-    the number of groups, and not of captures.
+    Conversations with the same marks form a group, which is sorted by age. A choice ranks anew only the
+    groups that have changed, so it stays quick however many there are.
     """
 
     def __init__(self) -> None:
         self.entries: OrderedDict[str, Entry] = OrderedDict()
+        self.imported: dict[str, Entry] = {}
+        """These captures are not among the `entries`, and are never chosen."""
         self.recent: OrderedDict[str, str] = OrderedDict()
         """The paths of the latest runs by name, deleted ones included. They tell what is common."""
-        self.first_hour: int | None = None
+        self.first_hour = 0
         """Hours are counted from here. If they moved with the clock, busy traffic would never fill two."""
-        self._decisions: set[str] = set()
-        """Those that counted at the last review. A newer one waits for the next, as it may be free text."""
         self._marks: dict[str, _Marks] = {}
         """For each path, the marks that count."""
         self._cut: dict[str, None] = {}
         """The conversations that have lost their first turns, and have not gone on since."""
-        self._kinds: dict[_Marks, str] = {}
-        self._least: dict[_Marks, float] = {}
-        self._until_review, self._is_sorted = 0, True
+        self._is_sorted, self._none_ended_before = True, math.inf
         self._ungroup()
+        self._review()
 
     def _ungroup(self) -> None:
         self._turns: dict[str, list[Entry]] = {}
@@ -80,14 +84,19 @@ class EvictionPolicy:
         """Captures that give no case, and that no later turn needs as its history."""
 
     def add(self, entry: Entry) -> None:
-        if entry.name in self.entries:
-            self.remove(entry.name)
+        if self.entries.get(entry.name) == entry:
+            return
+        self.remove(entry.name)
+        if entry.imported:
+            self.imported[entry.name] = entry
+            return
         if self.entries and entry.written < next(reversed(self.entries.values())).written - _SECOND:
             self._is_sorted = False
         self.entries[entry.name], self.recent[entry.name] = entry, entry.path
         if len(self.recent) > _RECENT_RUNS:
             self.recent.popitem(last=False)
         self.first_hour = self.first_hour or entry.ended
+        self._none_ended_before = min(self._none_ended_before, entry.ended)
         self._cut.pop(entry.conversation, None)
         self._until_review -= 1
         if entry.path not in self._marks:
@@ -108,14 +117,14 @@ class EvictionPolicy:
                     break
         insort(turns, entry)
         group = self._group_of.setdefault(entry.conversation, own)
-        insort(self._groups.setdefault(group, []), entry)
+        insort(self._changing(group), entry)
         if not group >= own:
             self._move(entry.conversation)
 
-    def remove(self, name: str) -> None:
+    def remove(self, name: str) -> Entry | None:
         entry = self.entries.pop(name, None)
         if entry is None:
-            return
+            return self.imported.pop(name, None)
         self._useless.pop(name, None)
         for mark in self._marks[entry.path]:
             self._cases[mark] -= 1
@@ -129,9 +138,14 @@ class EvictionPolicy:
         else:
             self._cut.pop(entry.conversation, None)
             del self._turns[entry.conversation], self._group_of[entry.conversation]
+        return entry
+
+    def _changing(self, group: _Marks) -> list[Entry]:
+        self._changed.add(group)
+        return self._groups.setdefault(group, [])
 
     def _leave(self, group: _Marks, entry: Entry) -> None:
-        captures = self._groups[group]
+        captures = self._changing(group)
         del captures[bisect_left(captures, entry)]
         if not captures:
             del self._groups[group]
@@ -143,14 +157,14 @@ class EvictionPolicy:
         new = self._group_of[conversation] = frozenset().union(*map(self._marks.__getitem__, paths))
         for turn in turns if new != old else ():
             self._leave(old, turn)
-            insort(self._groups.setdefault(new, []), turn)
+            insort(self._changing(new), turn)
 
     def _review(self) -> None:
         """Work out anew which decisions count, and how many captures each path is owed for its traffic."""
         traffic, held = Counter(self.recent.values()), Counter(map(attrgetter("path"), self.entries.values()))
-        runs, before, self._kinds = traffic | held, self._marks, {}
+        runs, before = traffic | held, self._marks
         self._until_review = max(len(self.entries), len(runs)) // 4  # So each write pays for four paths.
-        self._decisions = marks.counting(runs)
+        self._decisions = marks.counting(runs)  # A newer one waits for the next review: it may be free text.
         self._marks = {path: frozenset(marks.keeping(path, self._decisions)) for path in runs}
         self._least = dict.fromkeys(self._marks.values(), 0.0)
         for path, number in traffic.items():
@@ -161,6 +175,10 @@ class EvictionPolicy:
             for entry in self.entries.values():
                 self._group(entry)
         self._cases = dict(filter(itemgetter(1), self._cases.items()))
+        self._changed = set(self._groups)
+        self._kind_of: dict[_Marks, str] = {}
+        self._kinds: dict[str, dict[_Marks, _Rank]] = {}
+        self._first_of_kind: dict[str, tuple[bool, int, _Rank]] = {}
 
     def first_written(self) -> Entry:
         """The capture whose file is the oldest, to within a second."""
@@ -173,37 +191,49 @@ class EvictionPolicy:
         """Remove the capture that a suite of `cap` captures needs least, and return it."""
         if self._until_review <= 0:
             self._review()
-        entry: Entry = min(map(itemgetter(0), self._groups.values()))
-        if entry.ended >= now - _MAX_AGE:
+        if self._none_ended_before < now - _MAX_AGE:
+            entry: Entry = min(map(itemgetter(0), self._groups.values()))
+            self._none_ended_before = entry.ended
+        if self._none_ended_before >= now - _MAX_AGE:
             has_useless = len(self._useless) > _KEPT_FOR_CHECK
             entry = next(iter(self._useless.values())) if has_useless else self._most_plentiful(now, cap)
         self.remove(entry.name)
         return entry
 
     def _most_plentiful(self, now: int, cap: int) -> Entry:
-        """A group's kind is its rarest mark. The largest kind gives up a capture of its largest group."""
         if len(self._groups) == 1:
             return self._next_to_go(next(iter(self._groups.values())), now)
-        cases_with, kinds, sizes = self._cases.__getitem__, self._kinds, {"": 0}
         # A cut conversation moves to a smaller group. If it stayed, the suite would fill with endings.
         for conversation in self._cut:
             if self._can_go(entry := self._turns[conversation][0], self._cases_to_keep(entry, cap)):
                 return entry
-        for group, captures in self._groups.items():
-            if group not in kinds:
-                kinds[group] = min(sorted(group), key=cases_with, default="")
-            sizes[kinds[group]] = sizes.get(kinds[group], 0) + len(captures)
-        ranked, choices, least = [], [], 1
-        for group, captures in self._groups.items():
-            size = len(captures)
-            ranked.append((size <= self._least.get(group, 0) * cap, -sizes[kinds[group]], -size, captures))
-        heapq.heapify(ranked)
-        while ranked:
-            choices.append(entry := self._next_to_go(heapq.heappop(ranked)[-1], now))
+        choices, least = [], 1
+        for _, _, rank in self._ranked(cap):
+            choices.append(entry := self._next_to_go(rank[-1], now))
             least = max(least, self._cases_to_keep(entry, cap))  # No rarer case goes in a spared one's place.
             if self._can_go(entry, least):
                 return entry
         return next((entry for entry in choices if self._can_go(entry, 1)), choices[0])
+
+    def _ranked(self, cap: int) -> Iterator[tuple[bool, int, _Rank]]:
+        """A group's kind is its rarest mark. The largest kind gives first, and from its largest group."""
+        for group in self._changed:
+            if group not in self._kind_of:
+                self._kind_of[group] = min(sorted(group), key=self._cases.__getitem__, default="")
+            ranks = self._kinds.setdefault(self._kind_of[group], {})
+            ranks.pop(group, None)
+            if captures := self._groups.get(group):
+                is_spared = len(captures) <= self._least.get(group, 0) * cap
+                ranks[group] = is_spared, -len(captures), captures[0], captures
+        for kind in set(map(self._kind_of.__getitem__, self._changed)):
+            self._first_of_kind.pop(kind, None)
+            if ranks := self._kinds[kind]:
+                first = min(ranks.values())
+                self._first_of_kind[kind] = first[0], sum(map(itemgetter(1), ranks.values())), first
+        self._changed.clear()
+        yield min(self._first_of_kind.values())  # This group can nearly always give.
+        kinds = [(size, self._kinds[kind].values()) for kind, (_, size, _) in self._first_of_kind.items()]
+        yield from sorted((rank[0], size, rank) for size, ranks in kinds for rank in ranks)[1:]
 
     def _cases_to_keep(self, entry: Entry, cap: int) -> int:
         """A conversation's other turns make a rare tool's kind look large. An endless one must still give."""

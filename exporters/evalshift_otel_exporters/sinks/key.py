@@ -16,7 +16,6 @@ from evalshift_otel._internal.guard import ignoring
 from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel.settings.configuration import settings
 from evalshift_otel_exporters.sinks import atomic
-from evalshift_otel_exporters.sinks.atomic import make_private_folder
 from evalshift_otel_exporters.sinks.off_loop import OffLoop
 
 _KEY_OF_THIS_PROCESS = os.urandom(32)
@@ -38,15 +37,8 @@ def stored_key(base: str) -> bytes:
 _disk = OffLoop()
 _keys: Recent[str, tuple[bytes, float]] = Recent(16)
 """Each base folder's key, and when it was read. Another process may delete the folder and make it anew."""
-
-
-def _forget() -> None:
-    global _disk
-    _disk = OffLoop()
-    _keys.reset()
-
-
-lifecycle.after_fork(_forget)
+lifecycle.add_listener(_disk)
+lifecycle.after_fork(_keys.reset)
 
 
 def shared_key(base: str) -> bytes:
@@ -88,7 +80,7 @@ def hidden_conversation(key: bytes, conversation_id: str) -> str:
 
 def _create(path: str, key: bytes) -> None:
     """Of processes that race, the first wins, and none sees half a key."""
-    make_private_folder(os.path.dirname(path))
+    atomic.make_private_folder(os.path.dirname(path))
     draft = f"{path}.{os.urandom(8).hex()}"
     atomic.write_file(draft, key + b"\n", mode=0o600)
     try:

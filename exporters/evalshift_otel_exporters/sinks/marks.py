@@ -40,6 +40,7 @@ def of_path(path: RunPath, key: bytes) -> str:
     return " ".join(marks)
 
 
+@lru_cache(maxsize=1024)
 def _hash(kind: str, text: str, key: bytes = b"") -> str:
     return hmac.digest(key, f"mark {kind} {text}".encode(errors="replace"), "sha256")[:5].hex()
 

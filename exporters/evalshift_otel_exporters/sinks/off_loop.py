@@ -8,10 +8,11 @@ import queue
 import sys
 import threading
 import time
-from collections import deque
+from _thread import LockType
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from typing import TypeAlias
 
 from evalshift_otel._internal import background, lifecycle, limits
 from evalshift_otel._internal.guard import guard, serially
@@ -22,16 +23,8 @@ _IDLE_SECONDS = 2.0
 _EXIT_SHARE = 0.9  # Each wait at exit leaves some of the time to the work that follows it.
 _BYTES_PER_SECOND = limits.MIB  # How fast content that is full of private values is masked.
 
-
-class _Job:
-    """It has only a plain lock, since an interrupt can leave an `Event` or a `Condition` locked for ever."""
-
-    def __init__(self, work: Callable[[], None], size: int) -> None:
-        self.work, self.size = work, size
-        self.is_done = False
-        self.pending = threading.Lock()
-        """Held until the work is done."""
-        self.pending.acquire()
+_Jobs: TypeAlias = "queue.SimpleQueue[tuple[Callable[[], None], LockType]]"
+"""Each work's lock is held until it is done. An interrupt can leave an `Event` locked for ever."""
 
 
 def is_on_loop() -> bool:
@@ -41,7 +34,7 @@ def is_on_loop() -> bool:
     return bool(is_running) and "AWS_LAMBDA_FUNCTION_NAME" not in os.environ
 
 
-class OffLoop:
+class OffLoop(lifecycle.Listener):
     """Does event loops' work in order, and lets them wait only while that is quick. Threads do their own."""
 
     _patient_from = 0.0
@@ -49,17 +42,21 @@ class OffLoop:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._jobs: queue.SimpleQueue[_Job] | None = None
+        self._jobs: _Jobs | None = None
         """The queue of the thread that is at work, if one is."""
-        self._undone: deque[_Job] = deque()
-        self._size = 0
-        self._late: _Job | None = None
-        self._is_standing_by = False
+        self._undone: dict[LockType, int] = {}
+        """The size of each job, by its lock."""
+        self._size, self._is_standing_by = 0, False
+        self._late: LockType | None = None
+
+    def after_fork(self) -> None:
+        OffLoop.__init__(self)
+        self.reset()
 
     @property
     def is_stalled(self) -> bool:
         """Whether work that a loop has stopped waiting for is still not done."""
-        return self._late is not None and not self._late.is_done
+        return self._late in self._undone
 
     @property
     def is_full(self) -> bool:
@@ -68,7 +65,7 @@ class OffLoop:
     def do(self, work: Callable[[], None], size: int) -> None:
         """`size` is the memory that the work holds until it is done."""
         if is_on_loop() and (job := self.submit(work, size)):
-            self._wait_briefly(job)
+            self._wait_briefly(job, size)
         else:
             work()
 
@@ -76,66 +73,62 @@ class OffLoop:
         """Whether all that was asked for so far got done in time."""
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         with self._lock:
-            last = self._undone[-1] if self._undone else None
-        while last and not last.is_done and time.monotonic() < deadline:
+            last = next(reversed(self._undone), None)
+        while last in self._undone and time.monotonic() < deadline:
             time.sleep(_HEALTHY_SECONDS)
-        return last is None or last.is_done
+        return last not in self._undone
 
-    def submit(self, work: Callable[[], None], size: int) -> _Job | None:
+    def submit(self, work: Callable[[], None], size: int) -> LockType | None:
         """Queue the work. None if no thread can be started."""
+        job = threading.Lock()
+        job.acquire()
         with self._lock:
             if self._jobs is None:
-                jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()  # gevent may have replaced the class.
+                jobs: _Jobs = queue.SimpleQueue()  # gevent may have replaced the class.
                 if not background.start("storage", partial(self._work, jobs)):
                     return None
                 self._jobs = jobs
-            self._jobs.put(job := _Job(work, size))
-            self._undone.append(job)
+            self._jobs.put((work, job))
+            self._undone[job] = size
             self._size += size
         return job
 
-    def _wait_briefly(self, job: _Job) -> None:
-        if self.is_stalled or job.size > limits.LOOP_WAIT_SECONDS * _BYTES_PER_SECOND:
+    def _wait_briefly(self, job: LockType, size: int) -> None:
+        if self.is_stalled or size > limits.LOOP_WAIT_SECONDS * _BYTES_PER_SECOND:
             self._late = job
             return
         start = time.monotonic()
         spent = max(0.0, OffLoop._patient_from - start) * _RECOVERY
-        in_time = job.pending.acquire(timeout=max(_HEALTHY_SECONDS, limits.LOOP_WAIT_SECONDS - spent))
+        in_time = job.acquire(timeout=max(_HEALTHY_SECONDS, limits.LOOP_WAIT_SECONDS - spent))
         self._late, now = None if in_time else job, time.monotonic()
         OffLoop._patient_from = now + (spent + max(0.0, now - start - _HEALTHY_SECONDS)) / _RECOVERY
 
-    def _work(self, jobs: queue.SimpleQueue[_Job]) -> None:
-        while job := self._next(jobs):
-            with suppress(BaseException), guard:  # The guard counts a sink's `SystemExit`, and passes it on.
-                job.work()
-            with self._lock:
-                if self._undone and self._undone[0] is job:  # An interrupt may have kept it from the list.
-                    self._undone.popleft()
-                    self._size = self._size - job.size if self._undone else 0
-            job.is_done = True
-            job.pending.release()
-
-    def _next(self, jobs: queue.SimpleQueue[_Job]) -> _Job | None:
+    def _work(self, jobs: _Jobs) -> None:
         while True:
             with suppress(queue.Empty):
-                return jobs.get(timeout=_IDLE_SECONDS)
+                self._carry_out(*jobs.get(timeout=_IDLE_SECONDS))
+                continue
             with self._lock:
                 if jobs.empty() and not self._is_standing_by:
                     self._jobs = None
-                    return None
+                    return
+
+    def _carry_out(self, work: Callable[[], None], job: LockType) -> None:
+        with suppress(BaseException), guard:  # The guard counts a sink's `SystemExit`, and passes it on.
+            work()
+        with self._lock:
+            size = self._undone.pop(job, 0)  # An interrupt may have kept it from being listed.
+            self._size = self._size - size if self._undone else 0
+        job.release()
 
 
-class _Storage(OffLoop, lifecycle.Listener):
+class _Storage(OffLoop):
     """The process's queue for storing runs. It also does the work at exit, where a disk or sink may hang."""
 
     _spent_at_exit = 0.0
 
     def reset(self) -> None:
         self._spent_at_exit = 0.0
-
-    def after_fork(self) -> None:
-        OffLoop.__init__(self)
-        self.reset()
 
     def stand_by(self) -> None:
         """Keep a thread for the work at exit: by then, Python 3.12 starts no more."""

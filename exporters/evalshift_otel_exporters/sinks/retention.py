@@ -25,7 +25,7 @@ from evalshift_otel.format.reading import load_envelope
 from evalshift_otel.model import reasons
 from evalshift_otel.model.conversations import FOLDER
 from evalshift_otel.model.toolsets import Toolset
-from evalshift_otel.settings.configuration import settings
+from evalshift_otel.settings.configuration import Settings, settings
 from evalshift_otel_exporters.sinks import atomic, marks
 from evalshift_otel_exporters.sinks.eviction import Entry, EvictionPolicy
 from evalshift_otel_exporters.sinks.off_loop import storage
@@ -51,14 +51,11 @@ class Index:
         self._file = f"{captures}{os.sep}.{suite}.index"
         self.modified = 0
         """The file's time at the last `read`, in nanoseconds."""
-        self._start_over()
-
-    def _start_over(self) -> None:
         self.lines = self._position = 0
         self._tail = self._appended = b""
 
-    def read(self) -> tuple[list[Json], bool]:
-        """The changes since the last read, and whether they are of a new file, which replaces all before.
+    def read(self) -> list[Json] | None:
+        """The changes since the last read, or None if the file has been replaced or deleted since.
 
         This writer's own changes are among them only if another writer has appended too.
         """
@@ -68,20 +65,19 @@ class Index:
             self.modified = status.st_mtime_ns
             if status.st_size == self._position + len(appended):
                 self._advance(appended)
-                return [], False
+                return []
             with open(self._file, "rb", buffering=0) as file:
                 file.seek(self._position - len(self._tail))
                 data = file.readall()
         if not data.startswith(self._tail):
-            self._start_over()
-            return self.read()[0], True
+            return None
         new = data[len(self._tail) : data.rfind(b"\n") + 1]
         self._advance(new)
         changes = []
         for line in new.splitlines():
             with suppress(orjson.JSONDecodeError):
                 changes.append(orjson.loads(line))
-        return changes, False
+        return changes
 
     def _advance(self, data: bytes) -> None:
         self.lines += data.count(b"\n")
@@ -91,11 +87,7 @@ class Index:
     def append(self, changes: list[Json]) -> None:
         data = b"\n".join([*map(encode, changes), b""])
         with ignoring(OSError):
-            descriptor = os.open(self._file, _APPEND, atomic.capture_mode())
-            try:
-                os.write(descriptor, data)
-            finally:
-                os.close(descriptor)
+            atomic.write_and_close(os.open(self._file, _APPEND, atomic.capture_mode()), data)
             self._appended += data
 
     def replace(self, changes: list[Json]) -> None:
@@ -103,7 +95,7 @@ class Index:
         self.lines = 0  # Also if the write fails, or every later one would try again.
         with ignoring(OSError):
             atomic.write_file(self._file, data)
-            self._start_over()
+            self._position, self._appended = 0, b""
             self._advance(data)
 
 
@@ -111,25 +103,20 @@ class SuiteFolder:
     def __init__(self, folder: str) -> None:
         self._folder, self._base = folder, os.path.dirname(os.path.dirname(folder))
         self._lock = threading.RLock()  # A plain one, made before gevent patches, could stop its hub.
-        self._has_written = self._has_deleted = self._is_limited = False
+        self._has_written = self._has_deleted = False
         self._start_over()
 
     def _start_over(self) -> None:
-        self._index = Index(self._folder)
-        self._policy = EvictionPolicy()
-        self._imported: dict[str, Entry] = {}
-        self._listed_at = -math.inf
-        self._needs_listing = True
+        self._index, self._policy = Index(self._folder), EvictionPolicy()
+        self._needs_listing, self._listed_at = True, -math.inf
         self._unread: list[tuple[int, str]] = []
         """The time and name of each capture that the index lacks, the oldest last."""
 
-    def write(self, envelope: CaptureEnvelope, name: str, data: bytes, has_limits: bool) -> None:
+    def write(self, envelope: CaptureEnvelope, path: str, name: str, data: bytes) -> None:
         """Write the capture, and delete what no longer fits. May raise `OSError`."""
-        path, changed = f"{self._folder}/{name}".replace("/", os.sep), math.inf
-        try:  # Afterwards, our own write would hide that something else made a change.
+        changed = math.inf
+        with ignoring(OSError):  # Afterwards, our own write would hide that something else made a change.
             changed = os.stat(self._folder).st_mtime_ns
-        except OSError as error:
-            reraise_if_application(error)
         if changed == math.inf or not self._has_written:
             atomic.make_private_folder(os.path.dirname(self._folder), can_be_shared=True)
         written, limits = atomic.write_file(path, data), settings()
@@ -137,121 +124,102 @@ class SuiteFolder:
             envelope.marks = marks.of_capture(envelope, self._base)
             entry = Entry.of(envelope, name, written, envelope.marks)
             if entry.imported:  # Or the next process that records here would have to read every import.
-                Index(self._folder).append([["Capture", *entry]])
-            elif has_limits and (limits.max_captures, limits.capture_ttl) != (None, None):
-                self._is_limited = True
-                self._update(entry, changed, _READ_PAST_CAP)
+                Index(self._folder).append([("Capture", *entry)])
+            elif limits.max_captures is not None or limits.capture_ttl is not None:
+                self._update(entry, changed, limits)
             elif not self._has_written:
-                for _ in _listing(self._folder, {}):  # A listing sweeps away what killed writers left.
-                    pass
+                list(_listing(self._folder, {}))  # A listing sweeps away what killed writers left.
         self._has_written = True
 
     def remove(self, name: str) -> None:
         with self._lock:
-            if self._delete(name) and self._is_limited:
-                self._policy.remove(name)
-                self._index.append([["Deleted", name]])
+            if self._delete(name) and self._policy.remove(name):
+                self._index.append([("Deleted", name)])
 
     def finish(self) -> None:
         """Writers that end together may each have missed the other's last capture."""
-        if self._is_limited and os.access(self._folder, os.F_OK):
+        if self._policy.entries and os.access(self._folder, os.F_OK):
             self._listed_at = -math.inf
-            self._update(None, math.inf, _READ_AT_EXIT)
+            self._update(None, math.inf, settings())
 
-    def _update(self, written: Entry | None, folder_changed: float, may_read: int) -> None:
+    def _update(self, written: Entry | None, folder_changed: float, limits: Settings) -> None:
         """Catch up with other writers, note the new capture, and bring the suite within its limits."""
         with self._lock:
             try:
                 self._catch_up()
-                changes: list[Json] = []
+                policy, changes = self._policy, []
                 if written:
-                    self._imported.pop(written.name, None)
-                    self._policy.add(written)
-                    changes.append(["Capture", *written])
+                    policy.add(written)
+                    changes.append(("Capture", *written))
                 # Writers append last of all, so a folder that changed later was changed by something else.
                 self._needs_listing |= folder_changed > self._index.modified
                 if self._needs_listing and time.monotonic() - self._listed_at >= RESCAN_SECONDS:
                     changes += self._compare_with_folder()
                 if self._unread:
-                    changes += self._read_some(may_read)
-                self._index.append([*changes, *self._trim()])
-                if self._index.lines > 4 * (len(self._policy.entries) + len(self._imported)) + 256:
+                    room = max(0, (limits.max_captures or 0) - len(policy.entries))
+                    changes += self._read_some(room + (_READ_PAST_CAP if written else _READ_AT_EXIT))
+                self._index.append([*changes, *self._trim(limits)])
+                if self._index.lines > 4 * (len(policy.entries) + len(policy.imported)) + 256:
                     self._rewrite_index()
             except BaseException:  # A KeyboardInterrupt, say, may have left a change half made.
                 self._start_over()
                 raise
 
     def _catch_up(self) -> None:
-        changes, replaced = self._index.read()
-        if replaced and not changes:  # The index was deleted, perhaps with the captures.
-            self._start_over()
-        elif replaced:  # The new index may lack what was appended meanwhile, or be an old copy.
-            self._policy, self._imported, self._needs_listing = EvictionPolicy(), {}, True
-        for change in changes:
-            self._apply(change)
-
-    def _apply(self, change: Json) -> None:
         """Our own changes may come back from the index, and the second time must change nothing.
 
         A damaged line is passed over, and so is one that names anything but a capture.
         """
-        match change:
-            case ["Capture", int(), int(), str(name), str(), str(), bool()] if CAPTURE_NAME.fullmatch(name):
-                entry = Entry(*change[1:])
-                if entry.imported:
+        changes = self._index.read()
+        if changes is None:  # A new index may lack what was appended meanwhile, or be an old copy.
+            self._start_over()
+            changes = self._index.read() or []
+        for change in changes:
+            match change:
+                case ["Capture", int(), int(), str(name), str(), str(), bool()]:
+                    if CAPTURE_NAME.fullmatch(name):
+                        self._policy.add(Entry(*change[1:]))
+                case ["Deleted", str(name)]:
+                    self._has_deleted = True
                     self._policy.remove(name)
-                    self._imported[name] = entry
-                elif self._policy.entries.get(name) != entry:
-                    self._imported.pop(name, None)
-                    self._policy.add(entry)
-            case ["Deleted", str(name)]:
-                self._has_deleted = True
-                self._imported.pop(name, None)
-                self._policy.remove(name)
-            case ["Recent", int(first_hour), dict(paths)] if set(map(type, paths.values())) == {str}:
-                self._policy.first_hour, self._policy.recent = first_hour, OrderedDict(paths)
+                case ["Recent", int(first_hour), dict(paths)] if set(map(type, paths.values())) == {str}:
+                    self._policy.first_hour, self._policy.recent = first_hour, OrderedDict(paths)
 
     def _rewrite_index(self) -> None:
         self._catch_up()
         policy = self._policy
-        entries = [["Capture", *entry] for entry in (*self._imported.values(), *policy.entries.values())]
-        self._index.replace([*entries, ["Recent", policy.first_hour, dict(policy.recent.items())]])
+        entries = [("Capture", *entry) for entry in (*policy.imported.values(), *policy.entries.values())]
+        self._index.replace([*entries, ("Recent", policy.first_hour, dict(policy.recent.items()))])
 
     def _compare_with_folder(self) -> Iterator[Json]:
         """Forget the captures that are gone or have changed, and note those that have yet to be read."""
-        self._listed_at, self._needs_listing = time.monotonic(), False
-        found = set(_listing(self._folder, self._imported))
-        known = {(entry.written, entry.name) for entry in (self._imported | self._policy.entries).values()}
+        self._listed_at, self._needs_listing, policy = time.monotonic(), False, self._policy
+        found = set(_listing(self._folder, policy.imported))
+        known = {(entry.written, entry.name) for entry in (policy.imported | policy.entries).values()}
         self._unread = sorted(found - known, reverse=True)
         for _, name in known - found:
-            self._apply(["Deleted", name])
-            yield ["Deleted", name]
+            policy.remove(name)
+            yield "Deleted", name
 
-    def _read_some(self, past_cap: int) -> Iterator[Json]:
-        room = max(0, (settings().max_captures or 0) - len(self._policy.entries))
-        for _ in range(min(room + past_cap, len(self._unread))):
+    def _read_some(self, most: int) -> Iterator[Json]:
+        for _ in range(min(most, len(self._unread))):
             written, name = self._unread.pop()
             if name not in self._policy.entries and (entry := read_entry(self._folder, name, written)):
-                self._apply(["Capture", *entry])
-                yield ["Capture", *entry]
+                self._policy.add(entry)
+                yield "Capture", *entry
 
-    def _trim(self) -> Iterator[Json]:
-        limits, now, policy = settings(), time.time_ns(), self._policy
-        cap, ttl = limits.max_captures, limits.capture_ttl
-        while ttl is not None and policy.entries:
-            oldest = policy.first_written()
-            if oldest.written >= now - ttl * 1e9:
-                break
-            policy.remove(oldest.name)
-            self._delete(oldest.name)
-            yield ["Deleted", oldest.name]
+    def _trim(self, limits: Settings) -> Iterator[Json]:
+        cap, ttl, now, policy = limits.max_captures, limits.capture_ttl, time.time_ns(), self._policy
+        while ttl is not None and policy.entries and policy.first_written().written < now - ttl * 1e9:
+            policy.remove(name := policy.first_written().name)
+            self._delete(name)
+            yield "Deleted", name
         while cap is not None and len(policy.entries) > cap:
-            entry = policy.pop(now, cap)
-            if self._delete(entry.name):
+            if self._delete(name := policy.pop(now, cap).name):
                 # That a suite has filled up is news once, and not in every process that starts later.
                 level = logging.INFO if self._has_deleted else logging.WARNING
                 outcomes.count("dropped", reasons.OVER_CAP, level=level)
-            yield ["Deleted", entry.name]
+            yield "Deleted", name
 
     def _delete(self, name: str) -> bool:
         try:
@@ -283,34 +251,32 @@ def read_entry(folder: str, name: str, written: int) -> Entry | None:
 
 def _listing(folder: str, imported: dict[str, Entry], within: str = "") -> Iterator[tuple[int, str]]:
     """Each capture's time and name. What cannot be read is passed over, and links are not followed."""
-    with ignoring(OSError), os.scandir(folder) as items:
-        for item in items:
-            with ignoring(OSError):
-                if entry := imported.get(within + item.name):  # Imports are many, and never change.
-                    yield entry.written, entry.name
-                elif CAPTURE_NAME.fullmatch(item.name):
-                    if item.is_file(follow_symlinks=False):
-                        yield item.stat().st_mtime_ns, within + item.name
-                elif not within and FOLDER.fullmatch(item.name) and item.is_dir(follow_symlinks=False):
-                    yield from _listing(item.path, imported, f"{item.name}/")
-                else:
-                    atomic.sweep(item)
+    for item in atomic.swept(folder):
+        with ignoring(OSError):
+            if entry := imported.get(within + item.name):  # Imports are many, and never change.
+                yield entry.written, entry.name
+            elif CAPTURE_NAME.fullmatch(item.name) and item.is_file(follow_symlinks=False):
+                yield item.stat().st_mtime_ns, within + item.name
+            elif not within and FOLDER.fullmatch(item.name) and item.is_dir(follow_symlinks=False):
+                yield from _listing(item.path, imported, f"{item.name}/")
 
 
-class _Suites(lifecycle.Listener):
+class _Suites(Recent[str, SuiteFolder], lifecycle.Listener):
     """One `SuiteFolder` for each folder, whichever sinks write to it."""
 
-    def __init__(self) -> None:
-        self.by_folder: Recent[str, SuiteFolder] = Recent(1024)
+    after_fork = Recent.reset
 
-    def reset(self) -> None:
-        self.by_folder.reset()
-
-    after_fork = reset
+    def holding(self, path: str) -> tuple[SuiteFolder, str]:
+        """A capture's suite, and its name below the suite's folder."""
+        folder, _, name = path.rpartition(os.sep)
+        above, _, last = folder.rpartition(os.sep)
+        if FOLDER.fullmatch(last) and os.path.basename(os.path.dirname(above)) == "captures":
+            folder, name = above, f"{last}/{name}"
+        return self.get(folder) or self.setdefault(folder, SuiteFolder), name
 
     def finish(self) -> None:
-        storage.do_at_exit(suite.finish for suite in self.by_folder.values())
+        storage.do_at_exit(suite.finish for suite in self.values())
 
 
-suites = _Suites()
+suites = _Suites(1024)
 lifecycle.add_listener(suites)

@@ -29,7 +29,7 @@ from evalshift_otel.settings import environment
 from evalshift_otel_exporters.sinks import atomic, marks
 from evalshift_otel_exporters.sinks.choice import as_bucket
 from evalshift_otel_exporters.sinks.eviction import CLI_MAX_AGE
-from evalshift_otel_exporters.sinks.file import FolderSink
+from evalshift_otel_exporters.sinks.file import FileSink
 from evalshift_otel_exporters.sinks.off_loop import storage
 
 FOLDER, PREFIX = ".traffic", "traffic"
@@ -41,7 +41,6 @@ _DAY = 24 * 3600
 _MOST_ROWS = 2500
 _MOST_EXAMPLES = 500
 _MOST_FILES = 20
-_LOCK = ".evalshift-0-0-0.tmp"  # With this name, `atomic.sweep` removes a lock that a killed process left.
 _lots = random.SystemRandom()  # The shared generator is the application's, which may have seeded it.
 
 Destination = str | Callable[[str, bytes], None]
@@ -65,15 +64,21 @@ class Counts:
 
     @classmethod
     def read(cls, files: Iterable[Path]) -> Counts:
-        """The sum of the files. One that is gone or damaged is passed over."""
-        counts, oldest = cls(), time.time() // _DAY - CLI_MAX_AGE.days
+        return cls().add(files)
+
+    def add(self, files: Iterable[Path], *, deleting: bool = False) -> Counts:
+        """A file that is gone or damaged is passed over. Of processes that delete one, only one adds it."""
+        oldest = time.time() // _DAY - CLI_MAX_AGE.days
         for file in sorted(files):
             with ignoring(OSError, ValueError, TypeError, OverflowError):
-                rows, examples = parse(file.read_bytes())
+                data = file.read_bytes()
+                if deleting:
+                    file.unlink()
+                rows, examples = parse(data)
                 runs = {Row(int(day), str(path), str(why)): int(number) for day, path, why, number in rows}
-                counts.runs.update({row: number for row, number in runs.items() if row.day >= oldest})
-                counts.examples.update((str(path), str(name)) for path, name in examples)
-        return counts
+                self.runs.update({row: number for row, number in runs.items() if row.day >= oldest})
+                self.examples.update((str(path), str(name)) for path, name in examples)
+        return self
 
     def decisions(self) -> set[str]:
         """The marks of the decisions that count in this traffic."""
@@ -109,18 +114,16 @@ class SuiteCounter:
     """What this process has counted for one suite since its last save."""
 
     def __init__(self, place: tuple[Destination, str]) -> None:
-        self._destination, self._suite = place
-        self._lock = threading.RLock()
-        self._counts = Counts()
-        self._interval = FOLDER_SECONDS if isinstance(self._destination, str) else BUCKET_SECONDS
-        self._due = time.monotonic() + self._interval
+        self._destination, self._suite = place[0], suite_folder(place[1])
+        self._lock, self._counts, self._saved_at = threading.RLock(), Counts(), time.monotonic()
 
     def count(self, row: Row, capture_id: str) -> None:
         with self._lock:
             self._counts.runs[row] += 1
             if row.path:
                 self._counts.examples[row.path] = capture_id
-        if time.monotonic() >= self._due or len(self._counts.runs) > 2 * _MOST_ROWS:
+        interval = BUCKET_SECONDS if callable(self._destination) else FOLDER_SECONDS
+        if time.monotonic() - self._saved_at >= interval or len(self._counts.runs) > 2 * _MOST_ROWS:
             self.save()
 
     def take_back(self, row: Row) -> None:
@@ -131,18 +134,18 @@ class SuiteCounter:
     def save(self) -> None:
         """Counts that cannot be saved wait for the next save. They bring back no deleted folder."""
         with self._lock, ignoring(OSError, Refused):
-            self._due = time.monotonic() + self._interval
-            if not self._counts.runs:
+            self._saved_at, counts = time.monotonic(), self._counts
+            if not counts.runs:
                 return
-            self._counts.shrink()
-            suite, data = suite_folder(self._suite), self._counts.to_json()
+            counts.shrink()
             if callable(self._destination):
-                self._destination(f"{PREFIX}/{suite}/{new_name()}", data)
+                self._destination(f"{PREFIX}/{self._suite.replace(':', '_')}/{new_name()}", counts.to_json())
                 self._counts = Counts()
-            elif os.access(folder := Path(self._destination, "captures", suite), os.F_OK):
-                atomic.write_file(str(folder / FOLDER / new_name()), data)
+            elif os.access(suite := Path(self._destination, "captures", self._suite), os.F_OK):
+                if len(files := files_in(suite / FOLDER)) >= _MOST_FILES:
+                    counts.add(files, deleting=True).shrink()
+                atomic.write_file(str(suite / FOLDER / new_name()), counts.to_json())
                 self._counts = Counts()
-                _merge_files(folder / FOLDER)
 
 
 def count(
@@ -150,15 +153,15 @@ def count(
 ) -> Callable[[], None] | None:
     """Count a run, if `sink` is a folder or a bucket. Returns the function that takes the count back."""
     destination: Destination
-    if isinstance(sink, FolderSink):
+    if isinstance(sink, FileSink):
         destination = base = sink.base_folder()
     elif bucket := as_bucket(sink):
-        destination, base, suite = bucket.put, environment.base_folder(), suite.replace(":", "_")
+        destination, base = bucket.put, environment.base_folder()
     else:
         return None
     path = (stored.marks or marks.of_capture(stored, base)) if stored and not reason else marks.NO_CASE
     row = Row(int(time.time() // _DAY), path, reason.name if reason else "")
-    counter = _counters.by_place.setdefault((destination, suite), SuiteCounter)
+    counter = _counters.setdefault((destination, suite), SuiteCounter)
     counter.count(row, stored.capture_id if stored else "")
     return partial(counter.take_back, row)
 
@@ -168,46 +171,22 @@ def new_name() -> str:
 
 
 def files_in(folder: Path) -> list[Path]:
-    with ignoring(OSError):
-        return [folder / name for name in os.listdir(folder) if name.endswith(SUFFIX)]
-    return []
+    return [Path(item) for item in atomic.swept(str(folder)) if item.name.endswith(SUFFIX)]
 
 
-def _merge_files(folder: Path) -> None:
-    """Replace many files by their sum. Raises `FileExistsError` while another process does that."""
-    if len(files_in(folder)) <= _MOST_FILES:
-        return
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            atomic.sweep(entry)
-    (folder / _LOCK).touch(exist_ok=False)
-    try:
-        files = [file for file in files_in(folder) if os.access(file, os.R_OK)]
-        counts = Counts.read(files)
-        counts.shrink()
-        atomic.write_file(str(folder / new_name()), counts.to_json())
-        for file in files:
-            file.unlink()
-    finally:
-        (folder / _LOCK).unlink()
-
-
-class _Counters(lifecycle.Listener):
-    def __init__(self) -> None:
-        self.by_place: Recent[tuple[Destination, str], SuiteCounter] = Recent(1024)
-
+class _Saving(lifecycle.Listener):
     def after_fork(self) -> None:
-        self.by_place.reset()
+        _counters.reset()
 
     def flush(self, timeout: float | None) -> bool:
         if timeout != 0:  # The time is up if the runs before are still waiting for the disk.
-            for counter in self.by_place.values():
+            for counter in _counters.values():
                 serially(counter.save)
         return True
 
     def finish(self) -> None:
-        storage.do_at_exit(counter.save for counter in self.by_place.values())
+        storage.do_at_exit(counter.save for counter in _counters.values())
 
 
-_counters = _Counters()
-lifecycle.add_listener(_counters)
+_counters: Recent[tuple[Destination, str], SuiteCounter] = Recent(1024)
+lifecycle.add_listener(_Saving())

@@ -21,7 +21,8 @@ from evalshift_otel.cli.terminal import MARKS, counted, hanging, styled, write
 from evalshift_otel.settings import environment, switch
 from evalshift_otel.settings.configuration import SinkConfigurationError, settings
 from evalshift_otel.settings.environment import NamedRedactor
-from evalshift_otel_exporters.sinks import key, layout
+from evalshift_otel_exporters.sinks import file as file_sink
+from evalshift_otel_exporters.sinks import key
 from evalshift_otel_exporters.sinks.buckets import spool
 
 _OURS = {field: v.name for field, v in environment.VARIABLES.items() if v.name.startswith("EVALSHIFT_")}
@@ -104,7 +105,7 @@ def variable(name: str) -> str:
 def _settings_in_force() -> Iterator[str]:
     """Each variable, where its value came from, and the value in force."""
     given, complaints = environment.read()
-    in_force = {**settings()._asdict(), "layout": layout.effective_layout(None)}
+    in_force = {**settings()._asdict(), "layout": file_sink.effective_layout(None)}
     in_force |= {"capture": switch.is_on(), "dir": variable(_OURS["dir"])}
     for field, name in _OURS.items():
         is_set = field in given or variable(name)
@@ -158,13 +159,13 @@ def _masking() -> Iterator[Diagnosis]:
 
 
 def _cli() -> Diagnosis:
-    version, upgrade = layout.cli_version(), "pip install --upgrade 'evalshift>=1.6'"
+    version, upgrade = file_sink.cli_version(), "pip install --upgrade 'evalshift>=1.6'"
     if version is None:
         text = "The evalshift CLI is not in this environment. Wherever it runs, it must be 1.6 or later."
         return Diagnosis("note", text)
-    if not layout.cli_is_too_old():
+    if not file_sink.cli_is_too_old():
         return Diagnosis("ok", f"The evalshift CLI {version} is installed.")
-    is_flat = layout.effective_layout(None) == "flat"
+    is_flat = file_sink.effective_layout(None) == "flat"
     effect = "captures are written flat" if is_flat else "it misses those turns"
     text = f"The evalshift CLI {version} cannot see conversation folders, so {effect}."
     return Diagnosis("warning", text, upgrade)

@@ -76,15 +76,13 @@ def _keeper(folder: str, port: int, *, drain: bool) -> Keeper:
 
     from evalshift_otel_exporters.intake.serving.journal import note_buffer, open_journal
     from evalshift_otel_exporters.intake.serving.keeper import Keeper
-    from evalshift_otel_exporters.sinks.buckets import uploads, uri
-    from evalshift_otel_exporters.sinks.choice import SinkChoice
+    from evalshift_otel_exporters.sinks.choice import SinkChoice, as_bucket
 
     can_replace = True
     try:
-        SinkChoice().of(settings())
-        if given := settings().store:
-            uploads.uploader_for(store := uri.parse(given)).resume()
-            can_replace = store.scheme != "gs"  # Cloud Storage's role for writers cannot replace an object.
+        if bucket := as_bucket(SinkChoice().of(settings())):
+            bucket.uploader().wake()
+            can_replace = bucket.can_replace
         journal = open_journal(folder, str(port), take_all=drain)
         note_buffer(environment.base_folder(), folder)
         return Keeper(Configuration(), journal, time.monotonic(), sink_can_replace=can_replace)

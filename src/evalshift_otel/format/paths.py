@@ -26,11 +26,6 @@ def derived_suite(name: str) -> str:
     return suite if suite.strip("_-") else ""
 
 
-def capture_path(suite: str, conversation_folder: str | None, capture_id: str) -> str:
-    folder = f"{conversation_folder}/" if conversation_folder else ""
-    return f"captures/{suite_folder(suite)}/{folder}{suite_folder(capture_id)}.json"
-
-
 def toolset_path(ref: str) -> str:
     return f"toolsets/{suite_folder(ref.removeprefix('sha256:'))}.json"
 

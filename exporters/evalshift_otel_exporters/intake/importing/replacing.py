@@ -18,8 +18,7 @@ from evalshift_otel_exporters.assembly.run import Run
 from evalshift_otel_exporters.intake.trees import stand_in
 from evalshift_otel_exporters.ledger import Entry
 from evalshift_otel_exporters.sinks.eviction import CLI_MAX_AGE
-from evalshift_otel_exporters.sinks.file import ImportSink
-from evalshift_otel_exporters.sinks.layout import capture_path
+from evalshift_otel_exporters.sinks.file import ImportSink, capture_path
 from evalshift_otel_exporters.writer import Writer
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
 from typing import Any
 
 from azure.core.exceptions import ClientAuthenticationError, HttpResponseError, ResourceNotFoundError
@@ -11,7 +10,7 @@ from azure.identity import DefaultAzureCredential
 from azure.storage.blob import BlobServiceClient, ContainerClient, ContentSettings
 
 from evalshift_otel_exporters.sinks.buckets import clients, uri
-from evalshift_otel_exporters.sinks.buckets.clients import Denied, Put, Reading, StoredObject
+from evalshift_otel_exporters.sinks.buckets.clients import Denied, Put, Reading
 from evalshift_otel_exporters.sinks.buckets.uri import Store
 
 _NO_ACCESS = (
@@ -20,6 +19,7 @@ _NO_ACCESS = (
 )
 READ_PERMISSION = "an identity with the Storage Blob Data Reader role"
 _NO_CONTAINER = "Azure has no such container. Create it, or correct the store URI."
+_FIXES = {401: _NO_ACCESS, 403: _NO_ACCESS, 404: _NO_CONTAINER}
 # The first is the answer to a credential that may create blobs but not replace them.
 _PROTECTED = ("UnauthorizedBlobOverwrite", "BlobImmutableDueToPolicy", "BlobImmutableDueToLegalHold")
 _EXISTS = ("BlobAlreadyExists", "ConditionNotMet", *_PROTECTED)
@@ -65,16 +65,10 @@ def connect(store: Store) -> Put:
             code = None if response is None else response.headers.get("x-ms-error-code")
             if code in _EXISTS and not replace:
                 return
-            if (
-                isinstance(error, ClientAuthenticationError)
-                or error.status_code in (401, 403)
-                or code in _PROTECTED
-            ):
+            if isinstance(error, ClientAuthenticationError) or code in _PROTECTED:
                 raise Denied(_NO_ACCESS) from None
-            if error.status_code == 404:
-                raise Denied(_NO_CONTAINER) from None
             if error.status_code:
-                raise clients.rejection(error.status_code) from None
+                raise clients.rejection(error.status_code, _FIXES) from None
             raise
 
     return put
@@ -82,15 +76,8 @@ def connect(store: Store) -> Put:
 
 def reading(store: Store) -> Reading:
     container = _container(store, retry_total=2, initial_backoff=1)
-
-    def list_(prefix: str) -> Iterator[StoredObject]:
-        for blob in container.list_blobs(name_starts_with=prefix):
-            yield StoredObject(blob.name, blob.last_modified, blob.size)
-
-    def get(key: str) -> bytes:
-        try:
-            return container.download_blob(key).readall()
-        except ResourceNotFoundError:
-            raise FileNotFoundError from None
-
-    return list_, get
+    return (
+        lambda prefix: ((blob.name, blob.last_modified, blob.size) for blob in container.list_blobs(prefix)),
+        lambda key: container.download_blob(key).readall(),
+        ResourceNotFoundError,
+    )

@@ -9,8 +9,8 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import partial
 from importlib import import_module
@@ -51,8 +51,8 @@ class StoredObject(NamedTuple):
     size: int
 
 
-Reading = tuple[Callable[[str], Iterable[StoredObject]], Callable[[str], bytes]]
-"""A function that lists a prefix, and one that gets a key's content or raises `FileNotFoundError`."""
+Reading = tuple[Callable[[str], Iterable[tuple[str, datetime, int]]], Callable[[str], bytes], type[Exception]]
+"""A function that lists a prefix, one that gets a key's content, and the error for a key that has gone."""
 
 
 class Rejected(Exception):
@@ -71,7 +71,9 @@ class TooLarge(Invalid):
     """The fault is plainly the object's."""
 
 
-def rejection(status: int | None) -> Rejected:
+def rejection(status: int | None, fixes: Mapping[int, str]) -> Rejected:
+    if status and status in fixes:
+        return Denied(fixes[status])
     kind = TooLarge if status == 413 else Invalid if status in (400, 414, 415, 422) else Rejected
     return kind(f"HTTP {status}")
 
@@ -142,24 +144,23 @@ class Reader:
         self._provider = load(self._store)
         with self._explaining():
             reading: Reading = self._provider.reading(self._store)
-        self._list, self._get = reading
+        self._list, self._get, self._gone = reading
 
     def list(self, prefix: str) -> Iterator[StoredObject]:
         with self._explaining():
-            for found in self._list(self._store.key(prefix)):
-                yield found._replace(path=found.path.removeprefix(self._store.key("")))
+            for key, modified, size in self._list(self._store.key(prefix)):
+                yield StoredObject(key.removeprefix(self._store.key("")), modified, size)
 
     def download(self, path: str) -> bytes:
         """Raises `FileNotFoundError` if the object has gone."""
-        with self._explaining(FileNotFoundError):
+        with self._explaining(), suppress(self._gone):
             return self._get(self._store.key(path))
+        raise FileNotFoundError
 
     @contextmanager
-    def _explaining(self, *passing: type[Exception]) -> Iterator[None]:
+    def _explaining(self) -> Iterator[None]:
         try:
             yield
-        except passing:
-            raise
         except Exception as error:  # A client's own message quotes the URL.
             reraise_if_application(error)
             raise ReadError(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from google.api_core import exceptions
@@ -11,7 +10,7 @@ from google.auth.exceptions import DefaultCredentialsError, RefreshError
 from google.cloud.storage import Client
 
 from evalshift_otel_exporters.sinks.buckets import clients
-from evalshift_otel_exporters.sinks.buckets.clients import Denied, Put, Reading, Rejected, StoredObject
+from evalshift_otel_exporters.sinks.buckets.clients import Denied, Put, Reading, Rejected
 from evalshift_otel_exporters.sinks.buckets.uri import Store
 
 _NO_ACCESS = (
@@ -24,6 +23,7 @@ _POLICY = (
     "Cloud Storage refused the upload under a policy (HTTP 412). Check the organization's constraints, and "
     "give the bucket a default encryption key if they or the bucket ask for one."
 )
+_FIXES = {401: _NO_ACCESS, 403: _NO_ACCESS, 404: _NO_BUCKET, 412: _POLICY}
 _PRECONDITION = re.compile(r"pre-?conditions you specified did not hold|^precondition failed", re.IGNORECASE)
 _PROTECTED = {"objectUnderActiveHold", "retentionPolicyNotMet"}
 
@@ -40,11 +40,6 @@ def _shows_an_object(error: Any) -> bool:
     # That permission is asked for only to replace an object.
     replacing = "storage.objects.delete" in message and "storage.objects.create" not in message
     return error.code == 403 and (replacing or bool(reasons & _PROTECTED))
-
-
-def _failure(status: int | None) -> Rejected:
-    fix = {401: _NO_ACCESS, 403: _NO_ACCESS, 404: _NO_BUCKET, 412: _POLICY}.get(status or 0)
-    return Denied(fix) if fix else clients.rejection(status)
 
 
 def _bucket(store: Store) -> Any:
@@ -73,7 +68,7 @@ def connect(store: Store) -> Put:
         except exceptions.GoogleAPICallError as error:
             if _shows_an_object(error) and not replace:
                 return
-            raise _failure(error.code and int(error.code)) from None
+            raise clients.rejection(error.code and int(error.code), _FIXES) from None
         except RefreshError as error:
             if error.retryable:
                 raise
@@ -86,14 +81,8 @@ def connect(store: Store) -> Put:
 
 def reading(store: Store) -> Reading:
     bucket = _bucket(store)
-
-    def get(key: str) -> bytes:
-        try:
-            return bytes(bucket.blob(key).download_as_bytes())
-        except exceptions.NotFound:
-            raise FileNotFoundError from None
-
-    def list_(prefix: str) -> Iterator[StoredObject]:
-        return (StoredObject(blob.name, blob.updated, blob.size) for blob in bucket.list_blobs(prefix=prefix))
-
-    return list_, get
+    return (
+        lambda prefix: ((blob.name, blob.updated, blob.size) for blob in bucket.list_blobs(prefix=prefix)),
+        lambda key: bucket.blob(key).download_as_bytes(),
+        exceptions.NotFound,
+    )

@@ -28,8 +28,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import orjson
 
@@ -39,96 +40,7 @@ from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Reason, Refused
 from evalshift_otel.settings import environment
 from evalshift_otel_exporters.sinks import atomic
-from evalshift_otel_exporters.sinks.atomic import make_folder, make_private_folder
 from evalshift_otel_exporters.sinks.buckets.uri import Store, parse
-
-REJECTED_FOLDER = "rejected"
-_EARLY_FOLDER, _LOCK_FILE = "early", "lock"
-
-Objects = list[tuple[str, bytes]]
-"""Paths under the prefix, each with its content, in the order of upload."""
-
-
-@contextmanager
-def claim(path: str) -> Iterator[bytes | None]:
-    """Hold an entry against other processes, and give its content: None if one has it, or has sent it."""
-    try:
-        file = open(path, "r+b")  # noqa: SIM115
-    except FileNotFoundError:
-        yield None
-        return
-    with file:
-        if sys.platform == "win32":  # An open file cannot be removed there. At worst it is sent twice.
-            data = file.read()
-            file.close()
-            yield data
-        else:
-            yield file.read() if _lock(file.fileno()) and is_waiting(path) else None
-
-
-def _lock(descriptor: int) -> bool:
-    """Unlike `flock`, this lock does not pass to a forked child, so it ends with the process that took it."""
-    try:
-        os.lockf(descriptor, os.F_TLOCK, 0)
-    except OSError as error:
-        reraise_if_application(error)
-        # On a file system without locks an entry may be sent twice, which is harmless.
-        return error.errno not in (errno.EACCES, errno.EAGAIN)
-    return True
-
-
-def strike(path: str, data: bytes) -> int:
-    """Note a rejection in the claimed entry, where later processes see it too. Returns their number."""
-    with open(path, "r+b") as file:
-        file.seek(0, os.SEEK_END)
-        file.write(b"\n")
-    return len(data) - len(data.rstrip(b"\n")) + 1
-
-
-def set_aside(path: str) -> None:
-    make_folder(os.path.dirname(_aside(path)))
-    os.replace(path, _aside(path))
-
-
-def is_waiting(path: str) -> bool:
-    return os.access(path, os.F_OK)  # `os.path.exists` would swallow the application's `TimeoutError`.
-
-
-def is_set_aside(path: str) -> bool:
-    return os.access(_aside(path), os.F_OK)
-
-
-def _aside(path: str) -> str:
-    folder, name = os.path.split(path)
-    return os.path.join(folder, REJECTED_FOLDER, name)
-
-
-def objects_in(data: bytes) -> Objects | None:
-    """An entry's objects, or None if it is damaged."""
-    try:
-        return [(item["path"], item["text"].encode()) for item in orjson.loads(data)["objects"]] or None
-    except (ValueError, LookupError, TypeError, AttributeError):
-        return None
-
-
-def is_capture(objects: Objects) -> bool:
-    """The other entries hold counts of the traffic."""
-    return objects[-1][0].endswith(".json")
-
-
-def predecessor(path: str, data: bytes) -> str | None:
-    """For an entry that is not damaged: None unless it is a revision, and then the entry before it, or ""."""
-    name = orjson.loads(data).get("replaces")
-    return None if name is None else name and os.path.join(os.path.dirname(path), os.path.basename(str(name)))
-
-
-def is_early(path: str) -> bool:
-    return Path(path).parts[-3] == _EARLY_FOLDER
-
-
-def is_held(path: str) -> bool:
-    return 0 < int(os.path.basename(path)[:20]) - time.time_ns() <= limits.SILENCE_SECONDS * 1e9
-
 
 MOST_CAPTURES = 50_000
 MOST_BYTES = 1024 * limits.MIB
@@ -144,11 +56,92 @@ UNWRITABLE = Reason(
     "Free some space, or set EVALSHIFT_DIR to a folder that this user can write.",
 )
 
+_REJECTED_FOLDER, _EARLY_FOLDER, _LOCK_FILE = "rejected", "early", "lock"
 _ENTRY = re.compile(r"\d{20}-[0-9a-f]{16}-(\d+)\.entry")
 _COUNTS_MARK = "0" * 8  # The random part of a name begins so if the entry holds counts, and no capture.
 _RECOUNT_SECONDS = 1.0
 _BLOCK = 4096
+_MOST_STRIKES = 3
 _names: dict[int, str] = {}
+
+Objects = list[tuple[str, bytes]]
+"""Paths under the prefix, each with its content, in the order of upload."""
+
+
+class Entry(NamedTuple):
+    objects: Objects
+    """There are none if the entry is damaged."""
+    replaces: str | None = None
+    strikes: int = 0
+
+
+def _read(data: bytes) -> Entry:
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        fields = orjson.loads(data)
+        objects = [(item["path"], item["text"].encode()) for item in fields["objects"]]
+        earlier = fields.get("replaces")
+        return Entry(objects, earlier and os.path.basename(earlier), len(data) - len(data.rstrip(b"\n")))
+    return Entry([])
+
+
+@contextmanager
+def claim(path: str) -> Iterator[Entry | None]:
+    """Hold an entry against other processes. None if one has it or has sent it, or if it is not yet next."""
+    with ExitStack() as open_files:
+        entry = None
+        with suppress(FileNotFoundError):
+            file = open_files.enter_context(open(path, "r+b"))
+            if sys.platform == "win32" or (_lock(file.fileno()) and is_waiting(path)):
+                entry = _read(file.read())
+        if sys.platform == "win32":  # An open file cannot be removed there. At worst it is sent twice.
+            open_files.close()
+        is_behind = entry and entry.replaces and is_waiting(f"{os.path.dirname(path)}/{entry.replaces}")
+        yield None if is_behind else entry
+
+
+def _lock(descriptor: int) -> bool:
+    """Unlike `flock`, this lock does not pass to a forked child, so it ends with the process that took it."""
+    try:
+        os.lockf(descriptor, os.F_TLOCK, 0)
+    except OSError as error:
+        reraise_if_application(error)
+        # On a file system without locks an entry may be sent twice, which is harmless.
+        return error.errno not in (errno.EACCES, errno.EAGAIN)
+    return True
+
+
+def strike(path: str, entry: Entry) -> bool:
+    """Note a rejection in the claimed entry, where later processes see it too. True if it is the last."""
+    with open(path, "r+b") as file:
+        file.seek(0, os.SEEK_END)
+        file.write(b"\n")
+    return entry.strikes + 1 >= _MOST_STRIKES
+
+
+def aside(path: str) -> str:
+    return os.path.join(os.path.dirname(path), _REJECTED_FOLDER, os.path.basename(path))
+
+
+def set_aside(path: str) -> None:
+    atomic.make_folder(os.path.dirname(aside(path)))
+    os.replace(path, aside(path))
+
+
+def is_waiting(path: str) -> bool:
+    return os.access(path, os.F_OK)  # `os.path.exists` would swallow the application's `TimeoutError`.
+
+
+def is_capture(objects: Objects) -> bool:
+    """The other entries hold counts of the traffic."""
+    return objects[-1][0].endswith(".json")
+
+
+def is_early(path: str) -> bool:
+    return Path(path).parts[-3] == _EARLY_FOLDER
+
+
+def is_held(path: str) -> bool:
+    return 0 < int(os.path.basename(path)[:20]) - time.time_ns() <= limits.SILENCE_SECONDS * 1e9
 
 
 class Folder:
@@ -157,27 +150,24 @@ class Folder:
     def __init__(self, root: str, store: str) -> None:
         self._root = root
         self.path = os.path.join(root, "v1", store)
-        self.rejected = os.path.join(self.path, REJECTED_FOLDER)
+        self.rejected = os.path.join(self.path, _REJECTED_FOLDER)
         self._captures = self._bytes = 0
         """What may still be added before the folder is counted again."""
         self._refused_until = -math.inf
         self._full = False
 
-    def _check(self) -> None:
+    def _is_own(self) -> bool:
         """Another user's folder, or a link, could expose captures or feed ours with forged ones."""
-        status = os.lstat(self._root)
-        if not stat.S_ISDIR(status.st_mode) or (sys.platform != "win32" and status.st_uid != os.geteuid()):
-            raise PermissionError(errno.EPERM, "The spool's folder is not this user's own")
-        if sys.platform != "win32" and status.st_mode & 0o077:
-            os.chmod(self._root, 0o700)
+        with ignoring(OSError):
+            status = os.lstat(self._root)
+            if stat.S_ISDIR(status.st_mode) and (sys.platform == "win32" or status.st_uid == os.geteuid()):
+                if status.st_mode & 0o077:
+                    os.chmod(self._root, 0o700)
+                return True
+        return False
 
     def is_foreign(self) -> bool:
-        try:
-            self._check()
-        except OSError as error:
-            reraise_if_application(error)
-            return not isinstance(error, FileNotFoundError)
-        return False
+        return os.access(self._root, os.F_OK) and not self._is_own()
 
     def is_full(self) -> bool:
         captures, used = self._usage()
@@ -185,54 +175,44 @@ class Folder:
 
     def siblings(self) -> list[Folder]:
         """The folders of other stores under this root."""
-        stores = []
-        with ignoring(OSError):
-            stores = sorted(os.listdir(os.path.dirname(self.path)))
+        stores = sorted(item.name for item in atomic.swept(os.path.dirname(self.path)))
         return [Folder(self._root, store) for store in stores if store != os.path.basename(self.path)]
 
     def entries(self, *, rejected: bool = False) -> dict[str, int]:
         """The size of each entry, by its path. Also tidies up after processes that were killed."""
+        if not self._is_own():
+            return {}
         self._adopt_early_copies()
-        found, folder = {}, self.rejected if rejected else self.path
-        with ignoring(OSError):
-            self._check()
-            # What cannot be removed, as in a read-only image, would be sent for ever.
-            if os.access(folder, os.W_OK):
-                with os.scandir(folder) as entries:
-                    for entry in entries:
-                        if name := _ENTRY.fullmatch(entry.name):
-                            found[entry.path] = int(name[1])
-                        else:
-                            atomic.sweep(entry)
-        return found
+        folder = self.rejected if rejected else self.path
+        # What cannot be removed, as in a read-only image, would be sent for ever.
+        items = atomic.swept(folder) if os.access(folder, os.W_OK) else []
+        return {item.path: int(name[1]) for item in items if (name := _ENTRY.fullmatch(item.name))}
 
     def _adopt_early_copies(self) -> None:
         """Queue the early copies of the processes that have ended."""
-        with ignoring(OSError):
-            self._check()
-            # Closing any descriptor of its own lock file would cost this process the lock.
-            for owner in set(os.listdir(os.path.join(self.path, _EARLY_FOLDER))) - {_this_process()}:
-                folder = os.path.join(self.path, _EARLY_FOLDER, owner)
-                with ignoring(OSError), claim(os.path.join(folder, _LOCK_FILE)) as unlocked:
-                    if unlocked is not None:
-                        for name in filter(_ENTRY.fullmatch, os.listdir(folder)):
-                            os.replace(os.path.join(folder, name), os.path.join(self.path, name))
-                        shutil.rmtree(folder)
+        # Closing any descriptor of its own lock file would cost this process the lock.
+        for owner in atomic.swept(os.path.join(self.path, _EARLY_FOLDER)):
+            if owner.name != _this_process():
+                with ignoring(OSError), claim(os.path.join(owner, _LOCK_FILE)) as unlocked:
+                    if unlocked:
+                        for name in filter(_ENTRY.fullmatch, os.listdir(owner)):
+                            os.replace(os.path.join(owner, name), os.path.join(self.path, name))
+                        shutil.rmtree(owner)
 
     def _own_early_folder(self) -> str:
         folder = os.path.join(self.path, _EARLY_FOLDER, _this_process())
         if not is_waiting(lock := os.path.join(folder, _LOCK_FILE)):
-            make_folder(folder)
+            atomic.make_folder(folder)
             descriptor, draft = tempfile.mkstemp(dir=folder)  # It stays open, and ends with the process.
             _lock(descriptor)
             os.replace(draft, lock)
         return folder
 
     def add(self, data: bytes, hold: float, mark: str, *, is_early: bool) -> str:
-        with suppress(FileNotFoundError):
-            self._check()  # Also before the ignore file is written, which must not follow a link.
-        make_private_folder(self._root)
-        self._check()
+        atomic.make_folder(self._root, 0o700)
+        if not self._is_own():  # This comes before the ignore file is written, which must not follow a link.
+            raise PermissionError(errno.EPERM, "The spool's folder is not this user's own")
+        atomic.make_private_folder(self._root)
         self._reserve(_on_disk(len(data)))
         due = time.time_ns() + int(hold * 1e9)
         folder = self._own_early_folder() if is_early else self.path
@@ -274,17 +254,8 @@ class Spool:
         self.name = hashlib.sha256("\n".join([*store, endpoint]).encode(errors="replace")).hexdigest()[:32]
         self._folders: dict[str, Folder] = {}
 
-    def _places(self) -> Iterator[Folder]:
-        """Where an entry may go, best first. The settings and the user can change while a process runs."""
-        for find in (_base_root, _temporary_root):
-            try:
-                root = find()
-            except OSError as error:  # The working directory is gone, or no temporary folder can be written.
-                reraise_if_application(error)
-                continue
-            if root not in self._folders:
-                self._folders[root] = Folder(root, self.name)
-            yield self._folders[root]
+    def _places(self) -> list[Folder]:
+        return [self._folders.setdefault(root, Folder(root, self.name)) for root in _roots()]
 
     def folders(self) -> list[Folder]:
         """Those in use now, and those that this process used before."""
@@ -311,13 +282,14 @@ def _this_process() -> str:
     return _names.setdefault(os.getpid(), os.urandom(8).hex())
 
 
-def _base_root() -> str:
-    return os.path.join(environment.base_folder(), "spool")
-
-
-def _temporary_root() -> str:
-    user = "" if sys.platform == "win32" else f"-{os.geteuid()}"
-    return os.path.join(tempfile.gettempdir(), f"evalshift-spool{user}")
+def _roots(base: str = "") -> list[str]:
+    """Where an entry may go, best first. The settings and the user can change while a process runs."""
+    roots, user = [], "" if sys.platform == "win32" else f"-{os.geteuid()}"
+    with ignoring(OSError):  # The working directory may be gone.
+        roots.append(os.path.join(base or environment.base_folder(), "spool"))
+    with ignoring(OSError):  # There may be no temporary folder that can be written.
+        roots.append(os.path.join(tempfile.gettempdir(), f"evalshift-spool{user}"))
+    return roots
 
 
 def folders_for(uri: str) -> list[Folder]:
@@ -330,20 +302,13 @@ def captures_among(entries: Iterable[str]) -> list[str]:
     return [path for path in entries if f"-{_COUNTS_MARK}" not in os.path.basename(path)]
 
 
-def backlog(uri: str) -> tuple[str, int, int]:
-    """The store's spool folder, and the captures and bytes that wait for it. Creates nothing."""
-    found = {folder.path: folder.entries() for folder in folders_for(uri)}
-    sizes = [entries[path] for entries in found.values() for path in captures_among(entries)]
-    return max(found, key=lambda path: len(found[path]), default=""), len(sizes), sum(sizes)
-
-
 def erase(base: str, belongs: Callable[[Json], bool]) -> int:
     """Remove each entry, of any store, whose capture `belongs`. Returns their number. May raise `OSError`."""
     erased = 0
-    for root in (os.path.join(base, "spool"), _temporary_root()):
+    for root in _roots(base):
         for path in () if Folder(root, "").is_foreign() else sorted(Path(root).rglob("*.entry")):
             with suppress(FileNotFoundError):  # It has been sent meanwhile.
-                objects = objects_in(path.read_bytes())
+                objects = _read(path.read_bytes()).objects
                 if objects and is_capture(objects) and belongs(orjson.loads(objects[-1][1])):
                     path.unlink()
                     erased += 1

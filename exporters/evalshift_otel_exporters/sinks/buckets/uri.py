@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -13,6 +12,11 @@ from urllib.parse import urlsplit
 
 from evalshift_otel.settings.configuration import SinkConfigurationError
 
+_EXTRAS = {"s3": "s3", "gs": "gcs", "az": "azure"}
+"""Each scheme's extra, which is also the name of its module in this package."""
+_CLIENTS = {"s3": ["boto3"], "gs": ["google.cloud.storage"], "az": ["azure.storage.blob", "azure.identity"]}
+_FORMS = "Use s3://bucket/prefix, gs://bucket/prefix or az://account/container/prefix."
+_LONGEST_PREFIX = 700  # In bytes. Keys stop at 1,024, and ours add up to 273.
 _GCS_VARIABLES = ("STORAGE_EMULATOR_HOST", "API_ENDPOINT_OVERRIDE", "GOOGLE_CLOUD_UNIVERSE_DOMAIN")
 _AZURITE = "http://127.0.0.1:10000/devstoreaccount1"
 
@@ -21,44 +25,24 @@ def _first_set(*variables: str) -> str:
     return next(filter(None, map(os.environ.get, variables)), "")
 
 
-def _s3_endpoint(account: str) -> str:
-    profile, services = _aws_profile()
-    ignore = _first_set("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS") or profile.get(
-        "ignore_configured_endpoint_urls"
-    )
-    if str(ignore).lower() == "true":
-        return ""
-    url = (
-        _first_set("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
-        or (services.get("s3") or {}).get("endpoint_url")
-        or profile.get("endpoint_url", "")
-    )
-    return str(url).rstrip("/")
-
-
-def _aws_profile() -> tuple[dict[str, Any], dict[str, Any]]:
-    """The profile and its `services` section. A file that is missing or malformed gives nothing."""
+def _s3_endpoint() -> str:
+    """A file of settings that is missing or malformed gives nothing."""
     from botocore import configloader, exceptions  # Unlike the rest of botocore, these load no network code.
 
     name = _first_set("AWS_DEFAULT_PROFILE", "AWS_PROFILE") or "default"
     config: dict[str, Any] = {}
-    credentials: dict[str, Any] = {}
     with suppress(exceptions.BotoCoreError):
         config = configloader.load_config(os.environ.get("AWS_CONFIG_FILE", "~/.aws/config"))
+    profile = config.get("profiles", {}).get(name, {})
     with suppress(exceptions.BotoCoreError):
         path = os.environ.get("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials")
-        credentials = configloader.raw_config_parse(path)
-    profile = config.get("profiles", {}).get(name, {}) | credentials.get(name, {})
-    return profile, config.get("services", {}).get(profile.get("services"), {})
-
-
-def _gcs_endpoint(account: str) -> str:
-    return _first_set(*_GCS_VARIABLES).rstrip("/")
-
-
-def _azure_endpoint(account: str) -> str:
-    server = azure_connection(account)[1]
-    return "" if server == azure_host(account) else server
+        profile |= configloader.raw_config_parse(path).get(name, {})
+    ignoring = "ignore_configured_endpoint_urls"
+    if str(_first_set(f"AWS_{ignoring.upper()}") or profile.get(ignoring)).lower() == "true":
+        return ""
+    service = config.get("services", {}).get(profile.get("services"), {}).get("s3") or {}
+    in_files = service.get("endpoint_url") or profile.get("endpoint_url", "")
+    return _first_set("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL") or str(in_files)
 
 
 def azure_host(account: str) -> str:
@@ -80,22 +64,6 @@ def azure_connection(account: str) -> tuple[str, str]:
     return text, f"{url.netloc}{url.path}".rstrip("/")
 
 
-class _Scheme(NamedTuple):
-    extra: str
-    """Also the name of its module in this package."""
-    clients: tuple[str, ...]
-    endpoint: Callable[[str], str]
-
-
-_SCHEMES = {
-    "s3": _Scheme("s3", ("boto3",), _s3_endpoint),
-    "gs": _Scheme("gcs", ("google.cloud.storage",), _gcs_endpoint),
-    "az": _Scheme("azure", ("azure.storage.blob", "azure.identity"), _azure_endpoint),
-}
-_FORMS = "Use s3://bucket/prefix, gs://bucket/prefix or az://account/container/prefix."
-_LONGEST_PREFIX = 700  # In bytes. Keys stop at 1,024, and ours add up to 273.
-
-
 class Store(NamedTuple):
     scheme: str
     account: str
@@ -109,11 +77,14 @@ class Store(NamedTuple):
 
         This runs on the application's threads, so it reads the settings without importing the client.
         """
-        return _SCHEMES[self.scheme].endpoint(self.account)
+        if self.scheme == "az":
+            server = azure_connection(self.account)[1]
+            return "" if server == azure_host(self.account) else server
+        return (_s3_endpoint() if self.scheme == "s3" else _first_set(*_GCS_VARIABLES)).rstrip("/")
 
     @property
     def extra(self) -> str:
-        return _SCHEMES[self.scheme].extra
+        return _EXTRAS[self.scheme]
 
     def key(self, path: str) -> str:
         return f"{self.prefix}/{path}" if self.prefix else path
@@ -124,7 +95,7 @@ def parse(uri: str) -> Store:
     if not isinstance(uri, str):
         raise TypeError(f"a store URI must be a string, not {type(uri).__name__}")
     store = _read(uri.strip())
-    if not all(map(_is_installed, _SCHEMES[store.scheme].clients)):
+    if not all(map(_is_installed, _CLIENTS[store.scheme])):
         raise SinkConfigurationError(
             f"This store needs the `{store.extra}` extra. Install the package again with it, "
             f"as in: pip install '.[{store.extra}]'"
@@ -146,7 +117,7 @@ def _read(uri: str) -> Store:
         raise _malformed("holds '#' or an unprintable character")
     scheme, found, path = uri.partition("://")
     scheme, account = scheme.lower(), ""
-    if not found or scheme not in _SCHEMES:
+    if not found or scheme not in _EXTRAS:
         raise _malformed("does not begin with a known scheme")
     if scheme == "az":
         account, _, path = path.partition("/")
