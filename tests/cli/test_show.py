@@ -121,7 +121,7 @@ def test_a_damaged_turn_is_named_and_the_others_are_shown():
     result = ours("show", folder)
     assert result.exit_code == 1
     assert "sound" in result.stdout
-    assert "cap_2.json: 0.model_call.input_tokens" in result.stderr
+    assert "cap_2.json: trace.events.0.model_call.input_tokens" in result.stderr
 
 
 def test_a_file_of_the_first_schema_is_shown():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import sys
@@ -25,6 +26,7 @@ _EXTRA = ("typer", "rich", "yaml", "starlette", "uvicorn", "opentelemetry.proto"
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # Spans and captures are many objects with few cycles, so passes find little.
     if not all(map(find_spec, _EXTRA)):
         sys.exit(
             "The evalshift-otel command needs the `cli` extra. Install the package again with it, "

@@ -111,23 +111,22 @@ def _suite(base: str, suite: str, predicted: list[PredictedCase], config: Config
 
 
 def _findings_of(predicted: list[PredictedCase], over_limit: int, base: str) -> list[Json]:
-    """`over_limit` captures could be promoted, but will find no room."""
+    """Each has its files, with what is particular to each. `over_limit` sound captures will find no room."""
     groups: dict[tuple[str, Reason], dict[str, str]] = defaultdict(dict)
     prefix = os.path.join(base, "")
     for case in predicted:
         for reason, detail in case.findings:
             level = "error" if isinstance(reason, ErrorReason) else "left_out" if case.refusal else "note"
             groups[level, reason][case.file.path.removeprefix(prefix)] = detail
-    summaries = [_summary(level, reason, len(files), files) for (level, reason), files in groups.items()]
-    summaries += [_summary("left_out", findings.SUITE_FULL, over_limit, {})] if over_limit else []
+    if over_limit:  # The CLI picks which, so no file is named.
+        groups["left_out", findings.SUITE_FULL] = {}
+    summaries: list[Json] = [
+        {"level": level, "reason": reason.name, "text": reason.text, "count": len(files) or over_limit}
+        | {"misleads": isinstance(reason, MisleadingReason), "files": files}
+        for (level, reason), files in groups.items()
+    ]
     # By the alphabet, the gravest level comes first.
     return sorted(summaries, key=lambda s: (s["level"], not s["misleads"], -s["count"], s["reason"]))
-
-
-def _summary(level: str, reason: Reason, captures: int, files: dict[str, str]) -> Json:
-    """`files` has each capture's path within the folder, and what is particular to that capture."""
-    named = {"level": level, "reason": reason.name, "text": reason.text}
-    return {**named, "count": captures, "misleads": isinstance(reason, MisleadingReason), "files": files}
 
 
 def _coverage_of(

@@ -71,7 +71,9 @@ class Erasure:
         # The captures go last, since they alone show the sub-agents should this have to be run again.
         for path in sorted(self.base.glob("suites/*/*.json")):
             with self._reaching(path):
-                self._erase_case(path)
+                if self._is_its(case := parse(path.read_bytes()), "from_capture"):
+                    self._ids.add(case["example"]["id"])
+                    self._remove(path, "case")
         for path in sorted(self.base.glob("suites/*/golden.jsonl")):
             with self._reaching(path):
                 lines = path.read_bytes().splitlines(keepends=True)
@@ -119,12 +121,6 @@ class Erasure:
             for event in capture["trace"]["events"]:
                 self._traces.add(event.get("metadata", {}).get("evalshift", {}).get("trace_id", ""))
         return is_its
-
-    def _erase_case(self, path: Path) -> None:
-        case = parse(path.read_bytes())
-        if self._is_its(case, "from_capture"):
-            self._ids.add(case["example"]["id"])
-            self._remove(path, "case")
 
     def _remove(self, path: Path, noun: str) -> None:
         (shutil.rmtree if path.is_dir() else Path.unlink)(path)

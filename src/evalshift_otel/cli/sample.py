@@ -192,9 +192,7 @@ def _download(reader: Reader, folder: Path, names: list[str]) -> None:
 
 def _download_one(reader: Reader, folder: Path, name: str) -> None:
     with suppress(FileNotFoundError):  # A lifecycle rule may have deleted the object since the listing.
-        prefix, below = (
-            (traffic.PREFIX, traffic.FOLDER) if name.endswith(traffic.SUFFIX) else ("captures", "")
-        )
+        prefix, below = (traffic.PREFIX, traffic.FOLDER) if _COUNTS_NAME.fullmatch(name) else ("captures", "")
         data = reader.download(f"{prefix}/{folder.name}/{name}")
         atomic.write_file(str(folder / below / name), data)
         if ref := _TOOLSET.search(data):

@@ -9,7 +9,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import AliasChoices, AwareDatetime, BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    AwareDatetime,
+    BaseModel,
+    Field,
+    TypeAdapter,
+    ValidationError,
+)
 from pydantic_core import from_json
 
 from evalshift_otel._internal.jsonio import Json
@@ -22,7 +30,8 @@ from evalshift_otel.model.toolsets import Toolset
 
 _Name = Annotated[str, Field(min_length=1)]
 _Count = Annotated[int, Field(ge=0)]
-Events = list[Annotated[fmt.Event, Field(discriminator="type")]]
+_IN_ORDER = AfterValidator(lambda events: sorted(events, key=lambda event: event.sequence_index))
+Events = Annotated[list[Annotated[fmt.Event, Field(discriminator="type")]], _IN_ORDER]
 
 
 class _Request(BaseModel, extra="forbid"):
@@ -45,6 +54,9 @@ class _EventRules(BaseModel):
     requested_tool_calls: list[_Request] | None = None
 
 
+_event_rules = TypeAdapter(list[_EventRules])
+
+
 class _Trace(BaseModel, extra="forbid"):  # That holds for the events too.
     run_id: _Name
     prompt_id: _Name
@@ -63,9 +75,6 @@ class CaptureFile(BaseModel):
     conversation_id: str | None = None
     turn_index: int | None = None
     parent_capture_id: str | None = None
-
-
-_event_rules = TypeAdapter(list[_EventRules])
 
 
 class FoundFile(NamedTuple):
@@ -126,7 +135,6 @@ def read_capture(path: str) -> CaptureFile:
         _event_rules.validate_python(fields["trace"].get("events", ()))
     except ValidationError as error:
         raise BadFile(findings.UNREADABLE, first_fault(error)) from None
-    capture.trace.events.sort(key=lambda event: event.sequence_index)
     called: set[str | None] = {None}
     for event in capture.trace.events:
         if event.type == "tool_call":

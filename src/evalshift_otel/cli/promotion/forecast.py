@@ -56,8 +56,10 @@ def _admit(predicted: list[PredictedCase], promoted: list[PredictedCase], config
     by_name = {Path(earlier.file.path).stem: earlier for earlier in promoted}
     by_capture = {earlier.capture_id: earlier for earlier in promoted}
     models = {case.model for case in (*promoted, *(c for c in predicted if c.capture_id not in by_capture))}
+    # Only under a limit does the CLI look at a capture's model, or for its earlier turns.
+    bounded = limits.max_age or limits.max_cases
     # If the suite has nothing from the source model, any model will do.
-    source = source if limits.bounded and source in map(plain_name, models) else ""
+    source = source if bounded and source in map(plain_name, models) else ""
     # In a suite with a cap, stale cases give way to new ones.
     stale = {name for name, c in by_name.items() if not c.reviewed and limits.stale(c, source)}
     staying = [name for name in by_name if not (limits.max_cases and name in stale)]
@@ -73,7 +75,7 @@ def _admit(predicted: list[PredictedCase], promoted: list[PredictedCase], config
             if not limits.max_cases:
                 owners.setdefault(case.key, name)
         elif not case.refusal:
-            if limits.bounded and name not in by_capture:
+            if bounded and name not in by_capture:
                 gap = Finding(findings.TURNS_MISSING) if case.lacks_turns else None
                 case.refusal = limits.stale(case, source) or gap
             if not case.refusal and (owners.setdefault(case.key, name) != name or name in admitted):

@@ -34,11 +34,6 @@ class _Captures(BaseModel, extra="forbid"):
     max_cases: Annotated[int, Field(gt=0)] | None = None
     rounds: Literal["first", "all"] = "first"
 
-    @property
-    def bounded(self) -> bool:
-        """Only then does the CLI look at a capture's model, or for its earlier turns."""
-        return bool(self.max_age or self.max_cases)
-
     def stale(self, case: PredictedCase, source_model: str) -> Finding | None:
         if source_model and case.model and plain_name(case.model) != source_model:
             return Finding(findings.OTHER_MODEL, case.model)

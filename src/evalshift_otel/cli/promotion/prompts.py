@@ -32,21 +32,6 @@ class CaseMessage(NamedTuple):
     """The id of the call whose result this is."""
 
 
-class CasePrompt(NamedTuple):
-    inputs: dict[str, Json]
-    history: list[CaseMessage] | None = None
-    """None when the input was no list of messages. The CLI then builds it from earlier turns."""
-    non_text: str | None = None
-    """The type of the first part that is not text."""
-    dropped: tuple[CaseMessage, ...] = ()
-    """The messages that replay leaves out."""
-
-    @property
-    def question(self) -> str:
-        text = self.inputs.get("input")
-        return text if isinstance(text, str) else json.dumps(self.inputs)
-
-
 class CaseHistory:
     """A recorded list of messages as plain text, and the types of the parts that have none."""
 
@@ -136,20 +121,25 @@ def _id(value: Json) -> str | None:
     return None if value in (None, "") else str(value)
 
 
-def prompt_of(events: list[Event]) -> CasePrompt:
+class CasePrompt:
     """The CLI reads only the first model call's input."""
-    value = next((event.input for event in events if event.type == "model_call"), None)
-    recorded = CaseHistory.of(value)
-    if recorded is None:
-        if isinstance(value, dict):
-            return CasePrompt(value)
-        return CasePrompt({"input": value} if value and isinstance(value, str) else {})
-    messages, non_text = recorded.messages, next(iter(recorded.non_text), None)
-    asked = max((place for place, message in enumerate(messages) if message.role == "user"), default=None)
-    if asked is None:
-        return CasePrompt({}, None, non_text)
-    history, dropped = _history(messages[:asked])
-    return CasePrompt({"input": messages[asked].text}, history, non_text, (*dropped, *messages[asked + 1 :]))
+
+    def __init__(self, events: list[Event]) -> None:
+        value = next((event.input for event in events if event.type == "model_call"), None)
+        recorded = CaseHistory.of(value) or CaseHistory([])
+        self.non_text = recorded.non_text
+        self.history: list[CaseMessage] | None = None
+        """None when the input was no list of messages. The CLI then builds it from earlier turns."""
+        self.dropped: list[CaseMessage] = []
+        """The messages that replay leaves out."""
+        if asked := [place for place, message in enumerate(recorded.messages) if message.role == "user"]:
+            self.history, self.dropped = _history(recorded.messages[: asked[-1]])
+            self.dropped += recorded.messages[asked[-1] + 1 :]
+            value = {"input": recorded.messages[asked[-1]].text}
+        elif value and isinstance(value, str):
+            value = {"input": value}
+        self.inputs: dict[str, Json] = value if isinstance(value, dict) else {}
+        self.question = text if isinstance(text := self.inputs.get("input"), str) else json.dumps(self.inputs)
 
 
 def _history(messages: list[CaseMessage]) -> tuple[list[CaseMessage], list[CaseMessage]]:

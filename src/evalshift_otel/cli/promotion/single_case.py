@@ -13,7 +13,7 @@ from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.cli.promotion import findings
 from evalshift_otel.cli.promotion.files import FoundFile, ToolsetFile, read_capture
 from evalshift_otel.cli.promotion.findings import BadFile, ErrorReason, Finding
-from evalshift_otel.cli.promotion.prompts import CaseCall, CaseMessage, PromptKey, prompt_of
+from evalshift_otel.cli.promotion.prompts import CaseCall, CaseMessage, CasePrompt, PromptKey
 from evalshift_otel.format import envelope as fmt
 from evalshift_otel.format import traits
 from evalshift_otel.messages.generation import REPLAYED
@@ -28,7 +28,7 @@ class CaseContent:
     """What the CLI takes from a capture's events: the prompt, the expected calls and the answer."""
 
     def __init__(self, events: list[fmt.Event]) -> None:
-        self.events, self.prompt = events, prompt_of(events)
+        self.events, self.prompt = events, CasePrompt(events)
         self.calls = [event for event in events if event.type == "model_call"]
         # It expects the tool calls that were requested, if every model call lists them, else those run.
         self.by_request = all(call.requested_tool_calls is not None for call in self.calls)
@@ -145,8 +145,8 @@ def predict_case(file: FoundFile, toolset_file: Callable[[str], ToolsetFile]) ->
         reason = ErrorReason(*reason) if reason.name == reasons.TOOLS_UNKNOWN.name else reason
         case.refusal = Finding(reason, next(kinds) if reason is reasons.RUN_FAILED else "")
     # Our own captures say why they give no case. Another writer's may have one of these two faults.
-    elif prompt.non_text is not None:
-        case.refusal = Finding(reasons.NON_TEXT, prompt.non_text[:40])
+    elif prompt.non_text:
+        case.refusal = Finding(reasons.NON_TEXT, prompt.non_text[0][:40])
     elif (capture.turn_index or 0) < 0:
         case.refusal = Finding(findings.NEGATIVE_TURN)
     if case.refusal:

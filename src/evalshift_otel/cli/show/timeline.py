@@ -15,10 +15,11 @@ from rich.text import Text
 
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel.cli import terminal
-from evalshift_otel.cli.promotion.prompts import CaseHistory, CaseMessage, prompt_of
+from evalshift_otel.cli.promotion.files import CaptureFile, Events
+from evalshift_otel.cli.promotion.prompts import CaseHistory, CaseMessage, CasePrompt
 from evalshift_otel.cli.terminal import counted, printable, short_ids, styled
 from evalshift_otel.format import envelope as fmt
-from evalshift_otel.format.envelope import CaptureEnvelope
+from evalshift_otel.format.reading import moment_of
 from evalshift_otel.format.traits import agent_of, own_field, shortened
 from evalshift_otel.model.toolsets import NO_TOOLS
 
@@ -37,6 +38,10 @@ _COLOURS = {
 """By the first word of a row's label."""
 
 
+class Capture(CaptureFile):
+    later_events: Events = []  # noqa: RUF012 (pydantic copies it)
+
+
 class Row(NamedTuple):
     label: str
     """It is empty for a result, which stands below its call."""
@@ -45,11 +50,10 @@ class Row(NamedTuple):
     """The start and the end in seconds, if the step was timed."""
 
 
-def lines_of(captures: list[CaptureEnvelope], *, full: bool) -> Iterator[str]:
+def lines_of(captures: list[Capture], *, full: bool) -> Iterator[str]:
     console = terminal.console()
-    captures.sort(
-        key=lambda c: (str(c.suite), str(c.conversation_id), c.turn_index is None, c.turn_index, c.created_at)
-    )
+    captures.sort(key=lambda c: (c.turn_index is None, c.turn_index, c.created_at))
+    captures.sort(key=lambda c: (c.suite, str(c.conversation_id)))
     for (suite, conversation), group in groupby(captures, lambda c: (c.suite, c.conversation_id)):
         together = list(group)
         yield "\n" * (together[0] is not captures[0]) + styled(suite, "bold") + styled(_subtitle(together))
@@ -64,7 +68,7 @@ def lines_of(captures: list[CaptureEnvelope], *, full: bool) -> Iterator[str]:
                 yield from _lines(row, times, console, full)
 
 
-def _rows(capture: CaptureEnvelope, shown: list[CaseMessage]) -> Iterator[Row]:
+def _rows(capture: Capture, shown: list[CaseMessage]) -> Iterator[Row]:
     """`shown` is the dialogue so far: history that repeats it is left out, and this turn is added to it."""
     events, in_case = capture.trace.events + capture.later_events, len(capture.trace.events)
     calls = _calls(events)
@@ -156,7 +160,7 @@ def _text(value: Json) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _subtitle(captures: list[CaptureEnvelope]) -> str:
+def _subtitle(captures: list[Capture]) -> str:
     conversation = captures[0].conversation_id
     turns = 0 if conversation is None else _count_turns(captures)
     parts = (
@@ -167,7 +171,7 @@ def _subtitle(captures: list[CaptureEnvelope]) -> str:
     return "".join(f" · {part}" for part in parts if part)
 
 
-def _count_turns(captures: list[CaptureEnvelope]) -> int:
+def _count_turns(captures: list[Capture]) -> int:
     """`captures` are in order. Turns are the agents' that have tools, or else the most frequent agent's."""
     if numbered := {capture.turn_index for capture in captures} - {None}:
         return len(numbered)
@@ -181,16 +185,16 @@ def _count_turns(captures: list[CaptureEnvelope]) -> int:
 def _is_same_turn(first: list[fmt.Event], second: list[fmt.Event]) -> bool:
     """The question was passed on to another agent, or tried again."""
     goes_on = agent_of(first) != agent_of(second) or any(event.type == "error" for event in first)
-    return goes_on and prompt_of(second).question in prompt_of(first).question
+    return goes_on and CasePrompt(second).question in CasePrompt(first).question
 
 
-def _heading(capture: CaptureEnvelope, times: list[float]) -> str:
+def _heading(capture: Capture, times: list[float]) -> str:
     calls = _calls(capture.trace.events + capture.later_events)
     tokens = sum(call.input_tokens + call.output_tokens for call in calls)
     parts = (
         capture.capture_id,
         capture.turn_index is not None and f"turn {capture.turn_index}",
-        f"{capture.created_at:%Y-%m-%d %H:%M:%S %Z}",
+        (moment := moment_of(capture.created_at)) and f"{moment:%Y-%m-%d %H:%M:%S %Z}",
         times and _duration(times[-1] - times[0]),
         tokens and counted(tokens, "token"),
         capture.parent_capture_id and f"within {capture.parent_capture_id}",
