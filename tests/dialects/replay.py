@@ -13,9 +13,9 @@ from evalshift_otel.cli.import_ import command
 from evalshift_otel.settings.configuration import Configuration, settings
 from evalshift_otel_exporters.dialects.span import SpanData
 from evalshift_otel_exporters.intake.buffer import Buffer
-from evalshift_otel_exporters.intake.decode import read_logs, read_spans
 from evalshift_otel_exporters.pipeline import Pipeline
 from evalshift_otel_exporters.sinks.file import FileSink
+from tests.otlp.support import read_logs, read_spans
 from tests.support.captures import events
 
 RECORDINGS = Path(__file__).with_name("recordings")

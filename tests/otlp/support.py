@@ -10,6 +10,7 @@ from pathlib import Path
 
 from google.protobuf.json_format import ParseDict
 
+from evalshift_otel_exporters.intake import decode
 from evalshift_otel_exporters.intake.importing.importer import Importer
 from tests.support.captures import Captures
 from tests.support.processes import BIN, ROOT, environment, run
@@ -22,6 +23,18 @@ def recorded(*names):
     """The requests in some recordings of real instrumentation."""
     files = [RECORDINGS / f"{name}.jsonl" for name in names]
     return [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
+
+
+def _raise(error):
+    raise error
+
+
+def read_spans(request, reject=_raise):
+    return decode.read_spans(request, reject)
+
+
+def read_logs(request, reject=_raise):
+    return decode.read_logs(request, reject)
 
 
 def forced_loop():

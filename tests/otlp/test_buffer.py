@@ -8,10 +8,9 @@ from evalshift_otel import MemorySink, stats
 from evalshift_otel._internal import limits
 from evalshift_otel.settings.configuration import Configuration
 from evalshift_otel_exporters.intake.buffer import LONGEST_SECONDS, Buffer
-from evalshift_otel_exporters.intake.decode import read_logs, read_spans
 from evalshift_otel_exporters.intake.serving.keeper import SETTLE_SECONDS
 from evalshift_otel_exporters.pipeline import Pipeline
-from tests.otlp.support import recorded, spans_in
+from tests.otlp.support import read_logs, read_spans, recorded, spans_in
 
 
 class Receiving:

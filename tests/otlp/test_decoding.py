@@ -16,11 +16,11 @@ from evalshift_otel_exporters.dialects import own, translate
 from evalshift_otel_exporters.dialects.span import SpanEvent, may_be_genai
 from evalshift_otel_exporters.intake import decode, trees
 from evalshift_otel_exporters.intake.buffer import Buffer
-from evalshift_otel_exporters.intake.decode import Malformed, read_logs, read_spans
+from evalshift_otel_exporters.intake.decode import Malformed
 from evalshift_otel_exporters.intake.importing.files import TraceFile
 from evalshift_otel_exporters.pipeline import Pipeline
 from tests.dialects.replay import NAMES, load
-from tests.otlp.support import recorded
+from tests.otlp.support import read_logs, read_spans, recorded
 
 IDS = {"traceId": "ab" * 16, "spanId": "01" * 8}
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8)

@@ -18,11 +18,19 @@ from hypothesis import strategies as st
 from evalshift_otel import stats
 from evalshift_otel.model import reasons
 from evalshift_otel.settings.configuration import Configuration
-from evalshift_otel_exporters.intake.decode import read_logs, read_spans
 from evalshift_otel_exporters.intake.serving.journal import Journal, open_journal
 from evalshift_otel_exporters.intake.serving.keeper import SETTLE_SECONDS, Keeper
 from evalshift_otel_exporters.sinks.file import FileSink
-from tests.otlp.support import SECOND, Server, files_of, forced_loop, recorded, spans_in
+from tests.otlp.support import (
+    SECOND,
+    Server,
+    files_of,
+    forced_loop,
+    read_logs,
+    read_spans,
+    recorded,
+    spans_in,
+)
 from tests.support.captures import events, gap
 from tests.support.processes import environment, script
 

@@ -9,10 +9,9 @@ from pathlib import Path
 import httpx
 import pytest
 
-from evalshift_otel_exporters.intake.decode import read_spans
 from evalshift_otel_exporters.intake.serving import journal
 from tests.dialects.replay import stories
-from tests.otlp.support import imported, recorded, save, serving, spans_in
+from tests.otlp.support import imported, read_spans, recorded, save, serving, spans_in
 from tests.support.captures import Captures
 from tests.support.processes import BIN, run
 

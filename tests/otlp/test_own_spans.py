@@ -20,11 +20,10 @@ from evalshift_otel import EvalShiftInstrumentor, capture, configure, record_mod
 from evalshift_otel._internal import lifecycle
 from evalshift_otel.settings.configuration import Configuration
 from evalshift_otel_exporters.intake.buffer import Buffer
-from evalshift_otel_exporters.intake.decode import read_spans
 from evalshift_otel_exporters.pipeline import Pipeline
 from evalshift_otel_exporters.sinks.file import FileSink
 from evalshift_otel_instrumentors.langchain.handler import EvalShiftCallbackHandler
-from tests.otlp.support import import_, save, serving
+from tests.otlp.support import import_, read_spans, save, serving
 from tests.support import agents
 from tests.support.captures import Captures, assert_support_cases, gap
 from tests.support.hosts import Host

@@ -12,18 +12,10 @@ from evalshift_otel.messages import generation, replies
 from evalshift_otel.messages.content import Skeleton
 from evalshift_otel.messages.transcript import Turn, reply
 from evalshift_otel.model import attributes as names
-from evalshift_otel.model import reasons
+from evalshift_otel.model import reasons, toolsets
 from evalshift_otel.model.records import ModelCall, Record
-from evalshift_otel.model.toolsets import (
-    NO_TOOLS,
-    SCHEMA_KEYS,
-    NotAFunction,
-    Toolset,
-    function_in,
-    read_toolset,
-)
+from evalshift_otel.model.toolsets import NO_TOOLS, NotAFunction, Toolset
 from evalshift_otel.model.values import amount, text_of, whole
-from evalshift_otel_exporters.dialects import emitters
 from evalshift_otel_exporters.dialects.span import Attributes, SpanData, failure_of, first, label
 from evalshift_otel_exporters.dialects.values import (
     UNUSABLE,
@@ -46,12 +38,15 @@ _SETTINGS = (
     *("temperature", "top_p", "top_k", "max_tokens", "seed"),
     *("frequency_penalty", "presence_penalty", "stop_sequences", "reasoning_effort"),
 )
+_Reader = Callable[[ModelCall, SpanData], None]
 
 
-def model_call(span: SpanData, read_content: Callable[[ModelCall, SpanData], None]) -> ModelCall:
+def model_call(span: SpanData, read_content: _Reader, *, may_lack_attributes: bool = False) -> ModelCall:
     """`read_content` fills in the prompt, tools and reply, or raises `Refused` to say why it cannot."""
     call = _outline(span)
     try:
+        if span.dropped_attributes and not may_lack_attributes:
+            raise Refused(reasons.ATTRIBUTES_EVICTED)
         read_content(call, span)
         _check(call)
     except UNUSABLE as error:
@@ -108,11 +103,6 @@ def _check(call: ModelCall) -> None:
     call.response_id = text_of(call.response_id) if call.response_id else None
     if call.held and call.held.previous_id:
         call.held = call.held._replace(previous_id=text_of(call.held.previous_id))
-
-
-def require_all_attributes(span: SpanData) -> None:
-    if span.dropped_attributes:
-        raise Refused(reasons.ATTRIBUTES_EVICTED)
 
 
 def configure(call: ModelCall, attributes: Attributes, **more: Json) -> None:
@@ -176,20 +166,17 @@ def no_reply(call: ModelCall) -> None:
         call.mark_incomplete(reasons.CUT_SHORT)
 
 
-def offer(call: ModelCall, span: SpanData, definitions: Any) -> None:
-    """Note the tools listed. Call it after the reply is read, which may show that a list is missing."""
-    if definitions is not None or emitters.lists_tools(span):
-        offer_listed(call, definitions)
+def offer(call: ModelCall, definitions: Any, *, lists_tools: bool = True) -> None:
+    """Note the tools listed. Call it after the reply is read, which may show that a list is missing.
 
-
-def offer_listed(call: ModelCall, definitions: Any) -> None:
-    """As `offer`, for an emitter that would have listed any tools."""
+    Without a list there were none only if the emitter `lists_tools` whenever there are some.
+    """
     if definitions:
         try:
             call.tools = toolset_of(definitions)
         except NotAFunction:
             call.mark_incomplete(reasons.BUILT_IN_TOOL)
-    elif not call.requested:
+    elif not call.requested and (definitions is not None or lists_tools):
         call.tools = NO_TOOLS
 
 
@@ -211,11 +198,11 @@ def _toolset(definitions: Iterable[Json]) -> Toolset | None:
         tool = structure(given) if isinstance(given, str) else given
         if isinstance(tool.get("parameters"), str):
             tool = {**tool, "parameters": structure(tool["parameters"])}
-        body = function_in(tool)
-        if "name" in body and all(body.get(key) is None for key in SCHEMA_KEYS):
+        body = toolsets.function_in(tool)
+        if "name" in body and all(body.get(key) is None for key in toolsets.SCHEMA_KEYS):
             bare.append(tool)
         tools.append(tool)
-    toolset = read_toolset(tools)
+    toolset = toolsets.read_toolset(tools)
     # Beside others that have schemas, a function with none takes no arguments.
     unknown = bare and (len(bare) == len(tools) or any(tool.get("type") != "function" for tool in bare))
     return None if unknown else toolset

@@ -1,11 +1,16 @@
-"""What is known of particular emitters, where no convention tells it. They go by instrumentation scope."""
+"""What is known of particular emitters, where no convention tells it. Most go by instrumentation scope."""
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from evalshift_otel.messages.transcript import as_text
 from evalshift_otel.model import attributes as names
-from evalshift_otel.model.records import Message
-from evalshift_otel_exporters.dialects.span import SpanData, label
+from evalshift_otel.model import reasons
+from evalshift_otel.model.records import Message, ModelCall
+from evalshift_otel.model.toolsets import read_toolset
+from evalshift_otel.model.values import snapshot
+from evalshift_otel_exporters.dialects.span import Attributes, SpanData, label
 from evalshift_otel_exporters.dialects.values import structure
 
 _LIST_TOOLS = frozenset(
@@ -95,3 +100,34 @@ def speaks_converse(span: SpanData) -> bool:
 def agent_name(name: str) -> str:
     """The name, unless it is the one that a framework gives to whatever has none."""
     return "" if name.startswith(_STOCK_NAMES) else name
+
+
+def refine_by_pydantic_ai(call: ModelCall, attributes: Attributes) -> None:
+    """It records more than the conventions: strict tools, the output schema and built-in tools."""
+    if isinstance(given := attributes.get("model_request_parameters"), str):
+        setup = _pydantic_ai_setup(given)
+        call.tools, call.forced = setup.tools, setup.forced
+        call.config |= snapshot(setup.config)
+        call.mark_incomplete(*setup.flaws)
+
+
+@lru_cache(maxsize=32)
+def _pydantic_ai_setup(text: str) -> ModelCall:
+    """A call with nothing but what these parameters say."""
+    given = structure(text)
+    visibility = given.get("tool_visibility") or {}
+    listed = [*given["function_tools"], *(given.get("output_tools") or ())]
+    tools = [tool for tool in listed if visibility.get(tool["name"]) != "withheld"]
+    # The model gets a deferred tool only by searching for it, which replay cannot offer.
+    plain = all(visibility.get(tool["name"], "visible") == "visible" for tool in tools)
+    setup = ModelCall(tools=read_toolset(tools) if plain else None)
+    if given.get("output_tools") and not given.get("allow_text_output", True):
+        setup.forced, setup.config["tool_choice"] = True, "required"
+    if given.get("native_tools") or given.get("builtin_tools"):
+        setup.mark_incomplete(reasons.BUILT_IN_TOOL)
+    if given.get("output_mode") == "native":
+        output = given["output_object"]
+        details = {key: output[key] for key in ("description", "strict") if output.get(key)}
+        schema = {"name": output.get("name") or "response", "schema": output["json_schema"], **details}
+        setup.config["response_format"] = {"type": "json_schema", "json_schema": schema}
+    return setup

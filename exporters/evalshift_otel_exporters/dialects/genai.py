@@ -14,7 +14,7 @@ from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, HeldHistory, ModelCall, Record, Retrieval, Role, ToolRun
 from evalshift_otel.model.toolsets import NO_TOOLS, NotAFunction
-from evalshift_otel_exporters.dialects import calls, emitters, pydantic_ai, steps
+from evalshift_otel_exporters.dialects import calls, emitters, steps
 from evalshift_otel_exporters.dialects.span import SpanData, SpanEvent, failure_of, first, label
 from evalshift_otel_exporters.dialects.values import UNUSABLE, is_placeholder, looks_cut, loose, structure
 
@@ -25,6 +25,8 @@ _INPUT = (names.INPUT_MESSAGES, "gen_ai.prompt")
 _OUTPUT = (names.OUTPUT_MESSAGES, "gen_ai.completion")
 _DETAILS = ("gen_ai.client.inference.operation.details", "gen_ai.content.prompt", "gen_ai.content.completion")
 _STREAMED = ("gen_ai.request.stream", "gen_ai.is_streaming", "gen_ai.response.time_to_first_chunk")
+_ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
+_CHOICE, _PREVIOUS_RESPONSE = "gen_ai.choice", "gen_ai.request.previous_response.id"
 # How JSON for parts begins, even if it is cut. Plain text may begin with a bracket or brace too.
 _PARTS = re.compile(r'\s*(?:\[\s*(?:\{\s*(?:"|$)|\]\s*$)|\{\s*"(?:type|content|parts|role)")')
 
@@ -32,7 +34,7 @@ _PARTS = re.compile(r'\s*(?:\[\s*(?:\{\s*(?:"|$)|\]\s*$)|\{\s*"(?:type|content|p
 def read(span: SpanData) -> Record | None:
     operation = _operation(span)
     if operation in _INFERENCE:
-        return calls.model_call(_with_details(span), _read_call)
+        return calls.model_call(_with_details(span), _read_call, may_lack_attributes=True)
     if operation == names.EXECUTE_TOOL:
         return _tool(span)
     if operation in (names.INVOKE_AGENT, names.INVOKE_WORKFLOW):
@@ -53,13 +55,8 @@ def _operation(span: SpanData) -> str:
 
 def _with_details(span: SpanData) -> SpanData:
     """With the attributes of its detail events, which win: ADK has tool schemas only there."""
-    details = [event.attributes for event in span.events if event.name in _DETAILS]
-    if not details:
-        return span
-    merged = dict(span.attributes)
-    for fields in details:
-        merged.update(fields)
-    return replace(span, attributes=merged)
+    details = [pair for event in span.events if event.name in _DETAILS for pair in event.attributes.items()]
+    return replace(span, attributes={**span.attributes, **dict(details)}) if details else span
 
 
 def _read_call(call: ModelCall, span: SpanData) -> None:
@@ -81,9 +78,9 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
         calls.answer(call, replies, choices=fields.get("gen_ai.request.choice.count"))
     definitions = fields.get(names.TOOL_DEFINITIONS)
     if given is not None or definitions is not None:
-        calls.offer(call, span, definitions)
+        calls.offer(call, definitions, lists_tools=emitters.lists_tools(span))
     calls.configure(call, fields)
-    pydantic_ai.refine(call, fields)
+    emitters.refine_by_pydantic_ai(call, fields)
     _note_held_history(call, span)
     listed = fields.get("gen_ai.response.finish_reasons") or ()
     calls.finish(
@@ -120,9 +117,7 @@ def _prompt(span: SpanData, turns: list[Turn]) -> Json:
 
 
 def _note_held_history(call: ModelCall, span: SpanData) -> None:
-    previous = label(span.attributes, "gen_ai.request.previous_response.id") or emitters.continued_response(
-        span
-    )
+    previous = label(span.attributes, _PREVIOUS_RESPONSE) or emitters.continued_response(span)
     roles = [message["role"] for message in call.input]
     if previous and "assistant" in roles:  # It may be the held history, or come on top of it.
         call.mark_incomplete(reasons.HISTORY_LOST)
@@ -137,19 +132,15 @@ def _note_held_history(call: ModelCall, span: SpanData) -> None:
 
 def _tool(span: SpanData) -> ToolRun | None:
     fields = span.attributes
-    name = label(fields, names.TOOL_NAME) or span.name.partition(" ")[2]
-    if name == "(merged tools)":  # ADK's summary of parallel calls.
-        return None
-    arguments, result = _tool_in_events(span)
-    given = first(fields, names.TOOL_RESULT, "tool_response", "anthropic.tool_result.content")
-    result = result if given is None else given
-    return steps.tool_run(
-        span,
-        name=name,
-        call_id=label(fields, names.TOOL_CALL_ID),
-        arguments=first(fields, names.TOOL_ARGUMENTS, "tool_arguments") or arguments,
-        result=None if fields.get("anthropic.content.truncated") else result,
-    )
+    # Strands records the arguments and the result as events.
+    events = {event.name: event.attributes for event in span.events}
+    arguments = first(fields, names.TOOL_ARGUMENTS, "tool_arguments")
+    arguments = arguments or events.get("gen_ai.tool.message", {}).get("content")
+    result = first(fields, names.TOOL_RESULT, "tool_response", "anthropic.tool_result.content")
+    result = events.get(_CHOICE, {}).get("message") if result is None else result
+    is_cut = fields.get("anthropic.content.truncated")
+    tool = steps.tool_run(span, arguments, None if is_cut else result, name=span.name.partition(" ")[2])
+    return None if tool.name == "(merged tools)" else tool  # ADK's summary of parallel calls.
 
 
 def _agent(span: SpanData, role: Role) -> Agent:
@@ -173,16 +164,8 @@ def _agent(span: SpanData, role: Role) -> Agent:
 
 def _retrieval(span: SpanData) -> Retrieval:
     fields = span.attributes
-    documents = fields.get("gen_ai.retrieval.documents")
-    return steps.retrieval(
-        label(fields, names.DATA_SOURCE) or span.name,
-        label(fields, "gen_ai.retrieval.query.text"),
-        None if is_placeholder(documents) else loose(documents),
-    )
-
-
-_ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
-_CHOICE = "gen_ai.choice"
+    name, query = label(fields, names.DATA_SOURCE) or span.name, label(fields, "gen_ai.retrieval.query.text")
+    return steps.retrieval(name, query, loose(fields.get("gen_ai.retrieval.documents")))
 
 
 def _messages_in_events(span: SpanData) -> tuple[list[Turn], list[Turn]]:
@@ -198,12 +181,6 @@ def _messages_in_events(span: SpanData) -> tuple[list[Turn], list[Turn]]:
             turn = _event_turn({"tool_calls": body.get("tool_calls"), **fields}, is_converse)
             replies.append(turn._replace(finish_reason=body.get("finish_reason")))
     return [turn for turn in prompt if turn.said or turn.role != "system"], replies
-
-
-def _tool_in_events(span: SpanData) -> tuple[Any, Any]:
-    """A tool span's arguments and result, as Strands records them."""
-    found = {event.name: event.attributes for event in span.events}
-    return found.get("gen_ai.tool.message", {}).get("content"), found.get(_CHOICE, {}).get("message")
 
 
 def _event_body(event: SpanEvent) -> Json:

@@ -15,7 +15,7 @@ _REQUEST, _RESPONSE = "gcp.vertex.agent.llm_request", "gcp.vertex.agent.llm_resp
 
 def read(span: SpanData) -> Record | None:
     is_call = span.name == "call_llm" and _REQUEST in span.attributes  # Tool spans have it too, empty.
-    return calls.model_call(span, _read_call) if is_call else None
+    return calls.model_call(span, _read_call, may_lack_attributes=True) if is_call else None
 
 
 def _read_call(call: ModelCall, span: SpanData) -> None:
@@ -26,10 +26,8 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
     bodies.read(call, {**config, "contents": request["contents"]}, response and _as_gemini_sent(response))
     if response and response.get("partial"):
         call.mark_incomplete(reasons.CUT_SHORT)
-    if (
-        config.get("response_mime_type", "text/plain") != "text/plain"
-        and "response_schema" not in call.config
-    ):
+    is_structured = config.get("response_mime_type", "text/plain") != "text/plain"
+    if is_structured and "response_schema" not in call.config:
         call.mark_incomplete(reasons.SCHEMA_UNKNOWN)  # ADK leaves it out.
     if "<inline_data: " in call.output or (response and _counted_media(response)):
         call.mark_incomplete(reasons.NON_TEXT)

@@ -12,7 +12,7 @@ from evalshift_otel.model.records import ModelCall, Record, Role
 from evalshift_otel.model.toolsets import NO_TOOLS
 from evalshift_otel.model.values import amount, whole
 from evalshift_otel_exporters.dialects import bodies, calls, steps
-from evalshift_otel_exporters.dialects.span import Attributes, SpanData, first, label, prefixed
+from evalshift_otel_exporters.dialects.span import SpanData, first, label, prefixed
 from evalshift_otel_exporters.dialects.values import looks_cut, loose, structure
 
 _PREFIX = "langfuse.observation."
@@ -29,9 +29,7 @@ def read(span: SpanData) -> Record | None:
         return calls.model_call(span, _read_call)
     if kind == "tool":
         call_id = str(loose(fields.get("metadata.tool_call_id")) or "")
-        return steps.tool_run(
-            span, name=span.name, call_id=call_id, arguments=steps.keywords(given), result=result
-        )
+        return steps.tool_run(span, steps.keywords(given), result, call_id=call_id)
     if kind == "retriever":
         return steps.retrieval(span.name, label(fields, "input"), loose(result))
     if kind == "guardrail":
@@ -46,8 +44,10 @@ def read(span: SpanData) -> Record | None:
 def _read_call(call: ModelCall, span: SpanData) -> None:
     fields = prefixed(span.attributes, _PREFIX)
     metadata = {name: loose(value) for name, value in prefixed(fields, "metadata.").items()}
-    _note_usage(call, fields)
-    calls.require_all_attributes(span)
+    usage, cost = structure(fields.get("usage_details")) or {}, structure(fields.get("cost_details")) or {}
+    call.input_tokens = whole(first(usage, "input", "input_tokens", "prompt_tokens"))
+    call.output_tokens = whole(first(usage, "output", "output_tokens", "completion_tokens"))
+    call.cost_usd = amount(cost.get("total"))
     given, answer = _value(fields.get("input"), span), _value(fields.get("output"), span)
     if not given:
         raise Refused(reasons.NO_CONTENT)
@@ -59,23 +59,13 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
         listed = [message["content"] for message in given if _is_definition(message)]
         messages = [_with_its_role(message) for message in given if not _is_definition(message)]
         bodies.read_langchain(call, messages, {"tools": listed, **settings}, answer and {"message": answer})
-        if call.tools is NO_TOOLS and span.service.language in (
-            "nodejs",
-            "webjs",
-        ):  # Many versions list none.
-            call.tools = None
+        if call.tools is NO_TOOLS and span.service.language in ("nodejs", "webjs"):
+            call.tools = None  # Many versions list none.
         calls.doubt_json_answer(call)
     else:
         _read_client_call(call, given, answer, settings, {**metadata, **fields})
     if call.requested == [] and not call.output:  # With no finish reason, the only sign of a refusal.
         call.mark_incomplete(reasons.REPLY_STOPPED)
-
-
-def _note_usage(call: ModelCall, fields: Attributes) -> None:
-    usage, cost = structure(fields.get("usage_details")) or {}, structure(fields.get("cost_details")) or {}
-    call.input_tokens = whole(first(usage, "input", "input_tokens", "prompt_tokens"))
-    call.output_tokens = whole(first(usage, "output", "output_tokens", "completion_tokens"))
-    call.cost_usd = amount(cost.get("total"))
 
 
 def _value(text: Json, span: SpanData) -> Json:
@@ -121,7 +111,7 @@ def _read_client_call(call: ModelCall, given: Json, answer: Json, settings: Json
         raise Refused(reasons.UNREADABLE)
     # By hand, tools may have been left out.
     if (listed := first(request, "tools", "functions")) is not None or is_wrapped:
-        calls.offer_listed(call, listed or [])
+        calls.offer(call, listed)
     generation.configure(call, request)
     streamed = is_wrapped and "completion_start_time" in details
     calls.finish(call, details.get("finish_reason"), streamed=streamed)

@@ -32,15 +32,12 @@ def _record(span: SpanData, kind: str) -> Record:
     fields = span.attributes
     if kind == "llm":
         return calls.model_call(span, _read_call)
-    if kind == "tool":
-        call_id = label(fields, names.TOOL_CALL_ID)
-        result = _only(loose(fields.get(_OUTPUTS)), "output", "documents")
-        arguments = _only(loose(fields.get(_INPUTS)), "input")
-        return steps.tool_run(span, name=span.name, call_id=call_id, arguments=arguments, result=result)
-    if kind == "retriever":
-        query = _only(loose(fields.get(_INPUTS)), "query")
-        documents = _only(loose(fields.get(_OUTPUTS)), "output", "documents")
-        return steps.retrieval(span.name, query if isinstance(query, str) else "", documents)
+    if kind in ("tool", "retriever"):
+        given, result = loose(fields.get(_INPUTS)), _only(loose(fields.get(_OUTPUTS)), "output", "documents")
+        if kind == "tool":
+            return steps.tool_run(span, _only(given, "input"), result)
+        query = _only(given, "query")
+        return steps.retrieval(span.name, query if isinstance(query, str) else "", result)
     if kind != "chain":
         return Record()
     is_agent = label(fields, f"{_METADATA}lc_agent_name") == span.name
@@ -66,7 +63,6 @@ def _with_tool_blocks(reply: Json) -> Json:
 
 def _read_call(call: ModelCall, span: SpanData) -> None:
     fields = span.attributes
-    calls.require_all_attributes(span)
     inputs, outputs = structure(fields.get(_INPUTS)), _only(structure(fields.get(_OUTPUTS)), "output")
     if not inputs:
         raise Refused(reasons.NO_CONTENT)

@@ -38,7 +38,6 @@ def read(span: SpanData) -> Record | None:
 
 def _read_summary(call: ModelCall, span: SpanData) -> None:
     fields = span.attributes
-    calls.require_all_attributes(span)
     # Inside a span of the application's, every call writes over that one's attributes.
     if span.scope != "litellm" or fields[names.TRACELOOP_REQUEST_TYPE] not in _CHATS:
         raise Refused(reasons.UNREADABLE)
@@ -54,7 +53,7 @@ def _read_summary(call: ModelCall, span: SpanData) -> None:
         if requests and len(answers) > 1:  # Those of all choices have the same keys.
             raise Refused(reasons.UNREADABLE)
         calls.answer(call, [_turn(answers[0])._replace(requests=requests)])
-    calls.offer_listed(call, indexed(fields, "llm.request.functions."))
+    calls.offer(call, indexed(fields, "llm.request.functions."))
     calls.configure(call, fields)
     calls.finish(call, answers and answers[0].get("finish_reason"))
     if fields.get("litellm.cache_hit"):
@@ -69,7 +68,6 @@ def _turn(message: Json) -> Turn:
 
 
 def _read_bodies(call: ModelCall, span: SpanData) -> None:
-    calls.require_all_attributes(span)
     body = {}
     for key, value in span.attributes.items():
         if key.startswith("llm."):

@@ -15,7 +15,7 @@ from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.messages.transcript import Turn, prompt_of
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
-from evalshift_otel.model.records import Agent, ModelCall, Record, Retrieval, Role, ToolRun
+from evalshift_otel.model.records import Agent, ModelCall, Record, Retrieval, Role
 from evalshift_otel.model.values import snapshot
 from evalshift_otel_exporters.dialects import bodies, calls, emitters, steps
 from evalshift_otel_exporters.dialects.span import Attributes, SpanData, failure_of, first, indexed, label
@@ -23,7 +23,7 @@ from evalshift_otel_exporters.dialects.values import is_placeholder, looks_cut, 
 
 _INPUT, _OUTPUT = "input.value", "output.value"
 _PROMPT, _REPLY = "llm.input_messages.", "llm.output_messages."
-_MESSAGES = (_PROMPT, _REPLY)
+_OF_A_CALL = re.compile(r"llm\.(input_messages|output_messages|tools|token_count)\.")
 # What a response repeats of its request, each with the value that it has if the request did not set it.
 _ECHOED = {
     **dict.fromkeys(["model", "instructions", "tools", "max_output_tokens", "max_tool_calls"]),
@@ -42,23 +42,22 @@ _PRINTED_FINISH_REASON = re.compile(r"(?:finish_reason=|'stopReason': )'(\w+)'")
 
 
 def read(span: SpanData) -> Record | None:
-    kind = label(span.attributes, names.OPENINFERENCE_KIND).upper()
+    fields = span.attributes
+    kind = label(fields, names.OPENINFERENCE_KIND).upper()
     # The attribute limit may have taken the kind too.
-    if kind == "LLM" or (not kind and span.dropped_attributes and any(map(_is_of_a_call, span.attributes))):
-        return calls.model_call(span, _read_call)
+    if kind == "LLM" or (not kind and span.dropped_attributes and any(map(_OF_A_CALL.match, fields))):
+        return calls.model_call(span, _read_call, may_lack_attributes=True)
     if kind in ("AGENT", "CHAIN"):
         return _agent(span, kind)
     if kind == "TOOL":
-        return _tool(span)
+        if "tool.name" not in fields and span.name.startswith("handoff"):  # OpenAI Agents: two agents' names.
+            return None
+        return steps.tool_run(span, steps.keywords(fields.get(_INPUT)), fields.get(_OUTPUT))
     if kind == "RETRIEVER":
         return _retrieval(span)
     if kind == "GUARDRAIL":
-        return steps.guardrail_with_output(span, loose(span.attributes.get(_OUTPUT)))
+        return steps.guardrail_with_output(span, loose(fields.get(_OUTPUT)))
     return None
-
-
-def _is_of_a_call(key: str) -> bool:
-    return key.startswith((*_MESSAGES, "llm.tools.", "llm.token_count."))
 
 
 def _agent(span: SpanData, kind: str) -> Agent:
@@ -79,7 +78,8 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
             return
     call.flaws, call.unknown_fields = frozenset(), ()
     call.held = call.tools = call.requested = None
-    calls.require_all_attributes(span)
+    if span.dropped_attributes:
+        raise Refused(reasons.ATTRIBUTES_EVICTED)
     if request and isinstance(reply, dict) and "generations" in reply and not indexed(fields, _PROMPT):
         # Langfuse keeps only LangChain's own messages.
         [messages], settings = request["messages"], structure(fields["llm.invocation_parameters"])
@@ -90,9 +90,7 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
         # In the Responses API only the bodies have the ids that history hangs on, and all built-in tools.
         raise Refused(reasons.TRUNCATED)
     if limit or not (request and reply):  # A whole body is longer than any text in it, so none was cut.
-        texts = [
-            value for key, value in fields.items() if key.startswith(_MESSAGES) and isinstance(value, str)
-        ]
+        texts = (v for key, v in fields.items() if key.startswith((_PROMPT, _REPLY)) and isinstance(v, str))
         if any(len(text) == limit if limit else looks_cut(text, span) for text in texts):
             raise Refused(reasons.TRUNCATED)
     _read_flattened(call, span, request, reply)
@@ -142,9 +140,9 @@ def _read_flattened(call: ModelCall, span: SpanData, request: Json, reply: Json)
     call.model = label(settings, "model", "model_name") or call.model
     listed = [tool["tool.json_schema"] for tool in indexed(fields, "llm.tools.")]
     if (definitions := settings.get("tools") or settings.get("functions") or listed) or settings:
-        calls.offer(call, span, definitions or None)
+        calls.offer(call, definitions or None, lists_tools=emitters.lists_tools(span))
     elif isinstance(request, dict) and request.keys() == {"model", "contents"}:  # Gemini's, with no config.
-        calls.offer_listed(call, None)
+        calls.offer(call, [])
     generation.configure(call, settings)
     calls.finish(call, finish, streamed=emitters.left_open(span))
 
@@ -189,19 +187,6 @@ def _turn(item: Attributes) -> Turn:
             "tool_call_id": call_id,
             "name": item.get("message.name"),
         }
-    )
-
-
-def _tool(span: SpanData) -> ToolRun | None:
-    fields = span.attributes
-    if "tool.name" not in fields and span.name.startswith("handoff"):  # OpenAI Agents: two agents' names.
-        return None
-    return steps.tool_run(
-        span,
-        name=label(fields, "tool.name"),
-        call_id=label(fields, "tool.id", "tool_call.id"),
-        arguments=steps.keywords(fields.get(_INPUT)),
-        result=fields.get(_OUTPUT),
     )
 
 

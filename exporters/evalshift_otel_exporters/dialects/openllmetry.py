@@ -15,7 +15,6 @@ from evalshift_otel_exporters.dialects import calls, emitters, steps
 from evalshift_otel_exporters.dialects.span import Attributes, SpanData, failure_of, first, indexed, label
 from evalshift_otel_exporters.dialects.values import looks_cut, loose, structure
 
-_NAME = "traceloop.entity.name"
 _PROMPT, _COMPLETION = "gen_ai.prompt.", "gen_ai.completion."
 
 
@@ -26,7 +25,7 @@ def read(span: SpanData) -> Record | None:
         return _tool(span)
     if kind in ("agent", "workflow"):
         is_agent = kind == "agent" or label(fields, names.OPERATION) == names.INVOKE_AGENT
-        name = emitters.agent_name(label(fields, _NAME, names.AGENT_NAME))
+        name = emitters.agent_name(label(fields, "traceloop.entity.name", names.AGENT_NAME))
         return Agent(role=Role.AGENT if is_agent else Role.FLOW, name=name, failure=failure_of(span))
     if outcome := label(fields, "gen_ai.guardrail.status"):
         name = label(fields, "gen_ai.guardrail.name") or span.name
@@ -48,7 +47,6 @@ def _is_flattened_call(span: SpanData) -> bool:
 
 def _read_call(call: ModelCall, span: SpanData) -> None:
     fields = span.attributes
-    calls.require_all_attributes(span)
     prompt, replies = indexed(fields, _PROMPT), indexed(fields, _COMPLETION)
     if any(looks_cut(value, span) for item in (*prompt, *replies) for value in item.values()):
         raise Refused(reasons.TRUNCATED)
@@ -59,11 +57,10 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
         {**tool, "parameters": structure(first(tool, "parameters", "input_schema")), "input_schema": None}
         for tool in indexed(fields, "llm.request.functions.")
     ]
-    calls.offer(call, span, tools or None)
+    calls.offer(call, tools or None, lists_tools=emitters.lists_tools(span))
     calls.configure(call, fields)
-    calls.finish(
-        call, replies and replies[0].get("finish_reason"), streamed=bool(fields.get("llm.is_streaming"))
-    )
+    ending = replies and replies[0].get("finish_reason")
+    calls.finish(call, ending, streamed=bool(fields.get("llm.is_streaming")))
     if emitters.may_hide_history(span):
         calls.doubt_history(call)
     if not emitters.shows_output_format(span):
@@ -88,10 +85,4 @@ def _tool(span: SpanData) -> ToolRun:
         arguments, result = given.get("inputs"), output.get("output") if isinstance(output, dict) else None
     elif isinstance(given, dict) and "args" in given:
         arguments = steps.keywords(given)
-    return steps.tool_run(
-        span,
-        name=label(fields, names.TOOL_NAME, _NAME),
-        call_id=label(fields, names.TOOL_CALL_ID),
-        arguments=arguments,
-        result=result,
-    )
+    return steps.tool_run(span, arguments, result)

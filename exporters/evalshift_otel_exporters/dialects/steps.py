@@ -7,6 +7,7 @@ from typing import Any
 
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel.messages import content, converse
+from evalshift_otel.model import attributes as names
 from evalshift_otel.model.records import Agent, Failure, Guardrail, Retrieval, Role, ToolRun
 from evalshift_otel_exporters.dialects import emitters
 from evalshift_otel_exporters.dialects.span import PartialFlow, SpanData, failure_of, first, label
@@ -18,6 +19,8 @@ from evalshift_otel_exporters.dialects.values import (
     loose,
 )
 
+_TOOL_NAME = ("tool.name", "ai.toolCall.name", names.TOOL_NAME, "traceloop.entity.name")
+_CALL_ID = ("tool.id", "tool_call.id", "ai.toolCall.id", names.TOOL_CALL_ID)
 _VERDICTS = {
     **dict.fromkeys(["pass", "passed", "allow", "allowed"], "pass"),
     **dict.fromkeys(["fail", "failed", "block", "blocked", "deny", "denied"], "fail"),
@@ -61,11 +64,13 @@ def guardrail_with_output(span: SpanData, output: Json) -> Guardrail:
     return guardrail(span, span.name, outcome, label(details, "reason"))
 
 
-def tool_run(span: SpanData, *, name: str, call_id: str, arguments: Any, result: Any) -> ToolRun:
+def tool_run(span: SpanData, arguments: Any, result: Any, *, name: str = "", call_id: str = "") -> ToolRun:
     """`arguments` and `result` are as on the span, and None if they are not there.
 
-    Either is left out if it is in doubt, and assembly then takes it from the model calls.
+    Either is left out if it is in doubt, and assembly then takes it from the model calls. `name` and
+    `call_id` are for a span that has them in no usual attribute.
     """
+    name, call_id = label(span.attributes, *_TOOL_NAME) or name, label(span.attributes, *_CALL_ID) or call_id
     tool = ToolRun(name=name or span.name, call_id=call_id or None, failure=failure_of(span))
     with suppress(*UNUSABLE):
         given = loose(arguments)

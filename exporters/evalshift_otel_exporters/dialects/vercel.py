@@ -9,7 +9,7 @@ from evalshift_otel.messages.transcript import Result, Turn, block, prompt_of
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import Agent, ModelCall, Record
-from evalshift_otel_exporters.dialects import calls, steps
+from evalshift_otel_exporters.dialects import calls, emitters, steps
 from evalshift_otel_exporters.dialects.span import SpanData, failure_of, first, label
 from evalshift_otel_exporters.dialects.values import looks_cut, structure
 
@@ -24,19 +24,13 @@ def read(span: SpanData) -> Record | None:
     if operation in _RUNS:
         return Agent(name=label(fields, "ai.telemetry.functionId"), failure=failure_of(span))
     if operation == "ai.toolCall":
-        return steps.tool_run(
-            span,
-            name=label(fields, "ai.toolCall.name"),
-            call_id=label(fields, "ai.toolCall.id"),
-            arguments=first(fields, "ai.toolCall.args", "ai.toolCall.input"),
-            result=first(fields, "ai.toolCall.result", "ai.toolCall.output"),
-        )
+        arguments = first(fields, "ai.toolCall.args", "ai.toolCall.input")
+        return steps.tool_run(span, arguments, first(fields, "ai.toolCall.result", "ai.toolCall.output"))
     return calls.model_call(span, _read_call) if operation.rpartition(".")[0] in _RUNS else None
 
 
 def _read_call(call: ModelCall, span: SpanData) -> None:
     fields = span.attributes
-    calls.require_all_attributes(span)
     call.input = prompt_of(map(_turn, structure(fields.get("ai.prompt.messages")) or ()))
 
     text = first(fields, "ai.response.text", "ai.response.object")
@@ -46,7 +40,7 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
     if text is not None or requests:
         blocks = [{"type": "text", "text": text}, *({**asked, "type": "tool-call"} for asked in requests)]
         calls.answer(call, [_turn({"role": "assistant", "content": blocks})])
-    calls.offer(call, span, fields.get("ai.prompt.tools"))
+    calls.offer(call, fields.get("ai.prompt.tools"), lists_tools=emitters.lists_tools(span))
     calls.configure(call, fields, tool_choice=_tool_choice(structure(fields.get("ai.prompt.toolChoice"))))
     calls.finish(call, fields.get("ai.response.finishReason"), streamed=True)
     calls.doubt_json_answer(call)

@@ -30,16 +30,12 @@ class Malformed(ValueError):
 Reject = Callable[[Malformed], None]
 
 
-def _raise(error: Malformed) -> None:
-    raise error
-
-
-def read_spans(document: Json, reject: Reject = _raise) -> Iterator[SpanData]:
+def read_spans(document: Json, reject: Reject) -> Iterator[SpanData]:
     """Raises `Malformed` if the request is malformed. A single malformed span goes to `reject`."""
     return each(_items(document, *SPANS), _span, reject)
 
 
-def read_logs(document: Json, reject: Reject = _raise) -> Iterator[LogRecord]:
+def read_logs(document: Json, reject: Reject) -> Iterator[LogRecord]:
     """The log records that are named events of some span. Errors are as for `read_spans`."""
     return identified(each(_items(document, *LOGS), _log, reject))
 
@@ -149,9 +145,7 @@ def _list(value: Json) -> list[Json]:
 
 def _attributes(pairs: Json) -> dict[str, Any]:
     if type(pairs) is not list:  # They are still in protobuf, or there are none.
-        return {
-            pair.key: pair.value.string_value or _value(from_protobuf(pair.value)) for pair in pairs or ()
-        }
+        return {p.key: p.value.string_value or _value(from_protobuf(p.value)) for p in pairs or ()}
     attributes = {}
     for pair in pairs:
         key, value = pair.get("key"), pair.get("value")

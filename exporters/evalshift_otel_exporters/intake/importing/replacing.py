@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from datetime import datetime, timezone
 from pathlib import Path
@@ -49,26 +50,26 @@ class ImportWriter(Writer):
     def _put(self, run: Run, entry: Entry, envelope: CaptureEnvelope, sink: Sink) -> None:
         if entry.is_stored:  # This version takes the place of one that is counted.
             return super()._put(run, entry, envelope, sink)
-        path = Path(self._folder, capture_path(envelope, None))
+        path = os.path.normpath(f"{self._folder}/{capture_path(envelope, None)}")
         outdone = self._outdone_by(run, envelope) if self._recognized else []
         envelope.revision = int(path in outdone)
-        is_new = path in outdone or not path.exists()
+        is_new = path in outdone or not os.access(path, os.F_OK)
         super()._put(run, entry, envelope, sink)
         for other in set(outdone) - {path}:
-            ImportSink(self._folder).remove(other)
+            ImportSink(self._folder).remove(Path(other))
         self.present += not is_new
         if is_new:
             self.added[envelope.suite] += 1
             self.too_old[envelope.suite] += datetime.now(timezone.utc) - envelope.created_at > CLI_MAX_AGE
         return None
 
-    def _outdone_by(self, run: Run, new: CaptureEnvelope) -> list[Path]:
+    def _outdone_by(self, run: Run, new: CaptureEnvelope) -> list[str]:
         """The imported captures that hold less of this run."""
         spans = (*run.others, *(record for each in run.rounds for record in (each.call, *each.tools)))
         keys = {new.capture_id, *(f"{record.span_id:016x}" for record in spans)}
         found = {path: _load(path) for key in keys if (path := self._recognized.get(key))}
         return [
-            Path(path)
+            path
             for path, old in found.items()
             # Another run of the same trace may have taken the file's place since it was recognized.
             if old

@@ -134,7 +134,7 @@ def read_jaeger(trace: Json, reject: Reject) -> Iterator[Entry]:
 
 
 def _jaeger_span(span: Json, services: dict[str, Service]) -> SpanData:
-    tags, start = _tags(span.get("tags")), _jaeger_time(span["startTime"])
+    tags, start = _tags(span.get("tags")), count(span["startTime"])  # Its times are microseconds.
     attributes = {k: value for k, value in tags.items() if k != "error" and not k.startswith(_JAEGER_FIELDS)}
     links = (link for link in span.get("references") or () if link["traceID"] == span["traceID"])
     parent_id = next((link["spanID"] for link in links if link["refType"] == "CHILD_OF"), None)
@@ -144,18 +144,14 @@ def _jaeger_span(span: Json, services: dict[str, Service]) -> SpanData:
         span.get("operationName"),
         with_types(attributes),
         (code, tags.get("otel.status_description")),
-        start=start,
-        end=count(start + _jaeger_time(span["duration"])),
+        start=count(1000 * start),
+        end=count(1000 * (start + count(span["duration"]))),
         events=[_jaeger_event(_tags(log["fields"])) for log in span.get("logs") or ()],
         dropped_attributes=count(tags.get("otel.dropped_attributes_count")),
         dropped_events=count(tags.get("otel.dropped_events_count")),
         scope=text(tags.get("otel.scope.name") or tags.get("otel.library.name")),
         service=services.get(span.get("processID"), Service()),
     )
-
-
-def _jaeger_time(microseconds: Json) -> int:
-    return count(count(microseconds) * 1000)
 
 
 def _jaeger_event(fields: dict[str, Json]) -> SpanEvent:
