@@ -108,7 +108,7 @@ def _prompt(span: SpanData, turns: list[Turn]) -> Json:
         raise Refused(reasons.NO_CONTENT)
     given = span.attributes.get(INSTRUCTIONS)
     if isinstance(given, str) and not _PARTS.match(given):
-        if looks_cut(given, span):
+        if looks_cut(span, given):
             raise Refused(reasons.TRUNCATED)
         given = [{"type": "text", "content": given}]
     instructions = [piece for piece in parts.said(structure(given) or ()) if piece]

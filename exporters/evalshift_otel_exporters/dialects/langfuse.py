@@ -70,7 +70,7 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
 
 def _value(text: Json, span: SpanData) -> Json:
     """Text is recorded as it is, and all else as JSON."""
-    if looks_cut(text, span) and loose(text) == text:
+    if looks_cut(span, text) and loose(text) == text:
         raise Refused(reasons.TRUNCATED)
     return structure(text) if str(text).startswith(('{"', '[{"')) else text
 

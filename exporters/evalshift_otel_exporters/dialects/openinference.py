@@ -91,7 +91,7 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
         raise Refused(reasons.TRUNCATED)
     if limit or not (request and reply):  # A whole body is longer than any text in it, so none was cut.
         texts = (v for key, v in fields.items() if key.startswith((_PROMPT, _REPLY)) and isinstance(v, str))
-        if any(len(text) == limit if limit else looks_cut(text, span) for text in texts):
+        if limit in map(len, texts) if limit else looks_cut(span, *texts):
             raise Refused(reasons.TRUNCATED)
     _read_flattened(call, span, request, reply)
     # The flattened messages leave files out, and a file is the likeliest thing to take a body past a limit.

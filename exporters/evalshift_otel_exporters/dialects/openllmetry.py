@@ -48,7 +48,7 @@ def _is_flattened_call(span: SpanData) -> bool:
 def _read_call(call: ModelCall, span: SpanData) -> None:
     fields = span.attributes
     prompt, replies = indexed(fields, _PROMPT), indexed(fields, _COMPLETION)
-    if any(looks_cut(value, span) for item in (*prompt, *replies) for value in item.values()):
+    if looks_cut(span, *(value for item in (*prompt, *replies) for value in item.values())):
         raise Refused(reasons.TRUNCATED)
     call.input = prompt_of(_turn({"role": "user", **item}) for item in prompt)
     if replies:

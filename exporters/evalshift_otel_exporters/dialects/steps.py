@@ -75,7 +75,7 @@ def tool_run(span: SpanData, arguments: Any, result: Any, *, name: str = "", cal
     with suppress(*UNUSABLE):
         given = loose(arguments)
         tool.arguments = given if isinstance(given, dict) and not holds_placeholder(given) else None
-    if result is not None and not looks_cut(result, span):
+    if result is not None and not looks_cut(span, result):
         with suppress(*UNUSABLE):
             _take_result(tool, loose(result), span)
     return tool

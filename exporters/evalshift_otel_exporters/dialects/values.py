@@ -67,15 +67,16 @@ def loose(value: Any) -> Json:
     return snapshot(value)
 
 
-def looks_cut(text: object, span: SpanData) -> bool:
+def looks_cut(span: SpanData, *values: object) -> bool:
     """Plain text bears no mark of a cut but its end and its length, which no other value then exceeds."""
-    if not isinstance(text, str):
-        return False
-    size = len(text)
+    texts = [value for value in values if isinstance(value, str)]
     if span.length_limit is not None:
-        return size == span.length_limit
+        return span.length_limit in map(len, texts)
+    size = len(text := max(texts, key=len, default=""))
+    if size < _SHORTEST_LIMIT:
+        return False
     longest = {value for value in span.attributes.values() if isinstance(value, str) and len(value) >= size}
-    if size < _SHORTEST_LIMIT or any(len(value) > size for value in longest):
+    if any(len(value) > size for value in longest):
         return False
     is_round = 0 in (size % 100, size % 250) or size.bit_count() == 1
     is_one_short = size % 1000 == 999 or (size >= 255 and (size + 1).bit_count() == 1)

@@ -34,7 +34,7 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
     call.input = prompt_of(map(_turn, structure(fields.get("ai.prompt.messages")) or ()))
 
     text = first(fields, "ai.response.text", "ai.response.object")
-    if looks_cut(text, span):
+    if looks_cut(span, text):
         raise Refused(reasons.TRUNCATED)
     requests = structure(fields.get("ai.response.toolCalls")) or []
     if text is not None or requests:

@@ -63,18 +63,20 @@ def spans_of(entries: Iterable[Entry]) -> Iterator[SpanData]:
         pieces = list(group)
         spans = {span.start: span for span in pieces if isinstance(span, SpanData)}
         logs = {log.digest: log.event for log in pieces if isinstance(log, LogRecord)}
+        events: dict[int, list[SpanEvent]] = {}
         for event in logs.values() if spans else ():
             # A program that seeds `random` repeats its ids, so several spans may have this one.
             start = max((start for start in spans if start <= event.time), default=min(spans))
-            spans[start] = _with_event(spans[start], event)
-        yield from spans.values()
+            events.setdefault(start, []).append(event)
+        for start, span in spans.items():
+            yield _with_events(span, events[start]) if start in events else span
 
 
-def _with_event(span: SpanData, event: SpanEvent) -> SpanData:
-    if event.name != ENDING:
-        return replace(span, events=[*span.events, event])
-    error, end = label(event.attributes, "error") or span.error, max(span.end, event.time)
-    return replace(span, attributes={**span.attributes, **event.attributes}, end=end, error=error)
+def _with_events(span: SpanData, events: list[SpanEvent]) -> SpanData:
+    for _, more, time in (event for event in events if event.name == ENDING):
+        error, end = label(more, "error") or span.error, max(span.end, time)
+        span = replace(span, attributes={**span.attributes, **more}, end=end, error=error)
+    return replace(span, events=[*span.events, *(event for event in events if event.name != ENDING)])
 
 
 def trees_of(
