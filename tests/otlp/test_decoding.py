@@ -168,6 +168,15 @@ def test_any_record_on_one_of_our_spans_gives_a_valid_capture_or_a_reason(operat
     assert "internal_fault" not in stats()["lost"]
 
 
+def test_a_call_by_hand_that_comes_without_its_run_may_have_any_input():
+    record = json.dumps(own.write(ModelCall(model="m", input=["Hi", None])))
+    given = attributes(
+        gen_ai__operation__name={"stringValue": "chat"}, evalshift__record={"stringValue": record}
+    )
+    captures_of([spans({"attributes": given}, scope="evalshift_otel")])
+    assert (stats()["incomplete"], stats()["lost"]) == ({"agent_span_missing": 1}, {})
+
+
 GOOD = json.dumps(spans({"name": "good"})).encode()
 PIECES = st.sampled_from([b"{", b"}", b" ", b"\n", b"\r\n", b'"', b"[", b"\xff", b"\xef\xbb\xbf", b'"a": 1'])
 

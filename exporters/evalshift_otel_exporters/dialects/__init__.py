@@ -50,7 +50,7 @@ def _third_party(span: SpanData) -> Record:
     record = None
     # A model call that cannot be read says so itself. Any other such span is only a step left out.
     with suppress(*UNUSABLE):
-        for read in _DIALECTS:
+        for read in _DIALECTS if span.attributes else ():
             if record := read(span):
                 break
     record = record or Record()

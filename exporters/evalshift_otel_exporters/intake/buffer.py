@@ -15,7 +15,7 @@ from evalshift_otel.model.records import Agent, ModelCall, Source, is_run
 from evalshift_otel_exporters.assembly.tree import own_spans_missing
 from evalshift_otel_exporters.dialects.span import SpanData, SpanEvent
 from evalshift_otel_exporters.intake.entries import Entry, Key, key_of
-from evalshift_otel_exporters.intake.trees import Tree, spans_of, trees_of
+from evalshift_otel_exporters.intake.trees import Tree, deliver, order_of, spans_of, trees_of
 from evalshift_otel_exporters.pipeline import Pipeline
 
 LONGEST_SECONDS = 3600.0
@@ -139,7 +139,7 @@ class Buffer:
         if is_rooted and all(map(_looks_whole, found)):
             self._remove(trace, list(trace.entries))
         elif found := list(filter(_is_whole_run, found)):
-            self._remove(trace, [(r.span_id, r.start, b"") for run in found for r in run.records])
+            self._remove(trace, [(r.span_id, r.start, b"") for run in found for r in run])
         return found
 
     def _release(self, trace: _Trace) -> list[Tree]:
@@ -163,8 +163,8 @@ class Buffer:
             self._changed.pop(trace.id, None)
 
     def _deliver(self, found: list[Tree]) -> None:
-        for tree in sorted(found, key=lambda tree: tree.order):
-            tree.deliver(self._pipeline, self._now)
+        for tree in sorted(found, key=order_of):
+            deliver(tree, self._pipeline, self._now)
 
 
 def _size(entry: Entry) -> int:
@@ -176,12 +176,12 @@ def _size(entry: Entry) -> int:
 
 def _looks_whole(tree: Tree) -> bool:
     """The root has come. Is all that was under it there, as far as can be told?"""
-    agents = [record for record in tree.records if isinstance(record, Agent)]
+    agents = [record for record in tree if isinstance(record, Agent)]
     if any(agent.spans for agent in agents):
-        return not own_spans_missing(tree.records)
+        return not own_spans_missing(tree)
     if not agents or any(agent.kept is False for agent in agents):
         return True
-    calls = [record for record in tree.records if isinstance(record, ModelCall)]
+    calls = [record for record in tree if isinstance(record, ModelCall)]
     observed = [call for call in calls if call.source is not Source.HAND]  # By hand, input may be anything.
     asking = sum(bool(call.requested) and not call.forced for call in observed)
     return bool(calls) and asking == sum(prompts.carries_results(call.input) for call in observed)
@@ -189,5 +189,5 @@ def _looks_whole(tree: Tree) -> bool:
 
 def _is_whole_run(tree: Tree) -> bool:
     """Whether the user marked the tree as a run, so that nothing around it matters, and all of it is here."""
-    root = tree.records[0]
+    root = tree[0]
     return is_run(root) and reasons.AGENT_MISSING not in root.flaws and _looks_whole(tree)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from operator import attrgetter
-from typing import NamedTuple
 
 from evalshift_otel._internal import limits
 from evalshift_otel._internal.bounded import Recent
@@ -23,38 +22,32 @@ from evalshift_otel_exporters.pipeline import Pipeline
 KEPT_BYTES = 8 * limits.MIB  # Of one trace on disk. Further spans are read again when they are needed.
 _STAND_IN = 2**64  # No span has this id.
 
+Tree = list[Record]
+"""An outermost GenAI span and those under it, root first."""
 
+
+@dataclass(slots=True, kw_only=True, eq=False)
 class _Shell(Record):
     """Holds the place of a GenAI span whose content is not at hand."""
 
-    __slots__ = ()
+    reread: Callable[[], SpanData]
+
+    def filled(self) -> Record:
+        record = translate(self.reread())
+        record.parent_id, record.flaws, record.origin = self.parent_id, self.flaws, self.origin
+        return record
 
 
-class Tree(NamedTuple):
-    """An outermost GenAI span and those under it, root first. A record that is in `unread` is a shell."""
+def order_of(tree: Tree) -> tuple[int, int, int]:
+    return tree[0].start, tree[0].trace_id, tree[0].span_id
 
-    records: list[Record]
-    unread: Mapping[Record, Callable[[], SpanData]]
 
-    @property
-    def order(self) -> tuple[int, int, int]:
-        root = self.records[0]
-        return root.start, root.trace_id, root.span_id
-
-    def deliver(self, pipeline: Pipeline, now: float, lasts: float = 0.0) -> None:
-        """A span that cannot be read loses its whole tree, which without it could be a wrong case."""
-        with guard:
-            size = sum(record.size for record in self.records)
-            if len(self.records) > limits.SPANS_PER_RUN or size > limits.WAITING_BYTES:
-                raise Refused(reasons.TOO_LARGE)
-            pipeline.accept(list(map(self._whole, self.records)), now, lasts)
-
-    def _whole(self, record: Record) -> Record:
-        if record not in self.unread:
-            return record
-        whole = translate(self.unread[record]())
-        whole.parent_id, whole.flaws, whole.origin = record.parent_id, record.flaws, record.origin
-        return whole
+def deliver(tree: Tree, pipeline: Pipeline, now: float, lasts: float = 0.0) -> None:
+    """A span that cannot be read loses its whole tree, which without it could be a wrong case."""
+    with guard:
+        if len(tree) > limits.SPANS_PER_RUN or sum(record.size for record in tree) > limits.WAITING_BYTES:
+            raise Refused(reasons.TOO_LARGE)
+        pipeline.accept([each.filled() if type(each) is _Shell else each for each in tree], now, lasts)
 
 
 def spans_of(entries: Iterable[Entry]) -> Iterator[SpanData]:
@@ -86,10 +79,9 @@ def trees_of(
 ) -> Iterator[Tree]:
     """The trees of one trace. A parent whose ids are in `passed` has left already, and is not missing.
 
-    With `reread`, which finds a span by its id and start, only `KEPT_BYTES` of content are held.
+    With `reread`, which finds a span by its id and start, only `KEPT_BYTES` of the steps' content are held.
     """
     names: dict[Record, str] = {}
-    unread: dict[Record, Callable[[], SpanData]] = {}
     size, dependent = 0, set()
     for span in spans:
         if span.has_local_parent and not (passed and (span.trace_id, span.parent_id) in passed):
@@ -98,22 +90,23 @@ def trees_of(
         with ignoring(Exception):  # It is raised again, and counted, when the tree is delivered.
             record = translate(span)
             size += record.size
-        if record is None or (reread and size > KEPT_BYTES and type(record) is not Record):
-            record = _shell(span, record or Record(source=Source.THIRD_PARTY))
-            unread[record] = partial(reread, span.span_id, span.start) if reread else partial(replace, span)
+        if record is None:
+            record = _shell(span, Record(source=Source.THIRD_PARTY), partial(replace, span))
+        elif reread and size > KEPT_BYTES and type(record) is not Record and not isinstance(record, Agent):
+            record = _shell(span, record, partial(reread, span.span_id, span.start))
         names[record] = span.name
     for by_id in _without_repeated_ids(names):
         above = {record: by_id.get(record.parent_id) for record in by_id.values()}
         for records in _split(by_id, dependent):
             if parent := above.get(records[0]):
                 records[0].origin = records[0].origin or names[parent]
-            yield Tree(records, unread)
+            yield records
 
 
 def _without_repeated_ids(records: Iterable[Record]) -> Iterator[dict[int, Record]]:
     """The records by id, in time order. An id that comes again is the start of another trace."""
     by_id: dict[int, Record] = {}
-    for record in sorted(records, key=_order):
+    for record in sorted(records, key=attrgetter("start", "span_id")):
         if record.span_id in by_id:
             yield by_id
             by_id = {}
@@ -121,14 +114,13 @@ def _without_repeated_ids(records: Iterable[Record]) -> Iterator[dict[int, Recor
     yield by_id
 
 
-def _shell(span: SpanData, record: Record) -> Record:
-    if isinstance(record, Agent):
-        return replace(record, input=None, final_output=None)
+def _shell(span: SpanData, record: Record, reread: Callable[[], SpanData]) -> _Shell:
     place = {name: getattr(span, name) for name in ("trace_id", "span_id", "parent_id", "start", "end")}
-    return _Shell(**place, source=record.source, emitter=record.emitter, flaws=record.flaws, size=record.size)
+    known = {name: getattr(record, name) for name in ("source", "emitter", "flaws", "size", "kept")}
+    return _Shell(**place, **known, reread=reread)
 
 
-def _split(by_id: Mapping[int, Record], dependent: Container[int]) -> list[list[Record]]:
+def _split(by_id: Mapping[int, Record], dependent: Container[int]) -> list[Tree]:
     """Split one trace at its outermost GenAI spans and, as in process, at each run that the user marked.
 
     `dependent` has the ids of the spans whose parent should be there. The trees are in time order.
@@ -137,14 +129,14 @@ def _split(by_id: Mapping[int, Record], dependent: Container[int]) -> list[list[
     for record in by_id.values():
         children.setdefault(record.parent_id, []).append(record)
 
-    found: list[list[Record]] = []
-    strays: dict[int, list[Record]] = {}
+    found: list[Tree] = []
+    strays: dict[int, Tree] = {}
     visited: set[int] = set()
     cut_off: set[int] = set()  # Spans whose line of parents, within their process, ends at a missing one.
     # Spans whose parents form a cycle have no top, and are reached last.
     for top in sorted(by_id.values(), key=lambda record: record.parent_id in by_id):
         above = top.parent_id
-        stack: list[tuple[Record, list[Record] | None, int]] = [(top, None, 0)]
+        stack: list[tuple[Record, Tree | None, int]] = [(top, None, 0)]
         while stack:
             record, tree, parent_id = stack.pop()
             if record.span_id in visited:
@@ -171,11 +163,7 @@ def _split(by_id: Mapping[int, Record], dependent: Container[int]) -> list[list[
         if members[0].span_id in cut_off and type(members[0]) is not Agent:
             for record in members:
                 record.mark_incomplete(reasons.AGENT_MISSING)
-    return sorted(found, key=lambda tree: _order(tree[0]))
-
-
-def _order(record: Record) -> tuple[int, int]:
-    return record.start, record.span_id
+    return sorted(found, key=order_of)
 
 
 def stand_in(step: Record) -> Agent:

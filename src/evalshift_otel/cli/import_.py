@@ -5,21 +5,21 @@ from __future__ import annotations
 import gc
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated
+import sqlite3
+from functools import partial
+from typing import Annotated
 
 import typer
+from rich.progress import Progress
 
 from evalshift_otel._internal import outcomes
 from evalshift_otel._internal.jsonio import encode
+from evalshift_otel.cli.summary import Summary
 from evalshift_otel.cli.terminal import complain, console, counted, say
 from evalshift_otel.model import reasons
 from evalshift_otel.settings import environment
 from evalshift_otel.settings.checks import check_suite
-
-if TYPE_CHECKING:
-    from evalshift_otel_exporters.intake.importing.importer import Progress
+from evalshift_otel_exporters.intake.importing.importer import Importer
 
 
 def command(
@@ -39,19 +39,16 @@ def command(
 ) -> None:
     """Turn files of spans into captures. A second import adds nothing, but completes a partial one."""
     gc.set_threshold(100_000)  # Spans are many objects with few cycles, so frequent passes find nothing.
-    import sqlite3
-
-    from evalshift_otel.cli.summary import Summary
-    from evalshift_otel_exporters.intake.importing.importer import Importer
-
     try:
         suite = None if suite is None else check_suite(suite.strip())
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--suite") from None
     base = os.path.abspath(os.path.expanduser(folder)) if folder else environment.base_folder()
     outcomes.log.addFilter(_adds_to_the_summary)
-    with _progress_bar() as progress:
-        importer = Importer(base, progress, base=base, forced_suite=suite)
+    display = console(stderr=True)
+    with Progress(console=display, transient=True, disable=not display.is_terminal) as bar:
+        show = partial(bar.update, bar.add_task("Reading", total=None))
+        importer = Importer(base, show, base=base, forced_suite=suite)
         try:
             importer.run(files)
         except sqlite3.OperationalError as error:
@@ -82,15 +79,3 @@ def command(
 def _adds_to_the_summary(record: logging.LogRecord) -> bool:
     """A warning that ends on a reason's text says only what the summary will."""
     return not record.getMessage().endswith(tuple(reason.text for _, reason in outcomes.tally()))
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Progress]:
-    from rich.progress import Progress as Bar
-
-    display = console(stderr=True)
-    with Bar(console=display, transient=True, disable=not display.is_terminal) as bar:
-        task = bar.add_task("Reading", total=None)
-        yield lambda stage, done, total: bar.update(
-            task, description=stage, completed=done, total=total or None
-        )

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import asyncio
 import gc
 import ipaddress
 import os
 import signal
 import socket
+import sqlite3
 import time
-from contextlib import suppress
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
+import uvicorn
+from starlette.routing import request_response
 
 from evalshift_otel._internal import lifecycle, outcomes
 from evalshift_otel._internal.guard import guard
@@ -20,10 +23,10 @@ from evalshift_otel.cli.summary import Summary
 from evalshift_otel.cli.terminal import complain, counted, say
 from evalshift_otel.settings import environment
 from evalshift_otel.settings.configuration import Configuration, settings
-
-if TYPE_CHECKING:
-    from evalshift_otel_exporters.intake.serving.keeper import Keeper
-    from evalshift_otel_exporters.intake.serving.receiver import Receiver
+from evalshift_otel_exporters.intake.serving.journal import note_buffer, open_journal
+from evalshift_otel_exporters.intake.serving.keeper import SETTLE_SECONDS, Keeper
+from evalshift_otel_exporters.intake.serving.receiver import Receiver
+from evalshift_otel_exporters.sinks.choice import SinkChoice, as_bucket
 
 TOKEN = "EVALSHIFT_SERVE_TOKEN"
 _HTTP_PORT, _GRPC_PORT = 4318, 4317
@@ -43,10 +46,6 @@ def command(
     drain: Annotated[bool, typer.Option("--drain", help="Write what waits, whole or not, and exit.")] = False,
 ) -> None:
     """Receive spans and logs over OTLP, and store their runs as captures."""
-    import asyncio
-
-    from evalshift_otel_exporters.intake.serving.receiver import Receiver
-
     gc.set_threshold(100_000)  # Spans are many objects with few cycles, so frequent passes find nothing.
     token = os.environ.get(TOKEN, "").strip()
     listener = None if drain else _listen(host, port, has_token=bool(token))
@@ -72,12 +71,6 @@ def command(
 
 
 def _keeper(folder: str, port: int, *, drain: bool) -> Keeper:
-    import sqlite3
-
-    from evalshift_otel_exporters.intake.serving.journal import note_buffer, open_journal
-    from evalshift_otel_exporters.intake.serving.keeper import Keeper
-    from evalshift_otel_exporters.sinks.choice import SinkChoice, as_bucket
-
     can_replace = True
     try:
         if bucket := as_bucket(SinkChoice().of(settings())):
@@ -94,13 +87,6 @@ def _keeper(folder: str, port: int, *, drain: bool) -> Keeper:
 
 
 async def _serve(receiver: Receiver, listener: socket.socket, grpc_port: int | None) -> None:
-    import asyncio
-
-    import uvicorn
-    from starlette.routing import request_response
-
-    from evalshift_otel_exporters.intake.serving.keeper import SETTLE_SECONDS
-
     options: Any = {"log_level": "warning", "timeout_graceful_shutdown": _LAST_REQUESTS_SECONDS, "ws": "none"}
     server = uvicorn.Server(uvicorn.Config(request_response(receiver.respond), lifespan="off", **options))
     # Uvicorn raises the signal again once it has stopped, which by default ends the process on the spot.
@@ -169,14 +155,3 @@ def _listen(host: str, port: int, *, has_token: bool) -> socket.socket:
 def _fail(message: str) -> NoReturn:
     complain(message)
     raise typer.Exit(1)
-
-
-def delete_expired_spans() -> None:
-    """Every other command does this first, so that unmasked spans do not stay on disk for good."""
-    if os.path.isdir(folder := os.path.join(environment.base_folder(), "buffer")):
-        from evalshift_otel_exporters.intake.serving import journal
-
-        with suppress(OSError):  # It is another user's, and `serve` says what else is wrong.
-            if spans := journal.delete_expired(folder):
-                days = journal.LIFETIME_DAYS
-                complain(f"Deleted {counted(spans, 'span')} that `serve` left {days} days ago.")

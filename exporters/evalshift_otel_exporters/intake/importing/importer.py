@@ -17,13 +17,13 @@ from evalshift_otel_exporters.dialects.span import SpanData
 from evalshift_otel_exporters.intake.entries import ENTRIES, INSERT, SELECT, Entry, entry_of, row_of
 from evalshift_otel_exporters.intake.importing.files import KNOWN, TraceFile
 from evalshift_otel_exporters.intake.importing.replacing import ImportWriter
-from evalshift_otel_exporters.intake.trees import Tree, spans_of, trees_of
+from evalshift_otel_exporters.intake.trees import Tree, deliver, order_of, spans_of, trees_of
 from evalshift_otel_exporters.pipeline import Pipeline
 from evalshift_otel_exporters.sinks.eviction import CLI_MAX_AGE
 from evalshift_otel_exporters.sinks.file import ImportSink
 
-Progress = Callable[[str, int, int], None]
-"""Is told the stage, how much of it is done, and how much there is, or 0 if that is not known."""
+Progress = Callable[..., None]
+"""Is told how much is `completed` of a `total`, and the `description` of a new stage."""
 
 _NAMED_FILES = 5
 _ENTRIES_A_STEP = 100  # Of the progress bar.
@@ -34,7 +34,7 @@ _BATCH_BYTES = 2**20  # Of trees. Reading is quicker when it is not interrupted 
 class Importer:
     """Writes under `folder`. `settings` beat those of the environment."""
 
-    def __init__(self, folder: str, progress: Progress = lambda *_: None, **settings: Any) -> None:
+    def __init__(self, folder: str, progress: Progress = lambda **_: None, **settings: Any) -> None:
         self._base, self._progress = folder, progress
         configuration = Configuration(sink=ImportSink(folder), store_early=False, **settings)
         given = configuration.settings()
@@ -55,9 +55,9 @@ class Importer:
             )
             database.executemany(INSERT, map(row_of, self._entries(paths)))
             for tree in self._in_time_order(database):
-                self.stored.recognize(tree.records)
-                root = tree.records[0]  # The clock is the spans' own.
-                tree.deliver(self._pipeline, root.start / 1e9, max(root.end - root.start, 0) / 1e9)
+                self.stored.recognize(tree)
+                root = tree[0]  # The clock is the spans' own.
+                deliver(tree, self._pipeline, root.start / 1e9, max(root.end - root.start, 0) / 1e9)
         self._pipeline.expire()
         for suite, too_old in sorted((+self.stored.too_old).items()):
             self.notes.append(
@@ -82,7 +82,7 @@ class Importer:
             yield from filter(os.path.isfile, paths)
 
     def _entries(self, paths: list[str]) -> Iterator[Entry]:
-        names = (name for path in paths for name in self._files_in(path))
+        given, names = set(paths), (name for path in paths for name in self._files_in(path))
         sizes = {name: os.path.getsize(name) if os.path.isfile(name) else 0 for name in names}
         total, done, passed_over, without_genai = sum(sizes.values()), 0, [], []
         for name, size in sizes.items():
@@ -92,12 +92,12 @@ class Importer:
                 with open(source, "rb", _READ_BYTES, closefd=name != "-") as file:
                     for number, entry in enumerate(found.entries(file)):  # type: ignore[arg-type]
                         if number % _ENTRIES_A_STEP == 0:
-                            self._progress("Reading", done + (file.tell() if size else 0), total)
+                            self._progress(completed=done + (file.tell() if size else 0), total=total or None)
                         yield entry
             except OSError as error:
                 self.problems.append(f"{name} cannot be read: {error.strerror}.")
             done, self.spans = done + size, self.spans + found.spans
-            if found.may_hold_traces or name in paths:
+            if found.may_hold_traces or name in given:
                 self.problems += found.problems()
             elif found.problems():
                 passed_over.append(name)
@@ -128,9 +128,9 @@ class Importer:
                     yield heapq.heappop(waiting)[-1]
             spans = _spans(database, "trace = ?", trace)
             for tree in trees_of(spans, reread=partial(_span, database, trace)):
-                heapq.heappush(waiting, (tree.order, next(serial), tree))
-                size += sum(record.size for record in tree.records)
-            self._progress("Writing", done, total)
+                heapq.heappush(waiting, (order_of(tree), next(serial), tree))
+                size += sum(record.size for record in tree)
+            self._progress(description="Writing", completed=done, total=total)
         if not (next(serial) or self.problems):  # No tree was numbered.
             self.problems.append(
                 "The input holds no GenAI spans, so there is no run to import. Give the trace files of a "
