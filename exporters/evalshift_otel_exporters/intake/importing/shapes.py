@@ -105,7 +105,7 @@ def read_otlp(document: Json, reject: Reject) -> Iterator[Entry]:
         reject(Malformed("Tempo returned only a part of this trace"))
     spans = decode.read_spans(request, reject)
     yield from map(_with_tempos_limit, spans) if "batches" in document or "trace" in document else spans
-    yield from decode.read_logs(request, reject)
+    yield from decode.read_logs(request, reject) if "resourceLogs" in request else ()
 
 
 def _modern(batch: Json) -> Json:
