@@ -82,7 +82,8 @@ class Importer:
             yield from filter(os.path.isfile, paths)
 
     def _entries(self, paths: list[str]) -> Iterator[Entry]:
-        given, names = set(paths), (name for path in paths for name in self._files_in(path))
+        given = set(paths)
+        names = (name for path in paths for name in self._files_in(path))
         sizes = {name: os.path.getsize(name) if os.path.isfile(name) else 0 for name in names}
         total, done, passed_over, without_genai = sum(sizes.values()), 0, [], []
         for name, size in sizes.items():

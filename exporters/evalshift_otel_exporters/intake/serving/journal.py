@@ -21,6 +21,7 @@ from evalshift_otel_exporters.sinks.atomic import make_private_folder
 JOURNAL_BYTES = 1024 * limits.MIB
 LIFETIME_DAYS = 7
 REMEMBERED_SPANS = 100_000
+_FILES = "*.[0-9]*.sqlite"  # A folder that the user names may hold other databases.
 _TABLES = ("entries", "erased")
 
 
@@ -115,7 +116,7 @@ def open_journal(folder: str, name: str, *, take_all: bool = False) -> Journal:
     paths = (os.path.join(folder, f"{name}.{number}.sqlite") for number in itertools.count(1))
     own = next(filter(None, map(_unless_in_use, paths)))
     take_all = take_all or own.is_blank
-    for path in sorted(set(glob(os.path.join(escape(folder), "*.sqlite"))) - {own.path}):
+    for path in sorted(set(glob(os.path.join(escape(folder), _FILES))) - {own.path}):
         is_left = take_all or _idle_seconds(path) >= limits.STRAGGLER_SECONDS
         if is_left and os.access(path, os.W_OK) and (other := _unless_in_use(path)):
             own.take_over(other)
@@ -150,19 +151,20 @@ def erase(base: str, is_conversation: Callable[[str], bool], trace_ids: Containe
         named = translate(entry).conversation if isinstance(entry, SpanData) else None
         return f"{entry.trace_id:032x}" in trace_ids or bool(named and is_conversation(named.id))
 
-    erased = {path: _erase_traces(path, is_named) for path in _files_in(os.path.join(base, "buffer"))}
-    for path in (path for path, spans in erased.items() if spans is None):
-        raise OSError(f"`serve` is running on {os.path.dirname(path)}. Stop it, and erase again.")
+    paths = _files_in(os.path.join(base, "buffer"))
+    erased = {path: _erase_traces(path, is_named, keep_age=True) for path in paths}
+    if in_use := next((path for path, spans in erased.items() if spans is None), None):
+        raise OSError(f"`serve` is running on {os.path.dirname(in_use)}. Stop it, and erase again.")
     return sum(filter(None, erased.values()))
 
 
 def delete_expired(folder: str) -> int:
     """Delete what receivers left `LIFETIME_DAYS` ago, and none has taken up. Returns how many spans went."""
     old = (path for path in _files_in(folder) if _idle_seconds(path) >= LIFETIME_DAYS * 86400)
-    return sum(_erase_traces(path, lambda entry: True) or 0 for path in old)
+    return sum(_erase_traces(path, lambda entry: True, keep_age=False) or 0 for path in old)
 
 
-def _erase_traces(path: str, is_named: Callable[[Entry], bool]) -> int | None:
+def _erase_traces(path: str, is_named: Callable[[Entry], bool], *, keep_age: bool) -> int | None:
     """Returns how many spans went, or None if a receiver has the file."""
     before = os.stat(path)
     try:
@@ -172,13 +174,14 @@ def _erase_traces(path: str, is_named: Callable[[Entry], bool]) -> int | None:
             erased = journal.erase_traces(is_named)
     except sqlite3.Error as error:
         raise OSError(f"{path} cannot be read: {error}.") from None
-    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))  # Its lifetime goes by that.
+    if keep_age:
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))  # Its lifetime goes by that.
     return erased
 
 
 def _files_in(folder: str) -> list[str]:
     """Also those of the folders that it has links to."""
-    paths = glob(f"{escape(folder)}/*.sqlite") + glob(f"{escape(folder)}/*/*.sqlite")
+    paths = glob(f"{escape(folder)}/{_FILES}") + glob(f"{escape(folder)}/*/{_FILES}")
     return sorted(set(map(os.path.realpath, paths)))
 
 
