@@ -46,10 +46,18 @@ With `await`, a method is awaited even if a mock has put a plain function in its
 """
 
 _LANGCHAIN = "langchain_core.tracers.context"
+_UNSUPPORTED = (
+    "This version of {} lacks a method that evalshift-otel hooks, so none of its calls are "
+    "captured. Upgrade evalshift-otel, or record them with record_model_call()."
+)
 
 _hooked: dict[str, Patches] = {}
 _awaited: set[str] = set()
 _installed = False
+
+
+class LangChainHandler:
+    """LangChain attaches no handler of ours to a run that has one of this class already."""
 
 
 def install() -> None:
@@ -84,7 +92,8 @@ def _hook(target: str, module: ModuleType) -> None:
             patches.restore()
             # An old WebSocket library is most likely there for something other than models.
             if switch.is_on() and not target.startswith("websocket"):
-                outcomes.count("lost", _unsupported(target.partition(".")[0]))
+                library = target.partition(".")[0]
+                outcomes.count("lost", Reason(f"unsupported_{library}", _UNSUPPORTED.format(library)))
 
 
 def _hook_langchain(module: ModuleType, patches: Patches) -> None:
@@ -96,7 +105,7 @@ def _hook_langchain(module: ModuleType, patches: Patches) -> None:
         module._configure_hooks[:] = [entry for entry in module._configure_hooks if entry[0] is not variable]
 
     variable = SimpleNamespace(get=handler)  # LangChain expects a context variable, and asks it at each run.
-    module.register_configure_hook(variable, inheritable=True)
+    module.register_configure_hook(variable, inheritable=True, handle_class=LangChainHandler)
     patches.undoings.append(detach)
 
 
@@ -123,11 +132,3 @@ def _once_on(library: str, module: ModuleType, is_async: bool) -> Wrapper:
         return loaded(method, instance, args, kwargs) if loaded else method(*args, **kwargs)
 
     return load() if switch.is_on() else wrapper
-
-
-def _unsupported(library: str) -> Reason:
-    return Reason(
-        f"unsupported_{library}",
-        f"This version of {library} lacks a method that evalshift-otel hooks, so none of its calls are "
-        "captured. Upgrade evalshift-otel, or record them with record_model_call().",
-    )

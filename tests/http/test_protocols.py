@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import fake_llm
 from evalshift_otel import capture, stats
 from evalshift_otel._internal import lifecycle
-from evalshift_otel.messages import converse, ollama
+from evalshift_otel_instrumentors.http import protocols
 from fake_llm import Canned
 from tests.support import gateway, oracle, plain_agent
 from tests.support.captures import assert_support_captures, events, gap
@@ -91,14 +91,11 @@ def test_a_stream_that_the_server_cuts_is_no_case(name, llm, bedrock, captures):
 @given(st.text(min_size=1), st.data())
 def test_a_stream_cut_at_any_byte_is_whole_or_nothing(text, data):
     reply = fake_llm.Reply(text, (), 1, 1)
-    for path, decode, said in (
-        (
-            "/model/m/converse-stream",
-            converse.decode,
-            lambda body: body["output"]["message"]["content"][0]["text"],
-        ),
-        ("/api/chat", ollama.decode, lambda body: body["message"]["content"]),
+    for path, said in (
+        ("/model/m/converse-stream", lambda body: body["output"]["message"]["content"][0]["text"]),
+        ("/api/chat", lambda body: body["message"]["content"]),
     ):
+        decode = protocols.recognise(protocols.place_of(path), json.dumps(HI).encode())[0].decode
         whole = b"".join(gateway.encoded(path, gateway.answer(path, HI, 1, reply))[1])
         part = decode(whole[: data.draw(st.integers(0, len(whole)))])
         assert said(decode(whole)) == (said(part) if part else text) == text

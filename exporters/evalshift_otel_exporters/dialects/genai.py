@@ -8,7 +8,7 @@ from typing import Any
 
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Refused
-from evalshift_otel.messages import any_format, content, converse, parts
+from evalshift_otel.messages import any_format, content, converse
 from evalshift_otel.messages.transcript import Result, Turn, prompt_of
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
@@ -111,7 +111,7 @@ def _prompt(span: SpanData, turns: list[Turn]) -> Json:
         if looks_cut(span, given):
             raise Refused(reasons.TRUNCATED)
         given = [{"type": "text", "content": given}]
-    instructions = [piece for piece in parts.said(structure(given) or ()) if piece]
+    instructions = [piece for piece in any_format.said_in_parts(structure(given) or ()) if piece]
     found = prompt_of([Turn("system", instructions), *turns] if instructions else turns)
     return found[1:] if instructions and found[:1] == found[1:2] else found
 

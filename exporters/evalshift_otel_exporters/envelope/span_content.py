@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel._internal.outcomes import Refused
-from evalshift_otel.messages import chat, parts
+from evalshift_otel.messages import any_format, chat
 from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.messages.transcript import as_text, reply_message
 from evalshift_otel.model import attributes as names
@@ -95,14 +95,14 @@ def _masked(original: R, mask: Masker) -> R:
 
 def _input_messages(given: Json) -> list[Json]:
     try:
-        return [parts.write_message(message) for message in chat.read_messages(given)]
+        return [any_format.with_parts(message) for message in chat.read_messages(given)]
     except MALFORMED:  # Recorded by hand, and not as messages.
         return [{"role": "user", "parts": [{"type": "text", "content": as_text(given)}]}]
 
 
 def _output_message(call: ModelCall) -> Json:
     finish = "error" if call.failure or call.flaws else "tool_call" if call.requested else "stop"
-    return {**parts.write_message(reply_message(call)), "finish_reason": finish}
+    return {**any_format.with_parts(reply_message(call)), "finish_reason": finish}
 
 
 def _definition(tool: Json) -> Json:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from codecs import BOM_UTF8
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from types import ModuleType
@@ -13,13 +12,14 @@ from urllib.parse import unquote, urlsplit
 
 from evalshift_otel._internal.jsonio import Json, parse
 from evalshift_otel.messages import anthropic, chat, cohere, converse, gemini, ollama, replies, responses
-from evalshift_otel.messages.api import MALFORMED, server_events
+from evalshift_otel.messages.api import MALFORMED, bedrock_events, json_lines, server_events
 from evalshift_otel.model import attributes, reasons
 from evalshift_otel.model.records import ModelCall, Source
 from evalshift_otel.model.values import text_of
 
 AZURE = "azure.ai.openai"
 _BEDROCK = "aws.bedrock"
+_OBJECT = re.compile(rb"(?:\xef\xbb\xbf)?\s*\{")  # How JSON begins if it is one, perhaps after a BOM.
 
 
 class Protocol(NamedTuple):
@@ -31,8 +31,7 @@ class Protocol(NamedTuple):
     """The line that marks a stream's last event. Some clients stop there, and never close the response."""
     reply_mark: bytes = b""
     """If other services take such requests too: a pattern for what a model's reply has, from its start."""
-    decoder: Callable[[bytes], Json] | None = None
-    """Takes the place of `decode`, if its streams are not server-sent events."""
+    events_in: Callable[[bytes], Iterable[Json]] = server_events
 
     def read_request(self, call: ModelCall, body: Json) -> None:
         try:
@@ -44,18 +43,10 @@ class Protocol(NamedTuple):
 
     def decode(self, data: bytes) -> Json:
         """From a reply's bytes, streamed or not, its unstreamed body. None if they stop short of its end."""
-        if self.decoder:
-            return self.decoder(data)
         # By the bytes: some servers mislabel a stream, and some ignore a request for one.
-        start = data.removeprefix(BOM_UTF8).lstrip()
-        if start.startswith(b"{"):
+        if _OBJECT.match(data) and self.events_in is not json_lines:
             return parse(data)
-        if start.startswith(b"["):  # Gemini's stream, unless events are asked for.
-            events = parse(data)
-        elif not start or b"data:" in start or start.startswith((b"event:", b"error:", b":")):
-            events = list(server_events(data + b"\n"))  # The application may not have read the blank line.
-        else:
-            raise ValueError("not server-sent events")
+        events = list(self.events_in(data))
         return None if any(map(replies.error_in, events)) else self.api.join_stream(events)
 
 
@@ -65,9 +56,9 @@ _ANTHROPIC = Protocol(anthropic, "anthropic", b"event: message_stop\n")
 _GEMINI = Protocol(gemini, "gcp.gen_ai")
 _MAYBE_ANTHROPIC = _ANTHROPIC._replace(reply_mark=b"stop_reason|message_start")
 _COHERE = Protocol(cohere, "cohere", b"event: message-end\n", b"finish_reason|message-start")
-_OLLAMA = Protocol(ollama, "ollama", reply_mark=rb'"done"\s*:|^{"error"', decoder=ollama.decode)
-_CONVERSE = Protocol(converse, _BEDROCK, decoder=converse.decode)
-_INVOKE = _ANTHROPIC._replace(provider=_BEDROCK, decoder=anthropic.decode_bedrock)
+_OLLAMA = Protocol(ollama, "ollama", reply_mark=rb'"done"\s*:|^{"error"', events_in=json_lines)
+_CONVERSE = Protocol(converse, _BEDROCK, events_in=bedrock_events)
+_INVOKE = _ANTHROPIC._replace(provider=_BEDROCK, events_in=bedrock_events)
 
 
 class Endpoint(NamedTuple):
@@ -200,7 +191,10 @@ def recognise(place: Place, data: bytes | None) -> tuple[Protocol | None, ModelC
 
     `data` is None if the body cannot be seen without using it up. The protocol is None if we cannot read it.
     """
-    body = _object_in(data) if place.endpoints else None
+    body = None
+    if place.endpoints and data and _OBJECT.match(data):
+        with suppress(ValueError):
+            body = parse(data)
     for (protocol, _, shapes, _, is_distinctive), model in place.endpoints:
         if body is None and (is_distinctive or (place.provider and protocol)):
             return None, ModelCall(), None
@@ -209,13 +203,6 @@ def recognise(place: Place, data: bytes | None) -> tuple[Protocol | None, ModelC
             call.provider = place.provider or (protocol.provider if protocol else "")
             call.operation = attributes.GENERATE_CONTENT if protocol is _GEMINI else attributes.CHAT
             return protocol, call, body
-    return None
-
-
-def _object_in(data: bytes | None) -> Json:
-    if data and data[:100].removeprefix(BOM_UTF8).lstrip().startswith(b"{"):
-        with suppress(ValueError):
-            return parse(data)
     return None
 
 

@@ -24,6 +24,7 @@ from evalshift_otel.model.records import Failure
 from evalshift_otel.model.values import text_of
 
 _GZIP = b"\x1f\x8b"
+_FIRST_FAILURE = HTTPStatus.MULTIPLE_CHOICES.value
 _REFUSED_CREDENTIALS = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
 _QUERY = re.compile(r"\?[\w.%-]+=\S*")
 _ENDING = re.compile(
@@ -51,7 +52,7 @@ class Reply:
 
     @property
     def has_failed(self) -> bool:
-        return bool(self.error) or self.status >= HTTPStatus.MULTIPLE_CHOICES
+        return bool(self.error) or self.status >= _FIRST_FAILURE
 
     def feed(self, chunk: bytes) -> None:
         self.reads += 1
@@ -96,7 +97,7 @@ class Reply:
 
     def failure(self) -> Failure:
         message = ""
-        if self.status >= HTTPStatus.MULTIPLE_CHOICES:
+        if self.status >= _FIRST_FAILURE:
             message = f"HTTP {self.status}"
             if self.status not in _REFUSED_CREDENTIALS:  # Their replies quote keys and signed headers.
                 with suppress(*MALFORMED):

@@ -31,6 +31,7 @@ from evalshift_otel.settings.checks import check_redact, check_suite
 from evalshift_otel_exporters.assembly.tree import is_readable
 from evalshift_otel_instrumentors.recording import declared
 from evalshift_otel_instrumentors.recording.function_schemas import given_toolset
+from evalshift_otel_instrumentors.registry import LangChainHandler
 from evalshift_otel_instrumentors.tracing import spans
 from evalshift_otel_instrumentors.tracing.scope import Scope
 from evalshift_otel_instrumentors.tracing.tracker import tracker
@@ -213,7 +214,7 @@ def _run_of(details: Mapping[str, Any]) -> LangChainRun | None:
     return runs.get(details.get("run_id")) or runs.get(details.get("parent_run_id"))
 
 
-class _Handler(BaseCallbackHandler):
+class _Handler(LangChainHandler, BaseCallbackHandler):
     """The handler that `instrument()` attaches, which names no suite."""
 
     run_inline = True  # In the caller's context, and in order.

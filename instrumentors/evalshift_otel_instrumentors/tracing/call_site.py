@@ -38,7 +38,8 @@ def call_site() -> str:
     inner = frame.f_code
     names = [_numbered("", inner, frame.f_lasti, callees), _name(inner)]
     for count, (frame, _) in enumerate(frames, 2):
-        code, is_helper = frame.f_code, _takes_prompt(inner) or (count == 2 and _is_method(inner))
+        code = frame.f_code
+        is_helper = _takes_prompt(inner) or (count == 2 and inner.co_varnames[:1] == ("self",))
         if count > _MOST_FUNCTIONS or not (is_helper or (count == 2 and _name(code))):
             break
         if is_helper:
@@ -89,10 +90,6 @@ def _name(code: CodeType) -> str:
     """Empty for a module's own code, or a lambda."""
     name: str = getattr(code, "co_qualname", code.co_name).rpartition("<locals>.")[2]
     return "" if name.startswith("<") else name.strip("_")
-
-
-def _is_method(code: CodeType) -> bool:
-    return code.co_varnames[:1] == ("self",)
 
 
 @lru_cache(maxsize=1024)

@@ -28,6 +28,8 @@ from evalshift_otel.settings import switch
 from evalshift_otel_instrumentors.tracing.scope import KEY, Group
 from evalshift_otel_instrumentors.tracing.tracker import tracker
 
+_POOLS = (ThreadPoolExecutor, ThreadPool)
+
 patches = Patches()
 _installing = threading.RLock()
 _starters: WeakKeyDictionary[threading.Thread, Group] = WeakKeyDictionary()
@@ -47,25 +49,20 @@ def install() -> None:
             thread = next(kind for kind in threading.Thread.__mro__ if "start" in vars(kind))
             patches.wrap(thread, "start", _on_start)
             for name in ("apply_async", "_map_async", "imap", "imap_unordered"):
-                patches.wrap(Pool, name, _on_pool_job)
+                patches.wrap(Pool, name, _on_submit)
 
 
 def _on_submit(submit: Callable[..., Any], pool: object, args: Any, kwargs: Any) -> Any:
-    if args and switch.was_on:
+    if switch.was_on:
         with guard:
             carried = (tracker.enclosing(context.get_current()), current_block.get())
             # An interpreter pool pickles its jobs, as a process pool does.
-            if any(carried) and type(pool).__name__ != "InterpreterPoolExecutor":
-                args = (partial(_job, carried, args[0]), *args[1:])
+            if any(carried) and isinstance(pool, _POOLS) and type(pool).__name__ != "InterpreterPoolExecutor":
+                if args:
+                    args = (partial(_job, carried, args[0]), *args[1:])
+                elif "func" in kwargs:
+                    kwargs = {**kwargs, "func": partial(_job, carried, kwargs["func"])}
     return submit(*args, **kwargs)
-
-
-def _on_pool_job(method: Callable[..., Any], pool: Pool, args: Any, kwargs: Any) -> Any:
-    if not isinstance(pool, ThreadPool):
-        return method(*args, **kwargs)
-    if not args and "func" in kwargs:
-        args, kwargs = (kwargs["func"],), {key: value for key, value in kwargs.items() if key != "func"}
-    return _on_submit(method, pool, args, kwargs)
 
 
 def _job(carried: tuple[Any, Any], job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -16,15 +16,11 @@ class Patches:
     def wrap(self, owner: type, name: str, wrapper: Wrapper) -> None:
         import wrapt  # No sooner, as it imports `ssl`, which the application may have yet to patch.
 
-        original, live = vars(owner)[name], True
-
-        def switched(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
-            return wrapper(wrapped, instance, args, kwargs) if live else wrapped(*args, **kwargs)
+        original, is_live = vars(owner)[name], [True]  # wrapt asks whether it is true at each call.
 
         def undo() -> None:
             # If another library has wrapped ours since, ours stays in place and does nothing.
-            nonlocal live
-            live = False
+            is_live.clear()
             if vars(owner)[name] is patch:
                 setattr(owner, name, original)
 
@@ -39,7 +35,7 @@ class Patches:
         class FunctionWrapper(wrapt.FunctionWrapper):  # type: ignore[type-arg]
             __bound_function_wrapper__ = Method
 
-        patch = FunctionWrapper(original, switched)
+        patch = FunctionWrapper(original, wrapper, is_live)  # type: ignore[arg-type]
         setattr(owner, name, patch)
         self.undoings.append(undo)
 

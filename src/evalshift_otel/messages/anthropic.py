@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from base64 import b64decode
 from collections.abc import Iterable
 
-from evalshift_otel._internal.jsonio import Json, parse
-from evalshift_otel.messages import api, generation, replies
+from evalshift_otel._internal.jsonio import Json
+from evalshift_otel.messages import generation, replies
 from evalshift_otel.messages.content import blocks_in, pieces
 from evalshift_otel.messages.transcript import Result, Turn, offer, prompt_of, reply
 from evalshift_otel.model.records import HeldHistory, ModelCall
 
 TOOL_BLOCKS = ("tool_use", "tool_result")
+_GUARDRAIL = ("amazon-bedrock-guardrailAction", "INTERVENED")  # Its words come as if the model had said them.
 _INPUT_TOKENS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
@@ -39,7 +39,7 @@ def _shown(messages: list[Json]) -> list[Json]:
 def read_request(call: ModelCall, body: Json) -> None:
     system = [{"role": "system", "content": body["system"]}] if body.get("system") else []
     call.model = str(body.get("model") or call.model)
-    call.input = prompt_of(map(turn, [*system, *_shown(body["messages"])]))
+    call.input = prompt_of([*system, *_shown(body["messages"])], turn)
     offer(call, body.get("tools"))
     generation.read_fields(call, body, own=("system", "messages", "tools", "thread"))
     if body.get("thread"):
@@ -51,7 +51,7 @@ def read_reply(call: ModelCall, body: Json) -> None:
     call.response_id = body.get("id")
     replies.count_tokens(call, body.get("usage"), _INPUT_TOKENS, ["output_tokens"])
     replies.check_details(call, body)
-    replies.finish(call, body.get("stop_reason"))
+    replies.finish(call, "guardrail_intervened" if _GUARDRAIL in body.items() else body.get("stop_reason"))
 
 
 def join_stream(events: Iterable[Json]) -> Json:
@@ -66,11 +66,13 @@ def join_stream(events: Iterable[Json]) -> Json:
         elif kind == "content_block_start":
             blocks[event["index"]], parts[event["index"]] = event["content_block"], []
         elif kind == "message_start":
-            body = {**event["message"], "usage": event["message"].get("usage") or {}}
+            body = {**body, **event["message"], "usage": event["message"].get("usage") or {}}
         elif kind == "message_delta":
             body["stop_reason"] = event["delta"].get("stop_reason")
             body["context_management"] = event.get("context_management") or body.get("context_management")
             body["usage"].update({key: n for key, n in (event.get("usage") or {}).items() if n is not None})
+        if _GUARDRAIL in event.items():
+            body.update([_GUARDRAIL])
     for index, part in blocks.items():
         streamed = "".join(parts[index])
         if part["type"] == "text":
@@ -78,24 +80,3 @@ def join_stream(events: Iterable[Json]) -> Json:
         elif streamed:
             part["input"] = streamed
     return {**body, "content": list(blocks.values())} if body.get("stop_reason") else None
-
-
-_GUARDRAIL = "amazon-bedrock-guardrailAction"
-
-
-def decode_bedrock(data: bytes) -> Json:
-    """A reply of this API as Bedrock's InvokeModel carries it, streamed or not."""
-    if data.lstrip().startswith(b"{"):
-        return from_bedrock([parse(data)])
-    return from_bedrock(
-        [parse(b64decode(event["bytes"])) for kind, event in api.events(data) if kind == "chunk"]
-    )
-
-
-def from_bedrock(events: list[Json]) -> Json:
-    """The reply that a stream's events add up to. One that was not streamed is its own only event."""
-    body = events[0] if events and "content" in events[0] else join_stream(events)
-    # A guardrail's own words come as if the model had said them.
-    if body and any(event.get(_GUARDRAIL) == "INTERVENED" for event in events):
-        body["stop_reason"] = "guardrail_intervened"
-    return body

@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Iterator
+
 from evalshift_otel._internal.jsonio import Json
-from evalshift_otel.messages import anthropic, chat, content, gemini, langchain, parts
-from evalshift_otel.messages.transcript import Result, Turn, block, prompt_of
+from evalshift_otel.messages import anthropic, chat, content, gemini, langchain
+from evalshift_otel.messages.transcript import Piece, Result, Turn, block, prompt_of
+from evalshift_otel.model.records import Message
+
+ResultReader = Callable[[Json], list[Piece]]
 
 _TOOL_BLOCKS = (*anthropic.TOOL_BLOCKS, *langchain.TOOL_BLOCKS, "toolUse", "toolResult")
 _LANGCHAIN = {"system": "system", "human": "user", "ai": "assistant", "tool": "tool"}
 _MEDIA = {"image", "image_url", "input_image", "input_audio", "file", "input_file", "document", "audio"}
 
 
-def turn(message: Json, read_result: parts.ResultReader = content.result_pieces) -> Turn:
+def turn(message: Json, read_result: ResultReader = content.result_pieces) -> Turn:
     """Raises `Skeleton` if its content was left out, and `MALFORMED` if it is in no format."""
     found, ending = _turn(message, read_result), message.get("finish_reason")
     return found._replace(finish_reason=ending) if ending else found
 
 
-def _turn(message: Json, read_result: parts.ResultReader) -> Turn:
+def _turn(message: Json, read_result: ResultReader) -> Turn:
     if "parts" in message:
         is_geminis = message["parts"] and not any(_kinds(message["parts"]))
-        return gemini.turn(message) if is_geminis else parts.turn(message, read_result)
+        return gemini.turn(message) if is_geminis else _turn_in_parts(message, read_result)
     given = message.get("content")
     if message.get("role") in ("tool", "function"):
         if given is None:
@@ -31,6 +36,50 @@ def _turn(message: Json, read_result: parts.ResultReader) -> Turn:
         found = anthropic.turn(message)  # Some emitters list its tool calls a second time, with more care.
         return found._replace(requests=chat.requests_in(message) or found.requests)
     return chat.turn(message)
+
+
+def said_in_parts(parts: Iterable[Json]) -> Iterator[Piece]:
+    # pydantic-ai adds the keys `visible`, `kind` and `builtin`, for what the model did not get as written.
+    for part in parts:
+        if part.get("builtin") or (part["type"] == "text" and "kind" in part):
+            yield block(part.get("kind") or part["type"])
+        elif part["type"] not in ("tool_call", "tool_call_response") and part.get("visible") is not False:
+            yield from content.pieces(part)
+
+
+def _turn_in_parts(message: Json, read_result: ResultReader) -> Turn:
+    """OpenTelemetry's form. Unconverted, the CLI would promote it with an empty prompt."""
+    role, parts = message.get("role") or "assistant", message["parts"]
+    pieces = list(said_in_parts(parts))
+    results = [
+        Result(
+            part.get("id"),
+            read_result(content.required(part, "response", "result")),
+            part.get("name"),
+            bool(part.get("is_error")),
+        )
+        for part in parts
+        if part["type"] == "tool_call_response"
+    ]
+    if role == "tool" and not results:
+        return Turn(role, results=[Result(message.get("tool_call_id"), pieces, message.get("name"))])
+    requests = [(p.get("id"), p["name"], p.get("arguments")) for p in parts if p["type"] == "tool_call"]
+    return Turn(role, pieces, requests, results, message.get("name"))
+
+
+def with_parts(message: Message) -> Json:
+    """One of our messages in OpenTelemetry's form."""
+    given = message["content"]
+    if message["role"] == "tool":
+        result = {"type": "tool_call_response", "id": message.get("tool_call_id"), "response": given}
+        return {"role": "tool", "parts": [result]}
+    parts = [
+        {"type": "text", "content": part["text"]} if part["type"] == "text" else part
+        for part in content.blocks_in(given)
+        if part.get("text") != ""
+    ]
+    parts += [{"type": "tool_call", **call} for call in message.get("tool_calls", ())]
+    return {"role": message["role"], "parts": parts}
 
 
 def holds_media(messages: Json) -> bool:
@@ -65,7 +114,7 @@ def readable(given: Json) -> Json:
             given[index] = message = _from_langchain(message)
         if type(content := message.get("content")) is not str:
             if "parts" in message and content is None:
-                return prompt_of(map(turn, given))
+                return prompt_of(given, turn)
             if type(content) is list:
                 given[index] = {**message, "content": [_without_data(part) for part in content]}
     return given

@@ -12,22 +12,18 @@ from evalshift_otel.messages.replies import is_blank
 from evalshift_otel.messages.transcript import Piece, Request, Result, Turn, as_text, block
 from evalshift_otel.model.records import Message, ModelCall
 
-_PLAIN = {"role", "content"}
-_RESULTS = ("tool", "function")
 _HAS_VALUE = itemgetter(1)
 
 
 def turn(message: Json) -> Turn:
     role, name = message.get("role") or "assistant", message.get("name")
     content = message.get("content") or message.get("refusal") or ()
-    if message.keys() == _PLAIN and type(content) is str and role not in _RESULTS:  # As most are.
-        return Turn(role, [content])
     if role == "assistant" and isinstance(content, dict):
         content = _as_said(content)
     said: list[Piece] = [content] if isinstance(content, str) else list(pieces(content))
     if "audio" in message and not is_blank(message["audio"]):
         said.append(block("audio"))
-    if role in _RESULTS:
+    if role in ("tool", "function"):
         failed = bool(message.get("is_error"))  # As our own messages have it.
         return Turn("tool", (), (), [Result(message.get("tool_call_id"), said, name, failed)])
     requests = requests_in(message)
@@ -61,7 +57,7 @@ def requests_in(message: Json) -> list[Request]:
 def read_messages(messages: list[Json]) -> list[Message]:
     if not all(map(itemgetter("role"), messages)):  # Only a reply may leave it out.
         raise ValueError("no role")
-    return transcript.prompt_of(map(turn, messages))
+    return transcript.prompt_of(messages, turn)
 
 
 def read_request(call: ModelCall, body: Json) -> None:
@@ -108,11 +104,11 @@ def join_stream(events: Iterable[Json]) -> Json:
             message.update({name: value for name, value in delta.items() if not is_blank(value)})
     if not (ending.get("finish_reason") or (is_done and (content or parts))):
         return None
-    message.update(content=content, tool_calls=_joined_calls(parts))
+    message.update(content=content, tool_calls=joined_calls(parts))
     return {**body, "choices": [{**ending, "message": message}]}
 
 
-def _joined_calls(parts: list[Json]) -> list[Json]:
+def joined_calls(parts: list[Json]) -> list[Json]:
     calls: list[Json] = []
     by_index: dict[Json, Json] = {}
     for part in parts:

@@ -23,7 +23,7 @@ def turn(message: Json) -> Turn:
 
 
 def read_request(call: ModelCall, body: Json) -> None:
-    call.input = prompt_of(map(turn, body["messages"]))
+    call.input = prompt_of(body["messages"], turn)
     tools = body.get("tools") or []
     if body.get("strict_tools"):
         tools = [{**tool, "function": {**tool["function"], "strict": True}} for tool in tools]
@@ -47,7 +47,7 @@ def read_reply(call: ModelCall, body: Json) -> None:
 def join_stream(events: Iterable[Json]) -> Json:
     body: Json = {}
     content: list[Json] = []
-    calls: dict[int, Json] = {}
+    calls: list[Json] = []
     for event in events:
         kind, delta = event.get("type"), event.get("delta") or {}
         message = delta.get("message") or {}
@@ -57,11 +57,8 @@ def join_stream(events: Iterable[Json]) -> Json:
             content.append(message["content"])
         elif kind == "content-delta" and "text" in message["content"]:
             content.append({"type": "text", **message["content"]})
-        elif kind == "tool-call-start":
-            calls[event["index"]] = message["tool_calls"]
-        elif kind == "tool-call-delta":
-            function, more = calls[event["index"]]["function"], message["tool_calls"]["function"]
-            function["arguments"] = (function.get("arguments") or "") + more["arguments"]
+        elif kind in ("tool-call-start", "tool-call-delta"):
+            calls.append({**message["tool_calls"], "index": event["index"]})
         elif kind == "message-end":
-            return {**body, **delta, "message": {"content": content, "tool_calls": list(calls.values())}}
+            return {**body, **delta, "message": {"content": content, "tool_calls": chat.joined_calls(calls)}}
     return None

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from evalshift_otel._internal.jsonio import Json, parse
-from evalshift_otel.messages import api, generation, replies
+from evalshift_otel._internal.jsonio import Json
+from evalshift_otel.messages import generation, replies
 from evalshift_otel.messages.transcript import Piece, Result, Turn, as_text, block, offer, prompt_of, reply
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ModelCall
@@ -71,14 +71,10 @@ def read_reply(call: ModelCall, body: Json) -> None:
     replies.finish(call, body.get("stopReason"))
 
 
-def decode(data: bytes) -> Json:
-    return parse(data) if data.lstrip().startswith(b"{") else join_events(api.events(data))
-
-
-def join_events(events: Iterable[tuple[str, Json]]) -> Json:
+def join_stream(events: Iterable[Json]) -> Json:
     body: Json = {}
     changes: dict[int, list[Json]] = {}
-    for kind, event in events:
+    for kind, event in (pair for named in events for pair in named.items()):
         if kind in ("contentBlockStart", "contentBlockDelta"):
             change = event.get("start") or event.get("delta")
             changes.setdefault(event["contentBlockIndex"], []).extend([change] if change else [])

@@ -22,15 +22,8 @@ REPLAYED = (
 )
 """Recorded, and sent again by the CLI."""
 
-_CONSTRAINTS = (
-    "guided_choice",
-    "guided_regex",
-    "guided_grammar",
-    "grammar",
-    "regex",
-    "ebnf",
-    "structural_tag",
-)
+_KINDS = ("choice", "regex", "grammar", "ebnf", "structural_tag")
+_CONSTRAINTS = (*_KINDS, *(f"guided_{kind}" for kind in _KINDS))
 
 IGNORED = (
     *_CONSTRAINTS,
@@ -52,20 +45,13 @@ SYNONYMS = {
     "stop_sequences": "stop",
     "random_seed": "seed",
     "tool_choice_option": "tool_choice",
+    "function_call": "tool_choice",
     "response_json_schema": "response_schema",
 }
 
 _SCHEMAS = ("guided_json", "json_schema")  # vLLM's and llama.cpp's.
 
-CONVERTED = (
-    "function_call",
-    "text",
-    "output_config",
-    "output_format",
-    "format",
-    *_SCHEMAS,
-    "structured_outputs",
-)
+CONVERTED = ("text", "output_config", "output_format", "format", "structured_outputs", *_SCHEMAS)
 """Each is recorded as the fields above that mean the same."""
 
 HIDING = {
@@ -125,7 +111,7 @@ def configure(call: ModelCall, request: Mapping[str, Any]) -> None:
     apply_tool_choice(call)
     guided = _inside(request, "structured_outputs") | _inside(request, "nvext")  # vLLM's and NVIDIA's.
     kind = _inside(request, "response_format").get("type")
-    if kind in _CONSTRAINTS or any(map(guided.get, ("choice", *_CONSTRAINTS))):
+    if kind in _CONSTRAINTS or any(map(guided.get, _CONSTRAINTS)):
         call.mark_incomplete(reasons.OUTPUT_CONSTRAINED)
     for name in HIDING.keys() & request.keys():
         if request[name] not in (None, False, "", []):
@@ -164,7 +150,6 @@ def _converted(request: Mapping[str, Any]) -> dict[str, Any]:
         "verbosity": text.get("verbosity"),
         "reasoning_effort": output.get("effort"),
         "task_budget": output.get("task_budget"),
-        "tool_choice": request.get("function_call"),
         "response_format": _response_format(form or request.get("output_format")) or _bare_format(request),
     }
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from evalshift_otel._internal.jsonio import Json, parse
+from evalshift_otel._internal.jsonio import Json
 from evalshift_otel.messages import chat, generation, replies
 from evalshift_otel.messages.transcript import Turn, block, offer, prompt_of, reply
 from evalshift_otel.model.records import ModelCall
@@ -32,12 +32,8 @@ def read_reply(call: ModelCall, body: Json) -> None:
     replies.finish(call, body.get("done_reason"))
 
 
-def decode(data: bytes) -> Json:
-    try:
-        events = [parse(data)]
-    except ValueError:  # A stream. What follows its last line break was cut.
-        events = [parse(line) for line in data.split(b"\n")[:-1] if line.strip()]
-    if not events or any("error" in event for event in events) or not events[-1]["done"]:
+def join_stream(events: list[Json]) -> Json:
+    if not events or not events[-1]["done"]:
         return None
     parts = [event.get("message") or {} for event in events]
     message = {name: value for part in parts for name, value in part.items() if value}

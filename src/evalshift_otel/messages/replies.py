@@ -17,6 +17,7 @@ _ANSWERED = {
     *("stop", "endturn", "stopsequence", "complete", "completed"),
     *("eos", "eostoken", "endoftext", "finish", "stopcriteriamet"),
 }
+_PUNCTUATION = re.compile(r"[\W_]")
 _FAILED = ("error", "network_error", "insufficient_system_resource")  # OpenRouter's, Z.ai's and DeepSeek's.
 _ASKED_FOR_TOOLS = {"toolcall", "toolcalls", "tooluse", "functioncall"}
 
@@ -117,12 +118,13 @@ def finish(call: ModelCall, *given: object, streamed: bool = False) -> None:
     A `streamed` reply that has no finish reason was abandoned.
     """
     call.finish_reasons = tuple(text_of(str(reason)) for reason in given if reason)
-    found = set(map(_spelled, call.finish_reasons))
+    found = {_PUNCTUATION.sub("", said.lower()).removeprefix("finishreason") for said in call.finish_reasons}
+    limit = call.config.get("max_output_tokens") or call.config.get("max_tokens")
     if found - _ANSWERED - _ASKED_FOR_TOOLS or (call.requested == [] and found & _ASKED_FOR_TOOLS):
         call.mark_incomplete(reasons.REPLY_STOPPED)
     elif streamed and not found:
         call.mark_incomplete(reasons.CUT_SHORT)
-    elif found <= {"completed"} and _used_up_its_tokens(call):  # llama.cpp says that of a cut reply too.
+    elif found <= {"completed"} and 0 < call.output_tokens == limit:  # llama.cpp says so of a cut reply too.
         call.mark_incomplete(reasons.REPLY_STOPPED)
     check_call_as_text(call)
     # Earlier thinking counts as input, and is not in the record. So only a first turn can be judged here.
@@ -132,7 +134,8 @@ def finish(call: ModelCall, *given: object, streamed: bool = False) -> None:
 
 def check_call_as_text(call: ModelCall) -> None:
     """Refuse a reply whose text is a call of a tool that was offered, and does not merely quote one."""
-    if not (call.requested == [] and call.tools and call.tools.tools):
+    offered = call.tools.names if call.tools and call.requested == [] else []
+    if not (offered and any(map(call.output.__contains__, offered))):
         return
     text = call.output.strip()
     for fence in _CODE.finditer(text) if text.endswith("```") else ():
@@ -146,7 +149,7 @@ def check_call_as_text(call: ModelCall) -> None:
     elif "response_format" not in call.config and (start := _CALL_IN_JSON.match(text)):
         with suppress(ValueError, RecursionError):  # More calls may follow the first.
             names = _names_called(JSONDecoder().raw_decode(text, start.end())[0])
-    if not {part for name in names for part in (name, *name.split("."))}.isdisjoint(call.tools.names):
+    if not {part for name in names for part in (name, *name.split("."))}.isdisjoint(offered):
         call.mark_incomplete(reasons.CALL_AS_TEXT)
 
 
@@ -160,15 +163,6 @@ def _names_called(value: Json) -> list[str]:
     has_arguments = not _ARGUMENT_KEYS.isdisjoint(value) or value.get("type") == "function"
     is_call = value.keys() <= (_NAME_KEYS | _ARGUMENT_KEYS | {"type", "id"} if has_arguments else _NAME_KEYS)
     return [str(value[key]) for key in value.keys() & _NAME_KEYS if is_call]
-
-
-def _spelled(reason: str) -> str:
-    return "".join(filter(str.isalnum, reason.lower())).removeprefix("finishreason")
-
-
-def _used_up_its_tokens(call: ModelCall) -> bool:
-    limit = call.config.get("max_output_tokens") or call.config.get("max_tokens")
-    return call.output_tokens > 0 and call.output_tokens == limit
 
 
 def is_first_turn(call: ModelCall) -> bool:

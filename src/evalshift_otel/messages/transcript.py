@@ -94,7 +94,9 @@ def _tags_named(prompt: Iterable[Message]) -> set[str]:
 
 def _answer_in(text: str, tags_named: Callable[[], Container[str]]) -> str | None:
     """What follows the model's thinking. None if the thinking never ends."""
-    start, named = 0, tags_named() if _OPENS_THINKING.match(text) else ()
+    if not (opening := _OPENS_THINKING.match(text)) and "</think>" not in text:
+        return text
+    start, named = 0, tags_named() if opening else ()
     while (opening := _OPENS_THINKING.match(text, start)) and opening[1].strip("<>") not in named:
         closing = _ENDS_OF_THINKING[opening[1]]
         if (end := text.find(closing, opening.end())) < 0:
@@ -158,18 +160,24 @@ class _Transcript:
             self.messages.append(message)
 
 
-def prompt_of(turns: Iterable[Turn]) -> list[Message]:
-    """An earlier reply is added without its thinking, and not at all if that is the whole of it."""
+def prompt_of(given: Iterable[Json], read: Callable[[Json], Turn] = Turn._make) -> list[Message]:
+    """From turns, or from messages and what `read`s them. An earlier reply is added without its thinking."""
     transcript = _Transcript()
-    messages, speakers = transcript.messages, {}
-    for role, said, requests, results, speaker, _ in turns:
+    messages, tags_named, speakers = transcript.messages, transcript.tags_named, {}
+    for item in given:
+        if type(item) is dict and len(item) == 2 and type(text := item.get("content")) is str:
+            role = item.get("role")  # Most messages are in our own form already.
+            if role in ("user", "system") or (role == "assistant" and _answer_in(text, tags_named) == text):
+                messages.append({"role": role, "content": text})
+                continue
+        role, said, requests, results, speaker, _ = read(item)
         for result in results:
             transcript.answer(*result)
         role, content = _ROLES.get(role, role), _content(said)
         # Tool calls alone go with the text before them. A reply that was all thinking has no pieces.
         is_message = bool(said) or not (results or requests or role == "assistant")
         if role == "assistant" and content and isinstance(content, str):
-            answer = _answer_in(content, transcript.tags_named)
+            answer = _answer_in(content, tags_named)
             content, is_message = answer or content, answer != ""
         if is_message:
             if speaker:
@@ -211,23 +219,21 @@ def _content(pieces: Sequence[Piece]) -> str | list[dict[str, Json]]:
 
 def offer(call: ModelCall, definitions: list[Json] | None) -> None:
     """Note the tools of a request that we see whole, so that listing none means that it had none."""
-    given = definitions or []
-    tools = [tool for item in given for tool in _without_namespace(item)]
+    tools, is_grouped = [], False
+    for item in definitions or ():
+        if type(item) is dict and item.get("type") == "namespace":  # The Responses API's. Replay has none.
+            for tool in item["tools"]:
+                description = f"{item.get('description') or ''}\n\n{tool.get('description') or ''}".strip()
+                tools.append({**tool, "description": description})
+            is_grouped = True
+        else:
+            tools.append(item)
     try:
         call.tools = read_toolset(tools)
+        if is_grouped and len(set(call.tools.names)) < len(call.tools.names):  # A name must be enough.
+            call.mark_incomplete(reasons.UNREADABLE)
     except NotAFunction:
         call.mark_incomplete(reasons.BUILT_IN_TOOL)
-    else:
-        if tools != given and len(set(call.tools.names)) < len(call.tools.names):
-            call.mark_incomplete(reasons.UNREADABLE)
-
-
-def _without_namespace(item: Json) -> list[Json]:
-    """The Responses API groups tools in namespaces. Replay has none, so a name must be enough by itself."""
-    if type(item) is not dict or item.get("type") != "namespace":
-        return [item]
-    shared = item.get("description") or ""
-    return [{**t, "description": f"{shared}\n\n{t.get('description') or ''}".strip()} for t in item["tools"]]
 
 
 def reply(call: ModelCall, *turns: Turn) -> None:

@@ -220,12 +220,12 @@ def _unstreamed(reply: Json) -> Json:
     """The log has a stream as the list of its events. None if they stop short of the end."""
     events = reply if isinstance(reply, list) else [reply] if reply else []
     if _all_have(events, "type"):
-        return anthropic.from_bedrock(events)
+        return events[0] if events and "content" in events[0] else anthropic.join_stream(events)
     if not isinstance(reply, list):
         return reply
     if _all_have(events, "choices"):
         return chat.join_stream(events)
-    return converse.join_events(pair for event in events for pair in event.items())
+    return converse.join_stream(events)
 
 
 def _flattened(value: dict[str, Json], prefix: str = "") -> dict[str, Json]:
