@@ -185,6 +185,24 @@ def test_an_account_number_keeps_the_last_four_digits_by_which_people_know_it():
     assert re.fullmatch(r"(?!1234)\d{4}5678", mask({"account_number": "12345678"})["account_number"])
 
 
+@pytest.mark.parametrize("label", ["passport_number", "tax_id", "national_id"])
+def test_a_governments_number_keeps_no_digits(label):
+    fields, said = mask([{label: "123456789"}, "It is 123 456 789"])
+    assert re.fullmatch(r"(?!1234)\d{5}(?!6789)\d{4}", fields[label])
+    assert said.replace(" ", "").endswith(fields[label])
+
+
+def test_a_number_under_both_kinds_of_label_has_one_stand_in():
+    masked = mask(["Account number: 12345678", {"tax_id": 12345678}, "Passport: 12345678"])
+    assert len(set(re.findall(r"\d+", str(masked))) - {"12345678"}) == 1 and "12345678" not in str(masked)
+
+
+def test_a_login_is_known_by_its_field_in_every_record():
+    users = [{"username": "root"}, {"username": "jsmith"}, {"user": ["root", "mli"]}]
+    masked = mask([{"full_name": "John Smith"}, {"full_name": "Mia Li"}, users])[2]
+    assert masked == [users[0], {"username": f"j{name('smith')}"}, {"user": ["root", f"m{name('li')}"]}]
+
+
 def test_a_mailbox_that_the_tools_know_as_a_thing_is_a_role(captures):
     tools = [
         {"name": "kibana_search", "description": "Finds lost luggage, as for 'Mia'.", "input_schema": {}}

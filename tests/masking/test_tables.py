@@ -60,6 +60,8 @@ def test_what_only_looks_like_such_a_table_stays(value):
         ("Password:\n  Hunter2222", "Hunter2222"),
         ({"cookies": {"session": "f3A9kQ27xLmZ"}}, "f3A9kQ27xLmZ"),
         *(({name: "4155550132"}, "5550132") for name in ("phone2", "phone_home", "phoneE164")),
+        ({"columns": ["user", "password"], "rows": [["ada", "admin"]]}, "admin"),
+        ("deploy --password abcde", "abcde"),
         ('{"phone_work": "4155550132"}', "5550132"),
     ],
 )

@@ -13,7 +13,7 @@ from evalshift_otel.model.records import ABSENT, Guardrail, ModelCall, Record, R
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly.run import Run
 from evalshift_otel_exporters.masking.known import Clues
-from evalshift_otel_exporters.masking.masker import Input, Masker
+from evalshift_otel_exporters.masking.masker import Masker
 from evalshift_otel_exporters.replay.case import Case
 from evalshift_otel_exporters.replay.masked_arguments import first_round_out_of_reach
 
@@ -57,7 +57,7 @@ def envelope_of(run: Run, case: Case, settings: Settings, clues: Clues) -> fmt.C
     return fmt.CaptureEnvelope(
         capture_id=place.capture_id,
         suite=place.suite,
-        input_hash=mask.input_hash(place.input_hash or Input(asked, place.conversation, place.turn_index)),
+        input_hash=mask.input_hash(place.input_hash, asked, place.conversation, place.turn_index),
         code_version=place.code_version,
         created_at=datetime.fromtimestamp(run.end / 1e9, timezone.utc),
         trace=fmt.AgentTrace(

@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
+from evalshift_otel._internal import lifecycle
+from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel.messages import any_format, chat
@@ -15,23 +17,29 @@ from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ABSENT, Agent, ModelCall, Record, Retrieval, ToolRun, contents_of
 from evalshift_otel.settings.configuration import Settings
-from evalshift_otel_exporters.masking.masker import Input, Masker
+from evalshift_otel_exporters.masking.masker import Masker
 from evalshift_otel_exporters.masking.renamer import Renamer
 
 R = TypeVar("R", bound=Record)
+
+_attributes: Recent[tuple[object, ...], tuple[dict[str, str], object, Settings]] = Recent(1024, 2**20)
+"""Each span with a conversation or tools asks. An entry holds the two objects whose ids are in its key."""
+lifecycle.after_fork(_attributes.reset)
 
 
 def masked_attributes(record: Record, settings: Settings) -> dict[str, str]:
     """The conversation id and the toolset's ref, as any span may carry them."""
     tools = record.tools if isinstance(record, ModelCall) else None
-    found = {}
-    if record.conversation or tools:
-        mask = Masker((record.redact,), settings)
-        with suppress(Refused):
-            if record.conversation:
-                found[names.CONVERSATION_ID] = mask.conversation(record.conversation).id
-            if tools:
-                found[names.TOOLSET_REF] = mask.toolset(tools).ref
+    place = record.conversation, tools and tools.ref, id(record.redact), id(settings)
+    if remembered := _attributes.get(place):
+        return remembered[0]
+    mask, found = Masker((record.redact,), settings), {}
+    with suppress(Refused):
+        if record.conversation:
+            found[names.CONVERSATION_ID] = mask.conversation(record.conversation).id
+        if tools:
+            found[names.TOOLSET_REF] = mask.toolset(tools).ref
+        _attributes.put(place, (found, record.redact, settings), len(str(place)))
     return found
 
 
@@ -71,10 +79,10 @@ def _masked(original: R, mask: Masker) -> R:
     if record.failure:
         record.failure = record.failure._replace(message=mask.same_kind(record.failure.message))
     if isinstance(record, Agent):
-        if record.input_hash:
-            record.input_hash = mask.input_hash(record.input_hash)
-        elif record.input is not None:
-            record.input_hash = mask.input_hash(Input(record.input, original.conversation, record.turn_index))
+        if record.input_hash or record.input is not None:
+            record.input_hash = mask.input_hash(
+                record.input_hash, record.input, original.conversation, record.turn_index
+            )
         record.input, record.final_output = None, mask.same_kind(record.final_output)
     elif isinstance(record, ModelCall):
         record.input, record.output = mask.value(record.input), mask.value(record.output)

@@ -11,10 +11,10 @@ from collections.abc import Iterable, Iterator
 from itertools import takewhile
 
 from evalshift_otel_exporters.masking.finders import dates
-from evalshift_otel_exporters.masking.finders.found import OF_PEOPLE, Found, Kind, places_of
+from evalshift_otel_exporters.masking.finders.kinds import OF_PEOPLE, Found, Kind
 from evalshift_otel_exporters.masking.finders.numbers import compact, digits_of
 from evalshift_otel_exporters.masking.finders.vocabulary import STREET_TYPES, WORDS
-from evalshift_otel_exporters.masking.names import Names, fold
+from evalshift_otel_exporters.masking.names import Names, fold, places_of
 
 PHONE_DIGITS = 7
 """How many of a phone number's last digits are its own, however its country and area are written."""
@@ -30,27 +30,11 @@ _USED_AS_A_NAME = re.compile(r"""\\*["']?[:=]""")
 _DIGIT_GROUPS = re.compile(r"[0-9](?:[ ().-]{0,3}[0-9]){6,}")
 _GROUP = re.compile(r"[0-9][0-9]*")  # With a `+`, the search for its first digit is much slower.
 _LONGEST_NUMBER = 19
-_KNOWN_BY_DIGITS = (Kind.CARD, Kind.SSN, Kind.ID)  # An IBAN is found by its checksum wherever it is.
+_KNOWN_BY_DIGITS = (Kind.CARD, Kind.SSN, Kind.ID, Kind.DOCUMENT)  # An IBAN's checksum shows it anywhere.
+_STYLES = str, str.lower, str.upper, str.title
 _LAST_LABEL = re.compile(r"\.([^\W\d_]{2,63})(?![\w@-]|\.\w)")
 _OUTSIDE_A_DOMAIN = re.compile(r"[^\w.-]")
 _LONGEST_DOMAIN = 253
-
-_STOCK_PASSWORDS = """
-    admin administrator root guest demo test testing dev local localhost default example sample dummy temp
-    app api web server client database data docker users login hello welcome public private main master
-    postgres postgresql mysql mariadb mongo mongodb redis oracle elastic minio rabbitmq grafana airflow
-    jenkins ubuntu python django node manager support service staging production
-"""
-_STATES = """
-    done success succeeded failed failure error changed unchanged updated reset set unset sent pending new old
-    valid correct incorrect wrong weak strong enabled disabled active inactive locked present provided
-    verified accepted rejected denied allowed always never
-"""
-EVERYDAY = frozenset(
-    style(word) for word in (_STOCK_PASSWORDS + _STATES).split() for style in (str, str.title, str.upper)
-)
-"""Passwords that are everyday words. Under `DB_PASSWORD=test`, renaming the word would make a case expect
-`npm SECRET_…`, and give the password away besides. So a run that also uses it as a word keeps it."""
 
 Clue = tuple[Kind, str]
 Clues = Iterable[Clue]
@@ -88,21 +72,18 @@ class Known:
             self._add_phrases(kind, {value, bare, bare.replace('"', '\\"')})
         elif kind is Kind.NAME:
             self.names.add(value)
+            words = value.split()
             if " " in value and not WORDS.isdisjoint(
-                value.lower().split()
+                map(str.lower, words)
             ):  # "Will J. Smith" is no question.
                 self._add_phrases(kind, {value})
             # In a script without capitals, such as Chinese, no space may part a name from the next word.
-            self._add_phrases(
-                kind, {word for word in value.split() if fold(word) == word.upper() and word[1:]}
-            )
+            self._add_phrases(kind, {word for word in words if fold(word) == word.upper() and word[1:]})
         elif kind is Kind.BIRTH:
             self._birthdays.update(map(dates.read, dates.DATE.finditer(value)))
-        elif kind in (Kind.STREET, Kind.POSTCODE, Kind.ID):
+        elif kind in (Kind.STREET, Kind.POSTCODE, Kind.ID, Kind.DOCUMENT):
             forms = _forms_of(kind, value)
-            self._add_phrases(
-                kind, {style(form) for form in forms for style in (str, str.lower, str.upper, str.title)}
-            )
+            self._add_phrases(kind, {style(form) for form in forms for style in _STYLES})
         if kind in _KNOWN_BY_DIGITS:
             self.numbers[digits_of(value)] = kind
 
@@ -139,10 +120,9 @@ class Known:
             for offset, length in self._around.get(word, ()):
                 start = at - offset
                 for phrase in self._by_head.get(text[start : start + length], ()):
-                    if text.startswith(phrase, start) and _stands_alone(
-                        phrase, self.phrases[phrase], text, start
-                    ):
-                        yield Found(start, start + len(phrase), self.phrases[phrase])
+                    kind = self.phrases[phrase]
+                    if text.startswith(phrase, start) and _stands_alone(phrase, kind, text, start):
+                        yield Found(start, start + len(phrase), kind)
 
     def _longest_words(self, text: str) -> Iterator[tuple[int, str]]:
         """The places where the longest word of a phrase may be. With many phrases, those are all words."""
@@ -185,9 +165,8 @@ class Known:
 def _forms_of(kind: Kind, value: str) -> list[str]:
     """A street is also known without its number, or its type. A number is also known in other groups."""
     if kind is not Kind.STREET:
-        return [value, compact(value), " ".join(re.findall("..?.?.?", compact(value)))][
-            : 2 + (kind is Kind.ID)
-        ]
+        in_fours = " ".join(re.findall("..?.?.?", compact(value)))
+        return [value, compact(value), value if kind is Kind.POSTCODE else in_fours]
     words = value.split()
     is_usual = len(words) > 2 and words[0][0].isdigit() and words[-1].lower() in STREET_TYPES
     return [value, " ".join(words[1:]), " ".join(words[:-1])] if is_usual else [value]

@@ -11,7 +11,7 @@ from collections.abc import Container, Iterator, Sequence
 from functools import lru_cache
 
 from evalshift_otel_exporters.masking.finders import vocabulary
-from evalshift_otel_exporters.masking.finders.found import Found, Kind, places_of
+from evalshift_otel_exporters.masking.finders.kinds import Found, Kind
 from evalshift_otel_exporters.masking.finders.people import WORD
 from evalshift_otel_exporters.masking.finders.vocabulary import DETERMINERS, NO_NAMES, PLACES, WORDS
 
@@ -54,6 +54,13 @@ def fold(text: str) -> str:
             text,
         )
     return text.lower()
+
+
+def places_of(part: str, text: str) -> Iterator[int]:
+    """Plain text is searched for many times faster than a pattern."""
+    place = -1
+    while (place := text.find(part, place + 1)) >= 0:
+        yield place
 
 
 class Names:

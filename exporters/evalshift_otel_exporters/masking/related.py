@@ -14,7 +14,7 @@ from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.jsonio import Json, footprint
 from evalshift_otel.model.records import ToolRun
 from evalshift_otel_exporters.assembly.run import Run
-from evalshift_otel_exporters.masking.finders.found import Kind
+from evalshift_otel_exporters.masking.finders.kinds import Kind
 from evalshift_otel_exporters.masking.known import Clue, Known
 from evalshift_otel_exporters.masking.renamer import Findings
 

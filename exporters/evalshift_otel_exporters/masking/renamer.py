@@ -7,31 +7,32 @@ import threading
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Sequence
-from contextlib import suppress
 from contextvars import ContextVar
 from functools import wraps
-from itertools import accumulate, count, filterfalse
+from itertools import accumulate, compress, count, filterfalse
 from operator import add, itemgetter
 from typing import Any
 
 from evalshift_otel._internal import lifecycle, limits
 from evalshift_otel._internal.bounded import Recent
-from evalshift_otel._internal.jsonio import parse
 from evalshift_otel.model.protocols import Redactor
+from evalshift_otel.model.values import unused_key
 from evalshift_otel.settings.configuration import Settings, settings
 from evalshift_otel_exporters.masking import finders, spelling
-from evalshift_otel_exporters.masking.finders import labels, tables
-from evalshift_otel_exporters.masking.finders.found import OF_PEOPLE, Found, Kind
-from evalshift_otel_exporters.masking.finders.label_names import Cell, Label
-from evalshift_otel_exporters.masking.known import EVERYDAY, Clue, Clues, Known
+from evalshift_otel_exporters.masking.finders import labels
+from evalshift_otel_exporters.masking.finders.cells import cells_in_json, cells_in_lines, texts_and_cells
+from evalshift_otel_exporters.masking.finders.kinds import OF_PEOPLE, Cell, Found, Kind, Label
+from evalshift_otel_exporters.masking.finders.vocabulary import EVERYDAY, PLACE_FIELDS
+from evalshift_otel_exporters.masking.known import Clue, Clues, Known
 from evalshift_otel_exporters.masking.stand_ins import StandIns
-from evalshift_otel_exporters.masking.walks import Changes, changed, texts_and_cells
 
-_IS_WORTH_PARSING = re.compile(r'\[\s{0,40}\[|name\\*": ?(?:[\[{]|\\*"[^a-z"\\])')
-"""JSON text with rows, or with a name whose place in the structure may show that it is a person's."""
+_PLACE = re.compile(rf"(?:{PLACE_FIELDS})(?:_?(?:name|code))?$", re.IGNORECASE)
+_LEAVES = frozenset({str, int, float, bool, type(None)})
 IS_SOLE = "evalshift_is_sole_redactor"
-_GIVEN_AS_A_PASSWORD = re.compile(r"passw(?:or)?d(?: is| to)?\W{1,3}$", re.IGNORECASE)
+_GIVEN_AS_A_PASSWORD = re.compile(r"passw(?:or)?d(?: is| to)?[^\w\0]{1,3}$|-password\0$", re.IGNORECASE)
+_MARKERS = {Kind.SECRET: "KEY", Kind.DOCUMENT: "ID"}
 _MARKER_FOR_A_NUMBER = re.compile(r'(\\{0,7}")(: ?)(\[REDACTED_[A-Z]+\])(?=\s{0,80}(?:[,}]|\\n))')
+_WHOLE_NUMBER = re.compile("[1-9][0-9]{2,39}")
 
 _LONG = 256  # A shorter text is quicker to search again than to remember.
 _Searched = tuple[str | None, int, list[Found], list[Cell]]
@@ -50,11 +51,11 @@ class Findings:
 
     def __init__(self, value: Any, most_items: int | None = None) -> None:
         self._uses, self._labelled = texts_and_cells(value, most_items)
-        texts, cells = sorted(dict.fromkeys(self._uses), key=len), self._labelled.copy()
-        short = bisect_left(texts, _LONG, key=len)
-        seen = {text: searched for text in texts[short:] if (searched := _searched.get(hash(text)))}
-        self.texts = list(filterfalse(seen.get, texts))
-        self._search(short, cells)
+        texts, cells = dict.fromkeys(self._uses), self._labelled.copy()
+        long = dict.fromkeys(compress(texts, map(_LONG.__le__, map(len, texts))))
+        seen = {text: searched for text in long if (searched := _searched.get(hash(text)))}
+        self.texts = [*filterfalse(long.__contains__, texts), *filterfalse(seen.get, long)]
+        self._search(len(texts) - len(long), cells)
         offset = sum(map(len, self.plain)) + len(self.plain)
         for text, (plain, origin, found, its_cells) in seen.items():
             self.texts.append(text)
@@ -77,9 +78,9 @@ class Findings:
         end = sum(map(len, self.plain[:first])) + first - 1
         for text, plain in zip(self.texts[first:], self.plain[first:], strict=True):
             start, end = end + 1, end + 1 + len(plain)
-            its_cells = tables.in_text(plain) if "\n" in plain else []
+            its_cells = cells_in_lines(plain) if "\n" in plain else []
             if text[:1] in '[{"':
-                its_cells += _cells_in_json(text)
+                its_cells += cells_in_json(text)
             cells += its_cells
             if len(text) >= _LONG:
                 its = found[bisect_left(found, (start,)) : bisect_left(found, (end,))]
@@ -91,9 +92,8 @@ class Findings:
         """Whether the value, or one of the `tools`, has `word` other than as a password."""
         unlabelled = Counter(self._uses) - Counter(map(itemgetter(1), self._labelled))
         texts = zip(self.texts, self.plain, strict=True)
-        text = "\0".join(
-            [*(plain if one in unlabelled else " " * len(plain) for one, plain in texts), *tools]
-        )
+        shown = [plain if one in unlabelled else " " * len(plain) for one, plain in texts]
+        text = "\0".join([*shown, *tools])
         uses = {use.start() for use in re.finditer(rf"{word}(?<!\w{word})(?!\w)", text)}
         uses -= {one.start for one in self.found}
         return any(not _GIVEN_AS_A_PASSWORD.search(text, max(0, use - 16), use) for use in uses)
@@ -103,18 +103,46 @@ def _in_cells(cells: list[Cell], by_form: Container[Clue]) -> Iterator[Clue]:
     for label, text in dict.fromkeys(cells):
         if label is not Label.PHONE or (Kind.PHONE, text) not in by_form:  # Or it is known already.
             text = spelling.plain(text).strip(labels.EDGES)
-            yield from (
-                (kind, text[start:end]) for start, end, kind in labels.in_value(label, text, 0, len(text))
-            )
+            for start, end, kind in labels.in_value(label, text, 0, len(text)):
+                yield kind, text[start:end]
 
 
-def _cells_in_json(text: str) -> list[Cell]:
-    """The labelled values of JSON text, and of the JSON text within that."""
-    with suppress(ValueError, RecursionError):
-        if _IS_WORTH_PARSING.search(text):
-            texts, cells = texts_and_cells(parse(text))
-            return cells + [cell for inner in dict.fromkeys(texts) for cell in _cells_in_json(inner)]
-    return []
+class Changes(dict[str | float, str]):
+    """Each text or number that masking changes, and the text that it becomes."""
+
+    def applied_to(self, value: Any, copies: dict[int, Any]) -> Any:
+        """A copy of `value` with the changes made. By way of `copies`, what was shared stays shared."""
+        if isinstance(value, dict):
+            fields = *value, *value.values()
+            is_untouched = _LEAVES.issuperset(map(type, fields)) and self.keys().isdisjoint(fields)
+            copy = copies[id(value)] = dict(value) if is_untouched else {}
+            for key, item in () if is_untouched else value.items():
+                if key in self or type(key) is not str:
+                    key = self._key(key, value, copy)
+                if type(item) is not str:
+                    item = self.applied_to(item, copies)
+                elif item in self and not (item.isalpha() and _PLACE.search(str(key))):
+                    item = self[item]
+                copy[key] = item
+            return copy
+        if isinstance(value, (list, tuple)):
+            items = [copies.get(id(item)) or self.applied_to(item, copies) for item in value]
+            return items if isinstance(value, list) else tuple(items)
+        if not isinstance(value, (str, int, float)) or (new := self.get(value)) is None:
+            return value
+        if isinstance(value, str) or not new.isdigit():
+            return new
+        return float(new) if isinstance(value, float) else int(new)
+
+    def name(self, name: str) -> str:
+        """A plain word that is some weak password is still the name of a field."""
+        new = self.get(name, name)
+        return name if name.isalpha() and len(name) < 20 and not new.isalpha() else new
+
+    def _key(self, key: Any, *taken: dict[Any, Any]) -> Any:
+        """Two spellings of one address, or two markers, must not become one entry."""
+        new = self.name(key) if isinstance(key, str) else self.applied_to(key, {})
+        return unused_key(str(new), *taken) if new != key and any(new in keys for keys in taken) else new
 
 
 class Renamer:
@@ -153,19 +181,18 @@ class Renamer:
                     known.add(kind, old)
             if known.names.parts or known.names.in_addresses:
                 known.names.learn(whole, tools)
-            rest: list[str] = []
-            done = 0
-            for start, end, _ in (found := _without_overlaps(found)):
-                rest += whole[done:start], "\1" * (end - start)
-                done = end
-            if more := list(known.find(whole, "".join(rest) + whole[done:], people)):
+            found = _without_overlaps(found)
+            rest = spelling.rewrite(
+                whole, True, [(start, end, "\1" * (end - start)) for start, end, _ in found]
+            )
+            if more := list(known.find(whole, rest, people)):
                 found = _without_overlaps(found + more)
-            return self._changes(findings, found) if found else {}
+            return self._changes(findings, found) if found else Changes()
 
     def _changes(self, findings: Findings, found: list[Found]) -> Changes:
         texts, plain, whole = findings.texts, findings.plain, findings.whole
         ends = list(map(add, accumulate(map(len, plain)), count()))
-        changes: Changes = {}
+        changes = Changes()
         edits: dict[int, list[tuple[int, int, str]]] = {}
         for start, end, kind in found:
             old, index = whole[start:end], bisect_left(ends, start)
@@ -179,24 +206,22 @@ class Renamer:
                 edits.setdefault(index, []).append((start - offset, end - offset, new))
         for index, its_edits in edits.items():
             changes[texts[index]] = spelling.rewrite(texts[index], texts[index] is plain[index], its_edits)
+        for digits in list(filter(_WHOLE_NUMBER.fullmatch, map(str, changes))):
+            changes[int(digits)] = changes[digits]
         return changes
 
 
 def _without_overlaps(found: list[Found]) -> list[Found]:
     """Of findings that overlap, the first wins, then the longest, and then the lowest kind."""
-    found.sort(key=itemgetter(2))
-    found.sort(key=itemgetter(1), reverse=True)
     kept: list[Found] = []
-    for one in sorted(found, key=itemgetter(0)):
+    for one in sorted(found, key=lambda one: (one.start, -one.end, one.kind)):
         if not kept or one.start >= kept[-1].end:
             kept.append(one)
     return kept
 
 
-run_being_masked: ContextVar[Callable[[Any], Any] | None] = ContextVar(
-    "evalshift_run_being_masked", default=None
-)
-"""The default masking of the run, while a user's redactor is at work on it."""
+run_being_masked: ContextVar[tuple[Renamer, bool] | None] = ContextVar("evalshift_masking", default=None)
+"""While a user's redactor is at work: its run's renamer, and whether people are masked in this field."""
 
 
 def stand_in_redactor(value: Any) -> Any:
@@ -207,9 +232,10 @@ def stand_in_redactor(value: Any) -> Any:
 
     Strings, numbers, dicts, lists and tuples are masked; anything else is returned as it is.
     """
-    if in_its_run := run_being_masked.get():
-        return in_its_run(value)
-    return changed(value, Renamer(settings()).changes_in(value), {})
+    renamer, people = run_being_masked.get() or (Renamer(settings()), True)
+    masked = renamer.changes_in(value, people=people).applied_to(value, {})
+    renamer.stand_ins.are_in_use = True
+    return masked
 
 
 def default_redactor(value: Any) -> Any:
@@ -220,7 +246,7 @@ def default_redactor(value: Any) -> Any:
     """
     changes = Renamer(Settings(), _marker).changes_in(value, people=False)
     still_json = {old: _MARKER_FOR_A_NUMBER.sub(r"\1\2\1\3\1", new) for old, new in changes.items()}
-    return changed(value, still_json, {})
+    return Changes(still_json).applied_to(value, {})
 
 
 def sole_redactor(redactor: Redactor) -> Redactor:
@@ -235,6 +261,4 @@ def sole_redactor(redactor: Redactor) -> Redactor:
 
 
 def _marker(kind: Kind, value: str) -> str:
-    if kind is Kind.DOMAIN:
-        return value
-    return "[REDACTED_KEY]" if kind is Kind.SECRET else f"[REDACTED_{kind.name}]"
+    return value if kind is Kind.DOMAIN else f"[REDACTED_{_MARKERS.get(kind, kind.name)}]"

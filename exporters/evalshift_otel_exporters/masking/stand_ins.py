@@ -10,7 +10,7 @@ from functools import lru_cache
 from evalshift_otel.settings import environment
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.masking.finders import dates
-from evalshift_otel_exporters.masking.finders.found import Kind
+from evalshift_otel_exporters.masking.finders.kinds import Kind
 from evalshift_otel_exporters.masking.finders.numbers import compact, digits_of, luhn, mod_97
 from evalshift_otel_exporters.masking.finders.people import WORD
 from evalshift_otel_exporters.masking.finders.vocabulary import OF_ANY_STREET
@@ -22,7 +22,7 @@ from evalshift_otel_exporters.sinks.key import shared_key
 _CONSONANTS, _VOWELS = "bdfghjklmnprstvz", "aeiou"
 _SYLLABLES = [consonant + vowel for consonant in _CONSONANTS for vowel in _VOWELS]
 _ENDINGS = "", "n", "l", "r", "s"
-_NUMBERS = frozenset({Kind.PHONE, Kind.CARD, Kind.SSN, Kind.ID})
+_NUMBERS = frozenset({Kind.PHONE, Kind.CARD, Kind.SSN, Kind.ID, Kind.DOCUMENT})
 _PIECE = re.compile(rf"{WORD.pattern}|[0-9]+")
 _TO_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 _LONGEST_KEPT_NUMBER = 4  # In an address. A longer one may be a phone number or a customer's.
@@ -62,6 +62,7 @@ class StandIns:
             return f"{self._choose(kind, value.lower())}@{new_domain}"
         if kind in _NUMBERS:
             digits = digits_of(value)
+            kind = Kind.ID if kind is Kind.DOCUMENT else kind  # One number has one stand-in, under any label.
             kept = max(0, len(digits) - PHONE_DIGITS) if kind is Kind.PHONE else 0
             return _with_digits(value, digits[:kept] + self._choose(kind, digits[kept:]))
         if kind is Kind.DOMAIN:
@@ -81,13 +82,11 @@ class StandIns:
     def _in_address(self, piece: re.Match[str]) -> str:
         if piece[0].isdigit():
             return self._choose(Kind.ID, piece[0]) if len(piece[0]) > _LONGEST_KEPT_NUMBER else piece[0]
-        parts = self._known.names.parts.get(piece[0])
-        return self._name(piece[0], parts) if parts else piece[0]
+        return self._name(piece[0], self._known.names.parts.get(piece[0], ()))
 
     def _in_name(self, word: re.Match[str]) -> str:
         names, key = self._known.names, fold(word[0])
-        parts = None if key in names.choices else names.parts.get(key)
-        return self._name(word[0], parts) if parts else word[0]
+        return word[0] if key in names.choices else self._name(word[0], names.parts.get(key, ()))
 
     def _in_street(self, piece: re.Match[str]) -> str:
         key = fold(piece[0])
@@ -101,7 +100,7 @@ class StandIns:
         for part in parts:
             is_initial = len(part) == 1 and part.isascii()
             new += (part if is_initial else self._choose(Kind.NAME, part)).title()
-        if fold(new) == fold(word):
+        if not new or fold(new) == fold(word):
             return word
         if not word.isascii() and fold(word).isascii():
             new = re.sub("[aeiou]", lambda vowel: "áéíóú"[_VOWELS.index(vowel[0])], new, count=1)
@@ -130,7 +129,7 @@ class StandIns:
         for attempt in itertools.count():
             keyed = _keyed(self._key or self.key(), kind, attempt).copy()
             keyed.update(value.encode("utf-8", "surrogatepass"))
-            new = _made_up(kind, value, int.from_bytes(keyed.digest(), "big"), attempt)
+            new = _made_up(kind, value, int.from_bytes(keyed.digest(), "big"), attempt, known)
             if kind is Kind.NAME:
                 is_real = new in known.names.parts or new in known.names.in_the_run
                 is_real = is_real or (len(value) > 2 and new.startswith(value))  # "Bob" is not "Bobaki".
@@ -145,13 +144,15 @@ class StandIns:
         return new
 
 
-def _made_up(kind: Kind, value: str, draw: int, attempt: int) -> str:
+def _made_up(kind: Kind, value: str, draw: int, attempt: int, known: Known) -> str:
     # A run may hold more values than there are others of their length.
     longer = attempt // _ATTEMPTS_PER_LENGTH
     if kind is Kind.PHONE:
         return str(2_000_000 + draw % 8_000_000)
-    if kind is Kind.ID and len(value) >= _SHORTEST_ACCOUNT:  # "My account that ends in 5678."
-        return _digits(draw, len(value) - 4 + longer) + value[-4:]
+    if kind is Kind.ID:
+        is_account = len(value) >= _SHORTEST_ACCOUNT and known.numbers.get(value) is not Kind.DOCUMENT
+        kept = value[-4:] if is_account else ""  # "My account that ends in 5678."
+        return _digits(draw, len(value) - len(kept) + longer) + kept
     if kind is Kind.NAME:  # The initial stays, so that "M. Li" and `mli@` still match "Mia Li".
         initial = value[0] if value[0].isascii() else _CONSONANTS[(draw >> 96) % len(_CONSONANTS)]
         vowel = "" if initial in _VOWELS else _VOWELS[(draw >> 128) % len(_VOWELS)]
@@ -187,11 +188,9 @@ def _keyed(key: bytes, kind: Kind, attempt: int) -> hmac.HMAC:
 
 def _word(draw: int, syllables: int) -> str:
     """A word that can be pronounced, so that a model takes it for a name."""
-    word = ""
-    for _ in range(syllables):
-        draw, index = divmod(draw, len(_SYLLABLES))
-        word += _SYLLABLES[index]
-    return word
+    return "".join(
+        [_SYLLABLES[draw // len(_SYLLABLES) ** place % len(_SYLLABLES)] for place in range(syllables)]
+    )
 
 
 def _digits(draw: int, count: int) -> str:

@@ -8,9 +8,9 @@ And "Priya at Blue Fox" may lead to `priya@bluefox.com`, whose stand-in replay n
 from __future__ import annotations
 
 import re
-from functools import cache
+from functools import cache, partial
 from itertools import chain
-from operator import attrgetter, eq, itemgetter
+from operator import eq, is_not, itemgetter
 
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel.model.records import ABSENT, contents_of
@@ -18,7 +18,7 @@ from evalshift_otel_exporters.assembly.hand_records import values
 from evalshift_otel_exporters.assembly.run import Run
 from evalshift_otel_exporters.masking import spelling
 from evalshift_otel_exporters.masking.finders import dates
-from evalshift_otel_exporters.masking.finders.found import Kind
+from evalshift_otel_exporters.masking.finders.kinds import Kind
 from evalshift_otel_exporters.masking.finders.people import WORD
 from evalshift_otel_exporters.masking.finders.vocabulary import NO_NAMES, PLACES, WORDS
 from evalshift_otel_exporters.masking.masker import Masker
@@ -34,11 +34,9 @@ _LONGEST = 3  # Words. More is prose, which no model is expected to give word fo
 
 def first_round_out_of_reach(run: Run, mask: Masker) -> int | None:
     """The first round with an argument that the masked prompt no longer leads to."""
-    if not (stand_ins := mask.stand_ins()):
+    if not (stand_ins := mask.stand_ins.chosen):
         return None
-    asked = []
-    for round_ in run.rounds:
-        asked.append(list(map(attrgetter("arguments"), round_.asked)))
+    asked = [[request.arguments for request in round_.asked] for round_ in run.rounds]
     is_untouched = all(map(eq, map(mask.value, chain(*asked)), chain(*asked)))
     if is_untouched and _words(_text(asked)).isdisjoint(_words(" ".join(map(itemgetter(1), stand_ins)))):
         return None
@@ -49,9 +47,8 @@ def first_round_out_of_reach(run: Run, mask: Masker) -> int | None:
     shown_text = _text([mask.value(run.first.input), toolset and mask.toolset(toolset).tools])
     shown, texts, spelled = _words(shown_text), [shown_text], cache(_spelled)
     # A secret that the prompt does not show was out of reach before masking too.
-    derivable = [
-        _PUNCTUATION.sub("", new).lower() for (kind, _), new in stand_ins.items() if kind is not Kind.SECRET
-    ]
+    issued = [new for (kind, _), new in stand_ins.items() if kind is not Kind.SECRET]
+    derivable = [_PUNCTUATION.sub("", new).lower() for new in issued]
     for number, (arguments, round_) in enumerate(zip(asked, run.rounds, strict=True)):
         names = {value.casefold() for kind, value in Findings(arguments).values if kind is Kind.NAME}
         addresses = []
@@ -75,9 +72,7 @@ def first_round_out_of_reach(run: Run, mask: Masker) -> int | None:
             return number
         if not any(asked[number + 1 :]):
             break
-        for content in (
-            content for tool in round_.tools for content in contents_of(tool) if content is not ABSENT
-        ):
+        for content in filter(partial(is_not, ABSENT), chain(*map(contents_of, round_.tools))):
             unread.append(content)
             texts.append(_text(mask.value(content)))
             shown |= _words(texts[-1])

@@ -6,8 +6,8 @@ digit and `:` for `=` and `>`. There a pattern can start at a literal, which is 
 
 from __future__ import annotations
 
-from evalshift_otel_exporters.masking.finders import addresses, credentials, labels, numbers
-from evalshift_otel_exporters.masking.finders.found import Found
+from evalshift_otel_exporters.masking.finders import forms, labels, numbers
+from evalshift_otel_exporters.masking.finders.kinds import Found
 
 _OUTLINE = bytes.maketrans(b"123456789=>", b"000000000::").lower()
 
@@ -15,9 +15,5 @@ _OUTLINE = bytes.maketrans(b"123456789=>", b"000000000::").lower()
 def find(text: str) -> list[Found]:
     """`text` ends in a NUL. The findings are in no order, and may overlap. None reaches across a NUL."""
     outline = bytearray(text, "ascii", "replace").translate(_OUTLINE)  # Twice as quick as with `bytes`.
-    return [
-        *addresses.find(text),
-        *credentials.find(text, outline),
-        *numbers.find(text, outline),
-        *labels.find(text, outline),
-    ]
+    by_form = [*forms.addresses(text), *forms.secrets(text, outline), *numbers.find(text, outline)]
+    return [*by_form, *labels.find(text, outline)]

@@ -1,27 +1,33 @@
-"""Values that are known by what they are called: in a field, after `name=`, or in a sentence."""
+"""Values that are known by what they are called: in a field, after `name=` or an option, or in a sentence."""
 
 from __future__ import annotations
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from operator import attrgetter
 from typing import NamedTuple
 
-from evalshift_otel_exporters.masking.finders import numbers, options, people
-from evalshift_otel_exporters.masking.finders.credentials import is_placeholder, is_words
-from evalshift_otel_exporters.masking.finders.found import Found, Kind
-from evalshift_otel_exporters.masking.finders.label_names import (
-    ENDINGS,
-    LONGEST_NAME,
-    SPOKEN_ENDINGS,
-    Label,
-    label_of,
-)
+from evalshift_otel_exporters.masking.finders import numbers, people
+from evalshift_otel_exporters.masking.finders.forms import is_placeholder, is_words
+from evalshift_otel_exporters.masking.finders.kinds import LONGEST_NAME, PERSONS, Found, Kind, Label, label_of
 
+_SPOKEN_ENDINGS = (
+    "pin cvv cvc otp code number no dob birth birthday birthdate born born.on address live.at lives.at "
+    "zip passport iban account ence ense al.id ax.id"
+)
+"""In a text's outline, each label that counts right before a number ends in one of these."""
+_ENDINGS = (
+    f"{_SPOKEN_ENDINGS} word words pwd swd phrase confirm mation hash secret secrets key keys token string "
+    "value base pass d0 zation auth tial tials sig ture cookie cookies pw v0 c0 e0 home work cell e000 "
+    "phone phones mobile tel fax msisdn sapp ssn rity card cc numbers num names birth.date street addr "
+    "resses ss0 ss.0 addr0 street0 street.0 line.0 nino aadhaar alid axid nt.id rance holder people name "
+) + PERSONS.replace("|", " ")
+"""The same for all labels. A dot is any character."""
 _NAME, _SPOKEN_NAME = (
     rb"(?=%b)([a-z0_ -]{2,%d}(?:['?][a-z]{1,12})?)" % ("|".join(endings[::-1].split()).encode(), LONGEST_NAME)
-    for endings in (ENDINGS, SPOKEN_ENDINGS)
+    for endings in (_ENDINGS, _SPOKEN_ENDINGS)
 )
 # Read backwards from a ":" in the outline. "eulav" is for `{"name": "DB_PASSWORD", "value": ...}`,
 # and the brackets are for `Date of birth (YYYY-MM-DD):`.
@@ -32,7 +38,7 @@ _NAME_BACKWARDS = re.compile(
 _IS = re.compile(rb"is(?<= is)(?:(?<=name is)|(?=:?\s{1,8}\S{0,9} ?0))\b:?\s{0,8}")
 # Read backwards from the digit in "PIN 4821" or "born on May 4".
 _SPOKEN_BACKWARDS = re.compile(rb"0(?= ?[a-z])(?:[a-z]{0,2}?| [a-z]{3,9}) (?=%b)" % _SPOKEN_NAME)
-_BEFORE_A_NUMBER = frozenset({Label.PIN, Label.ID, Label.BIRTH, Label.POSTCODE, Label.ADDRESS})
+_BEFORE_A_NUMBER = {Label.PIN, Label.ID, Label.DOCUMENT, Label.BIRTH, Label.POSTCODE, Label.ADDRESS}
 _BEFORE_IS = _BEFORE_A_NUMBER | {Label.NAME, Label.STREET}
 _LINE = re.compile(r"""(?:\r?\n[ \t]{0,40})?([^\r\n\0"\\;|<]{0,160})""")
 _SIGN = re.compile(r"[:=>]{1,3}(?:\*\*)?[ \t]{0,8}")
@@ -56,6 +62,39 @@ _ELEMENT = re.compile(
     ) \s{0,80} (?: <!\[CDATA\[ ([^\s\0]{1,512}?) \]\]> | ([^\s\0<]{1,4096}) ) (?=\s{0,80}</)""",
     re.VERBOSE,
 )
+
+_OPTION = re.compile(rb"""-(?<![^\s\0"'`]-)(?!-no-|-ask-)-?[a-z][\w.-]{0,47}""")  # Those two take no value.
+_GAP = r"""(?: |\\{0,7}["'],\s{0,40}(?=\\{0,7}["']))"""  # The second is in a list of arguments.
+_SPACED = _GAP + (
+    r"""(?![\\"']{0,8}-|[A-Za-z]{1,5}[.,:]?(?!\S)|id=|type="""  # Another option, a short word, a reference.
+    r"|(?:option|argument|parameter|switch|instead)s?\b)"
+)
+_TO_VALUE = re.compile(_SPACED)
+_WORD_IN_A_SENTENCE = re.compile(r"[A-Za-z][a-z]{0,40}(?:[.,:](?!\S)| [^-|&>\\])")
+_OPTION_BEFORE = re.compile(r" --?\w[\w-]*[ =](?!and |or )\S+ $")
+_LONGEST_OPTION = 100
+_NO_PORTS = r"(?!\S{1,40}:\d+\b)"
+_USER = rf"""(?:-[A-Za-z]{{0,4}}?[uU]|--(?:proxy-)?user=?){_GAP}?[\\'"]{{0,8}}"""
+_LOGINS = r"(?:docker|podman|buildah|skopeo|nerdctl|registry|az|oc|cf)\W{1,8}login"
+_USES = (
+    (r"mysql\w*|mariadb[\w-]*|7z\w?", rf"-p(?!\s|rint|(?:erm|ath|rune)\b){_NO_PORTS}", Label.PASSWORD),
+    (rf"(?<!ssh )mongo\w*|{_LOGINS}", rf"-p{_SPACED}(?!\d{{1,5}}\s){_NO_PORTS}", Label.PASSWORD),
+    ("sshpass", rf"(?:(?<=sshpass )|(?<=sshpass., .))-p(?:{_SPACED}|(?!\s))", Label.PASSWORD),  # Not ssh's.
+    ("(?:redis|valkey)-cli", f"-a{_SPACED}", Label.PASSWORD),
+    (r"sqlcmd|mosquitto_\w+|(?:un)?zip", f"-P{_SPACED}", Label.PASSWORD),
+    (r"ldap\w+", f"-w{_SPACED}", Label.PASSWORD),
+    ("curl", rf"""{_USER}[\w.@+/-]{{1,256}}:(?=[^\s\0\\'"])""", Label.PASSWORD),
+    ("curl", rf"""{_USER}(?=[\w-]{{1,256}}:[\s\0\\'"])""", Label.TOKEN),
+    ("curl", f"-b{_GAP}", Label.COOKIE),
+)
+"""Options whose names say nothing: their programs, a pattern from the option to the secret, and its label."""
+_ANY_LEAD = re.compile("|".join(lead for _, lead, _ in _USES))
+_COMMAND = (
+    r"""(?:(?<![\w./-])|(?<=bin/)|(?<=\./))(?:%(name)s)(?=[\s\\"'])"""
+    r"""(?:"[^"\0]{0,1024}"|'[^'\0]{0,1024}'"""
+    r"""|(?!(?<= )(?:%(name)s) )[^|;&\0\n]|(?<=[\\ ])\n|\n(?=[ \t-])){0,1024}"""
+)
+"""From a program's name to the end of its command, which may go on in the next line, or to the name again."""
 
 _TYPE = r"(?:Optional\[)?(?:str|[sS]tring|SecretStr)(?:\]| \| None)? = "
 _QUOTE = re.compile(rf"""(?:\[\s{{0,40}}|[bfr]|{_TYPE})?(\\{{0,7}})(["'`])""")
@@ -81,6 +120,7 @@ _RANDOM = re.compile(r"(?!0x)[!-~]{8,}")
 _WORD_WITH_DIGITS = re.compile(r"[A-Za-z]+\d+")
 _PASSWORD_LIKE = re.compile(r"(?![\d.]+[a-z]{1,2}$)(?=.*[A-Za-z])[!-~]{6,256}")  # Not `1200ms`.
 _NUMBERS = {Label.PHONE: Kind.PHONE, Label.SSN: Kind.SSN, Label.CARD: Kind.CARD}
+_IN_FORMS = {*_NUMBERS, *people.LABELS, Label.PIN}
 EDGES = "\"'\\ \t\r\n"
 """These are no part of a secret at either end of it. Masked along with it, they would break JSON text."""
 
@@ -165,8 +205,7 @@ def _leads(text: str, outline: bytearray) -> Iterator[_Lead]:
         name_end = length - backwards.start(1)
         if (label := label_of(text[length - backwards.end(1) : name_end])) and label in _BEFORE_A_NUMBER:
             yield _Lead(name_end + 1, label)
-    for start, label in options.find(text, outline) if b"-" in outline else ():
-        yield _Lead(start, label, *_AS_A_SETTING)
+    yield from _options(text, outline) if b"-" in outline else ()
     for words in _PASSWORD_WORDS.finditer(outline) if b"p" in outline else ():
         start, end = words.span()
         if words["argument"]:
@@ -180,6 +219,31 @@ def _leads(text: str, outline: bytearray) -> Iterator[_Lead]:
         yield _Lead(words.end(), Label.TOKEN)
     for sql in _IDENTIFIED_BY.finditer(outline) if b"'" in outline and b"identified " in outline else ():
         yield _Lead(sql.end(), Label.PASSWORD if text[sql.start() : sql.end()].isupper() else Label.PASS)
+
+
+def _options(text: str, outline: bytearray) -> Iterator[_Lead]:
+    """Options on a command line that take a secret, known by their names or by their program."""
+    unnamed = []
+    for option in _OPTION.finditer(outline):
+        start, end = option.span()
+        if _ANY_LEAD.match(text, start):
+            unnamed.append(start)
+        gap = _TO_VALUE.match(text, end)
+        if gap and (label := label_of(name := text[start:end])) and not _is_mention(text, start, gap.end()):
+            # After `--secret` or `--private-key`, a plain word is the name of one.
+            label = Label.PASS if label is Label.PASSWORD and "pass" not in name.lower() else label
+            yield _Lead(gap.end(), label, *_AS_A_SETTING)
+    for programs, pattern, label in _USES if unnamed else ():
+        leads = list(filter(None, map(partial(re.compile(pattern).match, text), unnamed)))
+        for command in re.finditer(_COMMAND % {"name": programs}, text) if leads else ():
+            first, last = (bisect_left(leads, place, key=re.Match.start) for place in command.span())
+            yield from (_Lead(lead.end(), label, *_AS_A_SETTING) for lead in leads[first:last])
+
+
+def _is_mention(text: str, option: int, value: int) -> bool:
+    """Whether a sentence names the option and goes on, as in "then --password overrides it"."""
+    goes_on = _WORD_IN_A_SENTENCE.match(text, value) is not None
+    return goes_on and not _OPTION_BEFORE.search(text, max(0, option - _LONGEST_OPTION), option)
 
 
 def _values(text: str, lead: _Lead, limit: int) -> Iterator[Found]:
@@ -209,9 +273,7 @@ def _up_to(quote: str, backslashes: int) -> re.Pattern[str]:
 def _unquoted(text: str, lead: _Lead, limit: int) -> list[Found]:
     start, label, name, sign = lead
     is_json = sign.lstrip("\\").startswith('"')  # There, only a number has no quotes.
-    if (label in _NUMBERS or label in people.LABELS or label is Label.PIN) and (
-        line := _LINE.match(text, start)
-    ):
+    if label in _IN_FORMS and (line := _LINE.match(text, start)):
         start, limit = line.span(1)  # A form may have the value on the line below its label.
     if label in _NUMBERS:
         return in_value(label, text, start, limit)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from evalshift_otel_exporters.masking.finders.found import Found, Kind
+from evalshift_otel_exporters.masking.finders.kinds import Found, Kind
 
 # In the outline, the first digit of what is worth a closer look. Most dates, amounts and ids are not.
 _CANDIDATE = re.compile(

@@ -6,8 +6,7 @@ import re
 
 from evalshift_otel_exporters.masking.finders import vocabulary
 from evalshift_otel_exporters.masking.finders.dates import DATE
-from evalshift_otel_exporters.masking.finders.found import Found, Kind
-from evalshift_otel_exporters.masking.finders.label_names import Label
+from evalshift_otel_exporters.masking.finders.kinds import Found, Kind, Label
 
 WORD = re.compile(r"[^\W\d_]+(?:[\u0300-\u036f\u0900-\u0e7f]+[^\W\d_]*)*")  # With accents and vowel signs.
 _PART = re.compile(rf"{WORD.pattern}(?:['\u2019-]{WORD.pattern}){{0,3}}")
@@ -60,20 +59,15 @@ _REST_OF_ADDRESS = re.compile(
 _ID = re.compile(
     r"(?=(?:[A-Za-z .-]{0,8}\d){5})[A-Za-z]{0,6}-?\d(?:[ .-]?[A-Z\d]|(?<=\d)[a-z]){4,40}(?!\w)", re.ASCII
 )
-_FORMS = {
-    Label.BIRTH: (Kind.BIRTH, DATE),
-    Label.POSTCODE: (Kind.POSTCODE, _POSTCODE),
-    Label.ID: (Kind.ID, _ID),
-}
+_FORMS = {Label.BIRTH: DATE, Label.POSTCODE: _POSTCODE, Label.ID: _ID, Label.DOCUMENT: _ID}
 LABELS = frozenset({*_FORMS, Label.STREET, Label.ADDRESS, Label.NAME, Label.BARE_NAME, Label.PERSON})
 
 
 def in_value(label: Label, text: str, start: int, end: int) -> list[Found]:
     """What to mask in `text[start:end]`, which begins with the value of something that has this label."""
     if label in _FORMS:
-        kind, form = _FORMS[label]
-        value = form.match(text, start, end)
-        return [Found(*value.span(), kind)] if value else []
+        value = _FORMS[label].match(text, start, end)
+        return [Found(*value.span(), Kind[label.name])] if value else []
     if label in (Label.STREET, Label.ADDRESS):
         street = _STREET.match(text, start, end)
         if not (street := street or (_ANY_STREET.match(text, start, end) if label is Label.STREET else None)):
@@ -82,17 +76,13 @@ def in_value(label: Label, text: str, start: int, end: int) -> list[Found]:
         return [Found(*street.span(), Kind.STREET), *([Found(*rest.span(1), Kind.POSTCODE)] if rest else [])]
     if not _WHOLE_NAME.fullmatch(text, start, end):
         return []
-    words = WORD.findall(text, start, end)
-    is_full = len(words) > 1
-    if is_full and not vocabulary.COMPANIES.isdisjoint(map(str.lower, words)):
+    words, is_capitalised = WORD.findall(text, start, end), not text[start].islower()
+    if len(words) > 1 and not vocabulary.COMPANIES.isdisjoint(map(str.lower, words)):
         return []
-    if any(
-        word.lower() in vocabulary.ROLES or (word in vocabulary.FUNCTION_WORDS and word[1:]) for word in words
-    ):
+    if any(word.lower() in vocabulary.ROLES or (word in _ENDS_A_NAME and word[1:]) for word in words):
         return []  # A hint, a heading or a type, such as "First name" or "is required".
-    is_capitalised = not text[start].islower()
     is_announced = {
-        Label.PERSON: is_capitalised and is_full,
+        Label.PERSON: is_capitalised and len(words) > 1,
         Label.BARE_NAME: is_capitalised or " " in text[start:end],
     }
     return [Found(start, end, Kind.NAME)] if is_announced.get(label, True) else []

@@ -1,4 +1,4 @@
-"""English words that help to tell a person's name from what only looks like one."""
+"""English words that help to tell a name or a password from what only looks like one."""
 
 from __future__ import annotations
 
@@ -82,3 +82,16 @@ OF_ANY_STREET = STREET_TYPES | _words("""
     apartment apt suite ste unit flat floor room building box po north south east west ne nw se sw nd th
     rue via calle avenida rua strasse str weg platz the of de del la le van
 """)
+
+EVERYDAY = _words("""
+    admin administrator root guest demo test testing dev local localhost default example sample dummy temp
+    app api web server client database data docker users login hello welcome public private main master
+    postgres postgresql mysql mariadb mongo mongodb redis oracle elastic minio rabbitmq grafana airflow
+    jenkins ubuntu python django node manager support service staging production
+    done success succeeded failed failure error changed unchanged updated reset set unset sent pending new old
+    valid correct incorrect wrong weak strong enabled disabled active inactive locked present provided
+    verified accepted rejected denied allowed always never
+""")
+EVERYDAY |= {*map(str.title, EVERYDAY), *map(str.upper, EVERYDAY)}
+"""Passwords that are everyday words. Under `DB_PASSWORD=test`, renaming the word would make a case expect
+`npm SECRET_…`, and give the password away besides. So a run that also uses it as a word keeps it."""

@@ -1,0 +1,187 @@
+"""Gathers the texts of a JSON value, and the cells: those that a field or a column's heading gives away."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, compress, filterfalse, repeat, takewhile
+from operator import is_not, itemgetter
+from typing import Any
+
+from evalshift_otel._internal.jsonio import parse, shared_start
+from evalshift_otel.model.values import Hidden
+from evalshift_otel_exporters.masking.finders import people
+from evalshift_otel_exporters.masking.finders.kinds import Cell, Label, label_of
+
+_HOLD_THE_VALUE = frozenset(
+    {"value", "default", "const", "enum", "example", "examples", "old", "current", "new", "number"}
+)
+"""Under these keys a label still applies: `"password": {"type": "string", "default": ...}`."""
+_PARTS_OF_A_NAME = frozenset({"first", "last", "middle", "given", "family"})
+_NAMING = (Label.NAME, Label.BARE_NAME, Label.PERSON)
+_PLURALS, _OF_A_SCHEMA = ("secrets", "keys", "passwords", "cookies"), frozenset({"type", "$ref"})
+_LOGIN = re.compile(r"(?:login|user(?: ?name)?|handle|account|\bas)$", re.IGNORECASE)
+_SECRET = (Label.PASSWORD, Label.PASSWORDS, Label.TOKEN)
+_SMALLEST, _LARGEST = 100, 10**40
+_LONG = 16  # A list of more items may be a prompt that begins with the one before.
+_SEQUENCES, _NUMBERS = (list, tuple), (int, float)
+_is_text = str.__instancecheck__
+
+_IS_WORTH_PARSING = re.compile(r'\[\s{0,40}\[|name\\*": ?(?:[\[{]|\\*"[^a-z"\\])')
+"""JSON text with rows, or with a name whose place in the structure may show that it is a person's."""
+_NAME = r'["*]{0,2}\w[\w.-]{0,47}(?:[ ]\w{1,20}){0,2}["*]{0,2}'
+# Read backwards, since a pattern that starts at a literal is searched for many times faster.
+_HEADER_BACKWARDS = re.compile(
+    rf"""\n\r?(?:
+        {_NAME} ([ ]?[,;\t]) {_NAME} (?:\1{_NAME}){{0,200}}
+      | [ |]{{0,80}} {_NAME} (?:[ ]{{0,80}}(\|)[ ]{{0,80}}{_NAME}){{1,200}} [ |]{{0,80}}
+    ) (?=[\n\0"]|$)""",
+    re.VERBOSE,
+)
+_FIELD_AND_VALUE = re.compile(
+    r"""\n\| [ *]{0,4} (\w[\w ]{0,47}?) [ *:]{0,40} \| ([^|\n\0]{1,160}) \|
+        (?=\r?(?:\n(?!\|[ :]*-)|["\0]|$))""",
+    re.VERBOSE,
+)
+"""A row of two cells that is no header. Only people count there: a manual lists settings in such a table."""
+_LINE = re.compile(r"([^\n\0]*)\n?")
+_RULE = re.compile(r"[-+|:= \r]+")
+
+
+def texts_and_cells(value: Any, most_items: int | None = None) -> tuple[list[str], list[Cell]]:
+    """Each use of a text in `value`, and its cells. A message is read once, however many rounds share it."""
+    parts, lists = [value], set()
+    records: dict[int, dict[Any, Any]] = {}
+    cells: list[Cell] = []
+    last_long: Sequence[Any] = ()
+    # The list grows as nested parts are met. Most of them are plain texts, which need no step of their own.
+    for part in compress(parts, map(is_not, map(type, parts), repeat(str))):
+        if isinstance(part, dict):
+            if id(part) not in records:
+                records[id(part)] = part
+                parts += chain(*part.items())
+        elif isinstance(part, _NUMBERS):
+            if part >= _SMALLEST:
+                parts.append(_text_of(part))
+        elif isinstance(part, _SEQUENCES) and id(part) not in lists:
+            lists.add(id(part))
+            if len(part) > 1 and type(part[0]) is not dict:
+                cells += _in_items(part)
+            if len(part) > _LONG:
+                part, last_long = part[shared_start(part, last_long) :], part
+            parts += part[:most_items]
+    cells += zip(repeat(Label.HIDDEN), map(_text_of, filter(Hidden.__instancecheck__, parts)))
+    keys = set(filter(_is_text, chain(*records.values())))
+    labels = dict(zip(keys, map(label_of, keys), strict=True))
+    logins = set(filter(_LOGIN.search, keys))
+    for fields in filterfalse(
+        {"value", "columns", *logins, *filter(labels.get, keys)}.isdisjoint, records.values()
+    ):
+        cells += _in_fields(fields, labels)
+        for key in filter(logins.__contains__, fields):  # Said in words, `jsmith` is seen to be John Smith's.
+            parts += (f"login {text}" for _, text in _under(Label.TOKEN, fields[key]) if text.isalpha())
+    return list(filter(_is_text, parts)), cells
+
+
+def _in_items(items: Sequence[Any]) -> Iterator[Cell]:
+    if len(items) == 2 and type(items[0]) is type(items[1]) is str and label_of(items[0]) in _SECRET:
+        yield Label.TOKEN, items[1]  # A header, if it is not just a second name.
+    elif type(items[0]) is list and len(items[0]) > 2:  # Pairs are no table.
+        yield from _in_table(items[0], items[1:])
+
+
+def _in_table(header: list[Any], rows: Iterable[Any]) -> Iterator[Cell]:
+    labels = [(n, label) for n, name in enumerate(header) if type(name) is str and (label := label_of(name))]
+    if labels and not people.are_personal(":".join(map(str, header)) + ":"):
+        labels = [(n, label) for n, label in labels if label is not Label.BARE_NAME]
+    for row in rows if labels else ():
+        for n, label in labels if isinstance(row, _SEQUENCES) and len(row) == len(header) else ():
+            yield from _under(label, row[n])
+
+
+def _in_fields(fields: dict[Any, Any], labels: dict[str, Label | None]) -> Iterator[Cell]:
+    if "value" in fields and isinstance(name := fields.get("name") or fields.get("key"), str):
+        yield from _under(label_of(name), fields)
+    if type(fields.get("columns")) is list:
+        rows = fields.get("rows") or fields.get("data")
+        yield from _in_table(fields["columns"], rows if isinstance(rows, _SEQUENCES) else ())
+    if type(fields.get("user")) is dict:  # A text under this key may be a turn of a chat.
+        yield from _under(Label.PERSON, fields["user"])
+    for key in filter(labels.get, fields):
+        label, item = labels[key], fields[key]
+        if type(item) is not str or label is not Label.BARE_NAME or _names_a_person(item, fields):
+            yield from _under(label, item)
+        # `"api_keys": {"openai": ...}`, unless it is a schema.
+        if type(item) is dict and key.lower().endswith(_PLURALS) and _OF_A_SCHEMA.isdisjoint(item):
+            yield from zip(repeat(Label.TOKEN), filter(_is_text, item.values()))
+
+
+def _names_a_person(name: str, fields: dict[Any, Any]) -> bool:
+    may_be_a_name = " " in name or not name.islower()
+    return may_be_a_name and people.are_personal(f"{':'.join(map(str, fields))}:{fields.get('email')}")
+
+
+def _under(label: Label | None, value: Any) -> Iterator[Cell]:
+    """The texts in `value` that its label applies to."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if label in _NAMING and key in _PARTS_OF_A_NAME:
+                yield from _under(Label.NAME, item)
+            elif key in _HOLD_THE_VALUE:
+                yield from _under(label, item)
+            elif label is Label.PERSON and _is_text(key) and label_of(key) is Label.BARE_NAME:
+                yield from _under(Label.BARE_NAME, item)
+    elif isinstance(value, _SEQUENCES):
+        for item in value:
+            yield from _under(label, item)
+    elif label and not isinstance(value, Hidden) and (text := _text_of(value)):
+        yield label, text
+
+
+def _text_of(value: Any) -> str:
+    """A text itself, the digits of a whole number that is large enough to be private, or else ""."""
+    if isinstance(value, str):
+        return value
+    is_whole = isinstance(value, _NUMBERS) and _SMALLEST <= value < _LARGEST and value % 1 == 0
+    return str(int(value)) if is_whole else ""
+
+
+def cells_in_json(text: str) -> list[Cell]:
+    """The cells of JSON text, and of the JSON text within that."""
+    with suppress(ValueError, RecursionError):
+        if _IS_WORTH_PARSING.search(text):
+            texts, cells = texts_and_cells(parse(text))
+            return cells + [cell for inner in dict.fromkeys(texts) for cell in cells_in_json(inner)]
+    return []
+
+
+def cells_in_lines(text: str) -> list[Cell]:
+    """The cells of CSV, and of tables drawn with bars."""
+    text = text.replace('\\"', '"')
+    cells: list[Cell] = []
+    for name, value in _FIELD_AND_VALUE.findall(text):
+        if (label := label_of(name)) in people.LABELS and label is not Label.BARE_NAME:
+            cells.append((label, value))
+    done = len(text)  # Tables are met from the last to the first.
+    for backwards in _HEADER_BACKWARDS.finditer(text[::-1]):
+        start, end = len(text) - backwards.end(), len(text) - backwards.start()
+        header, delimiter = text[start:end], (backwards[1] or backwards[2])[-1]
+        above = text[text.rfind("\n", 0, start - 1) + 1 : start] if text[start - 1 : start] == "\n" else ""
+        if above.count(delimiter) == header.count(delimiter):  # Then it is only a row.
+            continue
+        with suppress(csv.Error):
+            names_line = re.sub('["*]', "", header)  # Its first quote may open a JSON string.
+            lines = chain([names_line], map(itemgetter(1), _LINE.finditer(text, end, done)))
+            if any(map(label_of, names := next(rows := _rows(lines, delimiter), []))):
+                done = start
+                cells += _in_table(names, rows)
+    return cells
+
+
+def _rows(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+    """The rows before the first line that is none. A quote ends a cell: the table may be in a JSON string."""
+    table = takewhile(lambda line: delimiter in line, filterfalse(_RULE.fullmatch, lines))
+    for row in csv.reader(table, delimiter=delimiter):
+        yield [cell.strip().strip('"').partition('"')[0] for cell in row]
