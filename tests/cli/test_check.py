@@ -298,6 +298,22 @@ def test_names_and_messages_from_files_stay_text():
     assert "[/b]\\x1b]0;x\\x07" in output
 
 
+@pytest.mark.parametrize(
+    ("terminal", "no_color", "coloured"), [("1", "", True), ("1", "1", False), ("0", "", False)]
+)
+def test_only_a_terminal_that_wants_colour_gets_it(terminal, no_color, coloured):
+    write("cap_1", [model_call()])
+    shown = run(BIN / "evalshift-otel", "check", TTY_COMPATIBLE=terminal, NO_COLOR=no_color, TERM="xterm")
+    assert ("\x1b[32m" in shown.stdout, "\x1b" in shown.stdout) == (coloured, coloured)
+
+
+def test_the_rarest_of_many_paths_are_only_counted():
+    for number in range(23):
+        write(f"cap_{number}", [model_call(f"Question {number}", requests=[(f"tool_{number}", "c1")])])
+    output = ours("check").output
+    assert (output.count(" tool_"), "and 3 rarer paths" in output) == (20, True)
+
+
 def test_help_loads_nothing_that_only_a_command_needs():
     source = "import atexit, sys, evalshift_otel.cli as c; atexit.register(lambda: print(*sys.modules))"
     loaded = run(sys.executable, "-c", f"{source}; c.main()", "--help").stdout.split()

@@ -131,6 +131,12 @@ def test_a_file_of_the_first_schema_is_shown():
     )
 
 
+def test_a_file_of_a_newer_minor_schema_is_shown_without_its_new_fields():
+    rest = [{**model_call("later", new=1), "sequence_index": 1, "timestamp": NOON}]
+    path = write("cap_1", [model_call(new=1)], schema_version="2.9.0", later_events=rest)
+    assert "input later round 2" in said(ours("show", path))
+
+
 def test_long_text_is_clipped_unless_all_is_asked_for():
     path = write("cap_1", [model_call("word " * 2000 + "end")])
     clipped = ours("show", path).output

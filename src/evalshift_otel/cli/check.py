@@ -22,7 +22,7 @@ from evalshift_otel.cli.promotion.findings import ErrorReason, MisleadingReason
 from evalshift_otel.cli.promotion.forecast import by_suite, forecast
 from evalshift_otel.cli.promotion.project import Config, promoted_cases, read_config
 from evalshift_otel.cli.promotion.single_case import PredictedCase
-from evalshift_otel.cli.terminal import MARKS, counted, hanging, short_ids, styled
+from evalshift_otel.cli.terminal import MARKS, counted, hanging, percent, short_ids, styled
 from evalshift_otel.format.traits import UNNAMED, settled
 
 NO_CAPTURES = "No captures in {folder}. To find out why, run: evalshift-otel doctor"
@@ -111,7 +111,7 @@ def _suite(base: str, suite: str, predicted: list[PredictedCase], config: Config
 
 
 def _findings_of(predicted: list[PredictedCase], over_limit: int, base: str) -> list[Json]:
-    """Each has its files, with what is particular to each. `over_limit` sound captures will find no room."""
+    """Each finding names its files, with a detail of each. `over_limit` sound captures will find no room."""
     groups: dict[tuple[str, Reason], dict[str, str]] = defaultdict(dict)
     prefix = os.path.join(base, "")
     for case in predicted:
@@ -120,11 +120,11 @@ def _findings_of(predicted: list[PredictedCase], over_limit: int, base: str) -> 
             groups[level, reason][case.file.path.removeprefix(prefix)] = detail
     if over_limit:  # The CLI picks which, so no file is named.
         groups["left_out", findings.SUITE_FULL] = {}
-    summaries: list[Json] = [
-        {"level": level, "reason": reason.name, "text": reason.text, "count": len(files) or over_limit}
-        | {"misleads": isinstance(reason, MisleadingReason), "files": files}
-        for (level, reason), files in groups.items()
-    ]
+    summaries: list[Json] = []
+    for (level, reason), files in groups.items():
+        named = {"level": level, "reason": reason.name, "text": reason.text}
+        count, misleads = len(files) or over_limit, isinstance(reason, MisleadingReason)
+        summaries.append({**named, "count": count, "misleads": misleads, "files": files})
     # By the alphabet, the gravest level comes first.
     return sorted(summaries, key=lambda s: (s["level"], not s["misleads"], -s["count"], s["reason"]))
 
@@ -198,9 +198,8 @@ def _coverage_lines(coverage: Json) -> Iterator[str]:
             bar = ("━" * math.ceil(_BAR * path["cases"] / most)).ljust(_BAR)
             lead = f"    {path['cases']:>{digits},} {styled(bar, 'green')} "
             if traffic:
-                lead += (
-                    f"{terminal.percent(path['cases'] / cases):>5} {traffic.share(path['runs'] or 0):>7}  "
-                )
+                in_suite, in_traffic = percent(path["cases"] / cases), traffic.share(path["runs"] or 0)
+                lead += f"{in_suite:>5} {in_traffic:>7}  "
             yield hanging(lead, path["label"])
         if rest := list(paths):
             yield styled(f"    and {counted(len(rest), 'rarer path')}; see --json", "dim")

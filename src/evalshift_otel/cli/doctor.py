@@ -38,7 +38,7 @@ _UNSET_MEANS = {
 _MOVE_DIR = "Point EVALSHIFT_DIR at a folder that the application can write to."
 _SEND = "The next process that captures to this bucket sends them. If they stay, check its credentials."
 _RETRY = "Delete them or, once the bucket or its proxy will take them, move them back:"
-_ADOPT = "They may be another application's. If they were meant for this bucket, move them:"
+_ADOPT = "They may be another application's. If they were meant for this URI and endpoint, move them:"
 _OTLP = {"grpc": "otlp_proto_grpc", "http/protobuf": "otlp_proto_http"}
 _EXPORTERS = {signal: f"OTEL_{signal.upper()}_EXPORTER" for signal in ("traces", "metrics", "logs")}
 _USUAL_ATTRIBUTES = 128
@@ -219,12 +219,10 @@ def _bucket(store: str) -> Iterator[Diagnosis]:
 
 
 def _waiting(folder: spool.Folder) -> Iterator[Diagnosis]:
-    """No process sends this store the entries in another place than `folder`, until they are moved."""
+    """Only the entries in `folder` itself will be sent to this store. Any others must first be moved."""
     places = [(folder.path, folder.entries(), "Waiting for upload", _SEND)]
     places += [(folder.rejected, folder.entries(rejected=True), "Rejected by the bucket, and kept", _RETRY)]
-    places += [
-        (f.path, f.entries(), "Waiting for another store or endpoint", _ADOPT) for f in folder.siblings()
-    ]
+    places += [(f.path, f.entries(), "Waiting for another store", _ADOPT) for f in folder.siblings()]
     for path, entries, state, fix in places:
         if sizes := [entries[name] for name in spool.captures_among(entries)]:
             text = f"{state} in {path}: {counted(len(sizes), 'capture')}, {sum(sizes) / 1000:,.0f} kB."

@@ -16,8 +16,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from evalshift_otel._internal.outcomes import Reason
-from evalshift_otel.cli import folders, terminal
+from evalshift_otel.cli import folders
 from evalshift_otel.cli.promotion.single_case import PredictedCase
+from evalshift_otel.cli.terminal import counted, percent, tell
 from evalshift_otel.format import paths
 from evalshift_otel.format.traits import RunPath
 from evalshift_otel.settings.configuration import SinkConfigurationError, settings
@@ -49,15 +50,13 @@ class Traffic:
 
     def __str__(self) -> str:
         lacking, reasons = sum(self.without_case.values()), self.without_case.items()
-        text = (
-            f"Of {terminal.counted(self.runs, 'run')} in the last 14 days, {self.share(lacking)} gave no case"
-        )
+        text = f"Of {counted(self.runs, 'run')} in the last 14 days, {self.share(lacking)} gave no case"
         text += f" ({', '.join(f'{name}: {number:,}' for name, number in reasons)})" if lacking else ""
         others = f", and {self.share(self.on_other_paths)} took paths that the suite lacks"
         return f"{text}{others if self.on_other_paths else ''}."
 
     def share(self, runs: int) -> str:
-        return terminal.percent(runs / self.runs)
+        return percent(runs / self.runs)
 
 
 def traffic_of(
@@ -121,7 +120,7 @@ def opened(suite: str | None = None) -> Iterator[Path]:
     with TemporaryDirectory(prefix="evalshift-") as base:
         try:
             reader, suites = Reader(store), defaultdict[str, list[StoredObject]](list)
-            terminal.tell("Listing the bucket's captures of the last 14 days.")
+            tell("Listing the bucket's captures of the last 14 days.")
             below = f"{paths.suite_folder(suite).replace(':', '_')}/" if suite else ""
             for found in chain(reader.list(f"captures/{below}"), reader.list(f"{traffic.PREFIX}/{below}")):
                 name = found.path.split("/")[1]  # Whoever can write to the bucket chooses this name.
@@ -141,8 +140,8 @@ def _fetch_suite(reader: Reader, folder: Path, objects: list[StoredObject]) -> N
     files = traffic.files_in(folder / traffic.FOLDER)
     captures = [found for found in objects if retention.CAPTURE_NAME.fullmatch(found.path)]
     names = _within_bound(captures, files)
-    terminal.tell(
-        f"{folder.name}: downloading {len(names):,} of {terminal.counted(len(captures), 'capture')} "
+    tell(
+        f"{folder.name}: downloading {len(names):,} of {counted(len(captures), 'capture')} "
         f"(at most {MOST_CAPTURES:,} and {MOST_BYTES // 10**6:,} MB for a suite)."
         + (f" Its traffic is estimated from one in {step} of its counts." if step > 1 else "")
     )
@@ -187,7 +186,7 @@ def _download(reader: Reader, folder: Path, names: list[str]) -> None:
     with ThreadPoolExecutor(10) as pool:  # After an error or Ctrl-C, `map` starts no more downloads.
         for done, _ in enumerate(pool.map(partial(_download_one, reader, folder), names), 1):
             if done % _PROGRESS_STEP == 0:
-                terminal.tell(f"  {done:,} of {len(names):,} files in")
+                tell(f"  {done:,} of {len(names):,} files in")
 
 
 def _download_one(reader: Reader, folder: Path, name: str) -> None:

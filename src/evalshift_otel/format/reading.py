@@ -112,9 +112,9 @@ def load_capture(
     _restore_prompts(events + later)
     if found > wanted:
         warn_once(f"Reading a capture of schema {version} as {target}; unknown fields are dropped.")
-        events = [_known(kind, e) if (kind := _EVENT_TYPES.get(str(e.get("type")))) else e for e in events]
-        trace = {**_known(fmt.AgentTrace, capture["trace"]), "events": events}
-        return {**_known(fmt.CaptureEnvelope, capture), "trace": trace}
+        for part in events, later:
+            part[:] = [_known(kind, e) if (kind := _EVENT_TYPES.get(str(e.get("type")))) else e for e in part]
+        return {**_known(fmt.CaptureEnvelope, capture), "trace": _known(fmt.AgentTrace, capture["trace"])}
     while found < wanted:
         if found not in _steps or parse_version(_steps[found][0]) > wanted:
             raise NoMigrationPathError(f"no migration leads from {version} to {target}")

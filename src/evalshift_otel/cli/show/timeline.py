@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from itertools import chain, groupby, pairwise, starmap
 from typing import NamedTuple
 
-from rich.cells import set_cell_size
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
@@ -27,10 +27,8 @@ _LABEL, _BAR, _TIME = 11, 18, 8
 _WIDEST = 120
 _LINES = 4
 _COLOURS = {
-    "user": "cyan",
-    "input": "cyan",
-    "assistant": "green",
-    "answer": "green",
+    **dict.fromkeys(["user", "input"], "cyan"),
+    **dict.fromkeys(["assistant", "answer"], "green"),
     "round": "magenta",
     **dict.fromkeys(["tool", "requested", "case"], "yellow"),
     **dict.fromkeys(["error", "failed", "incomplete", "not"], "red"),
@@ -207,8 +205,10 @@ def _lines(row: Row, times: list[float], console: Console, full: bool) -> Iterat
     room = max(12, min(console.width, _WIDEST) - _LABEL - (_BAR + _TIME + 1 if row.times else 0))
     text = row.text.strip() if full else row.text.strip()[: 2 * _LINES * room]
     paragraphs = text.expandtabs(4).replace("\r\n", "\n").split("\n")
-    wrapped = (Text(printable(part)).wrap(console, room) for part in paragraphs if full or part)
-    body = [line.plain.rstrip() for line in chain.from_iterable(wrapped)] or [""]
+    body: list[str] = []
+    for part in [printable(part) for part in paragraphs if full or part] or [""]:
+        fits = cell_len(part) <= room  # Most do, and wrapping takes most of this command's time.
+        body += [part] if fits else [line.plain.rstrip() for line in Text(part).wrap(console, room)]
     if not full and (len(body) > _LINES or text != row.text.strip()):
         body[_LINES - 1 :] = [f"… {len(row.text):,} characters in all; see --full"]
     colour = _COLOURS.get(row.label.partition(" ")[0], "dim")
