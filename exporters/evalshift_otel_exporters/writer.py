@@ -21,7 +21,7 @@ from evalshift_otel_exporters.ledger import Entry, Ledger
 from evalshift_otel_exporters.masking.related import Related
 from evalshift_otel_exporters.replay.case import decide
 from evalshift_otel_exporters.sinks import traffic
-from evalshift_otel_exporters.sinks.choice import SinkChoice, as_bucket, own_store
+from evalshift_otel_exporters.sinks.choice import as_bucket, bucket_at, own_store, sink_for
 from evalshift_otel_exporters.sinks.file import FileSink
 
 _NAMED_EMITTERS = 16
@@ -37,8 +37,8 @@ class Writer:
     def reset(self) -> None:
         """Forget which runs were stored, and where."""
         self.ledger.reset()
-        self.sinks, self.related = SinkChoice(), Related()
-        self._failed = False
+        bucket_at.cache_clear()
+        self.related, self._failed = Related(), False
 
     def all_stored(self) -> bool:
         """Whether the sink took every capture since this was last asked."""
@@ -86,7 +86,7 @@ class Writer:
 
     def _store(self, run: Run, entry: Entry, settings: Settings) -> CaptureEnvelope | None:
         """Returns the capture if it is stored, and is more than the early copy of a loop that waits."""
-        sink, is_early = self.sinks.of(settings), run.unfinished and not entry.is_stored
+        sink, is_early = sink_for(settings), run.unfinished and not entry.is_stored
         if is_early and not own_store(sink):
             return None
         case = decide(run)
@@ -146,7 +146,7 @@ class Writer:
             entry.uncount()
         entry.uncount = None
         with ignoring(OSError, Refused):
-            entry.uncount = traffic.count(self.sinks.of(settings), run.destination.suite, stored, reason)
+            entry.uncount = traffic.count(sink_for(settings), run.destination.suite, stored, reason)
 
 
 def _count_once(entry: Entry, outcome: Outcome, reason: Reason) -> None:

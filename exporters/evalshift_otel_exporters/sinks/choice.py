@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from functools import cache
 from typing import TYPE_CHECKING, Any, cast
 
 from evalshift_otel._internal import outcomes
@@ -48,6 +49,7 @@ class MemorySink:
 
 
 BAD_STORE = Reason("bad_store", "EVALSHIFT_CAPTURE_STORE cannot be used, so nothing is captured.")
+_FILES = FileSink()
 _DURABLE = f"{__package__}.file", f"{__package__}.object_store"
 
 
@@ -66,36 +68,30 @@ def own_store(sink: Sink) -> Callable[[CaptureEnvelope, bool], object] | None:
     return getattr(sink, "store_version", None) if is_ours else None
 
 
-class SinkChoice:
-    def __init__(self) -> None:
-        self._files = FileSink()
-        self._stores: dict[str, Sink | None] = {}
+def sink_for(settings: Settings) -> Sink:
+    if settings.sink is not None:
+        return settings.sink
+    if sink := _FILES if settings.store is None else bucket_at(settings.store):
+        return sink
+    raise Refused(BAD_STORE)  # Never the local folder instead: the user does not want this data there.
 
-    def of(self, settings: Settings) -> Sink:
-        if settings.sink is not None:
-            return settings.sink
-        if settings.store is None:
-            return self._files
-        if sink := self._store(settings.store):
-            return sink
-        raise Refused(BAD_STORE)  # Never the local folder instead: the user does not want this data there.
 
-    def prepare(self, configuration: Configuration) -> None:
-        """At start-up: report a bad store, and upload what earlier processes left."""
-        # Not `settings()`, which would fix them before the application's own `load_dotenv()`.
-        sink = configuration.given.get("sink")
-        if sink is None and (uri := os.environ.get(environment.VARIABLES["store"].name, "").strip()):
-            sink = self._store(uri)
-        if bucket := as_bucket(sink):
-            bucket.resume()
+def prepare(configuration: Configuration) -> None:
+    """At start-up: report a bad store, and upload what earlier processes left."""
+    # Not `settings()`, which would fix them before the application's own `load_dotenv()`.
+    sink = configuration.given.get("sink")
+    if sink is None and (uri := os.environ.get(environment.VARIABLES["store"].name, "").strip()):
+        sink = bucket_at(uri)
+    if bucket := as_bucket(sink):
+        bucket.resume()
 
-    def _store(self, uri: str) -> Sink | None:
-        if uri not in self._stores:
-            from evalshift_otel_exporters.sinks.object_store import ObjectStoreSink
 
-            try:
-                self._stores[uri] = ObjectStoreSink(uri)
-            except SinkConfigurationError as error:
-                outcomes.warn_once(f"{BAD_STORE.text} {error}", key=BAD_STORE.name, level=logging.ERROR)
-                self._stores[uri] = None
-        return self._stores[uri]
+@cache
+def bucket_at(uri: str) -> Sink | None:
+    from evalshift_otel_exporters.sinks.object_store import ObjectStoreSink
+
+    try:
+        return ObjectStoreSink(uri)
+    except SinkConfigurationError as error:
+        outcomes.warn_once(f"{BAD_STORE.text} {error}", key=BAD_STORE.name, level=logging.ERROR)
+        return None

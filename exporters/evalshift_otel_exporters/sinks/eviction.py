@@ -99,6 +99,8 @@ class EvictionPolicy:
         self._none_ended_before = min(self._none_ended_before, entry.ended)
         self._cut.pop(entry.conversation, None)
         self._until_review -= 1
+        if not all(map(self._cases.get, entry.path.split())):  # A new tool or label brings the review nearer.
+            self._until_review = min(self._until_review, max(len(self.entries), len(self._marks)) // 4)
         if entry.path not in self._marks:
             self._marks[entry.path] = frozenset(marks.keeping(entry.path, self._decisions))
         self._group(entry)
@@ -163,8 +165,8 @@ class EvictionPolicy:
         """Work out anew which decisions count, and how many captures each path is owed for its traffic."""
         traffic, held = Counter(self.recent.values()), Counter(map(attrgetter("path"), self.entries.values()))
         runs, before = traffic | held, self._marks
-        self._until_review = max(len(self.entries), len(runs)) // 4  # So each write pays for four paths.
-        self._decisions = marks.counting(runs)  # A newer one waits for the next review: it may be free text.
+        self._until_review: int = max(len(self.entries), len(runs))  # So each write pays for one path.
+        self._decisions: set[str] = marks.counting(runs)  # A newer one may be free text, and has to wait.
         self._marks = {path: frozenset(marks.keeping(path, self._decisions)) for path in runs}
         self._least = dict.fromkeys(self._marks.values(), 0.0)
         for path, number in traffic.items():
@@ -249,7 +251,7 @@ class EvictionPolicy:
         start = fullest = most = 0
         while start < len(captures) and captures[0].ended >= now - 24 * _HOUR:
             ended = captures[start].ended
-            next_hour = ended + _HOUR - (ended - (self.first_hour or 0)) % _HOUR
+            next_hour = ended + _HOUR - (ended - self.first_hour) % _HOUR
             end = bisect_left(captures, (next_hour,), start)
             if end - start > most:
                 fullest, most = start, end - start

@@ -37,7 +37,7 @@ def stored_key(base: str) -> bytes:
 _disk = OffLoop()
 _keys: Recent[str, tuple[bytes, float]] = Recent(16)
 """Each base folder's key, and when it was read. Another process may delete the folder and make it anew."""
-lifecycle.add_listener(_disk)
+lifecycle.after_fork(_disk.after_fork)
 lifecycle.after_fork(_keys.reset)
 
 

@@ -48,10 +48,12 @@ class OffLoop(lifecycle.Listener):
         """The size of each job, by its lock."""
         self._size, self._is_standing_by = 0, False
         self._late: LockType | None = None
-
-    def after_fork(self) -> None:
-        OffLoop.__init__(self)
         self.reset()
+
+    after_fork = __init__
+
+    def reset(self) -> None:
+        self._spent_at_exit = 0.0
 
     @property
     def is_stalled(self) -> bool:
@@ -121,15 +123,6 @@ class OffLoop(lifecycle.Listener):
             self._size = self._size - size if self._undone else 0
         job.release()
 
-
-class _Storage(OffLoop):
-    """The process's queue for storing runs. It also does the work at exit, where a disk or sink may hang."""
-
-    _spent_at_exit = 0.0
-
-    def reset(self) -> None:
-        self._spent_at_exit = 0.0
-
     def stand_by(self) -> None:
         """Keep a thread for the work at exit: by then, Python 3.12 starts no more."""
         self._is_standing_by = True
@@ -146,5 +139,6 @@ class _Storage(OffLoop):
         return in_time
 
 
-storage = _Storage()
+storage = OffLoop()
+"""The process's queue for storing runs. It also does the work at exit, where a disk or sink may hang."""
 lifecycle.add_listener(storage)

@@ -26,7 +26,7 @@ from evalshift_otel.settings.configuration import Configuration, settings
 from evalshift_otel_exporters.intake.serving.journal import note_buffer, open_journal
 from evalshift_otel_exporters.intake.serving.keeper import SETTLE_SECONDS, Keeper
 from evalshift_otel_exporters.intake.serving.receiver import Receiver
-from evalshift_otel_exporters.sinks.choice import SinkChoice, as_bucket
+from evalshift_otel_exporters.sinks.choice import as_bucket, sink_for
 
 TOKEN = "EVALSHIFT_SERVE_TOKEN"
 _HTTP_PORT, _GRPC_PORT = 4318, 4317
@@ -73,7 +73,7 @@ def command(
 def _keeper(folder: str, port: int, *, drain: bool) -> Keeper:
     can_replace = True
     try:
-        if bucket := as_bucket(SinkChoice().of(settings())):
+        if bucket := as_bucket(sink_for(settings())):
             bucket.uploader().wake()
             can_replace = bucket.can_replace
         journal = open_journal(folder, str(port), take_all=drain)

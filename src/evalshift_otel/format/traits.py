@@ -150,12 +150,10 @@ def _decisions_in(answer: Json, schema: Json) -> Iterator[Decision]:
     for field, value, schemas in islice(described(answer, schema), _MOST_VALUES):
         declared = isinstance(value, bool) or (value not in (None, [], {}) and is_enum(schemas))
         may_recur = not schemas and isinstance(value, str) and _may_be_label(value)
-        if (declared or may_recur) and not (
-            _ID_FIELD.search(field) or (not schemas and _NUMBERED.search(field))
-        ):
-            yield Decision(
-                field or ANSWER, value if isinstance(value, str) else encode(value).decode(), declared
-            )
+        is_id = _ID_FIELD.search(field) or (not schemas and _NUMBERED.search(field))
+        if (declared or may_recur) and not is_id:
+            text = value if isinstance(value, str) else encode(value).decode()
+            yield Decision(field or ANSWER, text, declared)
 
 
 def _may_be_label(text: str) -> bool:
@@ -178,15 +176,16 @@ def described(value: Json, schema: Json) -> Iterator[tuple[str, Json, list[Json]
 def _values(
     field: str, value: Json, schemas: list[Json], root: Json, depth: int
 ) -> Iterator[tuple[str, Json, list[Json]]]:
-    schemas = _alternatives(schemas, root)
+    schemas = schemas and _alternatives(schemas, root)
     if not (value and isinstance(value, (dict, list))):
         yield field, value, schemas
     elif depth and isinstance(value, list):
         for item in value:
             yield from _values(field, item, [option.get("items") for option in schemas], root, depth - 1)
     elif depth and isinstance(value, dict):
+        fields = [option["properties"] for option in schemas if isinstance(option.get("properties"), dict)]
         for key, item in value.items():
-            inner = [_at(option, "properties", key) for option in schemas]
+            inner = [option[key] for option in fields if key in option]
             yield from _values(f"{field}.{key}" if field else key, item, inner, root, depth - 1)
 
 
