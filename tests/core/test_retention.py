@@ -179,10 +179,43 @@ def test_the_choice_agrees_with_a_naive_model_over_long_histories(seed):
         hours_ago = (n < stale) * 15 * 24 + (150 - n) / 4
         policy.add(entry(str(n), now - int(hours_ago * 4) * HOUR // 4, path, conversation))
         while len(policy.entries) > cap:
-            policy._until_review = 0  # Otherwise the traffic's shares lag by a quarter of the cap.
+            policy._until_review = 0  # Otherwise the traffic's shares lag by up to the cap.
             policy.pop(now, cap)
         naive.write(Run(str(n), tuple(path.split()), conversation, hours_ago))
         assert list(policy.entries) == [run.question for run in naive.runs]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_between_reviews_the_groups_are_ranked_as_they_would_be_afresh(seed):
+    draw, policy, now = random.Random(seed), EvictionPolicy(), time.time_ns()
+    for n in range(400):
+        path = " ".join(sorted(set(draw.choices("abcdefgh", [50, 20, 9, 5, 3, 2, 1, 1], k=3))))
+        policy.add(entry(str(n), now + n, path, f"c{n // 9 + draw.randrange(3)}" if n % 2 else None))
+        if len(policy.entries) > 40:
+            policy.pop(now, 40)
+            ranked, groups, sizes = [rank[-1] for *_, rank in policy._ranked(40)], policy._groups, Counter()
+            for group, members in groups.items():
+                sizes[policy._kind_of[group]] += len(members)
+            afresh = sorted(
+                (
+                    len(members) <= policy._least.get(g, 0) * 40,
+                    -sizes[policy._kind_of[g]],
+                    -len(members),
+                    members,
+                )
+                for g, members in groups.items()
+            )
+            assert ranked == [members for *_, members in afresh]
+
+
+@pytest.mark.parametrize("first", range(400, 600, 50))
+def test_a_label_that_appears_late_counts_before_its_captures_can_go(first):
+    policy, now = EvictionPolicy(), time.time_ns()
+    for n in range(first + 400):
+        policy.add(entry(str(n), now + n, "agent answer=rare?" if n in (first, first + 140) else "agent"))
+        if len(policy.entries) > 200:
+            policy.pop(now, 200)
+    assert {str(first), str(first + 140)} <= set(policy.entries)
 
 
 @given(st.integers(1, 12), st.lists(st.sampled_from([None, "a", "b", "c"]), min_size=15, max_size=40))

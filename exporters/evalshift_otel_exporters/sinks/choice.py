@@ -31,9 +31,11 @@ class MemorySink:
 
     def write(self, envelope: CaptureEnvelope) -> None:
         with self._lock:
-            if envelope.revision:
-                same = envelope.suite, envelope.capture_id
-                self._captures = [each for each in self._captures if (each.suite, each.capture_id) != same]
+            for index in reversed(range(len(self._captures))) if envelope.revision else ():
+                earlier = self._captures[index]
+                if (earlier.suite, earlier.capture_id) == (envelope.suite, envelope.capture_id):
+                    del self._captures[index]
+                    break
             self._captures.append(envelope)
 
     @property

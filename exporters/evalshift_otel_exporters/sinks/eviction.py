@@ -70,7 +70,7 @@ class EvictionPolicy:
         """For each path, the marks that count."""
         self._cut: dict[str, None] = {}
         """The conversations that have lost their first turns, and have not gone on since."""
-        self._is_sorted, self._none_ended_before = True, math.inf
+        self._until_review, self._is_sorted, self._none_ended_before = 0, True, math.inf
         self._ungroup()
         self._review()
 
@@ -165,7 +165,7 @@ class EvictionPolicy:
         """Work out anew which decisions count, and how many captures each path is owed for its traffic."""
         traffic, held = Counter(self.recent.values()), Counter(map(attrgetter("path"), self.entries.values()))
         runs, before = traffic | held, self._marks
-        self._until_review: int = max(len(self.entries), len(runs))  # So each write pays for one path.
+        self._until_review = max(len(self.entries), len(runs))  # So each write pays for one path.
         self._decisions: set[str] = marks.counting(runs)  # A newer one may be free text, and has to wait.
         self._marks = {path: frozenset(marks.keeping(path, self._decisions)) for path in runs}
         self._least = dict.fromkeys(self._marks.values(), 0.0)

@@ -95,7 +95,7 @@ class Index:
         self.lines = 0  # Also if the write fails, or every later one would try again.
         with ignoring(OSError):
             atomic.write_file(self._file, data)
-            self._position, self._appended = 0, b""
+            self._position, self._tail, self._appended = 0, b"", b""
             self._advance(data)
 
 
