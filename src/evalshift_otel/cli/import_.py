@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import logging
 import os
 import sqlite3
@@ -38,7 +37,6 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Turn files of spans into captures. A second import adds nothing, but completes a partial one."""
-    gc.set_threshold(100_000)  # Spans are many objects with few cycles, so frequent passes find nothing.
     try:
         suite = None if suite is None else check_suite(suite.strip())
     except ValueError as error:
@@ -58,7 +56,7 @@ def command(
             )
 
     present, notes = importer.stored.present, importer.notes
-    summary, suites = Summary.now(present), dict(sorted(importer.stored.added.items()))
+    summary, suites = Summary(present), dict(sorted(importer.stored.added.items()))
     if as_json:
         result = {"dir": base, "spans": importer.spans, **summary.to_json(), "suites": suites}
         typer.echo(encode({**result, "notes": notes, "problems": importer.problems}))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import gc
 import ipaddress
 import os
 import signal
@@ -11,7 +10,7 @@ import socket
 import sqlite3
 import time
 from importlib.util import find_spec
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any
 
 import typer
 import uvicorn
@@ -20,7 +19,7 @@ from starlette.routing import request_response
 from evalshift_otel._internal import lifecycle, outcomes
 from evalshift_otel._internal.guard import guard
 from evalshift_otel.cli.summary import Summary
-from evalshift_otel.cli.terminal import complain, counted, say
+from evalshift_otel.cli.terminal import counted, fail, say
 from evalshift_otel.settings import environment
 from evalshift_otel.settings.configuration import Configuration, settings
 from evalshift_otel_exporters.intake.serving.journal import note_buffer, open_journal
@@ -46,7 +45,6 @@ def command(
     drain: Annotated[bool, typer.Option("--drain", help="Write what waits, whole or not, and exit.")] = False,
 ) -> None:
     """Receive spans and logs over OTLP, and store their runs as captures."""
-    gc.set_threshold(100_000)  # Spans are many objects with few cycles, so frequent passes find nothing.
     token = os.environ.get(TOKEN, "").strip()
     listener = None if drain else _listen(host, port, has_token=bool(token))
     folder = os.path.abspath(os.path.expanduser(buffer or os.path.join(environment.base_folder(), "buffer")))
@@ -61,7 +59,7 @@ def command(
         receiver.worker.shutdown()  # It waits for the request in hand.
         waiting = keeper.stop(time.monotonic())
         lifecycle.finish()
-    for line in Summary.now().lines():
+    for line in Summary().lines():
         say(line)
     if waiting:
         say(
@@ -83,7 +81,7 @@ def _keeper(folder: str, port: int, *, drain: bool) -> Keeper:
         raise typer.Exit(1) from None
     except (OSError, sqlite3.Error) as error:
         why = getattr(error, "strerror", error)
-        _fail(f"Cannot use the buffer in {folder}: {why}. Choose another folder with --buffer.")
+        fail(f"Cannot use the buffer in {folder}: {why}. Choose another folder with --buffer.")
 
 
 async def _serve(receiver: Receiver, listener: socket.socket, grpc_port: int | None) -> None:
@@ -107,7 +105,7 @@ async def _serve(receiver: Receiver, listener: socket.socket, grpc_port: int | N
     try:
         while not (await asyncio.wait([serving], timeout=_TICK_SECONDS))[0]:
             await receiver.advance()
-            if (summary := Summary.now()).written != shown:
+            if (summary := Summary()).written != shown:
                 shown = summary.written
                 with guard:
                     say(f"{next(summary.lines())} so far")
@@ -136,7 +134,7 @@ async def _start_grpc(
             await server.start()
             return server, f"Listening for OTLP/gRPC on http://{address}:{bound}"
     if port is not None:
-        _fail(f"Cannot listen for OTLP/gRPC: {problem}.")
+        fail(f"Cannot listen for OTLP/gRPC: {problem}.")
     return None, f"OTLP/gRPC is off: {problem}."
 
 
@@ -144,14 +142,7 @@ def _listen(host: str, port: int, *, has_token: bool) -> socket.socket:
     try:
         family, _, _, _, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
         if not (has_token or ipaddress.ip_address(address[0]).is_loopback):
-            _fail(
-                f"{host} is not a loopback address. Set {TOKEN} to the bearer token that senders must give."
-            )
+            fail(f"{host} is not a loopback address. Set {TOKEN} to the bearer token that senders must give.")
         return socket.create_server(address, family=family)
     except (OSError, UnicodeError) as error:
-        _fail(f"Cannot listen on {host}, port {port}: {error}. Choose another --host or --port.")
-
-
-def _fail(message: str) -> NoReturn:
-    complain(message)
-    raise typer.Exit(1)
+        fail(f"Cannot listen on {host}, port {port}: {error}. Choose another --host or --port.")

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from evalshift_otel._internal import outcomes
 from evalshift_otel._internal.jsonio import Json
-from evalshift_otel._internal.outcomes import Outcome, Reason
+from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.cli.terminal import counted
 
 ALREADY_IMPORTED = Reason(
@@ -17,19 +16,14 @@ _HEADINGS = {"skipped": "Skipped", "incomplete": "Stored, but no case", "lost": 
 _SHOWN = {**_HEADINGS, "dropped": "Dropped by the cap"}  # Only `serve` drops.
 
 
-@dataclass
 class Summary:
-    written: int
-    others: dict[tuple[Outcome, Reason], int]
-
-    @classmethod
-    def now(cls, already_imported: int = 0) -> Summary:
+    def __init__(self, already_imported: int = 0) -> None:
         """Of this process. `already_imported` of the captures that it stored were there before."""
         counts = outcomes.tally()
-        written = counts.pop(("written", outcomes.STORED), 0) - already_imported
+        self.written = counts.pop(("written", outcomes.STORED), 0) - already_imported
         if already_imported:
             counts["skipped", ALREADY_IMPORTED] = already_imported
-        return cls(written, dict(sorted(counts.items())))
+        self.others = dict(sorted(counts.items()))
 
     def to_json(self) -> dict[str, Json]:
         result: dict[str, Json] = {"written": self.written, **{outcome: {} for outcome in _HEADINGS}}
