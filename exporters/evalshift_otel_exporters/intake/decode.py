@@ -144,14 +144,13 @@ def _list(value: Json) -> list[Json]:
 
 
 def _attributes(pairs: Json) -> dict[str, Any]:
+    """Nearly all values are text, so that is tried first."""
     if type(pairs) is not list:  # They are still in protobuf, or there are none.
         return {p.key: p.value.string_value or _value(from_protobuf(p.value)) for p in pairs or ()}
-    attributes = {}
-    for pair in pairs:
-        key, value = pair.get("key"), pair.get("value")
-        held = value and value.get("stringValue")  # As nearly all are.
-        attributes[key if type(key) is str else text(key)] = held if type(held) is str else _value(value)
-    return attributes
+    return {
+        str(pair.get("key", "")): (value := pair.get("value") or {}).get("stringValue") or _value(value)
+        for pair in pairs
+    }
 
 
 def _value(value: Json) -> Json:
