@@ -12,7 +12,6 @@ from opentelemetry.trace import SpanKind, StatusCode, get_current_span, set_span
 from evalshift_otel._internal import lifecycle, outcomes
 from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.suppression import is_suppressed
-from evalshift_otel.messages.generation import RECORDED
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model.records import (
     Agent,
@@ -206,7 +205,7 @@ def _name_and_attributes(record: Record) -> tuple[str, dict[str, Any]]:
     known[names.ERROR_TYPE] = record.failure and record.failure.category
     found: dict[str, Any] = {names.OPERATION: kind, **dict(compress(known.items(), known.values()))}
     if isinstance(record, ModelCall) and record.config:
-        for key in RECORDED[:3]:
+        for key in ("temperature", "top_p", "max_tokens"):
             if type(value := record.config.get(key)) in (int, float):
                 found[f"gen_ai.request.{key}"] = value
     return f"{kind} {subject}" if subject else kind, found

@@ -72,10 +72,8 @@ def are_blocks(result: Json) -> bool:
 def _is_text(item: Json) -> bool:
     if not isinstance(item, dict) or item.get("type") != "text":
         return False
-    is_part = item.keys() == {"type", "content"}
-    return isinstance(item.get("content" if is_part else "text"), str) and (
-        is_part or item.keys() <= _TEXT_KEYS
-    )
+    key = "content" if item.keys() == {"type", "content"} else "text"
+    return isinstance(item.get(key), str) and item.keys() - {key} <= _TEXT_KEYS
 
 
 def _is_media(item: Json) -> bool:

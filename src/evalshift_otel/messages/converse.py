@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator
 
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel.messages import generation, replies
+from evalshift_otel.messages.content import pieces
 from evalshift_otel.messages.transcript import Piece, Result, Turn, as_text, block, offer, prompt_of, reply
 from evalshift_otel.model import reasons
 from evalshift_otel.model.records import ModelCall
 
-_NOT_SAID = ("reasoningContent", "cachePoint")
+_NOT_SAID = ("reasoningContent", "toolUse", "toolResult")
 _INPUT_TOKENS = ("inputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
 
 
@@ -24,24 +25,15 @@ def result_pieces(result: Json) -> list[Piece]:
 
 
 def turn(message: Json) -> Turn:
-    blocks = message["content"]
+    # Text that a guardrail is to check is wrapped twice.
+    blocks = [item.get("guardContent", {}).get("text") or item for item in message["content"]]
     uses = [item["toolUse"] for item in blocks if "toolUse" in item]
     return Turn(
         message.get("role") or "assistant",
-        list(_said(blocks)),
+        list(pieces([item.get("text", item) for item in blocks], besides=_NOT_SAID)),
         [(use.get("toolUseId"), use["name"], use["input"]) for use in uses],
         [_result(item["toolResult"]) for item in blocks if "toolResult" in item],
     )
-
-
-def _said(blocks: Json) -> Iterator[Piece]:
-    for item in blocks:
-        if "text" in item:
-            yield str.__str__(item["text"])
-        elif "text" in item.get("guardContent", ()):
-            yield as_text(item["guardContent"]["text"]["text"])
-        elif min(item) not in (*_NOT_SAID, "toolUse", "toolResult"):
-            yield block(min(item))
 
 
 def _result(result: Json) -> Result:

@@ -87,10 +87,6 @@ HARMLESS = (
 
 KNOWN = frozenset({*REPLAYED, *IGNORED, *SYNONYMS, *CONVERTED, *HIDING, *HARMLESS})
 
-
-RECORDED = ("temperature", "top_p", "max_tokens")
-"""The settings that the GenAI conventions have attributes for."""
-
 _KEPT = frozenset({*REPLAYED, *IGNORED})
 _CONVERTING = frozenset({*CONVERTED, "nvext"})
 
@@ -101,7 +97,7 @@ def read_fields(call: ModelCall, body: Mapping[str, Json], own: Collection[str])
     `own` is in snake case, and `body` in either. Note the tools first.
     """
     fields = {name: value for name, value in snake_keys(body).items() if name not in own}
-    call.unknown_fields = tuple(sorted(fields.keys() - KNOWN))
+    call.unknown_fields = tuple(sorted(set(fields) - KNOWN))
     configure(call, fields)
 
 

@@ -19,7 +19,7 @@ def read_request(call: ModelCall, body: Json) -> None:
     # LiteLLM sends the ids of results, but not those of calls. Without either, their order pairs them.
     if not any(asked.get("id") for message in messages for asked in message.get("tool_calls") or ()):
         messages = [{**message, "tool_call_id": None} for message in messages]
-    call.input = prompt_of(map(turn, messages))
+    call.input = prompt_of(messages, turn)
     offer(call, body.get("tools"))
     fields = {**body, **(body.get("options") or {})}
     generation.read_fields(call, fields, own=("messages", "tools", "options"))
