@@ -54,15 +54,13 @@ def assign(tree: Tree, runs: list[Run], naming: Naming) -> None:
             holders[agent] = holder
     for run in runs:
         before, holder = run.handed_over_by, holders.get(run.owner)
-        if run.destination is not UNDECIDED:
-            if before:
-                run.destination = run.destination._replace(parent_capture_id=before.destination.capture_id)
+        if before and run.destination is not UNDECIDED:
+            run.destination = run.destination._replace(parent_capture_id=before.destination.capture_id)
         elif before:
             run.destination = naming.beside(run, before.destination, before.hands_over_to or "")
-        else:
-            run.destination = (
-                naming.beside(run, turns[holder][0].destination) if holder else naming.alone(run)
-            )
+        elif run.destination is UNDECIDED:
+            main = holder and turns[holder][0].destination
+            run.destination = naming.beside(run, main) if main else naming.alone(run)
 
     steps: dict[Agent, list[Record]] = {}
     for step in tree.steps:

@@ -120,17 +120,14 @@ class Run(MayBeIncomplete):
         # An observed tool that ties with a call is the earlier round's: JavaScript times in milliseconds.
         bisect = bisect_right if self.by_hand else bisect_left
         tools: list[list[ToolRun]] = [[] for _ in range(len(starts) + 1)]
-        asked_in: dict[
-            object, int
-        ] = {}  # An id that only one round used beats the clocks, which may be skewed.
+        asked_in: dict[object, int] = {}  # An id that only one round used beats clocks, which may be skewed.
         for number, round_ in enumerate(self.rounds, 1):
             for name, _, call_id in round_.asked:
                 asked_in[name, call_id] = 0 if (name, call_id) in asked_in else number
         for record in self.others:
             if isinstance(record, ToolRun):
-                tools[asked_in.get((record.name, record.call_id)) or bisect(starts, record.start)].append(
-                    record
-                )
+                number = asked_in.get((record.name, record.call_id)) or bisect(starts, record.start)
+                tools[number].append(record)
         return tools
 
     def pair_tools(self) -> None:
@@ -142,9 +139,7 @@ class Run(MayBeIncomplete):
                 tool, echoed = matches.get(index), round_.echoed.get(index)
                 if tool:
                     del unpaired[tool]
-                elif (
-                    echoed and not self.by_hand
-                ):  # No span shows the tool, so the next request stands in for one.
+                elif echoed and not self.by_hand:  # No span shows the tool, so the next request stands in.
                     until = self.rounds[number].call.start if number < len(self.rounds) else self.end
                     tool = ToolRun(name=request.name, trace_id=call.trace_id, span_id=call.span_id)
                     tool.start, tool.end = call.end, max(call.end, until)
@@ -152,10 +147,8 @@ class Run(MayBeIncomplete):
                     continue
                 if echoed and not _agrees(tool, echoed):
                     _take_result(tool, echoed)
-                    if len(round_.asked) > 1 and not fits(
-                        request, tool
-                    ):  # The span may be another request's.
-                        tool.arguments = None
+                    if len(round_.asked) > 1 and not fits(request, tool):
+                        tool.arguments = None  # The span may be another request's.
                 tool.call_id = request.call_id
                 tool.arguments = request.arguments if tool.arguments is None else tool.arguments
                 round_.tools.append(tool)
