@@ -72,8 +72,10 @@ def _complete_rounds(run: Run) -> None:
         if _calls_no_such_tool(round_.call):
             round_.call.mark_incomplete(reasons.NO_SUCH_TOOL)
     rejections.mark_rejected(run)
-    run.pair_tools()
+    if not (run.others or run.rounds[0].asked):
+        return
 
+    run.pair_tools()
     for round_ in run.rounds:
         round_.tools = list(filter(_tells_something, round_.tools))
     run.others = list(filter(_tells_something, run.others))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from itertools import pairwise
-from operator import attrgetter, itemgetter
 
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel.messages import any_format, responses
@@ -17,6 +16,7 @@ from evalshift_otel_exporters.assembly import echoes, rejections
 from evalshift_otel_exporters.assembly.run import Round, Run, own_id
 
 _SHORT = 20  # Characters. A longer value is not inside other words by chance.
+_PLAIN_ROLES = ("system", "user", "assistant")
 
 
 def complete_rounds(run: Run) -> None:
@@ -32,14 +32,18 @@ def complete_rounds(run: Run) -> None:
         run.flaws |= record.flaws
 
     _read_prompts(run)
+    is_told, inferred = True, []
     for round_ in run.rounds:
         round_.identify_requests()
-    if inferred := [round_.call for round_ in run.rounds if round_.call.tools_inferred]:
+        is_told = is_told and round_.call.requested is not None
+        if round_.call.tools_inferred:
+            inferred.append(round_.call)
+    if inferred:
         used = {request.name for round_ in run.rounds for request in round_.asked}
         used |= {record.name for record in run.others if isinstance(record, ToolRun)}
         for call in inferred:
             call.tools = call.tools if call.tools and used.issubset(call.tools.names) else None
-    if None in map(attrgetter("call.requested"), run.rounds) and not run.failure:
+    if not (is_told or run.failure):
         _work_out_requests(run)
     for round_, following in pairwise(run.rounds):
         added = _added(round_, following)
@@ -48,7 +52,8 @@ def complete_rounds(run: Run) -> None:
             round_.call.mark_incomplete(reasons.REPLY_REJECTED)
         if not round_.asked and round_.prompt != following.prompt:  # No case goes past this answer.
             break
-    run.pair_tools()
+    if run.others or run.unasked:
+        run.pair_tools()
 
 
 def _read_prompts(run: Run) -> None:
@@ -57,12 +62,16 @@ def _read_prompts(run: Run) -> None:
     messages: list[Message] = []
     for round_ in run.rounds:
         call = round_.call
-        if type(call.input) is not list or set(map(type, call.input)) != {dict}:
+        if type(call.input) is not list or not call.input:
             continue
-        if call.input[: len(given)] == given:
-            messages = messages + _read(call.input[len(given) :])
+        goes_on = call.input[: len(given)] == given
+        new = call.input[len(given) :] if goes_on else call.input
+        if not set(map(type, new)) <= {dict}:
+            continue
+        if goes_on:
+            messages = messages + _read(new)
         else:
-            messages = _read(call.input) or [{"role": "user", "content": encode(call.input).decode()}]
+            messages = _read(new) or [{"role": "user", "content": encode(new).decode()}]
         given, round_.prompt = call.input, messages
         if messages and messages[-1]["role"] == "assistant" and messages[-1]["content"] in ("", call.output):
             round_.prompt = messages[:-1]  # The call was recorded after its reply had joined the messages.
@@ -70,11 +79,12 @@ def _read_prompts(run: Run) -> None:
 
 def _read(items: list[Json]) -> list[Message]:
     """Any client's messages in our form; none, if they are not messages."""
+    for item in items:
+        if len(item) != 2 or item.get("role") not in _PLAIN_ROLES or type(item.get("content")) is not str:
+            break
+    else:
+        return items
     try:
-        if set(map(tuple, items)) <= {("role", "content")}:  # Most are in our form already.
-            is_text = set(map(type, map(itemgetter("content"), items))) <= {str}
-            if is_text and set(map(itemgetter("role"), items)) <= {"system", "user", "assistant"}:
-                return items
         if all("role" in item for item in items):
             return prompt_of(map(any_format.turn, items))
         responses.read_request(call := ModelCall(), {"input": items})

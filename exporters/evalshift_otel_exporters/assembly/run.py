@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
-from itertools import filterfalse, product
-from operator import attrgetter
 from typing import NamedTuple
 
 from evalshift_otel._internal.jsonio import Json, parse
@@ -116,7 +114,7 @@ class Run(MayBeIncomplete):
 
     def tools_by_round(self) -> list[list[ToolRun]]:
         """The unpaired tools that began before the first call, and then those after each call."""
-        starts = list(map(attrgetter("call.start"), self.rounds))
+        starts = [round_.call.start for round_ in self.rounds]
         # An observed tool that ties with a call is the earlier round's: JavaScript times in milliseconds.
         bisect = bisect_right if self.by_hand else bisect_left
         tools: list[list[ToolRun]] = [[] for _ in range(len(starts) + 1)]
@@ -178,18 +176,23 @@ def _match(asked: list[ToolRequest], tools: list[ToolRun]) -> dict[int, ToolRun]
     """By the request's position, its tool. The best evidence goes first, and the name alone last."""
     matches: dict[int, ToolRun] = {}
     look_ahead = _COMPARISONS // (len(asked) + 1) + 1
-    tools = sorted(tools, key=lambda tool: tool.result is ABSENT)  # A tool that is retried has several spans.
-    for any_id in (False, True) if any(map(attrgetter("call_id"), tools)) else (True,):
+    # A tool that was tried again has several spans, and the one with a result goes first.
+    left = [tool for tool in tools if not tool.within and tool.result is not ABSENT]
+    left += [tool for tool in tools if not tool.within and tool.result is ABSENT]
+    for any_id in (False, True):
         free: dict[object, list[ToolRun]] = {}
-        for tool in filterfalse(set(matches.values()).__contains__, tools):
-            if tool.within is None:
+        taken = set(matches.values())
+        for tool in left:
+            if (any_id or tool.call_id) and tool not in taken:
                 free.setdefault((tool.name, any_id or tool.call_id), []).append(tool)
-        for any_arguments, (index, request) in product((False, True), enumerate(asked)):
-            named = [] if index in matches else free.get((request.name, any_id or request.call_id), [])
-            for place, tool in enumerate(named[:look_ahead]):
-                if any_arguments or fits(request, tool):
-                    matches[index] = named.pop(place)
-                    break
+        for any_arguments in (False, True) if free else ():
+            for index, request in enumerate(asked):
+                named = [] if index in matches else free.get((request.name, any_id or request.call_id), [])
+                for tool in named[:look_ahead]:
+                    if any_arguments or fits(request, tool):
+                        matches[index] = tool
+                        named.remove(tool)
+                        break
     return matches
 
 

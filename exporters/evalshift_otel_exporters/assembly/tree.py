@@ -39,7 +39,7 @@ class Tree:
 
     def __init__(self, records: Sequence[Record]) -> None:
         self.position: dict[Record, Position] = {}
-        ids = set(map(attrgetter("span_id"), records))
+        ids = {record.span_id for record in records}
         children: dict[int, list[Record]] = {}
         for record in records:
             children.setdefault(record.parent_id if record.parent_id in ids else -1, []).append(record)
@@ -72,11 +72,9 @@ class Tree:
                 record.conversation = self.position[record].conversation or record.conversation
             elif not isinstance(record, Agent):
                 self.steps.append(record)
-        if len(self.calls) > 1 and set(map(attrgetter("source"), self.calls)) != {Source.HAND}:
-            self.calls = _unnested_calls(self.position)
-        if len(set(map(attrgetter("emitter", "source"), self.calls))) > 1:
-            self.calls = _distinct_calls(self.calls)
-        if len(set(map(attrgetter("emitter"), self.steps))) > 1:
+        if len(self.calls) > 1 and any(call.source is not Source.HAND for call in self.calls):
+            self.calls = _distinct_calls(_unnested_calls(self.position))
+        if len(self.steps) > 1 and len({step.emitter for step in self.steps}) > 1:
             self.steps = _distinct_steps(self)
 
 
@@ -179,6 +177,8 @@ def _unnested_calls(position: dict[Record, Position]) -> list[ModelCall]:
 
 def _distinct_calls(calls: list[ModelCall]) -> list[ModelCall]:
     """The fullest record of each. A call by hand joins the latest unclaimed observed one with its output."""
+    if len({(call.emitter, call.source) for call in calls}) < 2:
+        return calls
     observed: dict[ModelCall, CallSignature] = {}
     by_hand, claimed = [], set()
     for call in sorted(calls, key=lambda call: call.end if call.source is Source.HAND else call.start):

@@ -63,10 +63,13 @@ def decide(run: Run) -> Case:
     prompt = run.rounds[0].call.input if count else None
     if not count or run.failure or run.flaws:
         return Case(count, prompt, run.final_output, run.incomplete_reason)
-    if flaw := _prompt_flaw(run):
+    roles = [message["role"] for message in run.rounds[0].prompt or ()]
+    if flaw := _prompt_flaw(run, roles):
         return Case(count, prompt, None, flaw)
 
-    case = Case(count, _with_late_instructions_kept(run.rounds[0]), run.final_output)
+    if "system" in roles[roles.count("system") :]:
+        prompt = _with_late_instructions_kept(run.rounds[0].prompt or [])
+    case = Case(count, prompt, run.final_output)
     unshown: set[str] = set()
     for number, (before, round_) in enumerate(pairwise(run.rounds), 1):
         sent, earlier = round_.prompt or round_.call.input, before.prompt or before.call.input
@@ -98,19 +101,19 @@ def _ending_on_answer(run: Run, case: Case, number: int) -> Case:
     return Case(number, case.prompt, answer if isinstance(answer, str) else "", None, reasons.SEVERAL_PROMPTS)
 
 
-def _prompt_flaw(run: Run) -> Reason | None:
+def _prompt_flaw(run: Run, roles: list[str]) -> Reason | None:
     """What replay would leave out of the first prompt, which is the only one that it reads."""
     call, prompt = run.rounds[0].call, run.rounds[0].prompt
     if call.forced and call.requested == []:
         return reasons.REPLY_STOPPED
     if not prompt:
         return None if run.by_hand else reasons.NO_QUESTION
-    roles = list(map(itemgetter("role"), prompt))
     if not set(roles).issubset(_ROLES):
         return reasons.UNREADABLE
-    if "user" not in roles or not _may_drop(set(roles[len(roles) - roles[::-1].index("user") :]), run):
+    question = prompts.turn_length(prompt)
+    if not question or (question < len(roles) and not _may_drop(set(roles[question:]), run)):
         return reasons.NO_QUESTION
-    return None if set(map(type, map(itemgetter("content"), prompt))) == {str} else reasons.NON_TEXT
+    return None if {type(message["content"]) for message in prompt} == {str} else reasons.NON_TEXT
 
 
 def _may_drop(roles: set[str], run: Run) -> bool:
@@ -191,14 +194,10 @@ def _is_only_the_round(added: list[Message], round_: Round) -> bool:
     return is_complete and roles[-1] == "tool" and set(roles) <= {"assistant", "tool"}
 
 
-def _with_late_instructions_kept(first: Round) -> Json:
+def _with_late_instructions_kept(prompt: list[Message]) -> list[Message]:
     """Replay drops a system message that is not at the start, so each is quoted in a user message."""
-    roles = list(map(itemgetter("role"), first.prompt or ()))
-    begun = len(list(takewhile("system".__eq__, roles)))
-    if not first.prompt or "system" not in roles[begun:]:
-        return first.call.input
-    kept, question = first.prompt[:begun], prompts.turn_length(first.prompt) - 1
-    for place, message in enumerate(first.prompt[begun:], begun):
+    kept, question = list(takewhile(lambda m: m["role"] == "system", prompt)), prompts.turn_length(prompt) - 1
+    for place, message in enumerate(prompt[len(kept) :], len(kept)):
         quoted = f"<system>\n{message['content']}\n</system>"
         if message["role"] != "system":
             kept.append(message)

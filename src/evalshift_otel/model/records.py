@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
-from itertools import filterfalse
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
 from evalshift_otel._internal.jsonio import Json, footprint
@@ -111,8 +110,9 @@ class MayBeIncomplete:
     """All that any of its content was recorded under. Each of them must mask it. Assembly sets them."""
 
     def mask_by(self, redactors: Redactors) -> None:
-        # Not a set: a callable object need not be hashable.
-        self.redactors += tuple(filterfalse(self.redactors.__contains__, redactors))
+        for redactor in redactors:
+            if redactor not in self.redactors:  # No set will do: a callable object need not be hashable.
+                self.redactors += (redactor,)
 
     def mark_incomplete(self, *flaws: Reason) -> None:
         self.flaws = self.flaws.union(flaws)
