@@ -1,5 +1,7 @@
 """A run recorded by hand expects only what it shows the model to have done."""
 
+from dataclasses import dataclass, field
+
 import pytest
 
 from evalshift_otel import capture, record_model_call
@@ -178,6 +180,28 @@ def test_the_history_of_another_prompt_is_not_taken_for_requests(captures):
         said([*history, user("Thanks")], "Welcome.")
     [case] = captures.cases()
     assert (rounds(case), case["expected"]) == ([], {"final_output": "No."})
+
+
+LATE = [{"role": "developer", "content": "Be brief."}, user("Well?")]
+
+
+def test_late_instructions_in_a_prompt_that_cannot_be_read_give_no_case(captures):
+    with session():
+        said([*PROMPT, {"role": "tool", "content": None}, *LATE], ANSWER)
+    assert gap(captures.one()) == "unreadable"
+
+
+def test_a_hidden_message_stays_masked_where_late_instructions_are_quoted(captures):
+    @dataclass
+    class Said:
+        role: str
+        content: str = field(repr=False)
+
+    with session():
+        said([Said("user", "open sesame"), *LATE], ANSWER)
+    [call] = events(captures.one(), "model_call")
+    assert call["input"][1] == user("<system>\nBe brief.\n</system>")
+    assert b"sesame" not in captures.every_byte()
 
 
 def test_a_rejection_under_a_later_prompt_leaves_the_first_answer_its_case(captures):

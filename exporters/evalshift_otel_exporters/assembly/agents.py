@@ -93,19 +93,19 @@ def _turns_of(agent: Agent, runs: list[Run]) -> list[Run]:
     if len(candidates) < 2:
         return candidates
     dialogues: list[list[Run]] = []
-    comments = set()  # The runs that merely comment on an earlier one.
+    is_comment = {}  # Whether the run merely comments on an earlier one.
     for run in candidates:
         earlier = [turns for turns in dialogues[-_SIDE_CALLS:] if _follows(run, turns[-1])]
+        is_comment[run] = bool(earlier)
         if same_agent := [turns for turns in earlier if _is_same_agent(run, turns[-1])]:
             same_agent[-1].append(run)
         else:
             dialogues.append([run])
-            comments |= {run} if earlier else set()
 
     def rank(turns: list[Run]) -> tuple[int, ...]:
         longest = max(len(encode(run.first.input)) for run in turns)
         gave_answer = _gave_answer(turns[-1], agent.final_output)
-        return max(map(tool_use, turns)), gave_answer, turns[0] not in comments, longest, turns[0].first.start
+        return max(map(tool_use, turns)), gave_answer, not is_comment[turns[0]], longest, turns[0].first.start
 
     return max(dialogues, key=rank)
 

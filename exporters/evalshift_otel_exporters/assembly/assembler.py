@@ -17,7 +17,7 @@ from evalshift_otel._internal.jsonio import Json, footprint
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.messages import replies, transcript
 from evalshift_otel.model import reasons
-from evalshift_otel.model.records import ABSENT, Agent, ModelCall, Record, Source, ToolRun
+from evalshift_otel.model.records import ABSENT, Agent, ModelCall, Record, Source, ToolRun, is_run
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly import agents, rejections
 from evalshift_otel_exporters.assembly.conclusion import conclude, so_far
@@ -86,7 +86,8 @@ class Assembler:
                     ready += self._copy(run, settings) if run.last.flaws else ()
         if tree.root.kept is False:
             for call in readable:  # A run that is kept may name the call as its history.
-                ready += map(self._end, self._look_back(call))
+                self._history.rebuild(call)
+                ready += map(self._end, self._replies.rejected_by(call))
                 self._history.remember(call)
             if tree.is_marked:
                 outcomes.count("skipped", reasons.SAMPLED_OUT)
@@ -121,16 +122,12 @@ class Assembler:
                     break
         return True
 
-    def _look_back(self, call: ModelCall) -> list[Run]:
-        """Give the call the history that its provider holds, and return the runs whose reply it rejects."""
-        self._history.rebuild(call)
-        return self._replies.rejected_by(call)
-
     def _join(self, tree: Tree, calls: list[ModelCall]) -> dict[Run, None]:
         """The runs that the calls begin, continue or end."""
         runs: dict[Run, None] = {}
         for call in calls:
-            rejected, owner = self._look_back(call), tree.position[call].owner
+            self._history.rebuild(call)
+            rejected, owner = self._replies.rejected_by(call), tree.position[call].owner
             for run in rejected:
                 self._open.close(run)
             if call.tools is None and not call.flaws and owner and owner.tools and call.within is None:
@@ -145,7 +142,7 @@ class Assembler:
             for earlier in ended:
                 earlier.mask_by(run.redactors)
                 self._open.close(earlier)
-            if tree.is_marked and run.destination is not UNDECIDED and not run.destination.marked:
+            if tree.is_marked and run.destination is not UNDECIDED and not is_run(run.destination.anchor):
                 # A marked run takes over the loop: what the user says beats our guess.
                 runs[rejections.stand_in(rejections.withdrawal(run, reasons.MOVED), run.first)] = None
                 run.destination = UNDECIDED
@@ -277,8 +274,6 @@ def _state(run: Run, count: int) -> object:
 
 def _may_go_on(run: Run) -> bool:
     """An agent's run is over with its span, unless it was suspended before its tools had answered."""
-    asked = len(run.last.requested or ())
-    answered = sum(
-        isinstance(r, ToolRun) and r.start > run.last.start and r.result is not ABSENT for r in run.others
-    )
+    later = [step for step in run.others if isinstance(step, ToolRun) and step.start > run.last.start]
+    asked, answered = len(run.last.requested or ()), sum(tool.result is not ABSENT for tool in later)
     return run.owner is None or (run.owner.resumable and not 0 < asked <= answered)

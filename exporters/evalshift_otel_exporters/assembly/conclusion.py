@@ -11,9 +11,8 @@ from itertools import count
 from operator import methodcaller
 from typing import Any
 
-from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.model import reasons
-from evalshift_otel.model.records import ABSENT, Guardrail, Message, ModelCall, Record, ToolRun
+from evalshift_otel.model.records import ABSENT, Guardrail, Message, Record, ToolRun
 from evalshift_otel_exporters.assembly import echoes, hand_records, rejections
 from evalshift_otel_exporters.assembly.run import Round, Run
 
@@ -29,15 +28,13 @@ _SERVER_ID = "srvtoolu_"  # Anthropic would be told that its own server had run 
 
 def conclude(run: Run) -> Run:
     """Complete a run that has ended, in place."""
-    flaws: set[Reason] = set()
     for round_ in run.rounds:
         run.end = max(run.end, round_.call.end)
     (hand_records.complete_rounds if run.by_hand else _complete_rounds)(run)
-    for round_ in run.rounds:
-        flaws |= round_.call.flaws
+    flaws = {flaw for round_ in run.rounds for flaw in round_.call.flaws}
     if flaws and not (flaws <= _OF_ONE_ROUND and _begins_soundly(run)):
         run.mark_incomplete(*flaws)
-    reason = run.incomplete_reason if run.flaws else None
+    reason = run.incomplete_reason
     if reason is reasons.NO_CONTENT or (run.lost and reason is reasons.TRUNCATED):
         run.lost = reason
     return run
@@ -69,7 +66,8 @@ def _complete_rounds(run: Run) -> None:
         run.rounds[0].prompt = run.first.input = _with_portable_ids(echoes.mended(run.first.input))
     for round_ in run.rounds:
         round_.identify_requests()
-        if _calls_no_such_tool(round_.call):
+        offered = round_.call.tools if round_.asked and not round_.call.tools_inferred else None
+        if offered and not {request.name for request in round_.asked}.issubset(offered.names):
             round_.call.mark_incomplete(reasons.NO_SUCH_TOOL)
     rejections.mark_rejected(run)
     if not (run.others or run.rounds[0].asked):
@@ -90,12 +88,6 @@ def _gave_up(run: Run) -> bool:
     if last.requested != [] or last.flaws or last.failure or not (last.tools and last.tools.tools):
         return False
     return last.forced or (len(run.rounds) == 1 and not last.output.strip())
-
-
-def _calls_no_such_tool(call: ModelCall) -> bool:
-    if not call.requested or call.tools is None or call.tools_inferred:
-        return False
-    return not {request.name for request in call.requested}.issubset(call.tools.names)
 
 
 def _tells_something(record: Record) -> bool:

@@ -177,9 +177,7 @@ def _under(ids: list[str], calls: list[HistoryCall], requests: Sequence[ToolRequ
     calls, free = list(calls), dict(enumerate(calls))
     for call_id in ids[: len(calls)]:
         same = (n for n, call in free.items() if (call["name"], call["arguments"]) == asked.get(call_id))
-        named = (
-            n for n, call in free.items() if call["id"] == call_id and is_distinctive(call_id, call["name"])
-        )
+        named = (n for n, c in free.items() if c["id"] == call_id and is_distinctive(call_id, c["name"]))
         index = next(same, next(named, next(iter(free))))
         calls[index] = {**free.pop(index), "id": call_id}
     return calls

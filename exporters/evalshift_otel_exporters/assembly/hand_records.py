@@ -21,9 +21,8 @@ _PLAIN_ROLES = ("system", "user", "assistant")
 
 def complete_rounds(run: Run) -> None:
     """Fill in each round's prompt, requests and results, as far as the records show them."""
-    for round_ in run.rounds[:-1]:
-        if round_.call.failure:  # A failed attempt that another followed leaves no event.
-            run.rounds.remove(round_)
+    # A failed attempt that another followed leaves no event.
+    run.rounds[:-1] = [round_ for round_ in run.rounds[:-1] if not round_.call.failure]
     last = run.rounds[-1].call if run.rounds else None
     # The text so far is no answer if the stream broke, or if the agent was stopped with more to do.
     if (last and last.failure and not last.flaws) or (run.abandoned and not (last and last.requested == [])):
@@ -73,6 +72,8 @@ def _read_prompts(run: Run) -> None:
         else:
             messages = _read(new) or [{"role": "user", "content": encode(new).decode()}]
         given, round_.prompt = call.input, messages
+        if not messages and any(item.get("role") in ("system", "developer") for item in given[1:]):
+            call.mark_incomplete(reasons.UNREADABLE)  # Replay would drop these instructions.
         if messages and messages[-1]["role"] == "assistant" and messages[-1]["content"] in ("", call.output):
             round_.prompt = messages[:-1]  # The call was recorded after its reply had joined the messages.
 

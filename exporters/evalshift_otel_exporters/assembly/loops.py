@@ -155,18 +155,9 @@ class Arrival:
     def _retried(self) -> Run | None:
         """The run whose last call failed with this prompt, perhaps in another provider's format."""
         call = self._call
-        failed = [
-            run
-            for run in self._near((_FAILED, self._turn))
-            if echoes.repeats(self._dialogue, before := prompts.dialogue(run.last.input))
-            and (
-                _setup(run.last)[1] == _setup(call)[1]
-                or all(map(_ends_on_random_id, (before, self._dialogue)))
-            )
-        ]
-        run = max(
-            failed, key=lambda r: (r.last.trace_id == call.trace_id, r.last.input == call.input), default=None
-        )
+        failed = [run for run in self._near((_FAILED, self._turn)) if _sends_again(call, run.last)]
+        failed.sort(key=lambda run: (run.last.trace_id != call.trace_id, run.last.input != call.input))
+        run = next(iter(failed), None)
         if run is None or run.last.input == call.input:
             return run
         # With the ids gone, the call may as well be the next round of another user who asked the same.
@@ -200,7 +191,6 @@ class Arrival:
 
     def _continued(self, messages: list[Message], turn: int) -> Run | None:
         """The run whose tool requests the `messages` answer. Its last round is given their results."""
-        call = self._call
         found = next(filter(None, self._candidates(messages, turn)), None)
         if found is None:
             return None
@@ -215,7 +205,7 @@ class Arrival:
                     run.mark_incomplete(reasons.AMBIGUOUS)
         answered = best[0].rounds[-1]
         answered.echoed = found[best[0]].results
-        if rejections.is_rejected(answered, call):
+        if rejections.is_rejected(answered, self._call):
             answered.call.mark_incomplete(reasons.REPLY_REJECTED)
         return best[0]
 
@@ -261,11 +251,9 @@ class Arrival:
         }
 
     def _likeness(self, run: Run, echo: Echo) -> tuple[bool, ...]:
-        return (
-            *(run in self._tree_runs, echo.exact, echo.alone, echo.same_ids),
-            *(run.owner is self._owner, run.last.trace_id == self._call.trace_id),
-            *(_setup(run.last) == _setup(self._call), not run.lost),
-        )
+        owner_and_trace = run.owner is self._owner, run.last.trace_id == self._call.trace_id
+        evidence = run in self._tree_runs, echo.exact, echo.alone, echo.same_ids, *owner_and_trace
+        return *evidence, _setup(run.last) == _setup(self._call), not run.lost
 
     def _successor(self, run: Run) -> Run | None:
         """The run of the agent that takes over with the call, if this is a hand-off."""
@@ -295,6 +283,13 @@ def _hand_off_target(earlier: ModelCall, call: ModelCall) -> str | None:
     old, new = set(_WORD.findall(before)), set(_WORD.findall(after))
     is_another = _setup(earlier)[2] != _setup(call)[2] or 2 * len(old & new) < len(old | new)
     return match[1] if before != after and is_another else None
+
+
+def _sends_again(call: ModelCall, failed: ModelCall) -> bool:
+    """With other instructions, only a random id shows that the dialogue is the same user's."""
+    dialogues = prompts.dialogue(call.input), prompts.dialogue(failed.input)
+    same_instructions = prompts.instructions(call.input) == prompts.instructions(failed.input)
+    return echoes.repeats(*dialogues) and (same_instructions or all(map(_ends_on_random_id, dialogues)))
 
 
 def _ends_on_random_id(messages: list[Message]) -> bool:

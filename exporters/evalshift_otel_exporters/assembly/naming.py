@@ -56,7 +56,6 @@ class Naming:
             capture_id=capture_id(anchor, self._setting),
             suite=self._suite(given, name, names[:1] if parent else [*names, top.service.name], parent),
             agent=name,
-            marked=self._tree.is_marked,
             kept=kept,
             code_version=version or self._settings.code_version or top.service.version,
             conversation=conversation,

@@ -94,11 +94,8 @@ def _inside(record: Record, around: Position) -> Position:
 
 def own_spans_missing(records: Iterable[Record]) -> bool:
     """Whether fewer of our own spans are here than their roots say that there were."""
-    balance = 0
-    for record in records:
-        if record.emitter.startswith(SCOPE):
-            balance += (record.spans if isinstance(record, Agent) else 0) - 1
-    return balance > 0
+    own = [record for record in records if record.emitter.startswith(SCOPE)]
+    return sum([record.spans for record in own if isinstance(record, Agent)]) > len(own)
 
 
 def _earliest_start(record: Record) -> int:

@@ -149,9 +149,7 @@ def _difference(before: Round, round_: Round, unshown: set[str]) -> Reason | Non
             return reasons.NON_TEXT
         if not (_tells_nothing_new(kept, before.prompt, unshown) and _is_only_the_round(added, before)):
             return reasons.PROMPT_CHANGED
-    if unshown and not unshown.isdisjoint(
-        _nonces([call.output, [asked.arguments for asked in round_.asked]])
-    ):
+    if unshown and unshown & _nonces([call.output, [asked.arguments for asked in round_.asked]]):
         return reasons.PROMPT_CHANGED
     # Replay would send a placeholder for such a result.
     return reasons.RESULT_UNKNOWN if any(map(attrgetter("result_unread"), before.tools)) else None
