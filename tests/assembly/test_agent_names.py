@@ -6,8 +6,8 @@ from evalshift_otel import capture, reset_config
 from evalshift_otel.model.records import Agent, Source
 from evalshift_otel.model.toolsets import NO_TOOLS
 from evalshift_otel.settings.configuration import Settings
+from evalshift_otel_exporters.assembly.agents import MOST_AGENTS
 from evalshift_otel_exporters.assembly.assembler import Assembler
-from evalshift_otel_exporters.assembly.naming import MOST_AGENTS
 from tests.support.calls import hooked, user
 from tests.support.captures import events
 from tests.support.loops import Loop, aside

@@ -17,12 +17,11 @@ from evalshift_otel._internal.jsonio import Json, footprint
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.messages import replies, transcript
 from evalshift_otel.model import reasons
-from evalshift_otel.model.records import ABSENT, Agent, ModelCall, Record, Source, ToolRun, is_run
+from evalshift_otel.model.records import ABSENT, Agent, ModelCall, Record, Source, ToolRun
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly import agents, rejections
 from evalshift_otel_exporters.assembly.conclusion import conclude, so_far
 from evalshift_otel_exporters.assembly.loops import TWIN, Arrival, OpenRuns, has_failed
-from evalshift_otel_exporters.assembly.naming import Naming
 from evalshift_otel_exporters.assembly.run import UNDECIDED, Round, Run
 from evalshift_otel_exporters.assembly.tree import (
     CallSignature,
@@ -98,7 +97,14 @@ class Assembler:
             tree.root.mark_incomplete(reasons.ROUND_MISSING)
 
         runs = [*self._join(tree, readable), *self._pool(tree, as_given)]
-        agents.assign(tree, runs, Naming(tree, settings, self._agent_names))
+        guessed = {}  # A marked run may have taken over a loop. What the user says beats our guess.
+        for run in runs if tree.is_marked and readable else ():
+            if run.destination is not UNDECIDED and not run.destination.marked and run.owner in tree.position:
+                guessed[run], run.destination = run.destination, UNDECIDED
+        agents.assign(tree, runs, agents.Naming(tree, settings, self._agent_names))
+        for run, old in guessed.items():
+            if (old.suite, old.capture_id) != (run.destination.suite, run.destination.capture_id):
+                ready.append(rejections.stand_in(rejections.withdrawal(run, old, reasons.MOVED), run.first))
         for run in runs:
             if run in self._open.all and _may_go_on(run):
                 self._open.wait(run, end, complete=_is_complete(run))
@@ -142,10 +148,6 @@ class Assembler:
             for earlier in ended:
                 earlier.mask_by(run.redactors)
                 self._open.close(earlier)
-            if tree.is_marked and run.destination is not UNDECIDED and not is_run(run.destination.anchor):
-                # A marked run takes over the loop: what the user says beats our guess.
-                runs[rejections.stand_in(rejections.withdrawal(run, reasons.MOVED), run.first)] = None
-                run.destination = UNDECIDED
             call.mask_by(run.redactors)
             self._history.remember(call, run.rounds[-2].call if len(run.rounds) > 1 else None)
             is_drawn = call.draw is None or call.draw.keeps(call.conversation)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import takewhile
 from typing import NamedTuple
 
 from evalshift_otel.model import prompts
@@ -49,12 +49,6 @@ def after_prompt(earlier: ModelCall, messages: list[Message]) -> Echo | None:
     return _read(earlier, messages, len(before)) if repeats(messages[: len(before)], before) else None
 
 
-def under_other_ids(earlier: ModelCall, messages: list[Message]) -> Echo | None:
-    """For a framework that renames the calls, as Google ADK does. All else must be repeated exactly."""
-    echo = after_prompt(_without_ids(earlier, earlier.requested or []), messages)
-    return echo if echo and echo.exact else None
-
-
 def at_end(earlier: ModelCall, messages: list[Message]) -> Echo | None:
     """For a dialogue that may have been trimmed."""
     requests = earlier.requested or []
@@ -73,14 +67,14 @@ def as_recorded(call: ModelCall, requests: list[ToolRequest], added: list[Messag
     """The results in what a prompt that was recorded by hand adds. It may leave out the calls, or any id."""
     sent = [message for message in added if message["role"] == "tool"]
     if told := sum(len(message.get("tool_calls", ())) for message in added):
-        echo = _read(_without_ids(call, requests), added, 0)
+        echo = _read(without_ids(call, requests), added, 0)
         return echo.results if echo and told == len(sent) else {}
     results = dict(enumerate(sent)) if len(sent) == 1 else _by_id(requests, sent)
     return results if len(results) == len(sent) == len(requests) else {}
 
 
-def _without_ids(call: ModelCall, requests: list[ToolRequest]) -> ModelCall:
-    nameless = [request._replace(call_id=None) for request in requests]
+def without_ids(call: ModelCall, requests: list[ToolRequest] | None) -> ModelCall:
+    nameless = [request._replace(call_id=None) for request in requests or ()]
     return ModelCall(input=call.input, output=call.output, requested=nameless)
 
 
@@ -160,22 +154,20 @@ def _as_repeated(call: ModelCall, messages: list[Message]) -> list[ToolRequest]:
 
 def mended(messages: list[Message], requests: Sequence[ToolRequest] = ()) -> list[Message]:
     """With each tool call under the id of its result. Where `requests` do not pair them, their order does."""
-    found: list[Message] = []
-    for is_result, group in groupby(messages, key=lambda message: message["role"] == "tool"):
-        following = list(group)
-        calls = found[-1].get("tool_calls") if is_result and found else None
-        if calls:
-            ids = [message["tool_call_id"] for message in following]
+    found = list(messages)
+    for place, message in enumerate(messages):
+        if calls := message.get("tool_calls"):
+            results = takewhile(lambda m: m["role"] == "tool", messages[place + 1 : place + 1 + len(calls)])
+            ids = [result["tool_call_id"] for result in results]
             if not {call["id"] for call in calls}.issuperset(ids):
-                found[-1] = {**found[-1], "tool_calls": _under(ids, calls, requests)}
-        found += following
+                found[place] = {**message, "tool_calls": _under(ids, calls, requests)}
     return found
 
 
 def _under(ids: list[str], calls: list[HistoryCall], requests: Sequence[ToolRequest]) -> list[HistoryCall]:
     asked = {request.call_id: request[:2] for request in requests}
     calls, free = list(calls), dict(enumerate(calls))
-    for call_id in ids[: len(calls)]:
+    for call_id in ids:
         same = (n for n, call in free.items() if (call["name"], call["arguments"]) == asked.get(call_id))
         named = (n for n, c in free.items() if c["id"] == call_id and is_distinctive(call_id, c["name"]))
         index = next(same, next(named, next(iter(free))))

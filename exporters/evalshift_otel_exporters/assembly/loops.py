@@ -242,11 +242,12 @@ class Arrival:
         own = self._near(self._owner)
         yield {run: echo for run in own if (echo := echoes.at_end(run.last, messages))}
 
-        # Or it may rename the ids. But with other instructions too, a random id is another user's.
+        # Or it may rename the ids, as Google ADK does. With other instructions too, a random id is another's.
         yield {
             run: echo
             for run in own
-            if (echo := echoes.under_other_ids(run.last, messages))
+            if (echo := echoes.after_prompt(echoes.without_ids(run.last, run.last.requested), messages))
+            and echo.exact
             and (_keeps_instructions(run.last, call) or not _ends_on_random_id(messages))
         }
 

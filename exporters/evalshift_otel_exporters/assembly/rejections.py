@@ -12,7 +12,7 @@ from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.model import prompts, reasons
 from evalshift_otel.model.records import Message, ModelCall, Record, Source, ToolRequest, ToolRun
-from evalshift_otel_exporters.assembly.run import Round, Run
+from evalshift_otel_exporters.assembly.run import Destination, Round, Run
 
 # The frameworks' exact words, each matched from the start of a message: a person says "fix the errors" too.
 # These ask for the reply again, in a user message or a result.
@@ -129,7 +129,7 @@ class RecentReplies:
         """The run is over, so only its id and its redactors are kept."""
         if reply := self._of_open_runs.pop(run, None):
             is_written = run.destination.kept and not run.lost
-            reply.run = withdrawal(run, reasons.REPLY_REJECTED) if is_written else None
+            reply.run = withdrawal(run, run.destination, reasons.REPLY_REJECTED) if is_written else None
 
     def rejected_by(self, call: ModelCall) -> list[Run]:
         """The runs whose reply `call` asks for again. One that was over is returned as a withdrawal."""
@@ -151,11 +151,11 @@ class RecentReplies:
         return []
 
 
-def withdrawal(run: Run, reason: Reason) -> Run:
-    """Says that the run's capture gives no case. It holds no content until it is given a `stand_in`."""
-    span = run.destination.anchor
+def withdrawal(run: Run, place: Destination, reason: Reason) -> Run:
+    """Says that the capture at `place` gives no case. It holds no content until it is given a `stand_in`."""
+    span = place.anchor
     anchor = Record(trace_id=span.trace_id, span_id=span.span_id, start=span.start, end=span.end)
-    place = run.destination._replace(anchor=anchor, input=None, input_hash=None)
+    place = place._replace(anchor=anchor, input=None, input_hash=None)
     return Run(withdrawn=True, flaws=frozenset({reason}), destination=place, redactors=run.redactors)
 
 

@@ -34,6 +34,8 @@ class Destination(NamedTuple):
     suite: str = ""
     agent: str = ""
     """The name of the agent, given or derived. It is the same in every process."""
+    marked: bool = False
+    """Whether it comes from a run that the user marked."""
     kept: bool = True
     code_version: str = ""
     conversation: Conversation | None = None
