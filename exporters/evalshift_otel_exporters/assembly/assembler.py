@@ -21,7 +21,7 @@ from evalshift_otel.model.records import ABSENT, Agent, ModelCall, Record, Sourc
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly import agents, rejections
 from evalshift_otel_exporters.assembly.conclusion import conclude, so_far
-from evalshift_otel_exporters.assembly.loops import TWIN, Arrival, OpenRuns, has_failed
+from evalshift_otel_exporters.assembly.loops import TWIN, Arrival, OpenRuns, has_failed, is_sampled_out
 from evalshift_otel_exporters.assembly.run import UNDECIDED, Round, Run
 from evalshift_otel_exporters.assembly.tree import (
     CallSignature,
@@ -83,12 +83,13 @@ class Assembler:
                 for run in self._open.under((TWIN, call.response_id))[:1]:
                     merge_flaws(run.last, call)
                     ready += self._copy(run, settings) if run.last.flaws else ()
-        if tree.root.kept is False:
+        is_left_out = readable == [tree.root] and not as_given and is_sampled_out(readable[0], self._open)
+        if tree.root.kept is False or is_left_out:
             for call in readable:  # A run that is kept may name the call as its history.
                 self._history.rebuild(call)
                 ready += map(self._end, self._replies.rejected_by(call))
                 self._history.remember(call)
-            if tree.is_marked:
+            if tree.is_marked or is_left_out:
                 outcomes.count("skipped", reasons.SAMPLED_OUT)
             return ready
         if isinstance(tree.root, Agent) and not (tree.calls or tree.is_marked):
@@ -150,13 +151,8 @@ class Assembler:
                 self._open.close(earlier)
             call.mask_by(run.redactors)
             self._history.remember(call, run.rounds[-2].call if len(run.rounds) > 1 else None)
-            is_drawn = call.draw is None or call.draw.keeps(call.conversation)
-            is_alone = not (owner or runs or ended or run in self._open.all)
-            if is_alone and run.destination is UNDECIDED and not is_drawn:
-                outcomes.count("skipped", reasons.SAMPLED_OUT)
-            else:
-                self._replies.remember(run)
-                runs |= dict.fromkeys((*ended, run))
+            self._replies.remember(run)
+            runs |= dict.fromkeys((*ended, run))
         return runs
 
     def _pool(self, tree: Tree, calls: list[ModelCall]) -> Iterable[Run]:

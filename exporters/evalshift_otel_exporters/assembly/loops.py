@@ -84,6 +84,15 @@ class OpenRuns:
             yield run
 
 
+def is_sampled_out(call: ModelCall, runs: OpenRuns) -> bool:
+    """Whether a lone call was not drawn and is a whole run: it continues no loop, and none continues it."""
+    is_settled = call.kept is not None or call.draw is None or call.draw.keeps(call.conversation)
+    if is_settled or call.requested != [] or has_failed(call) or prompts.carries_results(call.input):
+        return False
+    before = next((m["role"] for m in reversed(call.input) if m["role"] not in ("user", "system")), None)
+    return before != "tool" and not (runs.all and runs.under((_FAILED, prompts.turn_key(call.input))))
+
+
 class Arrival:
     """A call that is looking for its run. `tree_runs` has the runs of its tree so far."""
 

@@ -250,8 +250,7 @@ def mark_rejected(run: Run) -> None:
     An error from the tool that a forced loop ends on is a rejection too. Any other tool has merely failed.
     """
     last, answering = run.last, set()
-    offered = last.tools.names if last.tools else []
-    if last.forced and not any(name.startswith(_OUTPUT_TOOL) for name in offered):
+    if last.forced and not (last.tools and any(name.startswith(_OUTPUT_TOOL) for name in last.tools.names)):
         answering = {request.name for request in last.requested or ()}
     # A framework has a span for each tool that it runs, so its other results are remarks of its own.
     ran = {record.name for record in run.others if isinstance(record, ToolRun)}
