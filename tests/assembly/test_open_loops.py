@@ -4,8 +4,11 @@ import math
 
 import pytest
 
+from evalshift_otel import stats
 from evalshift_otel.model import reasons
+from evalshift_otel.model.conversations import Draw
 from evalshift_otel.model.records import Agent, Failure, Source
+from evalshift_otel.model.toolsets import NO_TOOLS
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly.assembler import Assembler
 from tests.dialects import replay
@@ -149,3 +152,23 @@ def test_a_copy_whose_round_is_rejected_is_replaced_at_once(fails):
     if fails:
         second.requested, second.failure = None, Failure("Error", "Overloaded")
     assert handed_on([first, second])[:2] == [(1, True, None), (2 - fails, True, reasons.REPLY_REJECTED)]
+
+
+@pytest.mark.parametrize("before", ["a request", "a failure", "nothing"])
+def test_an_answer_that_was_not_drawn_is_left_out_only_if_it_is_a_whole_run(before):
+    first, answer = calls_of("Ada", rounds=1)
+    if before != "a request":
+        answer.input, first.requested, first.failure = first.input, None, Failure("Error", "Overloaded")
+    first.draw, answer.draw = Draw(0.5, 0.1), Draw(0.5, 0.9)
+    runs = statements([[answer]] if before == "nothing" else [[first], [answer]])
+    answers = [run.last.output for run in runs if run.destination.kept and not run.provisional]
+    assert (answers, stats()["skipped"]) == (
+        ([], {"sampled_out": 1}) if before == "nothing" else (["Done, Ada"], {})
+    )
+
+
+def test_a_side_call_names_the_capture_of_a_loop_that_began_before_its_agent_span():
+    first, answer = calls_of("Ada", rounds=1)
+    title = hooked([user("A title?")], "Bugs", tools=NO_TOOLS)
+    turn, side = statements([[first], under_agent([answer, title])])[1:]
+    assert (len(turn.rounds), side.destination.parent_capture_id) == (2, turn.destination.capture_id)
