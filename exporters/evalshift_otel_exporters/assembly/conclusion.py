@@ -59,9 +59,13 @@ def _begins_soundly(run: Run) -> bool:
 def _complete_rounds(run: Run) -> None:
     if len(run.rounds) > 1:  # A later round has this flaw too, unless the application resends its history.
         run.first.flaws -= {reasons.HISTORY_UNKNOWN}
-    run.failure = run.failure or run.last.failure
-    if _gave_up(run):
-        run.last.mark_incomplete(reasons.REPLY_STOPPED)
+    last = run.last
+    run.failure = run.failure or last.failure
+    # The model gave up if it called no tool although it had to, or met the question with nothing at all.
+    is_sound_text = last.requested == [] and not (last.flaws or last.failure)
+    has_tools = last.tools and last.tools.tools
+    if is_sound_text and has_tools and (last.forced or (len(run.rounds) == 1 and not last.output.strip())):
+        last.mark_incomplete(reasons.REPLY_STOPPED)
     if run.first.input and any(map(methodcaller("get", "tool_calls"), run.first.input)):
         run.rounds[0].prompt = run.first.input = _with_portable_ids(echoes.mended(run.first.input))
     for round_ in run.rounds:
@@ -80,14 +84,6 @@ def _complete_rounds(run: Run) -> None:
     for record in run.others:  # OpenAI Agents names a tripped guardrail only in the agent's error.
         if run.failure and isinstance(record, Guardrail) and f"'{record.name}'" in run.failure.message:
             record.verdict, record.reason = "fail", run.failure.message
-
-
-def _gave_up(run: Run) -> bool:
-    """Whether the model called no tool although it had to, or met the question with nothing at all."""
-    last = run.last
-    if last.requested != [] or last.flaws or last.failure or not (last.tools and last.tools.tools):
-        return False
-    return last.forced or (len(run.rounds) == 1 and not last.output.strip())
 
 
 def _tells_something(record: Record) -> bool:

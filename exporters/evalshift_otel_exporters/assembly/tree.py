@@ -138,15 +138,11 @@ class CallSignature(NamedTuple):
             return self.response_id == other.response_id
         if self.exchange is not None and other.exchange is not None:
             return self.exchange == other.exchange
-        return self._wraps(other) or other._wraps(self)
-
-    def _wraps(self, inner: CallSignature) -> bool:
-        """Whether this is a framework's span, with no id, around the client's, which has only an id."""
-        return (
-            bool(self.exchange and inner.response_id)
-            and self.start <= inner.start <= inner.end <= self.end
-            and self.output_tokens == inner.output_tokens > 0
-        )
+        # A framework's span, with no id, may be around the client's, which has only an id.
+        outer, inner = (self, other) if self.exchange else (other, self)
+        is_around = outer.start <= inner.start <= inner.end <= outer.end
+        same_tokens = outer.output_tokens == inner.output_tokens > 0
+        return bool(outer.exchange and inner.response_id) and is_around and same_tokens
 
     @property
     def keys(self) -> list[str | int]:
