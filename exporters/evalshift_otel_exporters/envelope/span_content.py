@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import TypeVar
 
 from evalshift_otel._internal import lifecycle
 from evalshift_otel._internal.bounded import Recent
@@ -19,8 +18,6 @@ from evalshift_otel.model.records import ABSENT, Agent, ModelCall, Record, Retri
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.masking.masker import Masker
 from evalshift_otel_exporters.masking.renamer import Renamer
-
-R = TypeVar("R", bound=Record)
 
 _attributes: Recent[tuple[object, ...], tuple[dict[str, str], object, Settings]] = Recent(1024, 2**20)
 """Each span with a conversation or tools asks. An entry holds the two objects whose ids are in its key."""
@@ -69,7 +66,7 @@ def content_attributes(record: Record, settings: Settings, renamer: Renamer) -> 
     return {key: encode(value).decode() for key, value in found.items()}
 
 
-def _masked(original: R, mask: Masker) -> R:
+def _masked(original: Record, mask: Masker) -> Record:
     record = replace(original)
     tools = record.tools if isinstance(record, (Agent, ModelCall)) else None
     mask.read(contents_of(record), [tools] if tools else [])

@@ -73,9 +73,7 @@ class Known:
         elif kind is Kind.NAME:
             self.names.add(value)
             words = value.split()
-            if " " in value and not WORDS.isdisjoint(
-                map(str.lower, words)
-            ):  # "Will J. Smith" is no question.
+            if words[1:] and not WORDS.isdisjoint(map(str.lower, words)):  # "Will J. Smith" is no question.
                 self._add_phrases(kind, {value})
             # In a script without capitals, such as Chinese, no space may part a name from the next word.
             self._add_phrases(kind, {word for word in words if fold(word) == word.upper() and word[1:]})
@@ -105,7 +103,7 @@ class Known:
             yield from (found for found in self._find_phrases(text) if people or found.kind not in OF_PEOPLE)
         for groups in _DIGIT_GROUPS.finditer(rest) if self.numbers else ():
             yield from self._find_numbers(list(_GROUP.finditer(rest, *groups.span())))
-        if self._domains and _LAST_LABEL.search(rest):
+        if self._domains:
             yield from self._find_domains(rest)
         if people and self.names.parts:
             yield from self.names.find(rest)

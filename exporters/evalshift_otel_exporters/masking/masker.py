@@ -27,7 +27,7 @@ from evalshift_otel.settings.environment import NamedRedactor
 from evalshift_otel_exporters.masking import spelling, stand_in_redactor
 from evalshift_otel_exporters.masking.known import Clues
 from evalshift_otel_exporters.masking.related import revealed
-from evalshift_otel_exporters.masking.renamer import IS_SOLE, Changes, Renamer, run_being_masked
+from evalshift_otel_exporters.masking.renamer import IS_SOLE, Renamer, Rewriter, run_being_masked
 from evalshift_otel_exporters.sinks.key import hidden_conversation
 
 _PROSE = frozenset({"description", "title"})
@@ -59,8 +59,7 @@ class Masker:
         self._renamer = renamer or Renamer(settings)
         self.stand_ins = self._renamer.stand_ins
         self._read: dict[int, Json] = {}
-        self._changes = Changes()
-        self._copies: dict[int, Json] = {}
+        self._rewriter = Rewriter({})
         self._toolsets: dict[str, Toolset] = {}
 
     def read(self, contents: list[Json], toolsets: Iterable[Toolset] = (), clues: Clues = ()) -> None:
@@ -70,7 +69,9 @@ class Masker:
             for text, its_clues, _ in map(self._outside_any_run, toolsets):
                 tools.append(text)
                 clues += its_clues or ()
-            self._changes.update(self._renamer.changes_in(contents, tools, clues, people=self._people))
+            self._rewriter.changes.update(
+                self._renamer.changes_in(contents, tools, clues, people=self._people)
+            )
             self._read.update(zip(map(id, contents), contents, strict=True))
 
     def value(self, value: Json) -> Json:
@@ -80,13 +81,13 @@ class Masker:
 
     def _masked(self, value: Json) -> Json:
         if self._is_default:
-            return self._changes.applied_to(value, self._copies) if value and self._changes else value
+            return self._rewriter.copy(value) if value and self._rewriter.changes else value
         for redactor in self._own:
             value = None if value is None else copy_context().run(self._by_redactor, redactor, value)
         if not self._has_ours:
             return value
         # The default masks what they have left, with all that the run's real values gave away.
-        return self._renamer.changes_in(value, people=self._people).applied_to(value, {})
+        return Rewriter(self._renamer.changes_in(value, people=self._people)).copy(value)
 
     def agrees_with_earlier_spans(self, real: list[Json], masked: list[Json]) -> bool:
         """False once a span has a value renamed that an earlier one sent in clear, and from then on."""
@@ -110,7 +111,7 @@ class Masker:
         """Mask generation settings or tools. A user's redactor gets no name in them, which it could break."""
         if id(definition) not in self._read:
             self.read([definition])
-        if not self._redactors or (self._is_default and not self._changes):
+        if not self._redactors or (self._is_default and not self._rewriter.changes):
             return definition
         return self._in_schema(definition)
 
@@ -146,15 +147,15 @@ class Masker:
     def _in_schema(self, node: Json, key: str = "") -> Json:
         """Mask the prose and the values under `key` one by one, so that a schema stays a schema."""
         if key in _VALUE and isinstance(node, (int, float)):  # Few users' redactors take a bare number.
-            return self._changes.applied_to(node, {})
+            return self._rewriter.copy(node)
         if key in _VALUE or (key in _PROSE and isinstance(node, str)):
             return self._masked(node) if key in _VALUE else str(self._masked(node))
         if isinstance(node, dict):
             keys = [""] * len(node) if key in _SCHEMAS_BY_NAME else node
             items = list(map(self._in_schema, node.values(), keys))
-            return dict(zip(map(self._changes.name, node), items, strict=True))
+            return dict(zip(map(self._rewriter.name, node), items, strict=True))
         if not isinstance(node, list):
-            return self._changes.name(node) if isinstance(node, str) else node
+            return self._rewriter.name(node) if isinstance(node, str) else node
         items = [self._in_schema(item, "const" if key in _VALUES else "") for item in node]
         if key in _VALUES and items != node:  # Two spellings of one address may have become one choice.
             return list({repr(item): item for item in items}.values())

@@ -7,7 +7,7 @@ passed it on, and the next turn's history have it with no label.
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from operator import attrgetter
+from itertools import chain
 
 from evalshift_otel._internal import limits
 from evalshift_otel._internal.bounded import Recent
@@ -31,12 +31,8 @@ class Related:
 
     def note(self, run: Run) -> None:
         """Call this for all the runs that end together, before any of them is masked."""
-        contents: list[Json] = []
-        records = [*run.others, *run.unasked]
-        for round_ in run.rounds:
-            contents += map(attrgetter("arguments"), round_.call.requested or ())
-            records += round_.tools
-        for record in records:
+        contents: list[Json] = [one.arguments for round_ in run.rounds for one in round_.call.requested or ()]
+        for record in chain(run.others, run.unasked, *[round_.tools for round_ in run.rounds]):
             if isinstance(record, ToolRun):
                 contents += record.arguments, record.result
         if run.destination.conversation and run.rounds:  # The next turn may come without this one's history.

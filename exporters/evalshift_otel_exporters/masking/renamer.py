@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextvars import ContextVar
 from functools import wraps
-from itertools import accumulate, compress, count, filterfalse
+from itertools import accumulate, count
 from operator import add, itemgetter
 from typing import Any
 
@@ -26,8 +26,11 @@ from evalshift_otel_exporters.masking.finders.vocabulary import EVERYDAY, PLACE_
 from evalshift_otel_exporters.masking.known import Clue, Clues, Known
 from evalshift_otel_exporters.masking.stand_ins import StandIns
 
+Changes = dict[str | float, str]
+"""Each text or number that masking changes, and the text that it becomes."""
+
 _PLACE = re.compile(rf"(?:{PLACE_FIELDS})(?:_?(?:name|code))?$", re.IGNORECASE)
-_LEAVES = frozenset({str, int, float, bool, type(None)})
+_NUMBERS = int, float
 IS_SOLE = "evalshift_is_sole_redactor"
 _GIVEN_AS_A_PASSWORD = re.compile(r"passw(?:or)?d(?: is| to)?[^\w\0]{1,3}$|-password\0$", re.IGNORECASE)
 _MARKERS = {Kind.SECRET: "KEY", Kind.DOCUMENT: "ID"}
@@ -35,7 +38,7 @@ _MARKER_FOR_A_NUMBER = re.compile(r'(\\{0,7}")(: ?)(\[REDACTED_[A-Z]+\])(?=\s{0,
 _WHOLE_NUMBER = re.compile("[1-9][0-9]{2,39}")
 
 _LONG = 256  # A shorter text is quicker to search again than to remember.
-_Searched = tuple[str | None, int, list[Found], list[Cell]]
+_Searched = tuple[str | None, int, tuple[Found, ...], tuple[Cell, ...]]
 """A text's plain spelling if that differs, the place from which its findings count, those, and its cells."""
 _BYTES_PER_FINDING = 150
 _searched: Recent[int, _Searched] = Recent(32_768, 16 * limits.MIB)
@@ -52,9 +55,11 @@ class Findings:
     def __init__(self, value: Any, most_items: int | None = None) -> None:
         self._uses, self._labelled = texts_and_cells(value, most_items)
         texts, cells = dict.fromkeys(self._uses), self._labelled.copy()
-        long = dict.fromkeys(compress(texts, map(_LONG.__le__, map(len, texts))))
+        long = [text for text in texts if len(text) >= _LONG]
         seen = {text: searched for text in long if (searched := _searched.get(hash(text)))}
-        self.texts = [*filterfalse(long.__contains__, texts), *filterfalse(seen.get, long)]
+        self.texts = [text for text in texts if len(text) < _LONG] + [
+            text for text in long if text not in seen
+        ]
         self._search(len(texts) - len(long), cells)
         offset = sum(map(len, self.plain)) + len(self.plain)
         for text, (plain, origin, found, its_cells) in seen.items():
@@ -78,12 +83,12 @@ class Findings:
         end = sum(map(len, self.plain[:first])) + first - 1
         for text, plain in zip(self.texts[first:], self.plain[first:], strict=True):
             start, end = end + 1, end + 1 + len(plain)
-            its_cells = cells_in_lines(plain) if "\n" in plain else []
+            its_cells = tuple(cells_in_lines(plain)) if "\n" in plain else ()
             if text[:1] in '[{"':
-                its_cells += cells_in_json(text)
+                its_cells += tuple(cells_in_json(text))
             cells += its_cells
             if len(text) >= _LONG:
-                its = found[bisect_left(found, (start,)) : bisect_left(found, (end,))]
+                its = tuple(found[bisect_left(found, (start,)) : bisect_left(found, (end,))])
                 size = _BYTES_PER_FINDING * (2 + len(its) + len(its_cells))
                 size += 4 * len(text) if its_cells or plain is not text else 0
                 _searched.put(hash(text), (None if plain is text else plain, start, its, its_cells), size)
@@ -107,28 +112,32 @@ def _in_cells(cells: list[Cell], by_form: Container[Clue]) -> Iterator[Clue]:
                 yield kind, text[start:end]
 
 
-class Changes(dict[str | float, str]):
-    """Each text or number that masking changes, and the text that it becomes."""
+class Rewriter:
+    """Copies values with the `changes` made. What was shared stays shared, and is copied once."""
 
-    def applied_to(self, value: Any, copies: dict[int, Any]) -> Any:
-        """A copy of `value` with the changes made. By way of `copies`, what was shared stays shared."""
+    def __init__(self, changes: Changes) -> None:
+        self.changes = changes
+        self._copies: dict[int, Any] = {}
+
+    def copy(self, value: Any) -> Any:
+        changes, copies = self.changes, self._copies
         if isinstance(value, dict):
-            fields = *value, *value.values()
-            is_untouched = _LEAVES.issuperset(map(type, fields)) and self.keys().isdisjoint(fields)
-            copy = copies[id(value)] = dict(value) if is_untouched else {}
-            for key, item in () if is_untouched else value.items():
-                if key in self or type(key) is not str:
-                    key = self._key(key, value, copy)
-                if type(item) is not str:
-                    item = self.applied_to(item, copies)
-                elif item in self and not (item.isalpha() and _PLACE.search(str(key))):
-                    item = self[item]
-                copy[key] = item
+            if (copy := copies.get(place := id(value))) is None:
+                copy = copies[place] = {}
+                for key, item in value.items():
+                    if key in changes or type(key) is not str:
+                        key = self._key(key, value, copy)
+                    if type(item) is str:
+                        if item in changes and not (item.isalpha() and _PLACE.search(str(key))):
+                            item = changes[item]
+                    elif type(item) not in _NUMBERS or item in changes:
+                        item = self.copy(item)
+                    copy[key] = item
             return copy
         if isinstance(value, (list, tuple)):
-            items = [copies.get(id(item)) or self.applied_to(item, copies) for item in value]
+            items = [copies.get(id(item)) or self.copy(item) for item in value]
             return items if isinstance(value, list) else tuple(items)
-        if not isinstance(value, (str, int, float)) or (new := self.get(value)) is None:
+        if not isinstance(value, (str, int, float)) or (new := changes.get(value)) is None:
             return value
         if isinstance(value, str) or not new.isdigit():
             return new
@@ -136,12 +145,12 @@ class Changes(dict[str | float, str]):
 
     def name(self, name: str) -> str:
         """A plain word that is some weak password is still the name of a field."""
-        new = self.get(name, name)
+        new = self.changes.get(name, name)
         return name if name.isalpha() and len(name) < 20 and not new.isalpha() else new
 
     def _key(self, key: Any, *taken: dict[Any, Any]) -> Any:
         """Two spellings of one address, or two markers, must not become one entry."""
-        new = self.name(key) if isinstance(key, str) else self.applied_to(key, {})
+        new = self.name(key) if isinstance(key, str) else self.copy(key)
         return unused_key(str(new), *taken) if new != key and any(new in keys for keys in taken) else new
 
 
@@ -187,12 +196,12 @@ class Renamer:
             )
             if more := list(known.find(whole, rest, people)):
                 found = _without_overlaps(found + more)
-            return self._changes(findings, found) if found else Changes()
+            return self._changes(findings, found) if found else {}
 
     def _changes(self, findings: Findings, found: list[Found]) -> Changes:
         texts, plain, whole = findings.texts, findings.plain, findings.whole
         ends = list(map(add, accumulate(map(len, plain)), count()))
-        changes = Changes()
+        changes: Changes = {}
         edits: dict[int, list[tuple[int, int, str]]] = {}
         for start, end, kind in found:
             old, index = whole[start:end], bisect_left(ends, start)
@@ -233,7 +242,7 @@ def stand_in_redactor(value: Any) -> Any:
     Strings, numbers, dicts, lists and tuples are masked; anything else is returned as it is.
     """
     renamer, people = run_being_masked.get() or (Renamer(settings()), True)
-    masked = renamer.changes_in(value, people=people).applied_to(value, {})
+    masked = Rewriter(renamer.changes_in(value, people=people)).copy(value)
     renamer.stand_ins.are_in_use = True
     return masked
 
@@ -246,7 +255,7 @@ def default_redactor(value: Any) -> Any:
     """
     changes = Renamer(Settings(), _marker).changes_in(value, people=False)
     still_json = {old: _MARKER_FOR_A_NUMBER.sub(r"\1\2\1\3\1", new) for old, new in changes.items()}
-    return Changes(still_json).applied_to(value, {})
+    return Rewriter(still_json).copy(value)
 
 
 def sole_redactor(redactor: Redactor) -> Redactor:

@@ -188,9 +188,8 @@ def _keyed(key: bytes, kind: Kind, attempt: int) -> hmac.HMAC:
 
 def _word(draw: int, syllables: int) -> str:
     """A word that can be pronounced, so that a model takes it for a name."""
-    return "".join(
-        [_SYLLABLES[draw // len(_SYLLABLES) ** place % len(_SYLLABLES)] for place in range(syllables)]
-    )
+    base = len(_SYLLABLES)
+    return "".join([_SYLLABLES[draw // base**place % base] for place in range(syllables)])
 
 
 def _digits(draw: int, count: int) -> str:

@@ -6,8 +6,8 @@ import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, compress, filterfalse, repeat, takewhile
-from operator import is_not, itemgetter
+from itertools import chain, filterfalse, takewhile
+from operator import itemgetter
 from typing import Any
 
 from evalshift_otel._internal.jsonio import parse, shared_start
@@ -22,12 +22,13 @@ _HOLD_THE_VALUE = frozenset(
 _PARTS_OF_A_NAME = frozenset({"first", "last", "middle", "given", "family"})
 _NAMING = (Label.NAME, Label.BARE_NAME, Label.PERSON)
 _PLURALS, _OF_A_SCHEMA = ("secrets", "keys", "passwords", "cookies"), frozenset({"type", "$ref"})
-_LOGIN = re.compile(r"(?:login|user(?: ?name)?|handle|account|\bas)$", re.IGNORECASE)
+_LOGINS = "login", "user", "username", "user name", "handle", "account"
+_TELLING = *_LOGINS, "value", "columns"
+"""These keys are no labels, but may show what a field holds."""
 _SECRET = (Label.PASSWORD, Label.PASSWORDS, Label.TOKEN)
 _SMALLEST, _LARGEST = 100, 10**40
 _LONG = 16  # A list of more items may be a prompt that begins with the one before.
 _SEQUENCES, _NUMBERS = (list, tuple), (int, float)
-_is_text = str.__instancecheck__
 
 _IS_WORTH_PARSING = re.compile(r'\[\s{0,40}\[|name\\*": ?(?:[\[{]|\\*"[^a-z"\\])')
 """JSON text with rows, or with a name whose place in the structure may show that it is a person's."""
@@ -53,36 +54,41 @@ _RULE = re.compile(r"[-+|:= \r]+")
 def texts_and_cells(value: Any, most_items: int | None = None) -> tuple[list[str], list[Cell]]:
     """Each use of a text in `value`, and its cells. A message is read once, however many rounds share it."""
     parts, lists = [value], set()
-    records: dict[int, dict[Any, Any]] = {}
+    texts: list[Any] = []
     cells: list[Cell] = []
+    records: dict[int, dict[Any, Any]] = {}
     last_long: Sequence[Any] = ()
-    # The list grows as nested parts are met. Most of them are plain texts, which need no step of their own.
-    for part in compress(parts, map(is_not, map(type, parts), repeat(str))):
+    for part in parts:  # It grows as nested parts are met.
         if isinstance(part, dict):
-            if id(part) not in records:
-                records[id(part)] = part
-                parts += chain(*part.items())
-        elif isinstance(part, _NUMBERS):
-            if part >= _SMALLEST:
-                parts.append(_text_of(part))
-        elif isinstance(part, _SEQUENCES) and id(part) not in lists:
+            if (place := id(part)) not in records:
+                records[place] = part
+                for key, item in part.items():
+                    (texts if type(key) is str else parts).append(key)
+                    if type(item) is str:
+                        texts.append(item)
+                    elif not (type(item) in _NUMBERS and item < _SMALLEST):
+                        parts.append(item)
+        elif not isinstance(part, _SEQUENCES):
+            texts.append(text := part if type(part) is str else _text_of(part))
+            if isinstance(part, Hidden):
+                cells.append((Label.HIDDEN, text))
+        elif id(part) not in lists:
             lists.add(id(part))
             if len(part) > 1 and type(part[0]) is not dict:
                 cells += _in_items(part)
             if len(part) > _LONG:
                 part, last_long = part[shared_start(part, last_long) :], part
             parts += part[:most_items]
-    cells += zip(repeat(Label.HIDDEN), map(_text_of, filter(Hidden.__instancecheck__, parts)))
-    keys = set(filter(_is_text, chain(*records.values())))
-    labels = dict(zip(keys, map(label_of, keys), strict=True))
-    logins = set(filter(_LOGIN.search, keys))
-    for fields in filterfalse(
-        {"value", "columns", *logins, *filter(labels.get, keys)}.isdisjoint, records.values()
-    ):
-        cells += _in_fields(fields, labels)
-        for key in filter(logins.__contains__, fields):  # Said in words, `jsmith` is seen to be John Smith's.
-            parts += (f"login {text}" for _, text in _under(Label.TOKEN, fields[key]) if text.isalpha())
-    return list(filter(_is_text, parts)), cells
+    keys = set().union(*records.values())
+    telling = {
+        key for key in keys if isinstance(key, str) and (label_of(key) or key.lower().endswith(_TELLING))
+    }
+    for fields in filterfalse(telling.isdisjoint, records.values()) if telling else ():
+        for key in filter(telling.__contains__, fields):
+            cells += _in_field(fields, key)
+            if key.lower().endswith(_LOGINS):  # Said in words, `jsmith` is seen to be John Smith's.
+                texts += (f"login {text}" for _, text in _under(Label.TOKEN, fields[key]) if text.isalpha())
+    return texts, cells
 
 
 def _in_items(items: Sequence[Any]) -> Iterator[Cell]:
@@ -101,21 +107,20 @@ def _in_table(header: list[Any], rows: Iterable[Any]) -> Iterator[Cell]:
             yield from _under(label, row[n])
 
 
-def _in_fields(fields: dict[Any, Any], labels: dict[str, Label | None]) -> Iterator[Cell]:
-    if "value" in fields and isinstance(name := fields.get("name") or fields.get("key"), str):
-        yield from _under(label_of(name), fields)
-    if type(fields.get("columns")) is list:
+def _in_field(fields: dict[Any, Any], key: str) -> Iterator[Cell]:
+    label, item = label_of(key), fields[key]
+    if key == "value" and isinstance(name := fields.get("name") or fields.get("key"), str):
+        label, item = label_of(name), fields
+    elif key == "user" and type(item) is dict:  # A text under this key may be a turn of a chat.
+        label = Label.PERSON
+    elif key == "columns" and type(item) is list:
         rows = fields.get("rows") or fields.get("data")
-        yield from _in_table(fields["columns"], rows if isinstance(rows, _SEQUENCES) else ())
-    if type(fields.get("user")) is dict:  # A text under this key may be a turn of a chat.
-        yield from _under(Label.PERSON, fields["user"])
-    for key in filter(labels.get, fields):
-        label, item = labels[key], fields[key]
-        if type(item) is not str or label is not Label.BARE_NAME or _names_a_person(item, fields):
-            yield from _under(label, item)
-        # `"api_keys": {"openai": ...}`, unless it is a schema.
-        if type(item) is dict and key.lower().endswith(_PLURALS) and _OF_A_SCHEMA.isdisjoint(item):
-            yield from zip(repeat(Label.TOKEN), filter(_is_text, item.values()))
+        yield from _in_table(item, rows if isinstance(rows, _SEQUENCES) else ())
+    # `"api_keys": {"openai": ...}`, unless it is a schema.
+    elif label and type(item) is dict and key.lower().endswith(_PLURALS) and _OF_A_SCHEMA.isdisjoint(item):
+        yield from ((Label.TOKEN, text) for text in item.values() if isinstance(text, str))
+    if label and (type(item) is not str or label is not Label.BARE_NAME or _names_a_person(item, fields)):
+        yield from _under(label, item)
 
 
 def _names_a_person(name: str, fields: dict[Any, Any]) -> bool:
@@ -123,7 +128,7 @@ def _names_a_person(name: str, fields: dict[Any, Any]) -> bool:
     return may_be_a_name and people.are_personal(f"{':'.join(map(str, fields))}:{fields.get('email')}")
 
 
-def _under(label: Label | None, value: Any) -> Iterator[Cell]:
+def _under(label: Label, value: Any) -> Iterator[Cell]:
     """The texts in `value` that its label applies to."""
     if isinstance(value, dict):
         for key, item in value.items():
@@ -131,12 +136,12 @@ def _under(label: Label | None, value: Any) -> Iterator[Cell]:
                 yield from _under(Label.NAME, item)
             elif key in _HOLD_THE_VALUE:
                 yield from _under(label, item)
-            elif label is Label.PERSON and _is_text(key) and label_of(key) is Label.BARE_NAME:
+            elif label is Label.PERSON and label_of(str(key)) is Label.BARE_NAME:
                 yield from _under(Label.BARE_NAME, item)
     elif isinstance(value, _SEQUENCES):
         for item in value:
             yield from _under(label, item)
-    elif label and not isinstance(value, Hidden) and (text := _text_of(value)):
+    elif not isinstance(value, Hidden) and (text := _text_of(value)):
         yield label, text
 
 

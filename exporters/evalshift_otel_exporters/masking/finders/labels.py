@@ -192,7 +192,7 @@ def in_value(label: Label, text: str, start: int, end: int) -> list[Found]:
 
 def _leads(text: str, outline: bytearray) -> Iterator[_Lead]:
     length, reversed_outline = len(outline), outline[::-1]
-    for backwards in _NAME_BACKWARDS.finditer(reversed_outline) if b":" in outline else ():
+    for backwards in _NAME_BACKWARDS.finditer(reversed_outline) if ord(":") in outline else ():
         name_end = length - backwards.start(1)
         name = text[length - backwards.end(1) : name_end]
         if (label := label_of(name)) and (sign := _SIGN.match(text, length - backwards.start() - 1)):
@@ -205,8 +205,8 @@ def _leads(text: str, outline: bytearray) -> Iterator[_Lead]:
         name_end = length - backwards.start(1)
         if (label := label_of(text[length - backwards.end(1) : name_end])) and label in _BEFORE_A_NUMBER:
             yield _Lead(name_end + 1, label)
-    yield from _options(text, outline) if b"-" in outline else ()
-    for words in _PASSWORD_WORDS.finditer(outline) if b"p" in outline else ():
+    yield from _options(text, outline) if "-" in text else ()
+    for words in _PASSWORD_WORDS.finditer(outline) if ord("p") in outline else ():
         start, end = words.span()
         if words["argument"]:
             if text[start:end].isupper():  # `define("DB_PASSWORD", ...)`, and no list of fields.
@@ -215,9 +215,9 @@ def _leads(text: str, outline: bytearray) -> Iterator[_Lead]:
             yield _Lead(end, Label.PASSWORD, *_AS_A_SETTING)
         elif words["gap"] in (None, b" "):  # A wider one is in a table.
             yield _Lead(end, Label.PASSWORD)
-    for words in _KEY_WORDS.finditer(outline) if b"k" in outline else ():
+    for words in _KEY_WORDS.finditer(outline) if ord("k") in outline else ():
         yield _Lead(words.end(), Label.TOKEN)
-    for sql in _IDENTIFIED_BY.finditer(outline) if b"'" in outline and b"identified " in outline else ():
+    for sql in _IDENTIFIED_BY.finditer(outline) if "'" in text else ():
         yield _Lead(sql.end(), Label.PASSWORD if text[sql.start() : sql.end()].isupper() else Label.PASS)
 
 
