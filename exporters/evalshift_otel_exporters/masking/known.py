@@ -53,8 +53,8 @@ class Known:
         """Everyday words that are passwords, but that the run uses as words too."""
         self.ordinary_numbers: set[str] = set()
         """The run's other numbers, which cannot stand in for a PIN."""
-        self._domains: set[str] = set()
-        self._bare_domains: set[str] = set()
+        self._domains: dict[str, bool] = {}
+        """The domains of the addresses, and whether the run also has each on its own."""
         self._around: dict[str, set[tuple[int, int]]] = {}
         """For the longest word in each phrase's head: where in the head it starts, and the head's length."""
         self._by_head: dict[str, list[str]] = {}
@@ -62,7 +62,7 @@ class Known:
     def add(self, kind: Kind, value: str) -> None:
         if kind is Kind.EMAIL:
             before_at, _, domain = value.lower().rpartition("@")
-            self._domains.add(domain)
+            self._domains.setdefault(domain, False)
             self.names.add_address(before_at)
         elif kind is Kind.PHONE:
             digits = digits_of(value)
@@ -114,19 +114,16 @@ class Known:
     def _find_phrases(self, text: str) -> Iterator[Found]:
         if any(map(str.isdigit, self.phrases)):
             self.ordinary_numbers.update(_GROUP.findall(text))
-        for at, word in self._longest_words(text):
+        places = ((at, word) for word in self._around for at in places_of(word, text))
+        if len(self._around) > _FEW:  # With many phrases, any word of the text may be the longest of one.
+            places = ((word.start(), word[0]) for word in _WORD.finditer(text))
+        for at, word in places:
             for offset, length in self._around.get(word, ()):
                 start = at - offset
                 for phrase in self._by_head.get(text[start : start + length], ()):
                     kind = self.phrases[phrase]
                     if text.startswith(phrase, start) and _stands_alone(phrase, kind, text, start):
                         yield Found(start, start + len(phrase), kind)
-
-    def _longest_words(self, text: str) -> Iterator[tuple[int, str]]:
-        """The places where the longest word of a phrase may be. With many phrases, those are all words."""
-        if len(self._around) > _FEW:
-            return ((word.start(), word[0]) for word in _WORD.finditer(text))
-        return ((at, word) for word in self._around for at in places_of(word, text))
 
     def _find_numbers(self, groups: list[re.Match[str]]) -> Iterator[Found]:
         for last, final in enumerate(groups):
@@ -154,10 +151,9 @@ class Known:
                 if before in (".", "/") or after == "/":
                     in_urls.append((domain, found))
                 else:
-                    if before != "@":
-                        self._bare_domains.add(domain)
+                    self._domains[domain] |= before != "@"
                     yield found
-        yield from (found for domain, found in in_urls if domain in self._bare_domains)
+        yield from (found for domain, found in in_urls if self._domains[domain])
 
 
 def _forms_of(kind: Kind, value: str) -> list[str]:

@@ -27,7 +27,7 @@ from evalshift_otel.settings.environment import NamedRedactor
 from evalshift_otel_exporters.masking import spelling, stand_in_redactor
 from evalshift_otel_exporters.masking.known import Clues
 from evalshift_otel_exporters.masking.related import revealed
-from evalshift_otel_exporters.masking.renamer import IS_SOLE, Renamer, Rewriter, run_being_masked
+from evalshift_otel_exporters.masking.renamer import IS_SOLE, Findings, Renamer, Rewriter, run_being_masked
 from evalshift_otel_exporters.sinks.key import hidden_conversation
 
 _PROSE = frozenset({"description", "title"})
@@ -183,9 +183,13 @@ class Masker:
         """The result is remembered, since nearly every run offers the same tools as the last."""
         place = toolset.ref, *map(id, self._redactors)
         if (usual := _toolsets.get(place)) is None:
-            masked = self._masked_toolset(toolset, renamer := Renamer(self._settings))
+            masked = self._masked_toolset(toolset, Renamer(self._settings))
             text = spelling.plain(encode(masked.tools).decode())
-            usual = text, None if masked is toolset else list(renamer.values), self._redactors
+            usual = (
+                text,
+                None if masked is toolset else Findings(toolset.tools, people=False).values,
+                self._redactors,
+            )
             _toolsets.put(place, usual, len(text))
         return usual
 

@@ -132,13 +132,10 @@ class Names:
             words = [word for at in bounded if (word := WORD.match(folded, at))]
             for word in words:
                 self._note(text, folded, *word.span())
-        spans = {word.start(): word.end() for word in words if word[0] in self.parts}
-        starts_by_end = {end: start for start, end in spans.items()}
-        for start, end in spans.items():
-            beside = [text[end : spans[at]] for at in (end + 1, end + 2) if at in spans]
-            beside += [
-                text[starts_by_end[at] : start] for at in (start - 1, start - 2) if at in starts_by_end
-            ]
+        spans = [word.span() for word in words if word[0] in self.parts]
+        for index, (start, end) in enumerate(spans):
+            beside = [text[end:last] for first, last in spans[index + 1 : index + 2] if first - end < 3]
+            beside += [text[first:start] for first, last in spans[index - 1 : index] if start - last < 3]
             if self._is_a_name(text, folded, start, end, beside):
                 yield Found(start, end, Kind.NAME)
 

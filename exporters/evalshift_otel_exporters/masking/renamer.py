@@ -52,15 +52,13 @@ class Findings:
     Its new texts are searched as one: most are so short that a search costs more to start than to do.
     """
 
-    def __init__(self, value: Any, most_items: int | None = None) -> None:
+    def __init__(self, value: Any, most_items: int | None = None, *, people: bool = True) -> None:
         self._uses, self._labelled = texts_and_cells(value, most_items)
-        texts, cells = dict.fromkeys(self._uses), self._labelled.copy()
-        long = [text for text in texts if len(text) >= _LONG]
+        long = [text for text in self._uses if len(text) >= _LONG]
         seen = {text: searched for text in long if (searched := _searched.get(hash(text)))}
-        self.texts = [text for text in texts if len(text) < _LONG] + [
-            text for text in long if text not in seen
-        ]
-        self._search(len(texts) - len(long), cells)
+        self.texts = [text for text in dict.fromkeys(self._uses) if text not in seen]
+        self.plain, cells = list(map(spelling.plain, self.texts)), self._labelled.copy()
+        self.found = self._search(cells)
         offset = sum(map(len, self.plain)) + len(self.plain)
         for text, (plain, origin, found, its_cells) in seen.items():
             self.texts.append(text)
@@ -71,20 +69,19 @@ class Findings:
             offset += len(plain or text) + 1
         self.whole = whole = "\0".join(self.plain)
         by_form = dict.fromkeys([(kind, whole[start:end]) for start, end, kind in self.found])
-        self.values = dict.fromkeys(_in_cells(cells, by_form)) | by_form if cells else by_form
+        self.values = dict.fromkeys(_in_cells(cells, by_form)) | by_form
+        if not people:
+            self.values = {clue: None for clue in self.values if clue[0] not in OF_PEOPLE}
+            self.found = [one for one in self.found if one.kind not in OF_PEOPLE]
 
-    def _search(self, short: int, cells: list[Cell]) -> None:
+    def _search(self, cells: list[Cell]) -> list[Found]:
         """Search the new texts, add the cells of their tables to `cells`, and remember the long texts."""
-        joined = "\0".join([*self.texts, ""])  # Each text ends alike, wherever it stands.
-        has_escapes = spelling.may_have_escapes(joined)
-        self.plain = list(map(spelling.plain, self.texts) if has_escapes else self.texts)
-        self.found = found = sorted(finders.find("\0".join([*self.plain, ""]) if has_escapes else joined))
-        first = 0 if has_escapes or "\n" in joined or '"' in joined else short  # Or none holds a table.
-        end = sum(map(len, self.plain[:first])) + first - 1
-        for text, plain in zip(self.texts[first:], self.plain[first:], strict=True):
+        found = sorted(finders.find("\0".join([*self.plain, ""])))  # The last text ends as all others do.
+        end = -1
+        for text, plain in zip(self.texts, self.plain, strict=True):
             start, end = end + 1, end + 1 + len(plain)
             its_cells = tuple(cells_in_lines(plain)) if "\n" in plain else ()
-            if text[:1] in '[{"':
+            if '"' in text and text[0] in '[{"':
                 its_cells += tuple(cells_in_json(text))
             cells += its_cells
             if len(text) >= _LONG:
@@ -92,6 +89,7 @@ class Findings:
                 size = _BYTES_PER_FINDING * (2 + len(its) + len(its_cells))
                 size += 4 * len(text) if its_cells or plain is not text else 0
                 _searched.put(hash(text), (None if plain is text else plain, start, its, its_cells), size)
+        return found
 
     def uses_as_a_word(self, word: str, tools: Sequence[str]) -> bool:
         """Whether the value, or one of the `tools`, has `word` other than as a password."""
@@ -161,8 +159,6 @@ class Renamer:
         self.known = Known()
         self.stand_ins = StandIns(settings, self.known)
         self._rename = rename or self.stand_ins.of
-        self.values: dict[Clue, None] = {}
-        """The private values that were found so far."""
         self.exported: dict[bytes, Any] | None = {}
         """The masked content of the run's spans so far, or None once they disagree about a value."""
         self.lock = threading.RLock()
@@ -171,30 +167,23 @@ class Renamer:
         self, value: Any, tools: Sequence[str] = (), clues: Clues = (), *, people: bool = True
     ) -> Changes:
         """What to change in `value`, given the run's `tools` as text, and `clues` from outside the run."""
-        findings = Findings(value)
-        values, found, whole = findings.values, findings.found, findings.whole
-        if not people:
-            values = {clue: None for clue in values if clue[0] not in OF_PEOPLE}
-            found = [one for one in found if one.kind not in OF_PEOPLE]
+        findings = Findings(value, people=people)
         with self.lock:
             known = self.known
-            self.values |= values
             for kind, old in clues:
                 if kind is not Kind.SECRET or old not in EVERYDAY:  # Each run judges those by its own use.
                     known.add(kind, old)
-            for kind, old in values:
+            for kind, old in findings.values:
                 is_stock = old in EVERYDAY and kind is Kind.SECRET and old not in known.phrases
                 if is_stock and (old in known.words or findings.uses_as_a_word(old, tools)):
                     known.words.add(old)
                 else:
                     known.add(kind, old)
             if known.names.parts or known.names.in_addresses:
-                known.names.learn(whole, tools)
-            found = _without_overlaps(found)
-            rest = spelling.rewrite(
-                whole, True, [(start, end, "\1" * (end - start)) for start, end, _ in found]
-            )
-            if more := list(known.find(whole, rest, people)):
+                known.names.learn(findings.whole, tools)
+            whole, found = findings.whole, _without_overlaps(findings.found)
+            blanks = [(start, end, "\1" * (end - start)) for start, end, _ in found]
+            if more := list(known.find(whole, spelling.rewrite(whole, True, blanks), people)):
                 found = _without_overlaps(found + more)
             return self._changes(findings, found) if found else {}
 
@@ -223,9 +212,11 @@ class Renamer:
 def _without_overlaps(found: list[Found]) -> list[Found]:
     """Of findings that overlap, the first wins, then the longest, and then the lowest kind."""
     kept: list[Found] = []
-    for one in sorted(found, key=lambda one: (one.start, -one.end, one.kind)):
+    for one in sorted(found):
         if not kept or one.start >= kept[-1].end:
             kept.append(one)
+        elif one.start == kept[-1].start and one.end > kept[-1].end:
+            kept[-1] = one
     return kept
 
 

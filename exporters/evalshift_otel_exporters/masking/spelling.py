@@ -43,12 +43,8 @@ def _character(escape: str) -> str:
     return _TYPOGRAPHIC.get(code, code) or "\\"
 
 
-def may_have_escapes(text: str) -> bool:
-    return "\\" in text or "%" in text or "\x1b" in text or not text.isascii()
-
-
 def plain(text: str) -> str:
-    if not may_have_escapes(text):
+    if text.isascii() and "\\" not in text and "%" not in text and "\x1b" not in text:
         return text
     text = _IDEOGRAPHS.sub(lambda run: bytes.fromhex(run[0].replace(run[1], "")).decode("utf-16-be"), text)
     return _ESCAPE.sub(lambda escape: _character(escape[0]), text)
@@ -69,7 +65,7 @@ def rewrite(text: str, is_plain: bool, changes: Iterable[tuple[int, int, str]]) 
     pieces: list[str] = []
     done = 0
     for start, end, new in changes:
-        first, last = bisect_left(places, start), bisect_left(places, end)
+        first, last = (bisect_left(places, start), bisect_left(places, end)) if places else (0, 0)
         if first < last:
             new = new.translate({ord(_character(escape)): escape for escape in escapes[first:last]})
         pieces += text[done : start + extra[first]], new

@@ -10,7 +10,7 @@ from itertools import chain, filterfalse, takewhile
 from operator import itemgetter
 from typing import Any
 
-from evalshift_otel._internal.jsonio import parse, shared_start
+from evalshift_otel._internal.jsonio import parse
 from evalshift_otel.model.values import Hidden
 from evalshift_otel_exporters.masking.finders import people
 from evalshift_otel_exporters.masking.finders.kinds import Cell, Label, label_of
@@ -27,8 +27,7 @@ _TELLING = *_LOGINS, "value", "columns"
 """These keys are no labels, but may show what a field holds."""
 _SECRET = (Label.PASSWORD, Label.PASSWORDS, Label.TOKEN)
 _SMALLEST, _LARGEST = 100, 10**40
-_LONG = 16  # A list of more items may be a prompt that begins with the one before.
-_SEQUENCES, _NUMBERS = (list, tuple), (int, float)
+_CONTAINERS, _SEQUENCES, _NUMBERS = (dict, list, tuple), (list, tuple), (int, float)
 
 _IS_WORTH_PARSING = re.compile(r'\[\s{0,40}\[|name\\*": ?(?:[\[{]|\\*"[^a-z"\\])')
 """JSON text with rows, or with a name whose place in the structure may show that it is a person's."""
@@ -53,37 +52,33 @@ _RULE = re.compile(r"[-+|:= \r]+")
 
 def texts_and_cells(value: Any, most_items: int | None = None) -> tuple[list[str], list[Cell]]:
     """Each use of a text in `value`, and its cells. A message is read once, however many rounds share it."""
-    parts, lists = [value], set()
-    texts: list[Any] = []
+    parts, seen = [value], set()
+    texts: list[str] = []
     cells: list[Cell] = []
-    records: dict[int, dict[Any, Any]] = {}
-    last_long: Sequence[Any] = ()
+    records: list[dict[Any, Any]] = []
     for part in parts:  # It grows as nested parts are met.
-        if isinstance(part, dict):
-            if (place := id(part)) not in records:
-                records[place] = part
+        if not isinstance(part, _CONTAINERS):
+            texts.append(text := _text_of(part))
+            if isinstance(part, Hidden):
+                cells.append((Label.HIDDEN, text))
+        elif (place := id(part)) not in seen:
+            seen.add(place)
+            if isinstance(part, dict):
+                records.append(part)
                 for key, item in part.items():
                     (texts if type(key) is str else parts).append(key)
                     if type(item) is str:
                         texts.append(item)
                     elif not (type(item) in _NUMBERS and item < _SMALLEST):
                         parts.append(item)
-        elif not isinstance(part, _SEQUENCES):
-            texts.append(text := part if type(part) is str else _text_of(part))
-            if isinstance(part, Hidden):
-                cells.append((Label.HIDDEN, text))
-        elif id(part) not in lists:
-            lists.add(id(part))
-            if len(part) > 1 and type(part[0]) is not dict:
-                cells += _in_items(part)
-            if len(part) > _LONG:
-                part, last_long = part[shared_start(part, last_long) :], part
-            parts += part[:most_items]
-    keys = set().union(*records.values())
+            else:
+                cells += _in_items(part) if len(part) > 1 and type(part[0]) is not dict else ()
+                parts += part[:most_items]
+    keys = set().union(*records)
     telling = {
         key for key in keys if isinstance(key, str) and (label_of(key) or key.lower().endswith(_TELLING))
     }
-    for fields in filterfalse(telling.isdisjoint, records.values()) if telling else ():
+    for fields in filterfalse(telling.isdisjoint, records) if telling else ():
         for key in filter(telling.__contains__, fields):
             cells += _in_field(fields, key)
             if key.lower().endswith(_LOGINS):  # Said in words, `jsmith` is seen to be John Smith's.

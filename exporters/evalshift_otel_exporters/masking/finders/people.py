@@ -17,10 +17,8 @@ _NEXT_PART = re.compile(
 _MY_NAME_IS = re.compile(r"\b(?:my|his|her) (?:\S+ )?\w*name is:?\s+$", re.IGNORECASE)
 _GOES_ON = re.compile(r" (?!and\b)[a-z=|]")
 _ENDS_A_NAME = vocabulary.ROLES | vocabulary.FUNCTION_WORDS
-_NOT_ANOTHERS = "".join(
-    f"(?<!{whose})(?<!{whose}.)"
-    for whose in ("customer", "owner", "organizer", "author", "creator", "sender")
-)
+_OTHERS = "customer", "owner", "organizer", "author", "creator", "sender"
+_NOT_ANOTHERS = "".join(f"(?<!{whose})(?<!{whose}.)" for whose in _OTHERS)
 _PERSONAL = re.compile(
     rf"(?:{_NOT_ANOTHERS}(?:e-?mail|phone|mobile)|birth|passport|gender"
     r"|(?<![a-z])(?:dob|ssn|age|lname)(?![a-z])|street|zip|post.{0,3}code|(?:home|ing).?address"
