@@ -10,7 +10,7 @@ import pytest
 from evalshift_otel import capture, record_model_call
 from evalshift_otel import stand_in_redactor as mask
 from evalshift_otel.model.toolsets import read_toolset
-from evalshift_otel_exporters.masking.finders import dates
+from evalshift_otel_exporters.masking.finders.people import DATE, dates_in
 from evalshift_otel_exporters.masking.names import fold
 from tests.support import processes
 from tests.support.captures import events, gap
@@ -306,6 +306,4 @@ def test_a_search_near_digits_misses_no_date():
     others = ["May", "4", "1990", "x", "no date is in these words"]
     for _ in range(500):
         text = "".join(rng.choice(written + others) + rng.choice(["", " ", " ", ".", "-"]) for _ in range(6))
-        assert [date.span() for date in dates.find(text)] == [
-            date.span() for date in dates.DATE.finditer(text)
-        ]
+        assert [date.span() for date in dates_in(text)] == [date.span() for date in DATE.finditer(text)]

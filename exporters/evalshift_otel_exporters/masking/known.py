@@ -10,9 +10,9 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
 
-from evalshift_otel_exporters.masking.finders import dates
 from evalshift_otel_exporters.masking.finders.kinds import OF_PEOPLE, Found, Kind
 from evalshift_otel_exporters.masking.finders.numbers import compact, digits_of
+from evalshift_otel_exporters.masking.finders.people import DATE, Date, dates_in, read_date
 from evalshift_otel_exporters.masking.finders.vocabulary import STREET_TYPES, WORDS
 from evalshift_otel_exporters.masking.names import Names, fold, places_of
 
@@ -48,7 +48,7 @@ class Known:
         self.phrases: dict[str, Kind] = {}
         """The values that are known letter for letter, in each of their spellings."""
         self.names = Names()
-        self._birthdays: set[dates.Date] = set()
+        self._birthdays: set[Date] = set()
         self.words: set[str] = set()
         """Everyday words that are passwords, but that the run uses as words too."""
         self.ordinary_numbers: set[str] = set()
@@ -78,7 +78,7 @@ class Known:
             # In a script without capitals, such as Chinese, no space may part a name from the next word.
             self._add_phrases(kind, {word for word in words if fold(word) == word.upper() and word[1:]})
         elif kind is Kind.BIRTH:
-            self._birthdays.update(map(dates.read, dates.DATE.finditer(value)))
+            self._birthdays.update(map(read_date, DATE.finditer(value)))
         elif kind in (Kind.STREET, Kind.POSTCODE, Kind.ID, Kind.DOCUMENT):
             forms = _forms_of(kind, value)
             self._add_phrases(kind, {style(form) for form in forms for style in _STYLES})
@@ -107,8 +107,8 @@ class Known:
             yield from self._find_domains(rest)
         if people and self.names.parts:
             yield from self.names.find(rest)
-        for date in dates.find(rest) if people and self._birthdays else ():
-            if dates.read(date) in self._birthdays:
+        for date in dates_in(rest) if people and self._birthdays else ():
+            if read_date(date) in self._birthdays:
                 yield Found(*date.span(), Kind.BIRTH)
 
     def _find_phrases(self, text: str) -> Iterator[Found]:

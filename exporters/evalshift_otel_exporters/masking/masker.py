@@ -53,7 +53,6 @@ class Masker:
                 self._own.append(redact)
         self._has_ours = True in given or stand_in_redactor in given or not all(map(_is_sole, self._own))
         self._redactors = (*self._own, stand_in_redactor) if self._has_ours else tuple(self._own)
-        self._is_default = self._has_ours and not self._own
         self._people = True
         self._settings = settings
         self._renamer = renamer or Renamer(settings)
@@ -80,7 +79,7 @@ class Masker:
         return self._masked(value)
 
     def _masked(self, value: Json) -> Json:
-        if self._is_default:
+        if not self._own:
             return self._rewriter.copy(value) if value and self._rewriter.changes else value
         for redactor in self._own:
             value = None if value is None else copy_context().run(self._by_redactor, redactor, value)
@@ -111,9 +110,7 @@ class Masker:
         """Mask generation settings or tools. A user's redactor gets no name in them, which it could break."""
         if id(definition) not in self._read:
             self.read([definition])
-        if not self._redactors or (self._is_default and not self._rewriter.changes):
-            return definition
-        return self._in_schema(definition)
+        return self._in_schema(definition) if self._own or self._rewriter.changes else definition
 
     def toolset(self, toolset: Toolset) -> Toolset:
         """The masked toolset has the ref of its masked content."""
@@ -137,9 +134,9 @@ class Masker:
         self, digest: str | None, value: Json, conversation: Conversation | None, turn: int | None
     ) -> str:
         """A hash that confirms no guess, of an input or, if only that was kept, of its `digest`."""
-        if not self._redactors or (self._is_default and not self.stand_ins.chosen):
+        if not self._redactors or not (self._own or self.stand_ins.chosen):
             return digest or input_hash(value, conversation, turn)
-        if self._is_default and not digest:
+        if not (self._own or digest):
             return input_hash(self.value(value), conversation and self.conversation(conversation), turn)
         message = f"digest {digest or input_hash(value, conversation, turn)}".encode(errors="replace")
         return hmac.digest(self.stand_ins.key(), message, "sha256").hex()

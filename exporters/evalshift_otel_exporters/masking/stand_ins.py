@@ -9,10 +9,9 @@ from functools import lru_cache
 
 from evalshift_otel.settings import environment
 from evalshift_otel.settings.configuration import Settings
-from evalshift_otel_exporters.masking.finders import dates
 from evalshift_otel_exporters.masking.finders.kinds import Kind
 from evalshift_otel_exporters.masking.finders.numbers import compact, digits_of, luhn, mod_97
-from evalshift_otel_exporters.masking.finders.people import WORD
+from evalshift_otel_exporters.masking.finders.people import DATE, WORD, Date, days_of, read_date, rewrite_date
 from evalshift_otel_exporters.masking.finders.vocabulary import OF_ANY_STREET
 from evalshift_otel_exporters.masking.known import PHONE_DIGITS, Known, without_escaped_quotes
 from evalshift_otel_exporters.masking.names import READABLE_ADDRESS, fold
@@ -74,7 +73,7 @@ class StandIns:
         if kind is Kind.STREET:
             return _PIECE.sub(self._in_street, value)
         if kind is Kind.BIRTH:
-            return dates.DATE.sub(self._birthday, value)
+            return DATE.sub(self._birthday, value)
         if kind is Kind.POSTCODE:
             return self._postcode(value)
         return _with_digits(value, digits_of(self._choose(Kind.IBAN, compact(value))))
@@ -107,12 +106,12 @@ class StandIns:
         return new.lower() if word.islower() else new.upper() if word.isupper() else new
 
     def _birthday(self, written: re.Match[str]) -> str:
-        date = dates.read(written)
+        date = read_date(written)
         name, days = str(date), _shuffled(self.key(), date.year, date.higher > 12, date.higher == date.lower)
         if (self.are_in_use and name in self._issued) or not (new := days.get(date)):
             return written[0]
         self._issued.add(self.chosen.setdefault((Kind.BIRTH, name), str(new)))
-        return dates.rewrite(written, new)
+        return rewrite_date(written, new)
 
     def _postcode(self, value: str) -> str:
         if len(value) == len("12345-6789") and value[5] == "-":  # Its first half also comes alone.
@@ -206,8 +205,8 @@ def _with_digits(value: str, digits: str) -> str:
 
 
 @lru_cache(maxsize=512)
-def _shuffled(key: bytes, year: int, is_late: bool, is_double: bool) -> dict[dates.Date, dates.Date]:
+def _shuffled(key: bytes, year: int, is_late: bool, is_double: bool) -> dict[Date, Date]:
     """Each day stands for the next in an order that only the key gives, so no two ever share a stand-in."""
-    days = dates.days_of(year, is_late=is_late, is_double=is_double)
+    days = days_of(year, is_late=is_late, is_double=is_double)
     order = sorted(days, key=lambda day: hmac.digest(key, f"BIRTH {day}".encode(), "sha256"))
     return dict(zip(order, order[1:] + order[:1], strict=True))

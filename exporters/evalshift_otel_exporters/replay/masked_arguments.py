@@ -17,9 +17,8 @@ from evalshift_otel.model.records import ABSENT, contents_of
 from evalshift_otel_exporters.assembly.hand_records import values
 from evalshift_otel_exporters.assembly.run import Run
 from evalshift_otel_exporters.masking import spelling
-from evalshift_otel_exporters.masking.finders import dates
 from evalshift_otel_exporters.masking.finders.kinds import Kind
-from evalshift_otel_exporters.masking.finders.people import WORD
+from evalshift_otel_exporters.masking.finders.people import WORD, dates_in, read_date
 from evalshift_otel_exporters.masking.finders.vocabulary import NO_NAMES, PLACES, WORDS
 from evalshift_otel_exporters.masking.masker import Masker
 from evalshift_otel_exporters.masking.names import fold
@@ -107,7 +106,7 @@ def _words(text: str) -> set[str]:
 
 def _spelled(text: str) -> str:
     """The letters and digits of `text`, and then its dates in one format. A model can change a format."""
-    return _PUNCTUATION.sub("", fold(text) + "".join(map(str, map(dates.read, dates.find(text)))))
+    return _PUNCTUATION.sub("", fold(text) + "".join(map(str, map(read_date, dates_in(text)))))
 
 
 def _is_among(value: str, words: set[str]) -> bool:
