@@ -68,9 +68,7 @@ class Masker:
             for text, its_clues, _ in map(self._outside_any_run, toolsets):
                 tools.append(text)
                 clues += its_clues or ()
-            self._rewriter.changes.update(
-                self._renamer.changes_in(contents, tools, clues, people=self._people)
-            )
+            self._rewriter.changes |= self._renamer.changes_in(contents, tools, clues, people=self._people)
             self._read.update(zip(map(id, contents), contents, strict=True))
 
     def value(self, value: Json) -> Json:
@@ -118,9 +116,8 @@ class Masker:
             text, clues, _ = self._outside_any_run(toolset)
             with self._renamer.lock:  # A stand-in gives way to the run's other values.
                 is_private = clues is not None or any(self._renamer.known.find(text, text, False))
-            self._toolsets[toolset.ref] = (
-                self._masked_toolset(toolset, self._renamer) if is_private else toolset
-            )
+            masked = self._masked_toolset(toolset, self._renamer) if is_private else toolset
+            self._toolsets[toolset.ref] = masked
         return self._toolsets.get(toolset.ref, toolset)
 
     def conversation(self, conversation: Conversation) -> Conversation:

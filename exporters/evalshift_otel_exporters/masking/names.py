@@ -81,9 +81,8 @@ class Names:
     def add(self, name: str) -> None:
         for word in (words := WORD.findall(name)):
             key = fold(word)
-            if len(words) == 1 or not (
-                len(key) == 1 or key in vocabulary.TITLES or word in vocabulary.PARTICLES
-            ):
+            is_filler = len(key) == 1 or key in vocabulary.TITLES or word in vocabulary.PARTICLES
+            if len(words) == 1 or not is_filler:
                 self.parts[key] = (key,)
                 self._labelled.add(word)
                 self.in_addresses.pop(key, None)

@@ -74,10 +74,8 @@ def texts_and_cells(value: Any, most_items: int | None = None) -> tuple[list[str
             else:
                 cells += _in_items(part) if len(part) > 1 and type(part[0]) is not dict else ()
                 parts += part[:most_items]
-    keys = set().union(*records)
-    telling = {
-        key for key in keys if isinstance(key, str) and (label_of(key) or key.lower().endswith(_TELLING))
-    }
+    keys = [key for key in set().union(*records) if isinstance(key, str)]
+    telling = {key for key in keys if label_of(key) or key.lower().endswith(_TELLING)}
     for fields in filterfalse(telling.isdisjoint, records) if telling else ():
         for key in filter(telling.__contains__, fields):
             cells += _in_field(fields, key)
