@@ -27,7 +27,7 @@ _TELLING = *_LOGINS, "value", "columns"
 """These keys are no labels, but may show what a field holds."""
 _SECRET = (Label.PASSWORD, Label.PASSWORDS, Label.TOKEN)
 _SMALLEST, _LARGEST = 100, 10**40
-_CONTAINERS, _SEQUENCES, _NUMBERS = (dict, list, tuple), (list, tuple), (int, float)
+_SEQUENCES, _NUMBERS = (list, tuple), (int, float)
 
 _IS_WORTH_PARSING = re.compile(r'\[\s{0,40}\[|name\\*": ?(?:[\[{]|\\*"[^a-z"\\])')
 """JSON text with rows, or with a name whose place in the structure may show that it is a person's."""
@@ -57,23 +57,25 @@ def texts_and_cells(value: Any, most_items: int | None = None) -> tuple[list[str
     cells: list[Cell] = []
     records: list[dict[Any, Any]] = []
     for part in parts:  # It grows as nested parts are met.
-        if not isinstance(part, _CONTAINERS):
+        if (place := id(part)) in seen:
+            continue
+        if isinstance(part, dict):
+            seen.add(place)
+            records.append(part)
+            for key, item in part.items():
+                (texts if type(key) is str else parts).append(key)
+                if type(item) is str:
+                    texts.append(item)
+                elif not (type(item) in _NUMBERS and item < _SMALLEST):
+                    parts.append(item)
+        elif isinstance(part, _SEQUENCES):
+            seen.add(place)
+            cells += _in_items(part) if len(part) > 1 and type(part[0]) is not dict else ()
+            parts += part[:most_items]
+        else:
             texts.append(text := _text_of(part))
             if isinstance(part, Hidden):
                 cells.append((Label.HIDDEN, text))
-        elif (place := id(part)) not in seen:
-            seen.add(place)
-            if isinstance(part, dict):
-                records.append(part)
-                for key, item in part.items():
-                    (texts if type(key) is str else parts).append(key)
-                    if type(item) is str:
-                        texts.append(item)
-                    elif not (type(item) in _NUMBERS and item < _SMALLEST):
-                        parts.append(item)
-            else:
-                cells += _in_items(part) if len(part) > 1 and type(part[0]) is not dict else ()
-                parts += part[:most_items]
     keys = [key for key in set().union(*records) if isinstance(key, str)]
     telling = {key for key in keys if label_of(key) or key.lower().endswith(_TELLING)}
     for fields in filterfalse(telling.isdisjoint, records) if telling else ():

@@ -217,7 +217,7 @@ def _leads(text: str, outline: bytearray) -> Iterator[_Lead]:
             yield _Lead(end, Label.PASSWORD)
     for words in _KEY_WORDS.finditer(outline) if ord("k") in outline else ():
         yield _Lead(words.end(), Label.TOKEN)
-    for sql in _IDENTIFIED_BY.finditer(outline) if "'" in text else ():
+    for sql in _IDENTIFIED_BY.finditer(outline) if "'" in text and b"identified " in outline else ():
         yield _Lead(sql.end(), Label.PASSWORD if text[sql.start() : sql.end()].isupper() else Label.PASS)
 
 
