@@ -181,6 +181,8 @@ class EvictionPolicy:
         self._kind_of: dict[_Marks, str] = {}
         self._kinds: dict[str, dict[_Marks, _Rank]] = {}
         self._first_of_kind: dict[str, tuple[bool, int, _Rank]] = {}
+        self._firsts: list[tuple[bool, int, _Rank]] = []
+        """The same, sorted."""
 
     def first_written(self) -> Entry:
         """The capture whose file is the oldest, to within a second."""
@@ -228,12 +230,14 @@ class EvictionPolicy:
                 is_spared = len(captures) <= self._least.get(group, 0) * cap
                 ranks[group] = is_spared, -len(captures), captures[0], captures
         for kind in set(map(self._kind_of.__getitem__, self._changed)):
-            self._first_of_kind.pop(kind, None)
+            if outdated := self._first_of_kind.pop(kind, None):
+                del self._firsts[bisect_left(self._firsts, outdated)]
             if ranks := self._kinds[kind]:
                 first = min(ranks.values())
                 self._first_of_kind[kind] = first[0], sum(map(itemgetter(1), ranks.values())), first
+                insort(self._firsts, self._first_of_kind[kind])
         self._changed.clear()
-        yield min(self._first_of_kind.values())  # This group can nearly always give.
+        yield self._firsts[0]  # This group can nearly always give.
         kinds = [(size, self._kinds[kind].values()) for kind, (_, size, _) in self._first_of_kind.items()]
         yield from sorted((rank[0], size, rank) for size, ranks in kinds for rank in ranks)[1:]
 
