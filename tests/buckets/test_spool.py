@@ -219,9 +219,11 @@ def test_a_full_disk_loses_only_what_is_counted_and_never_reaches_the_applicatio
         """
         import contextlib, os
         from evalshift_otel import flush_captures, load_envelope, stats
+        from evalshift_otel._internal import background
         from tests.buckets.agent import ask
 
         def fill(path):
+            background.dismiss_all()  # An entry that was sent gives its room back only once it is closed.
             with contextlib.suppress(OSError), open(path, "wb", buffering=0) as file:
                 while True:
                     file.write(bytes(4096))
