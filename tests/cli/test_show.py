@@ -121,7 +121,21 @@ def test_a_damaged_turn_is_named_and_the_others_are_shown():
     result = ours("show", folder)
     assert result.exit_code == 1
     assert "sound" in result.stdout
-    assert "cap_2.json: trace.events.0.model_call.input_tokens" in result.stderr
+    assert "cap_2.json: 0.model_call.input_tokens" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("events", "fields"),
+    [
+        ([model_call("asked", reviewed_by="Ada")], {}),
+        ([model_call("asked")], {"conversation_id": 42, "code_version": None}),
+        ([model_call("asked", timestamp="0001-01-01T00:00:00", latency_ms=5)], {}),
+    ],
+)
+def test_a_file_that_the_cli_refuses_can_still_be_looked_at(events, fields):
+    result = ours("show", write("cap_1", events, **fields))
+    assert (ours("check").exit_code, result.exit_code) == (1, 0)
+    assert "input asked round 1" in said(result)
 
 
 def test_a_file_of_the_first_schema_is_shown():

@@ -8,17 +8,20 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from evalshift_otel._internal.jsonio import parse
 from evalshift_otel.cli import folders, terminal
 from evalshift_otel.cli.promotion import files
 from evalshift_otel.cli.show import timeline
-from evalshift_otel.format.reading import MigrationError, load_capture
+from evalshift_otel.format.envelope import CaptureEnvelope
+from evalshift_otel.format.reading import MigrationError, load_envelope
 from evalshift_otel.model.conversations import FOLDER, Conversation
 from evalshift_otel_exporters.sinks.key import hidden_conversation, key_for
 
 _SURE_ID = re.compile(r"cap_|.{8}")  # So many digits of an id match no conversation's name by chance.
+_events: TypeAdapter[files.Events] = TypeAdapter(files.Events)
+_turn_index: TypeAdapter[int | None] = TypeAdapter(int | None)
 
 
 def command(
@@ -37,7 +40,7 @@ def command(
     captures, faults = [], []
     for path in _paths_of(wanted, folders.base(folder)):
         try:
-            captures.append(timeline.Capture.model_validate(load_capture(path.read_bytes())))
+            captures.append(_load(path))
         except ValidationError as error:
             faults.append(f"{path}: {files.first_fault(error)}")
         except (OSError, MigrationError) as error:
@@ -46,6 +49,15 @@ def command(
     for fault in faults:
         terminal.complain(fault)
     raise typer.Exit(1 if faults else 0)
+
+
+def _load(path: Path) -> CaptureEnvelope:
+    """Only what a timeline needs is checked, so that a file which the CLI refuses can still be looked at."""
+    capture = load_envelope(path.read_bytes())
+    capture.turn_index = _turn_index.validate_python(capture.turn_index)
+    for events in capture.trace.events, capture.later_events:
+        events[:] = _events.validate_python(list(map(vars, events)))
+    return capture
 
 
 def _paths_of(wanted: str, base: Path) -> list[Path]:

@@ -15,11 +15,9 @@ from rich.text import Text
 
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel.cli import terminal
-from evalshift_otel.cli.promotion.files import CaptureFile, Events
 from evalshift_otel.cli.promotion.prompts import CaseHistory, CaseMessage, CasePrompt
 from evalshift_otel.cli.terminal import counted, printable, short_ids, styled
 from evalshift_otel.format import envelope as fmt
-from evalshift_otel.format.reading import moment_of
 from evalshift_otel.format.traits import agent_of, own_field, shortened
 from evalshift_otel.model.toolsets import NO_TOOLS
 
@@ -36,10 +34,6 @@ _COLOURS = {
 """By the first word of a row's label."""
 
 
-class Capture(CaptureFile):
-    later_events: Events = []  # noqa: RUF012 (pydantic copies it)
-
-
 class Row(NamedTuple):
     label: str
     """It is empty for a result, which stands below its call."""
@@ -48,10 +42,10 @@ class Row(NamedTuple):
     """The start and the end in seconds, if the step was timed."""
 
 
-def lines_of(captures: list[Capture], *, full: bool) -> Iterator[str]:
+def lines_of(captures: list[fmt.CaptureEnvelope], *, full: bool) -> Iterator[str]:
     console = terminal.console()
     captures.sort(key=lambda c: (c.turn_index is None, c.turn_index, c.created_at))
-    captures.sort(key=lambda c: (c.suite, str(c.conversation_id)))
+    captures.sort(key=lambda c: (str(c.suite), str(c.conversation_id)))
     for (suite, conversation), group in groupby(captures, lambda c: (c.suite, c.conversation_id)):
         together = list(group)
         yield "\n" * (together[0] is not captures[0]) + styled(suite, "bold") + styled(_subtitle(together))
@@ -66,7 +60,7 @@ def lines_of(captures: list[Capture], *, full: bool) -> Iterator[str]:
                 yield from _lines(row, times, console, full)
 
 
-def _rows(capture: Capture, shown: list[CaseMessage]) -> Iterator[Row]:
+def _rows(capture: fmt.CaptureEnvelope, shown: list[CaseMessage]) -> Iterator[Row]:
     """`shown` is the dialogue so far: history that repeats it is left out, and this turn is added to it."""
     events, in_case = capture.trace.events + capture.later_events, len(capture.trace.events)
     calls = _calls(events)
@@ -158,7 +152,7 @@ def _text(value: Json) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _subtitle(captures: list[Capture]) -> str:
+def _subtitle(captures: list[fmt.CaptureEnvelope]) -> str:
     conversation = captures[0].conversation_id
     turns = 0 if conversation is None else _count_turns(captures)
     parts = (
@@ -169,7 +163,7 @@ def _subtitle(captures: list[Capture]) -> str:
     return "".join(f" · {part}" for part in parts if part)
 
 
-def _count_turns(captures: list[Capture]) -> int:
+def _count_turns(captures: list[fmt.CaptureEnvelope]) -> int:
     """`captures` are in order. Turns are the agents' that have tools, or else the most frequent agent's."""
     if numbered := {capture.turn_index for capture in captures} - {None}:
         return len(numbered)
@@ -186,13 +180,13 @@ def _is_same_turn(first: list[fmt.Event], second: list[fmt.Event]) -> bool:
     return goes_on and CasePrompt(second).question in CasePrompt(first).question
 
 
-def _heading(capture: Capture, times: list[float]) -> str:
+def _heading(capture: fmt.CaptureEnvelope, times: list[float]) -> str:
     calls = _calls(capture.trace.events + capture.later_events)
     tokens = sum(call.input_tokens + call.output_tokens for call in calls)
     parts = (
         capture.capture_id,
         capture.turn_index is not None and f"turn {capture.turn_index}",
-        (moment := moment_of(capture.created_at)) and f"{moment:%Y-%m-%d %H:%M:%S %Z}",
+        f"{capture.created_at:%Y-%m-%d %H:%M:%S %Z}",
         times and _duration(times[-1] - times[0]),
         tokens and counted(tokens, "token"),
         capture.parent_capture_id and f"within {capture.parent_capture_id}",
