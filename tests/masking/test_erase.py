@@ -1,6 +1,8 @@
 """`evalshift-otel erase`, on captures and on the cases that the real CLI made of them."""
 
 import json
+import os
+import subprocess
 
 import httpx
 import pytest
@@ -40,6 +42,18 @@ def test_erasing_a_conversation_leaves_nothing_of_it_and_all_the_rest(captures, 
     assert b"PRIVATE" not in captures.every_byte()
     assert all(any(folder.iterdir()) for folder in captures.base.glob("captures/*/conv_*"))
     assert [case["conversation_id"] for case in captures.cases()] == ["conv-421"]
+
+
+def test_a_reader_that_has_left_does_not_disturb_the_erasing(captures):
+    talk("conv-42")
+    assert captures.paths("a team")[0].parent.name.startswith("conv_")
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [processes.BIN / "evalshift-otel", "erase", "conv-42"]
+    with open(writing, "wb") as closed_pipe:
+        result = subprocess.run(command, stdout=closed_pipe, stderr=subprocess.PIPE, text=True, timeout=60)
+    assert "Not reached" not in result.stderr
+    assert not list(captures.base.glob("captures/*/conv_*"))
 
 
 def test_what_cannot_be_reached_is_named(captures):

@@ -34,6 +34,8 @@ def command(
     """Delete a conversation's captures, with its sub-agents, its cases and whatever still waits on disk."""
     erasure = Erasure(conversation, folders.base(folder))
     erasure.run()
+    for path in erasure.removed:  # Only now, so that a closed pipe cannot disturb the erasing.
+        terminal.say(f"Removed {path}")
     if counts := [terminal.counted(count, noun) for noun, count in erasure.counts.items() if count]:
         terminal.say(f"Erased {', '.join(counts)}.")
     else:
@@ -47,6 +49,7 @@ def command(
 class Erasure:
     def __init__(self, wanted: str, base: Path) -> None:
         self.base = base
+        self.removed: list[Path] = []
         self.counts: Counter[str] = Counter()
         self.problems: list[str] = []
         self._key = key_for(str(base))
@@ -124,7 +127,7 @@ class Erasure:
 
     def _remove(self, path: Path, noun: str) -> None:
         (shutil.rmtree if path.is_dir() else Path.unlink)(path)
-        terminal.say(f"Removed {path}")
+        self.removed.append(path)
         self.counts[noun] += 1
 
     @contextmanager
