@@ -70,6 +70,12 @@ def test_each_setting_has_its_value_and_source(doctor):
     assert "unmasked" in output
 
 
+@pytest.mark.parametrize(("rate", "status"), [("0%", 1), ("0.0", 1), ("0", 0)])
+def test_a_sample_rate_that_keeps_no_run_is_a_problem(doctor, rate, status):
+    found, output = doctor(EVALSHIFT_SAMPLE_RATE=rate)
+    assert (found, "No run is kept" in output) == (status, bool(status))
+
+
 def test_a_complaint_is_made_once():
     result = run(BIN / "evalshift-otel", "doctor", EVALSHIFT_DEDUP="maybe")
     assert (result.stdout.count("should be on or off"), result.stderr) == (1, "")

@@ -134,9 +134,9 @@ def _settings() -> Iterator[Diagnosis]:
         prefix, _, rest = name.upper().partition("_")
         if prefix == "EVALSHIFT" and (meant := difflib.get_close_matches(rest, known, 1, 0.75)):
             yield Diagnosis("warning", f"{name} is not a setting.", f"Rename it to {known[meant[0]]}.")
-    if (rate := settings().sample_rate or 1) < 1:
-        text = f"Only {rate * 100:g}% of runs are kept."
-        yield Diagnosis("note", text, f"Unset {_OURS['sample_rate']} to keep all.")
+    if (rate := settings().sample_rate) is not None and rate < 1:
+        text = f"Only {rate * 100:g}% of runs are kept." if rate else "No run is kept."
+        yield Diagnosis("note" if rate else "problem", text, f"Unset {_OURS['sample_rate']} to keep all.")
 
 
 def _masking() -> Iterator[Diagnosis]:
