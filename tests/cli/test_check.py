@@ -307,6 +307,11 @@ def test_only_a_terminal_that_wants_colour_gets_it(terminal, no_color, coloured)
     assert ("\x1b[32m" in shown.stdout, "\x1b" in shown.stdout) == (coloured, coloured)
 
 
+def test_a_value_that_the_cli_refuses_is_named_by_its_place():
+    write("cap_1", [model_call(latency_ms=-1)])
+    assert "trace.events.0.latency_ms: " in ours("check").output
+
+
 def test_the_rarest_of_many_paths_are_only_counted():
     for number in range(23):
         write(f"cap_{number}", [model_call(f"Question {number}", requests=[(f"tool_{number}", "c1")])])

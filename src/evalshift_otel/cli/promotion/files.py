@@ -54,7 +54,7 @@ class _EventRules(BaseModel):
     requested_tool_calls: list[_Request] | None = None
 
 
-_event_rules = TypeAdapter(list[_EventRules])
+_event_rules = TypeAdapter(dict[str, list[_EventRules]])  # The key is there to name a fault's place.
 
 
 class _Trace(BaseModel, extra="forbid"):  # That holds for the events too.
@@ -132,7 +132,7 @@ def read_capture(path: str) -> CaptureFile:
         raise BadFile(findings.OTHER_SCHEMA, f"schema {version:.20}")
     try:
         capture = CaptureFile.model_validate(fields)
-        _event_rules.validate_python(fields["trace"].get("events", ()))
+        _event_rules.validate_python({"trace.events": fields["trace"].get("events", ())})
     except ValidationError as error:
         raise BadFile(findings.UNREADABLE, first_fault(error)) from None
     called: set[str | None] = {None}
