@@ -60,8 +60,9 @@ def prepare() -> None:
     _publish_metrics()
     if switch.is_on():
         from evalshift_otel_exporters import runtime
+        from evalshift_otel_exporters.sinks import choice
 
-        runtime.current().pipeline.prepare()
+        choice.prepare(runtime.current().configuration)
 
 
 def _observe(options: CallbackOptions) -> Iterator[Observation]:

@@ -129,9 +129,8 @@ class Ledger:
     def _earlier(self, attempt: _Attempt, run: Run) -> Entry | None:
         """The entry of a recent run that is still just one reply to the same request."""
         entry = self._attempts.get(attempt.request)
-        if entry is None or entry.attempt is None:
-            return None
-        return entry if run.first.start - entry.attempt.end < limits.SILENCE_SECONDS * 1e9 else None
+        end = entry.attempt.end if entry and entry.attempt else -math.inf
+        return entry if run.first.start - end < limits.SILENCE_SECONDS * 1e9 else None
 
     def _take_over(self, attempt: _Attempt, run: Run) -> Entry | None:
         """A request that is sent again and gets another reply takes the place of the earlier attempt.
@@ -150,8 +149,7 @@ class Ledger:
 
     def claim(self, entry: Entry, run: Run, case: Case, settings: Settings) -> bool:
         """False for a duplicate. Claiming comes before writing, so that of runs that race only one wins."""
-        if entry.claim:
-            self.release(entry)
+        self.release(entry)
         identity = _identity(run, case) if settings.dedup and not run.withdrawn else None
         if identity is None:
             return True

@@ -21,7 +21,7 @@ from evalshift_otel.settings.configuration import Configuration, Settings
 from evalshift_otel_exporters.assembly.assembler import Assembler
 from evalshift_otel_exporters.ledger import Entry
 from evalshift_otel_exporters.masking.related import revealed
-from evalshift_otel_exporters.sinks import choice
+from evalshift_otel_exporters.sinks.choice import MemorySink
 from evalshift_otel_exporters.sinks.off_loop import is_on_loop, storage
 from evalshift_otel_exporters.writer import Writer
 
@@ -51,9 +51,6 @@ class Pipeline:
         self._lock = threading.RLock()  # A plain one, made before gevent patched, could stop its hub.
         self._unjoined: deque[_Batch] = deque()
         self._unwritten: dict[_Batch, None] = {}
-
-    def prepare(self) -> None:
-        choice.prepare(self._configuration)
 
     @property
     def waiting(self) -> bool:
@@ -126,4 +123,4 @@ class Pipeline:
 
 def _is_in_memory(settings: Settings) -> bool:
     """A `MemorySink` never waits, and tests read it at once. A subclass's own `write` may wait."""
-    return getattr(type(settings.sink), "write", None) is choice.MemorySink.write
+    return getattr(type(settings.sink), "write", None) is MemorySink.write

@@ -22,7 +22,7 @@ from opentelemetry import context
 from evalshift_otel._internal import late_patching
 from evalshift_otel._internal.guard import reraise_if_application
 from evalshift_otel._internal.suppression import OWN_WORK
-from evalshift_otel_exporters.sinks.buckets.uri import Store, parse
+from evalshift_otel_exporters.sinks.buckets.uri import EXTRAS, Store, parse
 
 CONTENT_TYPE = "application/json"
 CONNECT_SECONDS = 5
@@ -81,7 +81,7 @@ def rejection(status: int | None, fixes: Mapping[int, str]) -> Rejected:
 def load(store: Store) -> ModuleType:
     """The provider's module. Its `connect(store)` gives a `Put`, and may wait for credentials."""
     late_patching.network_packages.update(_PACKAGES)
-    provider = import_module(f"{__package__}.{store.extra}")
+    provider = import_module(f"{__package__}.{EXTRAS[store.scheme]}")
     for name, logger in logging.root.manager.loggerDict.copy().items():
         if name.partition(".")[0] in _PACKAGES and isinstance(logger, logging.Logger):
             logger.addFilter(_is_for_the_log)

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from evalshift_otel.settings.configuration import SinkConfigurationError
 
-_EXTRAS = {"s3": "s3", "gs": "gcs", "az": "azure"}
+EXTRAS = {"s3": "s3", "gs": "gcs", "az": "azure"}
 """Each scheme's extra, which is also the name of its module in this package."""
 _CLIENTS = {"s3": ["boto3"], "gs": ["google.cloud.storage"], "az": ["azure.storage.blob", "azure.identity"]}
 _FORMS = "Use s3://bucket/prefix, gs://bucket/prefix or az://account/container/prefix."
@@ -82,10 +82,6 @@ class Store(NamedTuple):
             return "" if server == azure_host(self.account) else server
         return (_s3_endpoint() if self.scheme == "s3" else _first_set(*_GCS_VARIABLES)).rstrip("/")
 
-    @property
-    def extra(self) -> str:
-        return _EXTRAS[self.scheme]
-
     def key(self, path: str) -> str:
         return f"{self.prefix}/{path}" if self.prefix else path
 
@@ -95,10 +91,11 @@ def parse(uri: str) -> Store:
     if not isinstance(uri, str):
         raise TypeError(f"a store URI must be a string, not {type(uri).__name__}")
     store = _read(uri.strip())
+    extra = EXTRAS[store.scheme]
     if not all(map(_is_installed, _CLIENTS[store.scheme])):
         raise SinkConfigurationError(
-            f"This store needs the `{store.extra}` extra. Install the package again with it, "
-            f"as in: pip install '.[{store.extra}]'"
+            f"This store needs the `{extra}` extra. Install the package again with it, "
+            f"as in: pip install '.[{extra}]'"
         )
     return store
 
@@ -117,7 +114,7 @@ def _read(uri: str) -> Store:
         raise _malformed("holds '#' or an unprintable character")
     scheme, found, path = uri.partition("://")
     scheme, account = scheme.lower(), ""
-    if not found or scheme not in _EXTRAS:
+    if not found or scheme not in EXTRAS:
         raise _malformed("does not begin with a known scheme")
     if scheme == "az":
         account, _, path = path.partition("/")
