@@ -8,6 +8,7 @@ from functools import cache
 import pytest
 
 from evalshift_otel import MemorySink, configure, reset_config
+from evalshift_otel_exporters import runtime
 from evalshift_otel_exporters.sinks import traffic
 from evalshift_otel_exporters.sinks.object_store import uploaders
 from tests.buckets import servers
@@ -40,6 +41,7 @@ def own_machine(captures, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", None)
     yield
     configure(sink=MemorySink())  # A loop that still waits would wake an uploader whose server is gone.
+    runtime.current().pipeline.expire()
     traffic._counters.reset()
     uploaders.stores.clear()
     while uploaders.all:

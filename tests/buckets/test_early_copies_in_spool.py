@@ -51,6 +51,19 @@ def test_a_pools_parent_sends_what_its_terminated_workers_left(s3, llm, captures
     assert (calls_in(s3), spooled(captures)) == ([1] * 40, [])
 
 
+@pytest.mark.parametrize("moves", [0, 1, 2])
+def test_a_kill_while_the_loop_ends_leaves_exactly_one_entry(moves, s3, llm, captures):
+    killed = f"""
+ask(0)
+moves = iter(range({moves}))
+sys.addaudithook(lambda event, _: event == "os.rename" and next(moves, None) is None and os._exit(0))
+"""
+    python(ASKING + killed, llm)
+    assert len(spool.captures_among(map(str, spooled(captures)))) == 1
+    configure(sink=os.environ["EVALSHIFT_CAPTURE_STORE"])
+    assert (flush_captures(30), calls_in(s3)) == (True, [1])
+
+
 def test_a_run_that_is_lost_leaves_nothing_in_the_spool(s3, client, captures):
     configure(redact=lambda value: 1 / 0 if "shipped" in str(value) else value)
     loop = Loop(client).step()

@@ -62,17 +62,14 @@ class ObjectStoreSink:
         uploader, entries = self.uploader(), envelope.spool_entries
         name = uploader.spool.name
         earlier = entries.get(name, "") if envelope.revision else None
-        if earlier and spool.is_early(earlier) and uploader.withdraw(earlier):
-            earlier = None  # The bucket has never seen this capture.
-        if is_early:
-            if sys.platform != "win32":  # It lacks the lock that shows whether a process lives.
-                entries[name] = uploader.spool.add(objects, earlier, is_early=True)
-            return
-        hold = limits.SILENCE_SECONDS if envelope.provisional and not self.can_replace else 0.0
-        entries[name] = uploader.add(objects, earlier, hold)
-        if earlier and spool.is_held(earlier):
+        if not is_early:
+            hold = limits.SILENCE_SECONDS if envelope.provisional and not self.can_replace else 0.0
+            entries[name] = uploader.add(objects, earlier, hold)
+        elif sys.platform != "win32":  # It lacks the lock that shows whether a process lives.
+            entries[name] = uploader.spool.add(objects, earlier, is_early=True)
+        if earlier and (spool.is_held(earlier) or spool.is_early_copy(earlier)):
             uploader.withdraw(earlier)
-        if "AWS_LAMBDA_FUNCTION_NAME" in os.environ:
+        if not is_early and "AWS_LAMBDA_FUNCTION_NAME" in os.environ:
             self._wait_for(uploader)
 
     def uploader(self) -> Uploader:

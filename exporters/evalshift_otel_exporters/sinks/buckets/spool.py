@@ -136,7 +136,7 @@ def is_capture(objects: Objects) -> bool:
     return objects[-1][0].endswith(".json")
 
 
-def is_early(path: str) -> bool:
+def is_early_copy(path: str) -> bool:
     return Path(path).parts[-3] == _EARLY_FOLDER
 
 
@@ -208,7 +208,7 @@ class Folder:
             os.replace(draft, lock)
         return folder
 
-    def add(self, data: bytes, hold: float, mark: str, *, is_early: bool) -> str:
+    def add(self, data: bytes, hold: float, mark: str, early_copy: str, *, is_early: bool) -> str:
         atomic.make_folder(self._root, 0o700)
         if not self._is_own():  # This comes before the ignore file is written, which must not follow a link.
             raise PermissionError(errno.EPERM, "The spool's folder is not this user's own")
@@ -217,7 +217,10 @@ class Folder:
         due = time.time_ns() + int(hold * 1e9)
         folder = self._own_early_folder() if is_early else self.path
         path = os.path.join(folder, f"{due:020d}-{(mark + os.urandom(8).hex())[:16]}-{len(data)}.entry")
-        atomic.write_file(path, data, mode=0o600)
+        # The entry takes its early copy's place first, so that a kill leaves exactly one of the two.
+        written = early_copy if early_copy.startswith(self.path) else path
+        atomic.write_file(written, data, mode=0o600)
+        os.replace(written, path)
         return path
 
     def _usage(self) -> tuple[int, int]:
@@ -265,11 +268,15 @@ class Spool:
         self, objects: Objects, replaces: str | None = None, hold: float = 0.0, *, is_early: bool = False
     ) -> str:
         """Write an entry that is due in `hold` seconds, and return its path. Raises `Refused`."""
+        early_copy = ""
+        if replaces and is_early_copy(replaces):
+            early_copy, replaces = replaces, None  # The bucket has never seen this capture.
         entry = {"objects": [{"path": path, "text": text.decode()} for path, text in objects]}
         data = orjson.dumps(entry if replaces is None else {**entry, "replaces": os.path.basename(replaces)})
+        mark = "" if is_capture(objects) else _COUNTS_MARK
         for folder in self._places():
             with ignoring(OSError):
-                return folder.add(data, hold, "" if is_capture(objects) else _COUNTS_MARK, is_early=is_early)
+                return folder.add(data, hold, mark, early_copy, is_early=is_early)
         raise Refused(UNWRITABLE)
 
     def entries(self) -> list[str]:
