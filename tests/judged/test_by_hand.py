@@ -185,10 +185,27 @@ def test_the_history_of_another_prompt_is_not_taken_for_requests(captures):
 LATE = [{"role": "developer", "content": "Be brief."}, user("Well?")]
 
 
-def test_late_instructions_in_a_prompt_that_cannot_be_read_give_no_case(captures):
+@pytest.mark.parametrize("result", [None, "shipped"])
+def test_only_the_late_instructions_of_a_prompt_are_rewritten(result, captures):
+    start = [{"role": "system", "content": "You help."}, {"role": "developer", "content": "Be kind."}]
+    start += [{**PROMPT[0], "name": "ann", "sent": 5}, asks(ORDER), {"role": "tool", "content": result}]
     with session():
-        said([*PROMPT, {"role": "tool", "content": None}, *LATE], ANSWER)
-    assert gap(captures.one()) == "unreadable"
+        said([*start, *LATE, {"role": "system", "content": "No lists."}], ANSWER)
+    [call] = events(captures.one(), "model_call")
+    quoted = [user("<system>\nBe brief.\n</system>"), user("Well?\n\n<system>\nNo lists.\n</system>")]
+    assert (call["input"], gap(captures.one())) == ([*start, *quoted], None)
+
+
+def test_a_redactor_that_goes_by_keys_finds_them_where_late_instructions_are_quoted(captures):
+    def redact(value):
+        if isinstance(value, dict):
+            return {key: "?" if key == "diagnosis" else redact(item) for key, item in value.items()}
+        return list(map(redact, value)) if isinstance(value, list) else value
+
+    with capture.agent_session(suite="s", tools=agents.CHAT_TOOLS, redact=redact):
+        said([*PROMPT, asks(ORDER), {"role": "tool", "content": {"diagnosis": "lupus"}}, *LATE], ANSWER)
+    assert gap(captures.one()) is None
+    assert b"lupus" not in captures.every_byte()
 
 
 def test_a_hidden_message_stays_masked_where_late_instructions_are_quoted(captures):

@@ -72,8 +72,6 @@ def _read_prompts(run: Run) -> None:
         else:
             messages = _read(new) or [{"role": "user", "content": encode(new).decode()}]
         given, round_.prompt = call.input, messages
-        if not messages and any(item.get("role") in ("system", "developer") for item in given[1:]):
-            call.mark_incomplete(reasons.UNREADABLE)  # Replay would drop these instructions.
         if messages and messages[-1]["role"] == "assistant" and messages[-1]["content"] in ("", call.output):
             round_.prompt = messages[:-1]  # The call was recorded after its reply had joined the messages.
 

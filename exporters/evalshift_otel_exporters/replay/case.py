@@ -13,12 +13,15 @@ from typing import NamedTuple
 
 from evalshift_otel._internal.jsonio import Json
 from evalshift_otel._internal.outcomes import Reason
+from evalshift_otel.messages.api import MALFORMED
+from evalshift_otel.messages.content import pieces
 from evalshift_otel.messages.generation import REPLAYED
 from evalshift_otel.model import prompts, reasons
 from evalshift_otel.model.records import Message, ModelCall, ToolRun
 from evalshift_otel_exporters.assembly.hand_records import values
 from evalshift_otel_exporters.assembly.run import Round, Run
 
+_INSTRUCTING = ("system", "developer")
 _ROLES = ("system", "user", "assistant", "tool")
 # A time of day, or a word of five or more characters that has a digit or could be hexadecimal.
 _NONCE = re.compile(r"\d\d?(?::\d\d)+(?:\.\d+)?|(?<![\w-])(?:(?=[\w-]*\d)[\w-]{5,}|[a-f]{5,}\b)(?:\.\d{3,})?")
@@ -67,8 +70,8 @@ def decide(run: Run) -> Case:
     if flaw := _prompt_flaw(run, roles):
         return Case(count, prompt, None, flaw)
 
-    if "system" in roles[roles.count("system") :]:
-        prompt = _with_late_instructions_kept(run.rounds[0].prompt or [])
+    if not roles or "system" in roles[roles.count("system") :]:
+        prompt = _with_late_instructions_kept(prompt)
     case = Case(count, prompt, run.final_output)
     unshown: set[str] = set()
     for number, (before, round_) in enumerate(pairwise(run.rounds), 1):
@@ -192,15 +195,26 @@ def _is_only_the_round(added: list[Message], round_: Round) -> bool:
     return is_complete and roles[-1] == "tool" and set(roles) <= {"assistant", "tool"}
 
 
-def _with_late_instructions_kept(prompt: list[Message]) -> list[Message]:
+def _with_late_instructions_kept(prompt: Json) -> Json:
     """Replay drops a system message that is not at the start, so each is quoted in a user message."""
-    kept, question = list(takewhile(lambda m: m["role"] == "system", prompt)), prompts.turn_length(prompt) - 1
-    for place, message in enumerate(prompt[len(kept) :], len(kept)):
-        quoted = f"<system>\n{message['content']}\n</system>"
-        if message["role"] != "system":
-            kept.append(message)
-        elif place < question:
-            kept.append({"role": "user", "content": quoted})
-        else:  # Replay takes the last user message for the question, and drops what follows it.
-            kept[question] = {"role": "user", "content": f"{kept[question]['content']}\n\n{quoted}"}
+    messages = prompt if type(prompt) is list and set(map(type, prompt)) == {dict} else []
+    if not (questions := [place for place, message in enumerate(messages) if message.get("role") == "user"]):
+        return prompt
+    kept = list(takewhile(lambda message: message.get("role") in _INSTRUCTING, messages))
+    try:
+        for place, message in enumerate(messages[len(kept) :], len(kept)):
+            if message.get("role") not in _INSTRUCTING:
+                kept.append(message)  # It keeps its form, since the user's redactor may go by its keys.
+            elif place < questions[-1]:
+                kept.append({"role": "user", "content": f"<system>\n{_text(message)}\n</system>"})
+            else:  # Replay takes the last user message for the question, and drops what follows it.
+                text = f"{_text(kept[questions[-1]])}\n\n<system>\n{_text(message)}\n</system>"
+                kept[questions[-1]] = {"role": "user", "content": text}
+    except MALFORMED:  # The message holds more than text, and the CLI refuses it as it is.
+        return prompt
     return kept
+
+
+def _text(message: Json) -> str:
+    content: Json = pieces(message.get("content"))
+    return "\n".join(content)
