@@ -5,9 +5,10 @@ import math
 import pytest
 
 from evalshift_otel import stats
+from evalshift_otel._internal import limits
 from evalshift_otel.model import reasons
 from evalshift_otel.model.conversations import Draw
-from evalshift_otel.model.records import Agent, Failure, Source
+from evalshift_otel.model.records import Agent, Failure, HeldHistory, Source
 from evalshift_otel.model.toolsets import NO_TOOLS
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly.assembler import Assembler
@@ -134,6 +135,18 @@ def test_a_long_loop_that_forces_a_tool_in_each_round_is_not_copied_in_each():
     assert [count for count, _, _ in handed_on(calls)] == [*range(1, 9), 50, 50]
 
 
+def test_a_long_loop_that_may_have_ended_on_a_forced_tool_makes_room_without_loss(monkeypatch):
+    monkeypatch.setattr(limits, "WAITING_RUNS", 1)
+    calls = [*list(calls_of("Ada", rounds=12, forced=True))[:-1], *calls_of("Bob", rounds=1)]
+    assert results_by_run([call] for call in calls) == [*whole("Ada", rounds=11), ["Bob 0"]]
+
+
+def test_a_forced_call_that_ends_a_long_free_loop_is_handed_on_at_once():
+    calls = list(calls_of("Ada", rounds=12))[:-1]
+    calls[-1].forced = True
+    assert handed_on(calls) == [(1, True, None), (12, False, None), (12, False, None)]
+
+
 def test_each_round_is_searched_once_and_each_revealed_value_gives_one_more_copy():
     searched = []
 
@@ -165,6 +178,32 @@ def test_an_answer_that_was_not_drawn_is_left_out_only_if_it_is_a_whole_run(befo
     assert (answers, stats()["skipped"]) == (
         ([], {"sampled_out": 1}) if before == "nothing" else (["Done, Ada"], {})
     )
+
+
+def test_a_retry_that_was_not_drawn_finds_its_run_although_the_provider_holds_the_history():
+    first = hooked([user("Hi")], "Hello", held=HeldHistory(None), response_id="r1")
+    failed, retry = (hooked([user("Fix it")], "Done", held=HeldHistory("r1")) for _ in range(2))
+    failed.output, failed.requested, failed.failure = "", None, Failure("Error", "Overloaded")
+    failed.draw, retry.draw = Draw(0.5, 0.1), Draw(0.5, 0.9)
+    runs = statements([[first], [failed], [retry]])
+    assert ([run.last.output for run in runs], stats()["skipped"]) == (["Hello", "Done"], {})
+
+
+def test_a_broken_side_call_by_hand_leaves_the_agents_turn_its_case():
+    turn, side = hooked([user("Fix the bug")], "Done", tools=NO_TOOLS), hooked([], tools=NO_TOOLS)
+    side.source, side.input, side.flaws = Source.HAND, None, frozenset({reasons.CUT_SHORT})
+    assert [run.incomplete_reason for run in statements([under_agent([turn, side])])] == [
+        None,
+        reasons.CUT_SHORT,
+    ]
+
+
+def test_a_loop_goes_on_after_a_prompt_that_is_sent_again_and_has_its_request_in_the_history():
+    request = (COUNTED, "get_weather", {"city": "Oslo"})
+    round_ = [asks(request), {"role": "tool", "tool_call_id": COUNTED, "content": "rain"}]
+    prompt = [user("Weather?"), *round_, user("And now?")]
+    calls = [*(hooked(prompt, "", [request], forced=True) for _ in range(2)), hooked(prompt + round_, "Rain")]
+    assert [(len(run.rounds), run.lost) for run in statements([under_agent(calls)])] == [(2, None)]
 
 
 def test_a_side_call_names_the_capture_of_a_loop_that_began_before_its_agent_span():

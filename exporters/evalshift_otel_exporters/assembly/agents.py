@@ -153,7 +153,7 @@ def _gave_answer(run: Run, answer: str | None) -> bool:
 
 def _mark_missing_work(turns: list[Run], side: Run) -> None:
     """A round that could not be joined, or a call that could not be read, may have been the real work."""
-    for run in () if _is_apart(side) else turns:
+    for run in () if side.by_hand or _is_apart(side) else turns:
         if side.lost and run.last.requested:
             run.mark_incomplete(reasons.ROUND_MISSING)
         elif side.first.input is None and (not tool_use(run) or run.last.requested):

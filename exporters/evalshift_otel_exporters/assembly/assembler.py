@@ -32,15 +32,16 @@ from evalshift_otel_exporters.assembly.tree import (
 )
 
 _BLANKS = 64  # Calls without content, and with the same token count, that a call is compared with.
-_SHORT_LOOP = 8  # Rounds. To copy a run in each of more would take quadratic time.
+_SHORT_LOOP = 8  # Forced rounds. To copy a run in each of more would take quadratic time.
 
 
 @dataclass(slots=True)
 class _Copy:
     """What the latest copy of an open run holds."""
 
-    rounds: list[Round]
+    rounds: int
     state: object
+    contents: list[Json]
     searched: int
     """How many of the run's rounds have been searched for private values that the copy holds."""
     revealed: set[str]
@@ -148,7 +149,6 @@ class Assembler:
                 run.mask_by(source.redactors)
             for earlier in ended:
                 earlier.mask_by(run.redactors)
-                self._open.close(earlier)
             call.mask_by(run.redactors)
             self._history.remember(call, run.rounds[-2].call if len(run.rounds) > 1 else None)
             self._replies.remember(run)
@@ -172,21 +172,21 @@ class Assembler:
         return runs.values()
 
     def _copy(self, run: Run, settings: Settings) -> list[Run]:
-        """A copy to store now: the run's first, one that is complete, or one in place of a wrong one."""
+        """A copy to store now: the run's first, one with its answer, or one in place of a wrong one."""
         rounds = run.rounds[: len(run.rounds) - has_failed(run.last)]  # A retry may take that round's place.
         if run.lost:
             return [replace(run, provisional=True)] if self._copies.pop(run, None) else []
         if not (settings.store_early and run.destination.kept and rounds and run.last.input is not None):
             return []
-        earlier = self._copies.get(run)
+        earlier, count = self._copies.get(run), len(rounds)
         revealed = earlier.revealed if earlier else set()
-        if earlier and not _is_complete(run) and earlier.state == _state(run, len(earlier.rounds)):
-            found = self._revealed(_contents(run.rounds, earlier.searched), _contents(earlier.rounds, 0))
-            earlier.searched = len(rounds)
+        if earlier and not _has_answer(run) and earlier.state == _state(run, earlier.rounds):
+            found = self._revealed(_contents(run.rounds, earlier.searched), earlier.contents)
+            earlier.searched = count
             if found <= revealed:
                 return []
             revealed |= found
-        self._copies[run] = _Copy(rounds, _state(run, len(rounds)), len(rounds), revealed)
+        self._copies[run] = _Copy(count, _state(run, count), _contents(rounds, 0), count, revealed)
         copy = so_far(replace(run, rounds=rounds))
         copy.unfinished = not any(rejections.is_structured(round_.call) for round_ in rounds)
         return [copy]
@@ -246,12 +246,14 @@ class _History:
 
 def _is_complete(run: Run) -> bool:
     """Whether nothing need follow the run's last reply."""
-    last = run.last
-    if last.input is None or has_failed(last) or not rejections.is_structured(last):
-        return False
-    # A long loop that forces a tool in every round is not done with a tool that has served it before.
-    served = rejections.served_tools(run) if len(run.rounds) > _SHORT_LOOP else set()
-    return not (last.requested and served.issuperset(request.name for request in last.requested))
+    return run.last.input is not None and not has_failed(run.last) and rejections.is_structured(run.last)
+
+
+def _has_answer(run: Run) -> bool:
+    """A long loop that forces a tool in each round is seldom done with a tool that has served it before."""
+    is_long = run.last.forced and sum(round_.call.forced for round_ in run.rounds) > _SHORT_LOOP
+    asked = {request.name for request in run.last.requested or ()}
+    return _is_complete(run) and not (is_long and asked and asked <= rejections.served_tools(run))
 
 
 def _contents(rounds: list[Round], start: int) -> list[Json]:

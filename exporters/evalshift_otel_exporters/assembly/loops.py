@@ -87,10 +87,12 @@ class OpenRuns:
 def is_sampled_out(call: ModelCall, runs: OpenRuns) -> bool:
     """Whether a lone call was not drawn and is a whole run: it continues no loop, and none continues it."""
     is_settled = call.kept is not None or call.draw is None or call.draw.keeps(call.conversation)
-    if is_settled or call.requested != [] or has_failed(call) or prompts.carries_results(call.input):
+    is_partial = call.held and call.held.previous_id  # Only its whole prompt shows what it continues.
+    if is_settled or is_partial or call.requested != [] or has_failed(call):
         return False
     before = next((m["role"] for m in reversed(call.input) if m["role"] not in ("user", "system")), None)
-    return before != "tool" and not (runs.all and runs.under((_FAILED, prompts.turn_key(call.input))))
+    is_retry = runs.all and runs.under((_FAILED, prompts.turn_key(call.input)))
+    return not (is_retry or before == "tool" or prompts.carries_results(call.input))
 
 
 class Arrival:
@@ -129,13 +131,14 @@ class Arrival:
             call.weigh()
         run.rounds.append(Round(call, call.input))
         run.owner = self._owner
-        self._runs.close(run)
+        for each in (changed := [ended, run] if ended else [run]):
+            self._runs.close(each)
         # A digest serves if JSON is rejected, unless earlier rounds would stay a case. And a second emitter
         # may yet show a schema that the first left out.
         is_held_whole = len(run.rounds) > 1 or call.source is Source.THIRD_PARTY
         if call.requested or has_failed(call) or (is_held_whole and rejections.is_structured(call)):
             self._runs.open(run, self._keys())
-        return [ended, run] if ended else [run]
+        return changed
 
     def _keys(self) -> Iterator[Hashable]:
         """What a call that goes on from this one is looked up by."""
