@@ -70,7 +70,7 @@ def test_with_no_host_provider_the_sampler_decides_and_the_exporter_writes(captu
     assert 0 < kept < 60
     assert stats()["skipped"] == {"sampled_out": 60 - kept}
     model, agent = exports[0][0][0]
-    assert (model.attributes["gen_ai.request.model"], agent.attributes["evalshift.suite"]) == ("m", "s")
+    assert (model.name, agent.name) == ("chat m", "invoke_agent s")
     assert "secret" not in model.to_json() + agent.to_json()
 
 

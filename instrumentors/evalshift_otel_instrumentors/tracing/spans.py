@@ -98,16 +98,16 @@ def _start_span(scope: Scope, ctx: Context, attributes: dict[str, Any] | None) -
     if parent and (host is None or current is parent.beneath or parent.record.source is Source.FRAMEWORK):
         ctx = set_span_in_context(parent.span, ctx)
     ctx = context.set_value(STARTING, scope, ctx)
-    name, scope.described = _name_and_attributes(record)
-    found = scope.described | attributes if attributes else scope.described
+    name, described = _name_and_attributes(record)
     kind = SpanKind.CLIENT if isinstance(record, ModelCall) else SpanKind.INTERNAL
-    outlet = host or providers.private()
-    record.service = outlet.service
-    scope.span = outlet.tracer.start_span(name, ctx, kind, found, start_time=record.start)
-    if host is not None and _may_be_current(scope, current, host):
-        scope.beneath = None
-    elif record.kept is not False and not scope.span.is_recording():  # The host has switched our tracer off.
-        scope.span = providers.private().tracer.start_span(name, ctx, kind, found, start_time=record.start)
+    record.service = (host or providers.private()).service
+    if host is not None:
+        scope.described, found = described, described | (attributes or {})
+        scope.span = host.tracer.start_span(name, ctx, kind, found, start_time=record.start)
+        scope.beneath = None if _may_be_current(scope, current, host) else current
+    # The host may have switched our tracer off. Nobody else sees a private span, so it needs no attributes.
+    if host is None or (record.kept is not False and not scope.span.is_recording()):
+        scope.span = providers.private().tracer.start_span(name, ctx, kind, start_time=record.start)
 
 
 def _may_be_current(scope: Scope, current: Any, host: Outlet) -> bool:
@@ -136,7 +136,8 @@ def finish(scope: Scope, error: BaseException | None = None) -> None:
         record.end = record.end or group.now()
         if span.is_recording():
             # Attributes cost, so they are set at the start. Only a failure, or a model's reply, adds any.
-            if record.failure or (isinstance(record, ModelCall) and record.end != record.start):
+            has_reply = isinstance(record, ModelCall) and record.end != record.start
+            if scope.described and (record.failure or has_reply):
                 _describe_end(scope)
             if span.context.trace_flags.sampled:
                 _prepare_for_host(scope, group)
