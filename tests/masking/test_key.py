@@ -12,7 +12,8 @@ from evalshift_otel import FileSink, MemorySink, capture, configure, reset_confi
 from evalshift_otel.settings.configuration import settings
 from evalshift_otel_exporters.sinks.key import shared_key
 from tests.support import processes
-from tests.support.captures import events
+from tests.support.captures import Captures, events
+from tests.support.hosts import Host
 from tests.support.recording import ask, run, warnings
 
 EMAIL = "ada@example.com"
@@ -91,3 +92,12 @@ def test_a_file_sink_keeps_the_key_in_its_own_base(tmp_path):
     configure(sink=FileSink(tmp_path / "shared"))
     run(EMAIL)
     assert [path.relative_to(tmp_path).parts[0] for path in tmp_path.rglob("mask.key")] == ["shared"]
+
+
+def test_a_span_hides_its_conversation_with_the_key_of_the_folder_now_in_use(monkeypatch):
+    host = Host()
+    for folder in ("first", "second"):
+        monkeypatch.setenv("EVALSHIFT_DIR", folder)
+        run(conversation_id=EMAIL)
+        hidden = Captures(folder).one()["conversation_id"]
+        assert host.spans()[-1].attributes["gen_ai.conversation.id"] == hidden != EMAIL

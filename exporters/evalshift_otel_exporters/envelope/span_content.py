@@ -19,8 +19,9 @@ from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.masking.masker import Masker
 from evalshift_otel_exporters.masking.renamer import Renamer
 
-_attributes: Recent[tuple[object, ...], tuple[dict[str, str], object, Settings]] = Recent(1024, 2**20)
-"""Each span with a conversation or tools asks. An entry holds the two objects whose ids are in its key."""
+_attributes: Recent[tuple[object, ...], tuple[dict[str, str], bytes, object]] = Recent(1024, 2**20)
+"""Each span with a conversation or tools asks. An entry has the answer, the masking key if that was needed,
+and the objects by whose ids it is looked up, so that those ids are not reused."""
 lifecycle.after_fork(_attributes.reset)
 
 
@@ -29,14 +30,16 @@ def masked_attributes(record: Record, settings: Settings) -> dict[str, str]:
     tools = record.tools if isinstance(record, ModelCall) else None
     place = record.conversation, tools and tools.ref, id(record.redact), id(settings)
     if remembered := _attributes.get(place):
-        return remembered[0]
+        found, key, _ = remembered  # A folder's key may have changed since.
+        if not key or settings.mask_key or key == Renamer(settings).stand_ins.key():
+            return found
     mask, found = Masker((record.redact,), settings), {}
     with suppress(Refused):
         if record.conversation:
             found[names.CONVERSATION_ID] = mask.conversation(record.conversation).id
         if tools:
             found[names.TOOLSET_REF] = mask.toolset(tools).ref
-        _attributes.put(place, (found, record.redact, settings), len(str(place)))
+        _attributes.put(place, (found, mask.stand_ins.used_key, (record.redact, settings)), len(str(place)))
     return found
 
 
