@@ -307,3 +307,26 @@ def test_a_search_near_digits_misses_no_date():
     for _ in range(500):
         text = "".join(rng.choice(written + others) + rng.choice(["", " ", " ", ".", "-"]) for _ in range(6))
         assert [date.span() for date in dates_in(text)] == [date.span() for date in DATE.finditer(text)]
+
+
+@pytest.mark.parametrize("key", ["id", "as", "Username:"])
+@pytest.mark.parametrize("value", ["jsmith", ["jsmith", "root"], "jsmith-dev"])
+def test_a_login_is_known_by_the_key_before_it_at_any_depth(key, value):
+    assert "smith" not in str(mask([{"a": {key: value}}, {key: "x", "full_name": "John Smith"}])).lower()
+
+
+def test_another_text_does_not_make_a_name_a_place():
+    assert mask(["City:", "John Smith", {"full_name": "John Smith"}])[1] == f"{name('John')} {name('Smith')}"
+
+
+@pytest.mark.parametrize(
+    "value", [{"name": {"old": "Basic Plan", "new": "Premium Plan"}}, {"key": "name", "value": "Web Server"}]
+)
+def test_a_bare_name_needs_personal_fields_beside_it_at_any_depth(value):
+    assert mask(value) == value
+
+
+def test_a_login_that_answers_a_question_is_known_although_a_tool_gets_it_too():
+    turns = [("user", "I am John Smith"), ("assistant", "Your username?"), ("user", "jsmith")]
+    chat = [{"role": role, "content": content} for role, content in turns]
+    assert "smith" not in str(mask([chat, {"query": "jsmith"}, {"full_name": "John Smith"}])).lower()

@@ -62,8 +62,24 @@ def test_what_only_looks_like_such_a_table_stays(value):
         *(({name: "4155550132"}, "5550132") for name in ("phone2", "phone_home", "phoneE164")),
         ({"columns": ["user", "password"], "rows": [["ada", "admin"]]}, "admin"),
         ("deploy --password abcde", "abcde"),
+        ("deploy --password swordfish ", "swordfish"),
+        ("minikube ssh mongosh -u ada -p Hunter2222", "Hunter2222"),
+        ("<name>app</name><value><![CDATA[<key>token</key><string>f3A9kQ2x</string>]]></value>", "f3A9kQ2x"),
         ('{"phone_work": "4155550132"}', "5550132"),
     ],
 )
 def test_other_places_in_which_a_label_counts(value, private):
     assert private not in str(stand_in_redactor(value))
+
+
+@pytest.mark.parametrize("question", ["What is your password?", "Password:", "Enter your password"])
+def test_a_stock_password_that_answers_a_question_is_not_used_as_a_word(question):
+    turns = [("user", "Hi"), ("assistant", question), ("user", "admin")]
+    chat = [{"role": role, "content": content} for role, content in turns]
+    assert "admin" not in str(stand_in_redactor([chat, {"password": "admin"}]))
+    assert "admin" not in str(stand_in_redactor([{"password": "admin"}, chat]))
+
+
+def test_a_stock_password_in_a_list_of_arguments_is_not_used_as_a_word():
+    arguments = ["config", "set", "password", "admin"]
+    assert "admin" not in str(stand_in_redactor([arguments, {"pwd": "admin"}]))

@@ -28,7 +28,7 @@ _CAPITALISED = re.compile(r"[A-Z][a-z]{2,}")
 _DEPARTMENT = re.compile(r"[a-z]{5,}(?:ment|tions?|ics|ities|[a-z]ing)")
 _CHOICES = re.compile(r'"(?:enum|const)":(\[[^\]]*\]|"[^"]*")')
 _THING = re.compile(r'"name":"([\w-]+)"| ([a-z]+)(?=[.,]?[ "])')
-_NEIGHBOUR = re.compile(r"(?:[ ._,|-]|, )?([^ ._,|-]+)(?:[ ._,|-]|, )?")
+_NEIGHBOUR = re.compile(r"(?:[ ._,|-]|, )?([^\0 ._,|-]+)(?:[ ._,|-]|, )?")
 
 # These are matched against the text right before a word.
 _LOGIN = re.compile(r"(?:login|user ?name|user|handle|account|\bid|\bas)(?: is)?\W{1,5}$|@$", re.IGNORECASE)
@@ -157,7 +157,8 @@ class Names:
     def _is_a_name(self, text: str, folded: str, start: int, end: int, beside: list[str]) -> bool:
         """`beside` has the names right before and after this word, with what parts them from it."""
         word, key, before = text[start:end], folded[start:end], folded[max(0, start - 48) : start]
-        if before[-1:].isdigit() or _IN_A_CODE.match(text, end) or _IS_A_PLACE.search(before[-24:]):
+        is_a_place = _IS_A_PLACE.search(before[-24:].rpartition("\0")[2])  # No other text can say so.
+        if is_a_place or before[-1:].isdigit() or _IN_A_CODE.match(text, end):
             return False
         is_code = len(word) < 4 and word.isupper()  # Such as an airport's.
         is_word = (

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextvars import ContextVar
 from functools import wraps
-from itertools import accumulate, count
+from itertools import accumulate, count, pairwise, takewhile
 from operator import add, itemgetter
 from typing import Any
 
@@ -20,8 +20,8 @@ from evalshift_otel.model.values import unused_key
 from evalshift_otel.settings.configuration import Settings, settings
 from evalshift_otel_exporters.masking import finders, spelling
 from evalshift_otel_exporters.masking.finders import labels
-from evalshift_otel_exporters.masking.finders.cells import cells_in_json, cells_in_lines, texts_and_cells
-from evalshift_otel_exporters.masking.finders.kinds import OF_PEOPLE, Cell, Found, Kind, Label
+from evalshift_otel_exporters.masking.finders.cells import Contents, cells_in_json, cells_in_lines
+from evalshift_otel_exporters.masking.finders.kinds import OF_PEOPLE, Cell, Found, Kind, Label, label_of
 from evalshift_otel_exporters.masking.finders.vocabulary import EVERYDAY, PLACE_FIELDS
 from evalshift_otel_exporters.masking.known import Clue, Clues, Known
 from evalshift_otel_exporters.masking.stand_ins import StandIns
@@ -32,7 +32,7 @@ Changes = dict[str | float, str]
 _PLACE = re.compile(rf"(?:{PLACE_FIELDS})(?:_?(?:name|code))?$", re.IGNORECASE)
 _NUMBERS = int, float
 IS_SOLE = "evalshift_is_sole_redactor"
-_GIVEN_AS_A_PASSWORD = re.compile(r"passw(?:or)?d(?: is| to)?[^\w\0]{1,3}$|-password\0$", re.IGNORECASE)
+_GIVEN_AS_A_PASSWORD = re.compile(r"passw(?:or)?d(?: is| to)?\W{1,3}$", re.IGNORECASE)
 _MARKERS = {Kind.SECRET: "KEY", Kind.DOCUMENT: "ID"}
 _MARKER_FOR_A_NUMBER = re.compile(r'(\\{0,7}")(: ?)(\[REDACTED_[A-Z]+\])(?=\s{0,80}(?:[,}]|\\n))')
 _WHOLE_NUMBER = re.compile("[1-9][0-9]{2,39}")
@@ -53,7 +53,8 @@ class Findings:
     """
 
     def __init__(self, value: Any, most_items: int | None = None, *, people: bool = True) -> None:
-        self._uses, self._labelled = texts_and_cells(value, most_items)
+        contents = Contents(value, most_items)
+        self._uses, self._labelled = contents.texts, contents.cells
         long = [text for text in self._uses if len(text) >= _LONG]
         seen = {text: searched for text in long if (searched := _searched.get(hash(text)))}
         self.texts = [text for text in dict.fromkeys(self._uses) if text not in seen]
@@ -94,12 +95,21 @@ class Findings:
     def uses_as_a_word(self, word: str, tools: Sequence[str]) -> bool:
         """Whether the value, or one of the `tools`, has `word` other than as a password."""
         unlabelled = Counter(self._uses) - Counter(map(itemgetter(1), self._labelled))
+        if unlabelled.pop(word, 0) and not self._is_asked_for(word):
+            return True
         texts = zip(self.texts, self.plain, strict=True)
         shown = [plain if one in unlabelled else " " * len(plain) for one, plain in texts]
         text = "\0".join([*shown, *tools])
         uses = {use.start() for use in re.finditer(rf"{word}(?<!\w{word})(?!\w)", text)}
         uses -= {one.start for one in self.found}
         return any(not _GIVEN_AS_A_PASSWORD.search(text, max(0, use - 16), use) for use in uses)
+
+    def _is_asked_for(self, password: str) -> bool:
+        """Whether `password`, as a whole text, always follows a label, or first follows a request."""
+        pairs = pairwise(["", *self._uses])
+        uses = [use for last, use in pairs if use != password or label_of(last) is not Label.PASSWORD]
+        before = "\0".join(dict.fromkeys(takewhile(password.__ne__, uses)))  # Keys and roles come but once.
+        return password not in uses or _GIVEN_AS_A_PASSWORD.search(f"{before[-16:]}\0") is not None
 
 
 def _in_cells(cells: list[Cell], by_form: Container[Clue]) -> Iterator[Clue]:

@@ -50,40 +50,47 @@ _LINE = re.compile(r"([^\n\0]*)\n?")
 _RULE = re.compile(r"[-+|:= \r]+")
 
 
-def texts_and_cells(value: Any, most_items: int | None = None) -> tuple[list[str], list[Cell]]:
-    """Each use of a text in `value`, and its cells. A message is read once, however many rounds share it."""
-    parts, seen = [value], set()
-    texts: list[str] = []
-    cells: list[Cell] = []
-    records: list[dict[Any, Any]] = []
-    for part in parts:  # It grows as nested parts are met.
-        if (place := id(part)) in seen:
-            continue
+class Contents:
+    """Each use of a text in a value, and its cells. A message is read once, however many rounds share it."""
+
+    def __init__(self, value: Any, most_items: int | None = None) -> None:
+        self.texts: list[str] = []
+        """They are in the order of reading, since one may ask for the login or the password in the next."""
+        self.cells: list[Cell] = []
+        self._records: dict[int, dict[Any, Any]] = {}
+        self._read(value, most_items)
+        records = self._records.values()
+        keys = [key for key in set().union(*records) if isinstance(key, str)]
+        telling = {key for key in keys if label_of(key) or key.lower().endswith(_TELLING)}
+        for fields in filterfalse(telling.isdisjoint, records) if telling else ():
+            for key in filter(telling.__contains__, fields):
+                self.cells += _in_field(fields, key)
+                if key.lower().endswith(_LOGINS):  # Said in words, `jsmith` is seen to be John Smith's.
+                    logins = _under(Label.TOKEN, fields[key])
+                    self.texts += (f"login {text}" for _, text in logins if text.isalpha())
+
+    def _read(self, part: Any, most_items: int | None) -> None:
+        texts, records = self.texts, self._records
         if isinstance(part, dict):
-            seen.add(place)
-            records.append(part)
+            records[id(part)] = part
             for key, item in part.items():
-                (texts if type(key) is str else parts).append(key)
+                if type(key) is str:
+                    texts.append(key)
+                else:
+                    self._read(key, most_items)
                 if type(item) is str:
                     texts.append(item)
-                elif not (type(item) in _NUMBERS and item < _SMALLEST):
-                    parts.append(item)
+                elif not (type(item) in _NUMBERS and item < _SMALLEST) and id(item) not in records:
+                    self._read(item, most_items)
         elif isinstance(part, _SEQUENCES):
-            seen.add(place)
-            cells += _in_items(part) if len(part) > 1 and type(part[0]) is not dict else ()
-            parts += part[:most_items]
-        else:
-            texts.append(text := _text_of(part))
+            self.cells += _in_items(part) if len(part) > 1 and type(part[0]) is not dict else ()
+            for item in part[:most_items]:
+                if id(item) not in records:
+                    self._read(item, most_items)
+        elif text := _text_of(part):
+            texts.append(text)
             if isinstance(part, Hidden):
-                cells.append((Label.HIDDEN, text))
-    keys = [key for key in set().union(*records) if isinstance(key, str)]
-    telling = {key for key in keys if label_of(key) or key.lower().endswith(_TELLING)}
-    for fields in filterfalse(telling.isdisjoint, records) if telling else ():
-        for key in filter(telling.__contains__, fields):
-            cells += _in_field(fields, key)
-            if key.lower().endswith(_LOGINS):  # Said in words, `jsmith` is seen to be John Smith's.
-                texts += (f"login {text}" for _, text in _under(Label.TOKEN, fields[key]) if text.isalpha())
-    return texts, cells
+                self.cells.append((Label.HIDDEN, text))
 
 
 def _in_items(items: Sequence[Any]) -> Iterator[Cell]:
@@ -114,12 +121,15 @@ def _in_field(fields: dict[Any, Any], key: str) -> Iterator[Cell]:
     # `"api_keys": {"openai": ...}`, unless it is a schema.
     elif label and type(item) is dict and key.lower().endswith(_PLURALS) and _OF_A_SCHEMA.isdisjoint(item):
         yield from ((Label.TOKEN, text) for text in item.values() if isinstance(text, str))
-    if label and (type(item) is not str or label is not Label.BARE_NAME or _names_a_person(item, fields)):
+    if label and _applies(label, item, fields):
         yield from _under(label, item)
 
 
-def _names_a_person(name: str, fields: dict[Any, Any]) -> bool:
-    may_be_a_name = " " in name or not name.islower()
+def _applies(label: Label, item: Any, fields: dict[Any, Any]) -> bool:
+    """A bare `name` is a person's only beside other personal fields. Every other label always applies."""
+    if label is not Label.BARE_NAME or type(item) is not str:
+        return True
+    may_be_a_name = " " in item or not item.islower()
     return may_be_a_name and people.are_personal(f"{':'.join(map(str, fields))}:{fields.get('email')}")
 
 
@@ -130,7 +140,8 @@ def _under(label: Label, value: Any) -> Iterator[Cell]:
             if label in _NAMING and key in _PARTS_OF_A_NAME:
                 yield from _under(Label.NAME, item)
             elif key in _HOLD_THE_VALUE:
-                yield from _under(label, item)
+                if _applies(label, item, value):
+                    yield from _under(label, item)
             elif label is Label.PERSON and label_of(str(key)) is Label.BARE_NAME:
                 yield from _under(Label.BARE_NAME, item)
     elif isinstance(value, _SEQUENCES):
@@ -152,8 +163,8 @@ def cells_in_json(text: str) -> list[Cell]:
     """The cells of JSON text, and of the JSON text within that."""
     with suppress(ValueError, RecursionError):
         if _IS_WORTH_PARSING.search(text):
-            texts, cells = texts_and_cells(parse(text))
-            return cells + [cell for inner in dict.fromkeys(texts) for cell in cells_in_json(inner)]
+            inner = Contents(parse(text))
+            return inner.cells + [cell for one in dict.fromkeys(inner.texts) for cell in cells_in_json(one)]
     return []
 
 

@@ -54,12 +54,13 @@ _KEY_WORDS = re.compile(rb"ke(?:(?:y|n(?<=token)) is:?|y(?<=_access_key)) ")
 _IDENTIFIED_BY = re.compile(rb"""identified (?:with \w{1,40} )?by (?=\\{0,7}')""")
 _BEARER = re.compile(rb"bearer[ \t]+([\w.~+/|:%-]*[\w~+/-]:*)")
 # An XML element that holds a secret, in the forms in which the name is not right before the value.
+# Only the "<" is consumed, since CDATA may hold further elements.
 _ELEMENT = re.compile(
-    r"""<(?:
+    r"""<(?=(?:
         (?:name|key)> ([\w.-]{2,80}) </(?:name|key)> \s{0,80} <(?:value|string)>
       | [\w:.-]{1,40} [ ] (?:name|key)= [\\"']{1,8} ([\w.-]{2,80}) [\\"']{1,8} >
       | ([\w:.-]{0,40}? (?i:pass[a-z]{0,6}|pwd|secret|key|token)) (?:\s[^<>\0]{0,300})? (?<!/)>
-    ) \s{0,80} (?: <!\[CDATA\[ ([^\s\0]{1,512}?) \]\]> | ([^\s\0<]{1,4096}) ) (?=\s{0,80}</)""",
+    ) \s{0,80} (?: <!\[CDATA\[ ([^\s\0]{1,512}?) \]\]> | ([^\s\0<]{1,4096}) ) \s{0,80}</)""",
     re.VERBOSE,
 )
 
@@ -70,15 +71,16 @@ _SPACED = _GAP + (
     r"|(?:option|argument|parameter|switch|instead)s?\b)"
 )
 _TO_VALUE = re.compile(_SPACED)
-_WORD_IN_A_SENTENCE = re.compile(r"[A-Za-z][a-z]{0,40}(?:[.,:](?!\S)| [^-|&>\\])")
+_WORD_IN_A_SENTENCE = re.compile(r"[A-Za-z][a-z]{0,40}(?:[.,:](?!\S)| [^-|&>\\\0])")
 _OPTION_BEFORE = re.compile(r" --?\w[\w-]*[ =](?!and |or )\S+ $")
 _LONGEST_OPTION = 100
 _NO_PORTS = r"(?!\S{1,40}:\d+\b)"
 _USER = rf"""(?:-[A-Za-z]{{0,4}}?[uU]|--(?:proxy-)?user=?){_GAP}?[\\'"]{{0,8}}"""
 _LOGINS = r"(?:docker|podman|buildah|skopeo|nerdctl|registry|az|oc|cf)\W{1,8}login"
+_MONGO = r"(?!(?<=ssh )mongo\w* -p \d{1,5}(?![^\s\0]))mongo\w*"  # Not a host of that name, and its port.
 _USES = (
     (r"mysql\w*|mariadb[\w-]*|7z\w?", rf"-p(?!\s|rint|(?:erm|ath|rune)\b){_NO_PORTS}", Label.PASSWORD),
-    (rf"(?<!ssh )mongo\w*|{_LOGINS}", rf"-p{_SPACED}(?!\d{{1,5}}\s){_NO_PORTS}", Label.PASSWORD),
+    (f"{_MONGO}|{_LOGINS}", rf"-p{_SPACED}(?!\d{{1,5}}\s){_NO_PORTS}", Label.PASSWORD),
     ("sshpass", rf"(?:(?<=sshpass )|(?<=sshpass., .))-p(?:{_SPACED}|(?!\s))", Label.PASSWORD),  # Not ssh's.
     ("(?:redis|valkey)-cli", f"-a{_SPACED}", Label.PASSWORD),
     (r"sqlcmd|mosquitto_\w+|(?:un)?zip", f"-P{_SPACED}", Label.PASSWORD),
