@@ -89,19 +89,27 @@ def first_round_under_a_request():
     return requests, plain_span(call["traceId"], 2**64 - 1, parent="")
 
 
-def test_a_round_that_comes_long_before_the_request_span_of_the_round_before_is_counted():
+def test_a_later_round_waits_for_the_one_before_while_that_waits_for_its_request_span():
     requests, request_span = first_round_under_a_request()
-    receiving = Receiving().send(*requests[:2]).wait(35).send(request_span).wait(limits.STRAGGLER_SECONDS)
-    [capture] = receiving.sink.captures
-    assert [event.type for event in capture.trace.events].count("model_call") == 1
-    assert (stats()["lost"], stats()["incomplete"]) == ({"first_round_missing": 1}, {})
+    receiving = Receiving().send(requests[0]).wait(4).send(*requests[1:]).wait(35)
+    assert len(receiving.files()) == 1  # The next turn needs neither.
+    assert receiving.send(request_span).wait(SETTLE_SECONDS).files() == at_once([*requests, request_span])
+    assert (stats()["lost"], stats()["incomplete"]) == ({}, {})
 
 
-def test_a_loop_whose_request_span_never_comes_gives_no_case():
+def test_a_loop_whose_request_span_never_comes_is_one_incomplete_capture():
     requests, _ = first_round_under_a_request()
-    Receiving().send(*requests[:2]).wait(2 * limits.STRAGGLER_SECONDS)
-    assert (stats()["written"], stats()["incomplete"]) == (1, {"agent_span_missing": 1})
-    assert stats()["lost"] == {"first_round_missing": 1}
+    Receiving().send(*requests[:2]).wait(limits.STRAGGLER_SECONDS)
+    assert (stats()["lost"], stats()["incomplete"]) == ({}, {"agent_span_missing": 1})
+
+
+def test_a_later_round_waits_while_the_request_of_the_round_before_is_busy():
+    requests, request_span = first_round_under_a_request()
+    receiving = Receiving().send(requests[0]).wait(4).send(*requests[1:])
+    for number in range(1, 13):
+        receiving.send(plain_span(spans_in(requests)[0]["traceId"], number)).wait(5)
+    assert receiving.send(request_span).wait(SETTLE_SECONDS).files() == at_once([*requests, request_span])
+    assert (stats()["lost"], bool(receiving.buffer)) == ({}, False)
 
 
 def test_calls_that_outlive_their_request_span_are_whole():

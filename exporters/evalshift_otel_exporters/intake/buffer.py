@@ -36,6 +36,11 @@ class _Trace:
     """The parents that spans name in their own process, and that have not come."""
     has_own_spans: bool = False
     next_review: float = -math.inf
+    whole: tuple[list[Tree], list[Key]] | None = None
+    """What its last review found ready to leave: the trees, and their entries."""
+    loops: set[object] = field(default_factory=set)
+    """The keys of the tool loops that it had rounds of, when it was last `looked` into."""
+    looked: float = -math.inf
 
 
 class Buffer:
@@ -80,7 +85,7 @@ class Buffer:
             self.traces.move_to_end(trace.id)
             key, size = key_of(entry), _size(entry)
             trace.entries[key], trace.touched, trace.start = entry, now, min(trace.start, key[1])
-            trace.size += size
+            trace.size, trace.whole = trace.size + size, None
             self._size += size
             if isinstance(span := entry, SpanData):
                 trace.has_own_spans |= span.scope == names.SCOPE
@@ -93,13 +98,13 @@ class Buffer:
     def advance(self, now: float = math.inf) -> None:
         """Pass on what is due: by default, everything."""
         self._now = now if now < math.inf else self._now
-        whole = [tree for trace in self._settled(now) for tree in self._review(trace)]
+        whole = self._take_whole(self._settled(now))
         self._deliver(whole + [tree for trace in self._expired(now) for tree in self._release(trace)])
 
     def hurry(self, now: float) -> None:
         """Pass on what looks whole, without waiting for it to settle."""
         self._now = now
-        self._deliver([tree for trace in list(self._changed.values()) for tree in self._review(trace)])
+        self._deliver(self._take_whole(list(self._changed.values())))
 
     def release_rooted(self) -> None:
         """Pass on the traces that lack no parent, so that later spans would not change their capture ids."""
@@ -127,20 +132,39 @@ class Buffer:
                 leaving[trace.id] = trace
         return list(leaving.values())
 
-    def _review(self, trace: _Trace) -> list[Tree]:
-        """Take out the trace if it is whole, or else those of our own runs in it that are."""
+    def _review(self, trace: _Trace) -> None:
+        """Find out whether the trace is whole, or else which of our own runs in it are."""
         del self._changed[trace.id]
         is_rooted = trace.spans and not trace.missing
         if not (is_rooted or trace.has_own_spans):
-            return []
+            return
         if len(trace.entries) > _LONG_TRACE:
             trace.next_review = self._now + 1
         found = self._trees(trace)
         if is_rooted and all(map(_looks_whole, found)):
-            self._remove(trace, list(trace.entries))
-        elif found := list(filter(_is_whole_run, found)):
-            self._remove(trace, [(r.span_id, r.start, b"") for run in found for r in run])
-        return found
+            trace.whole = found, list(trace.entries)
+        elif runs := list(filter(_is_whole_run, found)):
+            trace.whole = runs, [(r.span_id, r.start, b"") for run in runs for r in run]
+
+    def _take_whole(self, changed: list[_Trace]) -> list[Tree]:
+        """A later round of a tool loop stays for as long as an earlier trace holds a round of that loop."""
+        for trace in changed:
+            self._review(trace)
+        held = sorted(self.traces.values(), key=lambda trace: trace.start)
+        continued = {t.id: set(map(_loop_continued, t.whole[0])) - {None} for t in held if t.whole}
+        latest = max((t.start for t in held if continued.get(t.id)), default=-math.inf)
+        taken: list[Tree] = []
+        begun: set[object] = set()
+        for trace in held:
+            if trace.whole and begun.isdisjoint(continued[trace.id]):
+                taken += trace.whole[0]
+                self._remove(trace, trace.whole[1])
+            elif trace.start < latest:
+                # A later round has had to settle, so a look younger than that has seen the one before.
+                if trace.looked <= trace.touched and self._now - trace.looked >= self._settle:
+                    trace.looked, trace.loops = self._now, _loops_in(self._trees(trace))
+                begun |= trace.loops
+        return taken
 
     def _release(self, trace: _Trace) -> list[Tree]:
         found = self._trees(trace)
@@ -158,6 +182,7 @@ class Buffer:
             if isinstance(entry, SpanData):
                 self.passed.put((trace.id, entry.span_id), entry.start)
         self._on_leaving(trace.id, keys)
+        trace.whole, trace.looked = None, -math.inf
         if not trace.entries:
             del self.traces[trace.id]
             self._changed.pop(trace.id, None)
@@ -181,13 +206,31 @@ def _looks_whole(tree: Tree) -> bool:
         return not own_spans_missing(tree)
     if not agents or any(agent.kept is False for agent in agents):
         return True
-    calls = [record for record in tree if isinstance(record, ModelCall)]
-    observed = [call for call in calls if call.source is not Source.HAND]  # By hand, input may be anything.
+    has_calls, observed = any(isinstance(record, ModelCall) for record in tree), _observed_calls(tree)
     asking = sum(bool(call.requested) and not call.forced for call in observed)
-    return bool(calls) and asking == sum(prompts.carries_results(call.input) for call in observed)
+    return has_calls and asking == sum(prompts.carries_results(call.input) for call in observed)
 
 
 def _is_whole_run(tree: Tree) -> bool:
     """Whether the user marked the tree as a run, so that nothing around it matters, and all of it is here."""
     root = tree[0]
     return is_run(root) and reasons.AGENT_MISSING not in root.flaws and _looks_whole(tree)
+
+
+def _observed_calls(tree: Tree) -> list[ModelCall]:
+    """The input of a call that was recorded by hand may be anything."""
+    return [record for record in tree if isinstance(record, ModelCall) and record.source is not Source.HAND]
+
+
+def _loops_in(trees: list[Tree]) -> set[object]:
+    """The keys of the tool loops that the trees have a round of."""
+    asking = (call for tree in trees for call in _observed_calls(tree) if call.requested)
+    return {key for call in asking for key in (prompts.turn_key(call.input or []), call.response_id)}
+
+
+def _loop_continued(tree: Tree) -> object:
+    """The key of the tool loop that the tree begins in the middle of, if any."""
+    call = next(iter(_observed_calls(tree)), None)
+    if call is None or not prompts.carries_results(call.input):
+        return None
+    return (call.held and call.held.previous_id) or prompts.turn_key(call.input or [])
