@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sqlite3
 import time
 from contextlib import closing
 from pathlib import Path
@@ -71,3 +72,43 @@ def test_erasing_and_the_lifetime_reach_a_buffer_in_another_folder(days, command
     os.utime(path, (time.time() - days * DAY,) * 2)
     run(BIN / "evalshift-otel", *command, check=False)
     assert b"A-17" not in path.read_bytes()
+
+
+def test_a_database_that_is_not_ours_is_never_touched(captures):
+    path = leave(Path("data"), "pydantic-ai", days=8)
+    journal.note_buffer(str(captures.base), str(path.parent.absolute()))
+    other = path.with_name("1-ledger.2026.sqlite")
+    with closing(sqlite3.connect(other)) as database:
+        database.executescript("PRAGMA user_version = 7; CREATE TABLE entries (amount);")
+    os.utime(other, (0, 0))
+    before = other.read_bytes()
+    assert journal.erase(str(captures.base), "someone else".__eq__, set()) == 0
+    assert journal.delete_expired(str(captures.base / "buffer")) == 7
+    journal.open_journal(str(path.parent), "4319", take_all=True).close()
+    assert other.read_bytes() == before
+
+
+def test_a_damaged_buffer_does_not_keep_another_past_its_lifetime(captures):
+    path = leave(captures.base, "pydantic-ai", days=8)
+    (damaged := path.with_name("1.1.sqlite")).write_bytes(path.read_bytes()[:5000])
+    os.utime(damaged, (0, 0))
+    assert journal.delete_expired(str(path.parent)) == 7
+    with pytest.raises(OSError, match=r"1\.1\.sqlite cannot be read"):
+        journal.erase(str(captures.base), bool, set())
+
+
+def test_erasing_says_so_if_a_buffer_in_another_folder_is_out_of_reach(captures):
+    path = leave(captures.base, "pydantic-ai")
+    journal.note_buffer(str(captures.base), os.path.abspath("unmounted"))
+    with pytest.raises(OSError, match="unmounted cannot be read"):
+        journal.erase(str(captures.base), "conv-42".__eq__, set())
+    assert b"conv-42" not in path.read_bytes()
+
+
+def test_a_buffer_that_cannot_be_linked_to_is_warned_of(caplog):
+    for _ in range(2):
+        journal.note_buffer("base", os.path.abspath("elsewhere"))
+    assert caplog.text == ""
+    Path("file").touch()
+    journal.note_buffer("file", os.path.abspath("elsewhere"))
+    assert "elsewhere" in caplog.text

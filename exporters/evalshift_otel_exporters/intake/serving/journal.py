@@ -13,6 +13,7 @@ from glob import escape, glob
 
 from evalshift_otel._internal import limits
 from evalshift_otel._internal.jsonio import fingerprint
+from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel_exporters.dialects import translate
 from evalshift_otel_exporters.dialects.span import SpanData
 from evalshift_otel_exporters.intake.entries import ENTRIES, INSERT, SELECT, Entry, Key, entry_of, row_of
@@ -21,7 +22,7 @@ from evalshift_otel_exporters.sinks.atomic import make_private_folder
 JOURNAL_BYTES = 1024 * limits.MIB
 LIFETIME_DAYS = 7
 REMEMBERED_SPANS = 100_000
-_FILES = "*.[0-9]*.sqlite"  # A folder that the user names may hold other databases.
+_FILES = "*.[0-9]*.sqlite"
 _TABLES = ("entries", "erased")
 
 
@@ -118,9 +119,15 @@ def open_journal(folder: str, name: str, *, take_all: bool = False) -> Journal:
     take_all = take_all or own.is_blank
     for path in sorted(set(glob(os.path.join(escape(folder), _FILES))) - {own.path}):
         is_left = take_all or _idle_seconds(path) >= limits.STRAGGLER_SECONDS
-        if is_left and os.access(path, os.W_OK) and (other := _unless_in_use(path)):
+        if is_left and os.access(path, os.W_OK) and _is_journal(path) and (other := _unless_in_use(path)):
             own.take_over(other)
     return own
+
+
+def _is_journal(path: str) -> bool:
+    """A folder that the user names may hold other databases, which opening them would change."""
+    with open(path, "rb") as file:
+        return b"digest BLOB, is_genai INTEGER" in file.read(2**16)  # The first page has the schema as text.
 
 
 def _unless_in_use(path: str) -> Journal | None:
@@ -135,10 +142,13 @@ def _unless_in_use(path: str) -> Journal | None:
 def note_buffer(base: str, folder: str) -> None:
     """Link to a buffer folder from the usual one, so that `erase` and `delete_expired` find it."""
     usual = os.path.join(base, "buffer")
-    with suppress(OSError):  # The link is there already, or the base folder is read-only.
-        if folder != usual:
+    link = os.path.join(usual, fingerprint(folder).hex())
+    try:
+        if folder != usual and not os.path.islink(link):
             make_private_folder(usual)
-            os.symlink(folder, os.path.join(usual, fingerprint(folder).hex()))
+            os.symlink(folder, link)
+    except OSError as error:
+        warn_once(f"`erase` and the lifetime of spans do not reach {folder}: {usual}: {error.strerror}.")
 
 
 def erase(base: str, is_conversation: Callable[[str], bool], trace_ids: Container[str]) -> int:
@@ -151,8 +161,10 @@ def erase(base: str, is_conversation: Callable[[str], bool], trace_ids: Containe
         named = translate(entry).conversation if isinstance(entry, SpanData) else None
         return f"{entry.trace_id:032x}" in trace_ids or bool(named and is_conversation(named.id))
 
-    paths = _files_in(os.path.join(base, "buffer"))
-    erased = {path: _erase_traces(path, is_named, keep_age=True) for path in paths}
+    folder = os.path.join(base, "buffer")
+    erased = {path: _erase_traces(path, is_named, keep_age=True) for path in _files_in(folder)}
+    if link := next((path for path in glob(f"{escape(folder)}/*") if not os.access(path, os.R_OK)), None):
+        raise OSError(f"{os.path.realpath(link)} cannot be read. If it is gone for good, delete {link}.")
     if in_use := next((path for path, spans in erased.items() if spans is None), None):
         raise OSError(f"`serve` is running on {os.path.dirname(in_use)}. Stop it, and erase again.")
     return sum(filter(None, erased.values()))
@@ -160,12 +172,18 @@ def erase(base: str, is_conversation: Callable[[str], bool], trace_ids: Containe
 
 def delete_expired(folder: str) -> int:
     """Delete what receivers left `LIFETIME_DAYS` ago, and none has taken up. Returns how many spans went."""
-    old = (path for path in _files_in(folder) if _idle_seconds(path) >= LIFETIME_DAYS * 86400)
-    return sum(_erase_traces(path, lambda entry: True, keep_age=False) or 0 for path in old)
+    deleted = 0
+    for path in _files_in(folder):
+        with suppress(OSError):  # The file is another user's, and `serve` says what else is wrong.
+            if _idle_seconds(path) >= LIFETIME_DAYS * 86400:
+                deleted += _erase_traces(path, lambda entry: True, keep_age=False) or 0
+    return deleted
 
 
 def _erase_traces(path: str, is_named: Callable[[Entry], bool], *, keep_age: bool) -> int | None:
     """Returns how many spans went, or None if a receiver has the file."""
+    if not _is_journal(path):
+        return 0
     before = os.stat(path)
     try:
         if not (journal := _unless_in_use(path)):
