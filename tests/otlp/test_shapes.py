@@ -337,3 +337,23 @@ def test_a_jaeger_span_that_is_as_full_as_the_sdk_allows_has_lost_attributes(cou
             own = sum(not tag["key"].startswith("otel.") for tag in span["tags"])
             span["tags"] += [{"key": f"more.{number}", "value": 1} for number in range(count - own)]
     assert {span.dropped_attributes for span in spans_of(document)} == {dropped}
+
+
+@pytest.mark.parametrize("given", ["", "0", "not hex", "f" * 40])
+def test_a_broken_id_of_an_opentelemetry_span_is_named(given):
+    document, whole = jaeger("pydantic-ai"), len(load("pydantic-ai"))
+    document["data"][0]["spans"][0]["traceID"] = given
+    entries, problems = read_file(json.dumps(document).encode())
+    assert (len(entries), len(problems)) == (whole - 1, 1)
+    entries, problems = read_file(
+        console("pydantic-ai").replace('_id": "0x', f'_id": "{given}", "": "', 1).encode()
+    )
+    assert (len(entries), len(problems)) == (whole - 1, 1)
+
+
+def test_a_platforms_ids_are_texts_and_give_the_numbers_that_stored_captures_have():
+    document = langfuse("pydantic-ai")
+    for observation, text in zip(document["observations"], ["17", "017", "a17", "A17"], strict=False):
+        observation["traceId"] = text
+    trace_ids = [span.trace_id for span in spans_of(document)[:4]]
+    assert (len(set(trace_ids)), trace_ids[0]) == (4, 0x4523540F1504CD17100C4835E85B7EEF)

@@ -187,7 +187,7 @@ def read_phoenix(span: Json, reject: Reject) -> Iterator[Entry]:
         "status": {"status_code": span["status_code"], "description": span.get("status_message")},
         "resource": {"attributes": {}},
     }
-    yield shapes.console_span({**span, **as_printed, "attributes": attributes})
+    yield shapes.console_span({**span, **as_printed, "attributes": attributes}, id_of)
 
 
 def is_bedrock(document: Json) -> bool:

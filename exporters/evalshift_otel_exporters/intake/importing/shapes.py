@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from typing import Any
@@ -54,9 +54,16 @@ def with_types(attributes: Mapping[str, Json]) -> dict[str, Json]:
 
 
 def id_of(given: str, digits: int) -> int:
-    """Outside OTLP, an id may have `0x` before it, lack its leading zeros, or be any text."""
-    is_hex = re.fullmatch(f"(0x)?[0-9a-fA-F]{{1,{digits}}}", given)
-    return (is_hex and int(given, 16)) or int(hashlib.sha256(given.encode()).hexdigest()[:digits], 16)
+    """Outside OpenTelemetry, any text may be an id."""
+    is_hex = re.fullmatch(f"[0-9a-fA-F]{{{digits}}}", given)
+    return int(given if is_hex else hashlib.sha256(given.encode()).hexdigest()[:digits], 16)
+
+
+def _hex_id(given: str, digits: int) -> int:
+    """Outside OTLP, an id of OpenTelemetry's may have `0x` before it, or lack its leading zeros."""
+    if not 0 < (number := int(given, 16)) < 16**digits:
+        raise Malformed("an id is out of range")
+    return number
 
 
 def exported_span(
@@ -64,6 +71,7 @@ def exported_span(
     name: Json,
     attributes: Mapping[str, Json],
     status: tuple[Json, Json],
+    read_id: Callable[[str, int], int] = id_of,
     **fields: Any,
 ) -> SpanData:
     """A span from outside OTLP, which tells neither where its parent is nor what its SDK dropped.
@@ -72,9 +80,9 @@ def exported_span(
     """
     (trace_id, span_id, parent_id), (code, description) = ids, status
     span = SpanData(
-        trace_id=id_of(trace_id, 32),
-        span_id=id_of(span_id, 16),
-        parent_id=id_of(parent_id, 16) if parent_id else 0,
+        trace_id=read_id(trace_id, 32),
+        span_id=read_id(span_id, 16),
+        parent_id=read_id(parent_id, 16) if parent_id else 0,
         is_local_root=not parent_id,
         name=text(name),
         attributes=attributes,
@@ -144,6 +152,7 @@ def _jaeger_span(span: Json, services: dict[str, Service]) -> SpanData:
         span.get("operationName"),
         with_types(attributes),
         (code, tags.get("otel.status_description")),
+        _hex_id,
         start=count(1000 * start),
         end=count(1000 * (start + count(span["duration"]))),
         events=[_jaeger_event(_tags(log["fields"])) for log in span.get("logs") or ()],
@@ -175,17 +184,18 @@ def read_console(document: Json, reject: Reject) -> Iterable[Entry]:
         return []
     time = nanoseconds(document["timestamp"] or document["observed_timestamp"])
     event = SpanEvent(text(document.get("event_name")), {**(document["attributes"] or {})}, time)
-    ids = id_of(document["trace_id"], 32), id_of(document["span_id"], 16)
+    ids = _hex_id(document["trace_id"], 32), _hex_id(document["span_id"], 16)
     return identified(filter(None, [decode.log_record(*ids, event, document["body"])]))
 
 
-def console_span(span: Json) -> SpanData:
+def console_span(span: Json, read_id: Callable[[str, int], int] = _hex_id) -> SpanData:
     attributes, events = {**(span["attributes"] or {})}, span.get("events") or ()
     return exported_span(
         (span["context"]["trace_id"], span["context"]["span_id"], span.get("parent_id")),
         span["name"],
         attributes,
         (span["status"]["status_code"], span["status"].get("description")),
+        read_id,
         start=nanoseconds(span["start_time"]),
         end=nanoseconds(span["end_time"]),
         events=[SpanEvent(text(event["name"]), {**(event.get("attributes") or {})}) for event in events],
