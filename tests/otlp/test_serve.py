@@ -173,6 +173,10 @@ def test_a_refusal_has_a_status_body_in_the_encoding_of_the_request(url, status,
     assert says in message_of(response)
 
 
+def test_an_endpoint_may_end_in_a_slash(url):
+    assert post(url, b"{}", path="/v1/traces/").status_code == 200
+
+
 def test_a_preflight_is_not_granted(url):
     headers = {"origin": "http://localhost:3000", "access-control-request-method": "POST"}
     response = httpx.options(f"{url}/v1/traces", headers=headers, trust_env=False)

@@ -133,10 +133,10 @@ class Receiver:
         """OTLP over HTTP. A refusal is a `google.rpc.Status`, in the encoding of the request."""
         media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
         packing, is_json = request.headers.get("content-encoding", "").lower(), media_type == _JSON
-        status, body = 200, bytearray()
+        path, status, body = request.scope["path"].rstrip("/"), 200, bytearray()
         try:
-            self._admit(request, media_type, packing)
-            answer = await self.take(request.scope["path"], self._download(request, body), is_json, packing)
+            self._admit(request, path, media_type, packing)
+            answer = await self.take(path, self._download(request, body), is_json, packing)
             content = MessageToJson(answer, indent=None) if is_json else answer.SerializeToString()
         except Refusal as refusal:
             status, message = refusal.status, refusal.message
@@ -149,9 +149,9 @@ class Receiver:
             self._undecoded -= len(body)
         return Response(content, status, _HEADERS.get(status), _JSON if is_json else _PROTOBUF)
 
-    def _admit(self, request: Request, media_type: str, packing: str) -> None:
-        if not (is_known := request.scope["path"] in SIGNALS) or request.method != "POST":
-            raise Refusal(405 if is_known else 404, f"Only POST to {' and '.join(SIGNALS)} is served.")
+    def _admit(self, request: Request, path: str, media_type: str, packing: str) -> None:
+        if path not in SIGNALS or request.method != "POST":
+            raise Refusal(405 if path in SIGNALS else 404, f"Only POST to {' and '.join(SIGNALS)} is served.")
         # Browsers send Origin with every POST, also to a name that has been rebound to this machine.
         if "origin" in request.headers:
             raise Refusal(403, "Requests from web pages are not accepted.")
