@@ -34,7 +34,7 @@ def runs(package, workload, count, files=CAP, setting=None):
     for n in range(5):
         agent(*make_input(n))
     suite = Path(".evalshift/captures", spec.name)
-    sample = next(suite.iterdir()).read_bytes()
+    sample = next(suite.glob("cap_*")).read_bytes()
     for n in range(0 if setting == FILLING else files - 5):
         (suite / f"cap_{n:032x}.json").write_bytes(sample)
     if package == "evalshift_otel":  # The files above are another writer's, as far as our index knows.
@@ -49,8 +49,8 @@ def runs(package, workload, count, files=CAP, setting=None):
         agent(*arguments)
         cpu += time.process_time() - spent
         wall.append(time.perf_counter() - started)
-    newest = max(suite.iterdir(), key=lambda path: path.stat().st_mtime_ns).read_text()
-    assert len(list(suite.iterdir())) == (count + 6 if setting == FILLING else files), (
+    newest = max(suite.glob("cap_*"), key=lambda path: path.stat().st_mtime_ns).read_text()
+    assert len(list(suite.glob("cap_*"))) == (count + 6 if setting == FILLING else files), (
         "retention did not hold"
     )
     assert f"order {count + 5}?" in newest, "the last run is not there"
