@@ -95,7 +95,7 @@ def _finish_or_follow(step: Step, result: Any, is_tool: bool) -> Any:
     """
     kind = type(result)
     if kind is CoroutineType:
-        return _awaited(step, result, is_tool)
+        return _awaited(step, lambda: result, is_tool)
     if is_tool or kind is str or result is None:
         step.finish(result, None)
     elif kind in GENERATORS:
@@ -107,10 +107,8 @@ def _finish_or_follow(step: Step, result: Any, is_tool: bool) -> Any:
         result.add_done_callback(
             lambda done: step.finish(None, GeneratorExit() if done.cancelled() else done._exception)
         )
-    elif not replace_body(result, functools.partial(_followed, step)):
-        if holds_stream(result):
-            step.outlived()
-        step.finish(result, None)
+    else:
+        _finish_or_follow_body(step, result)
     return None
 
 
@@ -126,10 +124,10 @@ def _followed(step: Step, body: Any) -> Any:
     return stream
 
 
-async def _awaited(step: Step, work: Awaitable[Any], is_tool: bool) -> Any:
+async def _awaited(step: Step, work: Callable[[], Awaitable[Any]], is_tool: bool) -> Any:
     try:
         step.enter()
-        result = await work
+        result = await work()  # Called here, so that wrong arguments raise inside the step.
         step.leave()
         followed = _finish_or_follow(step, result, is_tool)
         return result if followed is None else followed
@@ -140,14 +138,11 @@ async def _awaited(step: Step, work: Awaitable[Any], is_tool: bool) -> Any:
 
 
 def _coroutine(function: Callable[..., Any], begin: Begin, is_tool: bool) -> Callable[..., Any]:
-    async def call(args: Any, kwargs: Any) -> Any:  # So that wrong arguments raise inside the step.
-        return await function(*args, **kwargs)
-
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         step = begin(args, kwargs)
         if step is None:
             return await function(*args, **kwargs)
-        return await _awaited(step, call(args, kwargs), is_tool)
+        return await _awaited(step, functools.partial(function, *args, **kwargs), is_tool)
 
     return wrapper
 
@@ -239,35 +234,30 @@ _BODIES = {
 _LOOK_AT = 32
 
 
-def _body_of(result: Any) -> tuple[Any, str]:
-    """If `result` is a web framework's response: that, and the attribute in which it may have a stream."""
+def _finish_or_follow_body(step: Step, result: Any) -> None:
+    """Follow a streaming response's body. Any other result ends the step, whatever work is left in it."""
     response = result[0] if type(result) is tuple and result else result  # Flask's (response, status).
-    own: Any = type(response)
+    name = _body_attribute(type(response))
+    body = getattr(response, name, None) if name else result
+    if name and type(body) is map:  # Django wraps a sync stream in one.
+        body = (item for item in body)
+    if name and type(body) in GENERATORS:
+        setattr(response, name, _followed(step, body))
+        return
+    if name and isinstance(body, (Iterator, AsyncIterator)):
+        if not getattr(response, "direct_passthrough", False):  # Werkzeug's word for a file.
+            step.outlived()
+    elif any(map(_is_lazy, (body, *_parts(body)))):
+        step.outlived()
+    step.finish(result, None)
+
+
+def _body_attribute(own: Any) -> str:
+    """If `own` is the class of a web framework's response, the attribute in which it may have a stream."""
     for kind in () if is_proxy(own) else own.__mro__:
         if name := _BODIES.get(str(kind.__module__).partition(".")[0]):
-            return response, name
-    return response, ""
-
-
-def replace_body(result: Any, follow: Callable[[Any], Any]) -> bool:
-    """If `result` is a streaming response, pass its body through `follow`, which takes a generator."""
-    response, name = _body_of(result)
-    body = getattr(response, name, None) if name else None
-    if type(body) is map:  # Django wraps a sync stream in one.
-        body = (item for item in body)
-    if type(body) in GENERATORS:
-        setattr(response, name, follow(body))
-    return type(body) in GENERATORS
-
-
-def holds_stream(result: Any) -> bool:
-    """Whether the result, its body, or one of their own items or attributes has work left to do."""
-    response, name = _body_of(result)
-    if name:
-        result = getattr(response, name, None)
-        if isinstance(result, (Iterator, AsyncIterator)):
-            return not getattr(response, "direct_passthrough", False)  # Werkzeug's word for a file.
-    return any(map(_is_lazy, (result, *_parts(result))))
+            return name
+    return ""
 
 
 def _parts(result: Any) -> tuple[Any, ...]:
