@@ -50,10 +50,8 @@ class EvalShiftSpanProcessor(SpanProcessor):
 
     def __init__(self, exporter: SpanExporter | None = None) -> None:
         self._exporter = exporter or EvalShiftSpanExporter()
-
-    def _starts_runs(self) -> bool:
-        """Whether a third-party span outside any run may begin one."""
-        return switch.is_on()
+        self.starts_runs = True
+        """Whether a third-party span outside any run may begin one, while capture is on."""
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         with guard:
@@ -77,7 +75,7 @@ class EvalShiftSpanProcessor(SpanProcessor):
         elif parent is None and above.is_remote and last and last[0] == above.span_id:
             # Logfire reports a stream's end in a context that it has rebuilt from the request's ids alone.
             parent = tracker.enclosing(Context({KEY: last[1]}))
-        if parent is None and not self._starts_runs():
+        if parent is None and not (self.starts_runs and switch.is_on()):
             return
         record = Record(
             trace_id=key[0], span_id=key[1], start=span.start_time or 0, source=Source.THIRD_PARTY

@@ -19,7 +19,6 @@ from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.patching import Patches
 from evalshift_otel.model import attributes
 from evalshift_otel.model.records import Service
-from evalshift_otel.settings import switch
 from evalshift_otel_instrumentors.tracing.processor import EvalShiftSpanProcessor
 from evalshift_otel_instrumentors.tracing.sampler import ConversationSampler, rng
 
@@ -40,13 +39,6 @@ class _Ids(RandomIdGenerator):
     generate_trace_id = staticmethod(partial(rng.getrandbits, 128))
 
 
-class _GuestProcessor(EvalShiftSpanProcessor):
-    """The processor that we add. Without `instrument()` it minds only the runs recorded by hand."""
-
-    def _starts_runs(self) -> bool:
-        return providers.instrumented and switch.is_on()
-
-
 class _Private(TracerProvider):
     """Never global, and its spans are never current: that would put a `traceparent` on outgoing requests."""
 
@@ -55,8 +47,9 @@ class _Providers(lifecycle.Listener):
     """There is one for the process, as there is one global provider."""
 
     def __init__(self) -> None:
-        self.instrumented = False
-        self.processor = _GuestProcessor()
+        self.processor = EvalShiftSpanProcessor()
+        """The processor that we add. Without `instrument()` it minds only the runs recorded by hand."""
+        self.processor.starts_runs = False
         self._patches = Patches()
         self._joined: WeakSet[TracerProvider] = WeakSet()
         self._lock = threading.RLock()
@@ -73,12 +66,12 @@ class _Providers(lifecycle.Listener):
 
     def instrument(self, provider: trace.TracerProvider | None) -> None:
         """Join `provider` alone or, without one, every provider that hands out a tracer from now on."""
-        self.instrumented, self._chosen, self._seen = True, provider or self._chosen, None
+        self.processor.starts_runs, self._chosen, self._seen = True, provider or self._chosen, None
         self.host()
 
     def uninstrument(self) -> None:
         """A processor cannot be removed from a provider, so ours stays, and starts no more runs."""
-        self.instrumented, self._chosen, self._seen, self._host = False, None, None, None
+        self.processor.starts_runs, self._chosen, self._seen, self._host = False, None, None, None
         self._patches.restore()
 
     def host(self) -> Outlet | None:
@@ -114,7 +107,7 @@ class _Providers(lifecycle.Listener):
         with guard:
             if isinstance(tracer, Tracer) and not isinstance(provider, _Private):
                 ours = (args[0] if args else kwargs.get("instrumenting_module_name")) == attributes.SCOPE
-                if ours or (self.instrumented and self._chosen is None):
+                if ours or (self.processor.starts_runs and self._chosen is None):
                     self._join(provider)
                 if ours:
                     self._host = _outlet(tracer)
