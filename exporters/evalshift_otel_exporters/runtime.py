@@ -33,7 +33,7 @@ class Runtime(lifecycle.Listener):
     stage = 1
 
     def __init__(self, configured: Configuration) -> None:
-        self.configuration, self.settings = configured, configured.settings
+        self.configuration = configured
         self.after_fork()
 
     def after_fork(self) -> None:

@@ -51,9 +51,8 @@ class Configuration:
 
     def update(self, changes: dict[str, Any]) -> None:
         given = {**self.given, **changes, **self._fixed}
-        for name in ("sink", "redact"):  # For these None means the default, and for the rest "off".
-            if given.get(name) is None:
-                given.pop(name, None)
+        if given.get("redact") is None:  # Here None means the default, and for a limit it means "off".
+            given.pop("redact", None)
         self.given, self._settings = given, None
 
     def settings(self) -> Settings:
