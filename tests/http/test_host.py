@@ -49,7 +49,7 @@ def test_a_hooked_method_can_be_pickled_and_copied(llm):
 def test_an_iterator_in_a_json_body_is_left_to_the_sessions_serialiser(llm):
     body = {**HI, "messages": iter(HI["messages"])}
     with_aiohttp(llm + CHAT, body, json_serialize=partial(json.dumps, default=list))
-    with_aiohttp(llm + CHAT, {**HI, "stop": ["."]}, json_serialize=partial(json.dumps, default=list))
+    with_aiohttp(llm + CHAT, {**HI, "stop": {"."}}, json_serialize=partial(json.dumps, default=list))
     assert llm.requests[0] == HI
     assert stats() == {**NOTHING, "written": 1, "lost": {"unsupported_endpoint": 1}}
 

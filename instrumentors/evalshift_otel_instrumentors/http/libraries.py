@@ -200,6 +200,13 @@ def _count_if_to_model(url: str) -> None:
 def _aiohttp_json(session: Any, value: object) -> object:
     serialize = getattr(session, "_json_serialize_bytes", None) or session.json_serialize
     with suppress(TypeError, ValueError):
-        plain = json.dumps(value)  # This refuses an iterator, which another serialiser might use up.
-        return plain if serialize is json.dumps else serialize(value)
+        if serialize is not json.dumps:
+            json.dumps(value, skipkeys=True, default=_refuse_iterator)
+        return serialize(value)
     return None
+
+
+def _refuse_iterator(value: object) -> None:
+    """The application's own serialiser may take one, and would use it up."""
+    if isinstance(value, Iterator):
+        raise TypeError

@@ -127,7 +127,7 @@ def _begin_root(
 def _begin_child(
     record: Record, details: Mapping[str, Any], parent: LangChainRun, inner: Scope | None, ctx: Context
 ) -> LangChainRun:
-    is_node = any(tag.startswith("graph:step:") for tag in details.get("tags") or ())
+    is_node = any(str(tag).startswith("graph:step:") for tag in details.get("tags") or ())
     if is_node and parent.chain and parent.chain.name:  # Only its first node shows that it is a subgraph.
         parent.scope, parent.chain = spans.begin(Scope(parent.chain, parent.scope), ctx), None
     # The application may have begun a run or tool of its own between two of LangChain's.
@@ -246,7 +246,8 @@ class _Handler(LangChainHandler, BaseCallbackHandler):
             prompt = messages[0] if isinstance(messages[0], str) else list(messages[0])
             run.read_prompt = partial(_read_request, call, prompt, serialized or {}, dict(parameters), tools)
 
-    on_llm_start = on_chat_model_start
+    def on_llm_start(self, serialized: Any, prompts: Any, **details: Any) -> None:
+        self.on_chat_model_start(serialized, prompts, **details)
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, **details: Any) -> None:
         with guard:
@@ -267,7 +268,9 @@ class _Handler(LangChainHandler, BaseCallbackHandler):
         _begin(self._claim, retrieval, details)
 
     @_callback
-    def _on_end(self, result: object, *, run_id: UUID, **details: Any) -> None:
+    def _on_end(self, *given: object, run_id: UUID, **details: Any) -> None:
+        # LangServe gives the result by name, and each kind of run has its own name for it.
+        [result] = given or map(details.get, details.keys() & {"outputs", "response", "output", "documents"})
         _end(run_id, result, None)
 
     @_callback
