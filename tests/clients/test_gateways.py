@@ -148,6 +148,10 @@ FENCED = "Close it so:\n```xml\n</think>\n```\nThat is all."
         ("Help.", "<seed:think>Hm.</seed:think><thought>So.</thought>A", "A"),
         ("Help.", "Hm.</think>A", "A"),
         ("Help.", "Hm (so)</think>\nA", "A"),
+        ("Help.", "Hm (so)</think>A", "A"),
+        ("Help.", 'I will say "A!"</think>A!', "A!"),
+        ("Help.", "好吧\uff01</think>你好", "你好"),
+        ("Help.", 'It sends "</think>Hi" or `</think>Hi`.', 'It sends "</think>Hi" or `</think>Hi`.'),
         ("Help.", "Use split(/</think>/) or **</think>**.", "Use split(/</think>/) or **</think>**."),
         ("Help.", "</think>\n\nA", "A"),
         ("Help.", 'End on `</think>`, "</think>" or </think>.', 'End on `</think>`, "</think>" or </think>.'),
@@ -261,6 +265,24 @@ def test_a_call_that_is_sent_twice_with_one_id_is_one_call(index, arguments, ech
     post(CHAT, {**WITH_TOOL, "messages": history}, said("In Oslo."))
     first, second = events(captures.one(), "model_call")
     assert (len(first["requested_tool_calls"]), len(second["input"]), gap(captures.one())) == (1, 3, None)
+
+
+def test_one_call_that_is_answered_twice_keeps_both_results(outcome):
+    result = {"role": "tool", "tool_call_id": "c1", "content": "Oslo"}
+    history = [ASK, {"role": "assistant", "tool_calls": [CALL]}, result, result, ASK]
+    assert outcome({**WITH_TOOL, "messages": history}, said("In Oslo."))[0]["input"][2:4] == [result, result]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_tool_choice_wins_over_the_older_function_call(order, outcome):
+    fields = dict([("function_call", "none"), ("tool_choice", "auto")][::order])
+    call, _ = outcome({**WITH_TOOL, **fields}, said("Here."))
+    assert call["metadata"]["generation_config"] == {"tool_choice": "auto"}
+
+
+@pytest.mark.parametrize(("field", "reason"), [("choice", None), ("guided_ebnf", "output_constrained")])
+def test_only_a_field_that_a_server_takes_for_a_constraint_is_one(field, reason, outcome):
+    assert outcome({**HI, field: "a"}, said("a"))[1] == reason
 
 
 def test_equal_calls_with_ids_of_their_own_are_two(outcome):

@@ -22,8 +22,8 @@ REPLAYED = (
 )
 """Recorded, and sent again by the CLI."""
 
-_KINDS = ("choice", "regex", "grammar", "ebnf", "structural_tag")
-_CONSTRAINTS = (*_KINDS, *(f"guided_{kind}" for kind in _KINDS))
+_KINDS = ("regex", "grammar", "ebnf", "structural_tag")
+_CONSTRAINTS = (*_KINDS, "guided_choice", *(f"guided_{kind}" for kind in _KINDS))
 
 IGNORED = (
     *_CONSTRAINTS,
@@ -107,7 +107,7 @@ def configure(call: ModelCall, request: Mapping[str, Any]) -> None:
     apply_tool_choice(call)
     guided = _inside(request, "structured_outputs") | _inside(request, "nvext")  # vLLM's and NVIDIA's.
     kind = _inside(request, "response_format").get("type")
-    if kind in _CONSTRAINTS or any(map(guided.get, _CONSTRAINTS)):
+    if kind in _CONSTRAINTS or any(map(guided.get, ("choice", *_CONSTRAINTS))):
         call.mark_incomplete(reasons.OUTPUT_CONSTRAINED)
     for name in HIDING.keys() & request.keys():
         if request[name] not in (None, False, "", []):
@@ -126,9 +126,9 @@ def pick(request: Mapping[str, Any]) -> dict[str, Any]:
     """The settings to record from a request of any provider."""
     config: dict[str, Any] = {}
     converted = {} if _CONVERTING.isdisjoint(request) else _converted(request)
-    for name, value in (*request.items(), *converted.items()):
-        name = SYNONYMS.get(name, name)
-        if name in _KEPT and _is_set(value) and (name == "response_format" or name not in config):
+    for given, value in (*request.items(), *converted.items()):
+        name = SYNONYMS.get(given, given)
+        if name in _KEPT and _is_set(value) and (name == given or name not in config):  # A synonym gives way.
             config[name] = value
     if "tool_choice" in config:
         config["tool_choice"] = _respelled_choice(config["tool_choice"])

@@ -35,10 +35,10 @@ _ENDS_OF_THINKING = {
     "<|channel|>analysis<|message|>": "<|channel|>final<|message|>",  # gpt-oss.
 }
 _OPENS_THINKING = re.compile(rf"\s*({'|'.join(map(re.escape, _ENDS_OF_THINKING))})")
-# Thinking ends with a line, a sentence or a word. After anything else, the tag is only spoken of.
-_FENCE_OR_END_OF_THINKING = re.compile(
-    r"""(`{3,8}|~{3,8}).*?\1|(?<![^\w\n.!?\u3002])</think>|(?<! )</think>(?=\n)""", re.DOTALL
-)
+# The tag ends thinking after a line, a sentence or a word, or where the answer begins right after it. After a
+# space or an opening quotation mark, or between other signs, the tag is only spoken of.
+_END_OF_THINKING = r"""(?<![^\w\n.!?\u3002])</think>|(?<![ (])(?<![ (]["'`])</think>(?=[\w\n])"""
+_FENCE_OR_END_OF_THINKING = re.compile(r"(`{3,8}|~{3,8}).*?\1|" + _END_OF_THINKING, re.DOTALL)
 
 
 class Result(NamedTuple):
@@ -124,6 +124,7 @@ class _Transcript:
         self._turn: dict[str, HistoryCall] = {}
         """The calls of the assistant's latest turn, by id."""
         self._unanswered: list[HistoryCall] = []
+        self._repeated: set[str] = set()
 
     def tags_named(self) -> set[str]:
         """Each message is searched once, however many replies follow it."""
@@ -137,11 +138,13 @@ class _Transcript:
             self.messages.append({"role": "assistant", "content": ""})
         calls = self.messages[-1].setdefault("tool_calls", [])
         if not calls:
-            self._turn, self._unanswered = {}, []
+            self._turn, self._unanswered, self._repeated = {}, [], set()
         self._calls += 1
         call_id = str(call_id or f"call_{self._calls}")
         call: HistoryCall = {"id": call_id, "name": str(name), "arguments": _kept_arguments(given)}
-        if self._turn.get(call_id) != call:  # Or else the provider sent it twice.
+        if self._turn.get(call_id) == call:  # The provider sent it twice.
+            self._repeated.add(call_id)
+        else:
             self._turn[call_id] = call
             calls.append(call)
             self._unanswered.append(call)
@@ -156,7 +159,7 @@ class _Transcript:
         if failed:
             message["is_error"] = True
         # A call that was sent twice is answered twice.
-        if not (place is None and call_id in self._turn and message in self.messages[-len(self._turn) :]):
+        if not (call_id in self._repeated and place is None and message in self.messages[-len(self._turn) :]):
             self.messages.append(message)
 
 
