@@ -1,5 +1,7 @@
 """When the receiver lets a trace go. The clock is the test's."""
 
+from collections import OrderedDict
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -110,6 +112,19 @@ def test_a_later_round_waits_while_the_request_of_the_round_before_is_busy():
         receiving.send(plain_span(spans_in(requests)[0]["traceId"], number)).wait(5)
     assert receiving.send(request_span).wait(SETTLE_SECONDS).files() == at_once([*requests, request_span])
     assert (stats()["lost"], bool(receiving.buffer)) == ({}, False)
+
+
+def test_in_a_host_a_span_costs_no_look_at_the_other_traces():
+    class Held(OrderedDict):
+        def values(self):
+            return (seen.append(trace) or trace for trace in super().values())
+
+    seen, buffer = [], Buffer(Pipeline(Configuration(sink=MemorySink())))
+    buffer.traces = Held()
+    for number in range(1, 101):
+        buffer.add(read_spans(plain_span(f"{number:032x}", 1)), 0)
+        buffer.advance(0)
+    assert len(seen) <= len(buffer.traces) == 100
 
 
 def test_calls_that_outlive_their_request_span_are_whole():

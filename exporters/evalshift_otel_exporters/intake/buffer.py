@@ -150,9 +150,10 @@ class Buffer:
         """A later round of a tool loop stays for as long as an earlier trace holds a round of that loop."""
         for trace in changed:
             self._review(trace)
-        held = sorted(self.traces.values(), key=lambda trace: trace.start)
+        # In a host, which has no `settle`, this runs for each span, so no other trace is looked at.
+        held = sorted(self.traces.values() if self._settle else changed, key=lambda trace: trace.start)
         continued = {t.id: set(map(_loop_continued, t.whole[0])) - {None} for t in held if t.whole}
-        latest = max((t.start for t in held if continued.get(t.id)), default=-math.inf)
+        latest = max((t.start for t in held if self._settle and continued.get(t.id)), default=-math.inf)
         taken: list[Tree] = []
         begun: set[object] = set()
         for trace in held:
