@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from evalshift_otel._internal import lifecycle, limits, outcomes
+from evalshift_otel._internal import limits, outcomes
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.guard import guard, serially
 from evalshift_otel.model import reasons
@@ -25,9 +25,6 @@ in_progress: Recent[SpanKey, Any] = Recent(5 * limits.OPEN_RUNS)
 """What our processor knows of each third-party span whose run is not over."""
 handled: Recent[SpanKey, None] = Recent(limits.REMEMBERED)
 """Spans that our processor has dealt with. A stock processor may bring these, or the above, once more."""
-
-lifecycle.after_fork(in_progress.reset)
-lifecycle.after_fork(handled.reset)
 
 
 def mark_handled(key: SpanKey) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import replace
 
-from evalshift_otel._internal import lifecycle
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel._internal.outcomes import Refused
@@ -22,7 +21,6 @@ from evalshift_otel_exporters.masking.renamer import Renamer
 _attributes: Recent[tuple[object, ...], tuple[dict[str, str], bytes, object]] = Recent(1024, 2**20)
 """Each span with a conversation or tools asks. An entry has the answer, the masking key if that was needed,
 and the objects by whose ids it is looked up, so that those ids are not reused."""
-lifecycle.after_fork(_attributes.reset)
 
 
 def masked_attributes(record: Record, settings: Settings) -> dict[str, str]:

@@ -10,7 +10,6 @@ from typing import Any
 
 from opentelemetry import context
 
-from evalshift_otel._internal import lifecycle
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.guard import reraise_if_application
 from evalshift_otel._internal.jsonio import Json, encode
@@ -39,7 +38,6 @@ _Tools = tuple[str, Clues | None, Redactors]
 """A toolset as it is masked outside any run: its text, its private values if masking changed it, and the
 redactors. Holding those keeps their ids, by which the entry is looked up, from being reused."""
 _toolsets: Recent[tuple[object, ...], _Tools] = Recent(256, 16 * 2**20)
-lifecycle.after_fork(_toolsets.reset)
 
 
 class Masker:

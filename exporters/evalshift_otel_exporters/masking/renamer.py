@@ -13,7 +13,7 @@ from itertools import accumulate, count, pairwise, takewhile
 from operator import add, itemgetter
 from typing import Any
 
-from evalshift_otel._internal import lifecycle, limits
+from evalshift_otel._internal import limits
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel.model.protocols import Redactor
 from evalshift_otel.model.values import unused_key
@@ -43,7 +43,6 @@ _Searched = tuple[str | None, int, tuple[Found, ...], tuple[Cell, ...]]
 _BYTES_PER_FINDING = 150
 _searched: Recent[int, _Searched] = Recent(32_768, 16 * limits.MIB)
 """By the hash of each long text. Every turn of a chat repeats the instructions and the history."""
-lifecycle.after_fork(_searched.reset)
 
 
 class Findings:

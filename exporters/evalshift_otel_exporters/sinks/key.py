@@ -38,7 +38,6 @@ _disk = OffLoop()
 _keys: Recent[str, tuple[bytes, float]] = Recent(16)
 """Each base folder's key, and when it was read. Another process may delete the folder and make it anew."""
 lifecycle.after_fork(_disk.after_fork)
-lifecycle.after_fork(_keys.reset)
 
 
 def shared_key(base: str) -> bytes:

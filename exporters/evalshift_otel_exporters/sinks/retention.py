@@ -264,8 +264,6 @@ def _listing(folder: str, imported: dict[str, Entry], within: str = "") -> Itera
 class _Suites(Recent[str, SuiteFolder], lifecycle.Listener):
     """One `SuiteFolder` for each folder, whichever sinks write to it."""
 
-    after_fork = Recent.reset
-
     def holding(self, path: str) -> tuple[SuiteFolder, str]:
         """A capture's suite, and its name below the suite's folder."""
         folder, _, name = path.rpartition(os.sep)

@@ -175,9 +175,6 @@ def files_in(folder: Path) -> list[Path]:
 
 
 class _Saving(lifecycle.Listener):
-    def after_fork(self) -> None:
-        _counters.reset()
-
     def flush(self, timeout: float | None) -> bool:
         if timeout != 0:  # The time is up if the runs before are still waiting for the disk.
             for counter in _counters.values():

@@ -14,7 +14,7 @@ from uuid import UUID
 from opentelemetry import context
 from opentelemetry.context import Context
 
-from evalshift_otel._internal import lifecycle, limits
+from evalshift_otel._internal import limits
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.suppression import is_suppressed
@@ -191,7 +191,6 @@ def _conversation(fields: Mapping[str, Any]) -> Conversation | None:
 
 
 tracker.finders.append(_innermost)
-lifecycle.after_fork(runs.reset)
 
 
 def _callback(method: Callable[..., None]) -> Callable[..., None]:

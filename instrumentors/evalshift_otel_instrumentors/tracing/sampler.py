@@ -34,7 +34,6 @@ _dropped: Recent[int, int] = Recent(limits.REMEMBERED)
 """By trace, the parent of a third party's run that was dropped, so that no span marks its extent."""
 
 lifecycle.after_fork(rng.seed)
-lifecycle.after_fork(_dropped.reset)
 
 
 class ConversationSampler(Sampler):

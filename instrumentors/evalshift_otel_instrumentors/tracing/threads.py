@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary
 
 from opentelemetry import context
 
-from evalshift_otel._internal import lifecycle, limits
+from evalshift_otel._internal import limits
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.guard import guard
 from evalshift_otel._internal.patching import Patches
@@ -35,8 +35,6 @@ _installing = threading.RLock()
 _starters: WeakKeyDictionary[threading.Thread, Group] = WeakKeyDictionary()
 tools_outside_runs: Recent[str, tuple[int, int]] = Recent(limits.REMEMBERED)
 """By name: when a tool was last called outside any run, and on which thread."""
-
-lifecycle.after_fork(tools_outside_runs.reset)
 
 
 def install() -> None:

@@ -1,4 +1,4 @@
-"""A mapping that forgets its oldest entries."""
+"""A mapping that forgets its oldest entries, and all of them in a forked child."""
 
 from __future__ import annotations
 
@@ -6,10 +6,16 @@ import math
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
+from weakref import WeakSet
+
+from evalshift_otel._internal import lifecycle
 
 K = TypeVar("K")
 V = TypeVar("V")
+
+_all: WeakSet[Recent[Any, Any]] = WeakSet()
+lifecycle.after_fork(lambda: [each.reset() for each in list(_all)])
 
 
 class Recent(Generic[K, V]):
@@ -20,6 +26,7 @@ class Recent(Generic[K, V]):
         self._entries: OrderedDict[K, V] = OrderedDict()
         self.get: Callable[[K], V | None] = self._entries.get
         self.reset()
+        _all.add(self)
 
     def reset(self) -> None:
         """Forget everything. Safe in a forked child, where the old lock may be held for ever."""

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from evalshift_otel._internal import lifecycle
 from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.jsonio import Json, canonical_hash, encode, parse
 from evalshift_otel.model.gemini_schema import json_schema, listed, snake_keys
@@ -45,7 +44,6 @@ class NotAFunction(ValueError):
 
 
 _known: Recent[bytes, Toolset] = Recent(256, 16 * 2**20)
-lifecycle.after_fork(_known.reset)
 
 
 def read_toolset(definitions: list[Any]) -> Toolset:
