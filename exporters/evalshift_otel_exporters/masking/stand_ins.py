@@ -35,7 +35,7 @@ class StandIns:
 
     def __init__(self, settings: Settings, known: Known) -> None:
         self._settings, self._known = settings, known
-        self.used_key = settings.mask_key.secret if settings.mask_key else b""
+        self._key = settings.mask_key.secret if settings.mask_key else b""
         """The key, or b"" while none has been given or needed."""
         self.chosen: dict[tuple[Kind, str], str] = {}
         """The stand-in for each value, or for the part of it that changes."""
@@ -45,11 +45,11 @@ class StandIns:
 
     def key(self) -> bytes:
         """The key is read, or made, only once there is something to mask."""
-        if not self.used_key:
+        if not self._key:
             sink = self._settings.sink
             folder = sink.base_folder if isinstance(sink, FileSink) else environment.base_folder
-            self.used_key = shared_key(self._settings.base or folder())
-        return self.used_key
+            self._key = shared_key(self._settings.base or folder())
+        return self._key
 
     def of(self, kind: Kind, value: str) -> str:
         if kind is Kind.EMAIL:
@@ -127,7 +127,7 @@ class StandIns:
             return chosen
         known = self._known
         for attempt in itertools.count():
-            keyed = _keyed(self.used_key or self.key(), kind, attempt).copy()
+            keyed = _keyed(self._key or self.key(), kind, attempt).copy()
             keyed.update(value.encode("utf-8", "surrogatepass"))
             new = _made_up(kind, value, int.from_bytes(keyed.digest(), "big"), attempt, known)
             if kind is Kind.NAME:

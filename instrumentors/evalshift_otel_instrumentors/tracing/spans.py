@@ -112,17 +112,13 @@ def _start_span(scope: Scope, ctx: Context, attributes: dict[str, Any] | None) -
 
 def _may_be_current(scope: Scope, current: Any, host: Outlet) -> bool:
     """Only if that changes neither how the host's spans are sampled, nor where its own code writes."""
-    above = current.get_span_context()
-    if not (_is_exported(scope.span) and (above.trace_flags.sampled if above.is_valid else host.keeps_roots)):
+    own, above = scope.span.get_span_context(), current.get_span_context()
+    if not (own.trace_flags.sampled and (above.trace_flags.sampled if above.is_valid else host.keeps_roots)):
         return False
     belongs_to_host = current.is_recording() and not (
         scope.parent and scope.parent.own and current is scope.parent.span
     )
     return scope.record.source is Source.HOOK or not belongs_to_host
-
-
-def _is_exported(span: Any) -> bool:
-    return bool(span.get_span_context().trace_flags.sampled)
 
 
 def finish(scope: Scope, error: BaseException | None = None) -> None:

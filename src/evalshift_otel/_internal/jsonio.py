@@ -5,9 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 from codecs import BOM_UTF8
-from collections.abc import Sequence
-from itertools import compress, count
-from operator import is_not
 from typing import Any, TypeAlias
 
 import orjson
@@ -84,8 +81,3 @@ def footprint(value: Any) -> int:
             size += _CONTAINER_BYTES
             values += item
     return size
-
-
-def shared_start(one: Sequence[Any], other: Sequence[Any]) -> int:
-    """How many of their first items are the same objects."""
-    return next(compress(count(), map(is_not, one, other)), min(len(one), len(other)))

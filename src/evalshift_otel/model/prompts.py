@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from itertools import compress, count
+from operator import is_not
 from typing import TYPE_CHECKING
 
-from evalshift_otel._internal.jsonio import Json, parse, shared_start
+from evalshift_otel._internal.jsonio import Json, parse
 
 if TYPE_CHECKING:
     from evalshift_otel.model.records import Message
@@ -49,11 +51,10 @@ def turn_key(messages: list[Message]) -> int:
 
 def equal_start(one: list[Json], other: list[Json]) -> int:
     """How many of the lists' first items are equal, and of the same types throughout."""
-    length = min(len(one), len(other))
-    for index in range(shared_start(one, other), length):
+    for index in compress(count(), map(is_not, one, other)):  # The same object needs no comparing.
         if not is_identical(one[index], other[index]):
             return index
-    return length
+    return min(len(one), len(other))
 
 
 def is_identical(one: Json, other: Json) -> bool:

@@ -26,12 +26,7 @@ if TYPE_CHECKING:
 
 _RECORD_BYTES = 1500  # With its span, and its place in a run.
 
-
-class _Absent(Enum):
-    ABSENT = 0  # A member stays itself when a record is pickled for another process.
-
-
-ABSENT: Any = _Absent.ABSENT
+ABSENT: Any = object()
 """Stands for a value that was not recorded, where None is a value."""
 
 
