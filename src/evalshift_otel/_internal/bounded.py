@@ -15,7 +15,12 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 _all: WeakSet[Recent[Any, Any]] = WeakSet()
-lifecycle.after_fork(lambda: [each.reset() for each in list(_all)])
+
+
+@lifecycle.after_fork
+def _reset_all() -> None:
+    for mapping in list(_all):
+        mapping.reset()
 
 
 class Recent(Generic[K, V]):
