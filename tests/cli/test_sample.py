@@ -230,6 +230,24 @@ def test_a_process_that_is_killed_has_saved_all_but_its_last_seconds():
     assert by_label("runs") == {"bug": 1}
 
 
+def test_a_kill_while_files_are_merged_loses_no_counts():
+    python("""
+        import os, sys
+        from evalshift_otel import flush_captures
+        from tests.support import traffic
+
+        for number in range(21):
+            traffic.triage("s", number, "bug")
+            if number == 20:
+                removals = iter(range(19))
+                is_last = lambda event: event == "os.remove" and next(removals, None) is None
+                sys.addaudithook(lambda event, _: is_last(event) and os._exit(0))
+            flush_captures()
+        sys.exit("nothing was merged")
+    """)
+    assert by_label("runs") == {"bug": 21 + 2}  # The sum, and the two files that were not yet deleted.
+
+
 def test_counts_are_bounded_and_keep_their_sum_and_common_paths(captures, monkeypatch):
     monkeypatch.setattr(counting, "_MOST_ROWS", 28)
     configure(max_captures=20)

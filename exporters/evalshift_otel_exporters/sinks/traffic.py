@@ -41,6 +41,7 @@ _DAY = 24 * 3600
 _MOST_ROWS = 2500
 _MOST_EXAMPLES = 500
 _MOST_FILES = 20
+_LOCK = ".evalshift-0.tmp"  # With this name, `atomic.swept` removes a lock that a killed process left.
 _lots = random.SystemRandom()  # The shared generator is the application's, which may have seeded it.
 
 Destination = str | Callable[[str, bytes], None]
@@ -64,21 +65,15 @@ class Counts:
 
     @classmethod
     def read(cls, files: Iterable[Path]) -> Counts:
-        return cls().add(files)
-
-    def add(self, files: Iterable[Path], *, deleting: bool = False) -> Counts:
-        """A file that is gone or damaged is passed over. Of processes that delete one, only one adds it."""
-        oldest = time.time() // _DAY - CLI_MAX_AGE.days
+        """The sum of the files. One that is gone or damaged is passed over."""
+        counts, oldest = cls(), time.time() // _DAY - CLI_MAX_AGE.days
         for file in sorted(files):
             with ignoring(OSError, ValueError, TypeError, OverflowError):
-                data = file.read_bytes()
-                if deleting:
-                    file.unlink()
-                rows, examples = parse(data)
+                rows, examples = parse(file.read_bytes())
                 runs = {Row(int(day), str(path), str(why)): int(number) for day, path, why, number in rows}
-                self.runs.update({row: number for row, number in runs.items() if row.day >= oldest})
-                self.examples.update((str(path), str(name)) for path, name in examples)
-        return self
+                counts.runs.update({row: number for row, number in runs.items() if row.day >= oldest})
+                counts.examples.update((str(path), str(name)) for path, name in examples)
+        return counts
 
     def decisions(self) -> set[str]:
         """The marks of the decisions that count in this traffic."""
@@ -142,10 +137,10 @@ class SuiteCounter:
                 self._destination(f"{PREFIX}/{self._suite.replace(':', '_')}/{new_name()}", counts.to_json())
                 self._counts = Counts()
             elif os.access(suite := Path(self._destination, "captures", self._suite), os.F_OK):
-                if len(files := files_in(suite / FOLDER)) >= _MOST_FILES:
-                    counts.add(files, deleting=True).shrink()
                 atomic.write_file(str(suite / FOLDER / new_name()), counts.to_json())
                 self._counts = Counts()
+                if len(files_in(suite / FOLDER)) > _MOST_FILES:
+                    _merge_files(suite / FOLDER)
 
 
 def count(
@@ -172,6 +167,19 @@ def new_name() -> str:
 
 def files_in(folder: Path) -> list[Path]:
     return [Path(item) for item in atomic.swept(str(folder)) if item.name.endswith(SUFFIX)]
+
+
+def _merge_files(folder: Path) -> None:
+    """Write the files' sum, and only then delete them. Raises `OSError` while another process does that."""
+    (folder / _LOCK).touch(exist_ok=False)
+    try:
+        counts = Counts.read(files := [file for file in files_in(folder) if os.access(file, os.R_OK)])
+        counts.shrink()
+        atomic.write_file(str(folder / new_name()), counts.to_json())
+        for file in files:
+            file.unlink()
+    finally:
+        (folder / _LOCK).unlink()
 
 
 class _Saving(lifecycle.Listener):
