@@ -22,7 +22,7 @@ from evalshift_otel._internal import outcomes
 from evalshift_otel.format.traits import RunPath
 from evalshift_otel.model import reasons
 from evalshift_otel_exporters import exporter
-from evalshift_otel_exporters.sinks import marks, retention
+from evalshift_otel_exporters.sinks import marks, retention, traffic
 from evalshift_otel_exporters.sinks.eviction import Entry, EvictionPolicy
 from evalshift_otel_exporters.sinks.file import ImportSink
 from tests.support.captures import Captures, events
@@ -108,10 +108,13 @@ class NaiveSuite:
             groups.setdefault(tuple(sorted({m for t in self.turns(one) for m in t.marks})), []).append(one)
         kinds = {group: min(group, key=cases.get, default="") for group in groups}
 
+        def owed(path):
+            runs = sum(sorted(r.marks) == sorted(path) != [] for r in self.traffic)
+            return 0.4 * runs / len(self.traffic) * self.cap
+
         def turn_to_give(group):
-            share = sum(tuple(sorted(r.marks)) == group != () for r in self.traffic) / len(self.traffic)
             of_kind = sum(len(groups[other]) for other in groups if kinds[other] == kinds[group])
-            return len(groups[group]) <= 0.4 * share * self.cap + 1e-9, -of_kind, -len(groups[group])
+            return len(groups[group]) <= owed(group), -of_kind, -len(groups[group])
 
         choices = [self.turns(self.by_hour(groups[group]))[0] for group in sorted(groups, key=turn_to_give)]
         cut = [turn for last in self.cut.values() for turn in self.turns(last)[:1] if len(groups) > 1]
@@ -120,7 +123,9 @@ class NaiveSuite:
             return 4 if run.conversation and len(self.turns(run)) <= self.cap // 4 else 1
 
         tries = [(run, to_keep(run)) for run in cut]
-        tries += [(run, max(map(to_keep, choices[: n + 1]))) for n, run in enumerate(choices)]
+        tries += [
+            (run, max(owed(run.marks), *map(to_keep, choices[: n + 1]))) for n, run in enumerate(choices)
+        ]
         tries += [(run, 1) for run in choices]
         return next((run for run, least in tries if all(cases[m] > least for m in run.marks)), choices[0])
 
@@ -154,6 +159,8 @@ def test_workers_that_take_turns_and_restart_agree_with_a_naive_model(cap, write
         naive, workers = NaiveSuite(cap), [retention._Suites(9) for _ in range(3)]
         reset_config()
         configure(sink=FileSink(base), max_captures=cap)
+        pop = EvictionPolicy.pop  # The model has no lag, so each choice comes after a review.
+        patch.setattr(EvictionPolicy, "pop", lambda self, *limits: self._review() or pop(self, *limits))
         for n, (path, conversation, worker, restart) in enumerate(writes):
             if restart:
                 workers[worker].reset()
@@ -283,6 +290,24 @@ def test_a_rare_tool_in_long_conversations_keeps_enough_cases_to_fail_a_model():
     assert Counter(one.path for one in policy.entries.values())["cancel"] >= 4
 
 
+def test_many_rare_tools_in_conversations_leave_the_common_path_its_share():
+    draw, policy, now = random.Random(1), EvictionPolicy(), time.time_ns()
+    for n in range(1500):
+        policy.add(entry(str(n), now + n, "plain" if n % 5 < 3 else f"tool_{draw.randrange(60)}", f"c{n}"))
+        if len(policy.entries) > 200:
+            policy.pop(now, 200)
+    cases = Counter(one.path for one in policy.entries.values())
+    assert (len(cases), cases["plain"] in (47, 48, 49)) == (61, True)  # 60% * 0.4 * 200
+
+
+def test_a_suite_that_only_the_ttl_trims_forgets_the_conversations_that_ended():
+    draw, policy = random.Random(1), EvictionPolicy()
+    for n in range(8000):
+        policy.add(entry(str(n), n + 1, f"tool_{draw.randrange(40)}", f"c{n // 8}"))
+        policy.remove(str(n - 16))
+    assert len(policy._changed) < 2100
+
+
 def test_a_conversation_that_never_ends_leaves_room_for_rare_runs(captures):
     configure(max_captures=60)
     turns(5, "escalate")
@@ -369,6 +394,7 @@ def test_a_folder_far_over_its_cap_is_brought_down_in_steps(captures, monkeypatc
 def test_a_write_lists_no_folder_and_a_restart_reads_no_capture(captures, monkeypatch):
     configure(max_captures=10)
     monkeypatch.setattr(retention, "RESCAN_SECONDS", 0)  # As when writes are far apart.
+    monkeypatch.setattr(traffic, "FOLDER_SECONDS", DAY)  # A save of the counts lists their folder.
     monkeypatch.setattr(retention, "load_envelope", lambda data: pytest.fail("a capture was read"))
     configure(sink=ImportSink())
     turns(3, "refund")

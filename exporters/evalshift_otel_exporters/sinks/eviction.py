@@ -104,8 +104,8 @@ class EvictionPolicy:
         if entry.path not in self._marks:
             self._marks[entry.path] = frozenset(marks.keeping(entry.path, self._decisions))
         self._group(entry)
-        if len(self._marks) > len(self.entries) + 2 * _RECENT_RUNS:  # A review forgets the paths that ended.
-            self._review()
+        if max(len(self._marks), len(self._changed)) > len(self.entries) + 2 * _RECENT_RUNS:
+            self._review()  # A review forgets the paths and groups that ended.
 
     def _group(self, entry: Entry) -> None:
         own, turns = self._marks[entry.path], self._turns.setdefault(entry.conversation, [])
@@ -215,7 +215,7 @@ class EvictionPolicy:
         for _, _, rank in self._ranked(cap):
             choices.append(entry := self._next_to_go(rank[-1], now))
             least = max(least, self._cases_to_keep(entry, cap))  # No rarer case goes in a spared one's place.
-            if self._can_go(entry, least):
+            if self._can_go(entry, max(least, self._least.get(self._marks[entry.path], 0) * cap)):
                 return entry
         return next((entry for entry in choices if self._can_go(entry, 1)), choices[0])
 
@@ -246,7 +246,7 @@ class EvictionPolicy:
         is_turn = entry.conversation != entry.name
         return _ENOUGH_TO_FAIL if is_turn and len(self._turns[entry.conversation]) <= cap // 4 else 1
 
-    def _can_go(self, entry: Entry, least: int) -> bool:
+    def _can_go(self, entry: Entry, least: float) -> bool:
         """Whether each of its tools and labels would still have `least` cases without it."""
         return all(self._cases[mark] > least for mark in self._marks[entry.path])
 
