@@ -3,6 +3,7 @@
 import resource
 import signal
 from contextlib import contextmanager
+from functools import wraps
 
 import openai
 import pytest
@@ -87,6 +88,32 @@ def test_a_sink_of_the_users_own_gets_only_the_whole_loop(client, base):
     configure(sink=Own())
     Loop(client).step().step()
     assert seen == [(False, 0)]
+
+
+def test_a_decorated_write_is_called_and_gets_only_the_whole_loop(client):
+    seen = []
+
+    class Own(FileSink):
+        @wraps(FileSink.write)
+        def write(self, envelope):
+            seen.append(envelope.revision)
+            return super().write(envelope)
+
+    configure(sink=Own())
+    Loop(client).step().step()
+    assert seen == [0]
+
+
+def test_a_sink_that_stands_in_for_ours_gets_no_early_copy(client, captures):
+    class Proxy:
+        def __getattr__(self, name):
+            return getattr(FileSink(), name)
+
+    configure(sink=Proxy())
+    loop = Loop(client).step()
+    assert calls_in(captures) == []
+    loop.step()
+    assert calls_in(captures) == [2]
 
 
 def test_a_repeated_loop_leaves_no_early_copy_behind(client, captures):

@@ -64,9 +64,10 @@ def as_bucket(sink: Sink | None) -> ObjectStoreSink | None:
 def own_store(sink: Sink) -> Callable[[CaptureEnvelope, bool], object] | None:
     """The method by which a folder or a bucket takes any version of a capture, even an early copy.
 
-    A subclass with its own `write` has none: it may pass a copy on to where none can be taken back.
+    A subclass or wrapper with its own `write` has none: it may pass a copy to where none can be taken back.
     """
-    is_ours = getattr(sink.write, "__module__", None) in _DURABLE
+    module = getattr(sink.write, "__globals__", {}).get("__name__")  # A decorator copies `__module__`.
+    is_ours = module in _DURABLE and getattr(sink.write, "__self__", None) is sink
     return getattr(sink, "store_version", None) if is_ours else None
 
 
