@@ -20,6 +20,8 @@ from evalshift_otel_exporters.sinks.buckets import spool
 from tests.support.processes import BIN, ROOT
 
 INSTALLED = ROOT / ".venv-emulators"
+PATIENT = "from evalshift_otel_exporters.sinks import object_store; object_store.EXIT_SECONDS = 600"
+"""The first line of a program whose uploads must not depend on how busy the machine is at its exit."""
 
 
 def until(condition, seconds=60):

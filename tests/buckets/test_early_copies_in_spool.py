@@ -10,7 +10,7 @@ from evalshift_otel import MemorySink, configure, flush_captures, stats
 from evalshift_otel._internal import lifecycle
 from evalshift_otel_exporters.sinks.buckets import spool
 from tests.buckets import agent
-from tests.buckets.servers import backlog
+from tests.buckets.servers import PATIENT, backlog
 from tests.buckets.test_revisions import calls_in
 from tests.clients.test_early_copies import ASKING, IN_A_POOL, TERMINATED
 from tests.support.loops import Loop
@@ -47,8 +47,28 @@ def test_another_process_sends_it_only_once_its_own_is_dead(s3, start, llm):
 
 
 def test_a_pools_parent_sends_what_its_terminated_workers_left(s3, llm, captures):
-    python(IN_A_POOL, llm)
+    python(PATIENT + IN_A_POOL, llm)
     assert (calls_in(s3), spooled(captures)) == ([1] * 40, [])
+
+
+def test_a_listing_is_whole_although_another_thread_adopts_the_same_copies(s3, llm, monkeypatch):
+    python(TERMINATED, llm, check=False)
+
+    def as_second(source, target):
+        os.rename(source, target)  # The other thread's move.
+        os.rename(source, target)
+
+    monkeypatch.setattr(os, "replace", as_second)
+    assert backlog(s3.uri)[1] == 5
+
+
+def test_the_whole_loop_replaces_a_copy_that_was_sent_while_its_process_lived(s3, client, captures):
+    loop = Loop(client).step()
+    [copy] = spooled(captures)
+    copy.rename(copy.parents[2] / copy.name)  # As another process does on a file system without locks.
+    assert (flush_captures(30), calls_in(s3)) == (True, [1])
+    loop.step()
+    assert (flush_captures(30), calls_in(s3)) == (True, [2])
 
 
 @pytest.mark.parametrize("moves", [0, 1, 2])

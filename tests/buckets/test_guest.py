@@ -44,6 +44,14 @@ def test_at_exit_captures_are_sent_even_if_no_thread_can_be_started(s3):
     assert (result.stderr, s3.questions()) == ("", ["last"])
 
 
+def test_a_flush_does_not_read_the_clients_settings_again(s3, monkeypatch):
+    """boto3's reader takes time, and would swallow the `TimeoutError` of the application's alarm."""
+    ask("first")
+    assert flush_captures(30)
+    monkeypatch.setattr("botocore.configloader.load_config", lambda _: pytest.fail("they were read"))
+    assert flush_captures(30)
+
+
 def test_a_fork_waits_for_the_import_of_the_client(s3):
     result = python("""
         import os, sys, time

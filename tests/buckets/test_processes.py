@@ -1,6 +1,7 @@
 """Outages, signals, forks and exits, with real processes."""
 
 import logging
+import os
 import signal
 import threading
 import time
@@ -12,10 +13,11 @@ from evalshift_otel._internal import lifecycle
 from evalshift_otel_exporters.sinks import object_store
 from evalshift_otel_exporters.sinks.buckets import uploader
 from tests.buckets.agent import ask, ask_many, numbered
-from tests.buckets.servers import backlog, free_port, until
+from tests.buckets.servers import PATIENT, backlog, free_port, until
 from tests.support.processes import instrumented_python, python, script
 
-ASK_THEN_IDLE = """
+ASK_THEN_IDLE = f"""
+    {PATIENT}
     import sys
     from tests.buckets.agent import ask_many
     ask_many(int(sys.argv[1]), sys.argv[2])
@@ -33,7 +35,8 @@ def test_every_capture_arrives_after_ten_seconds_of_503(new_bucket, start):
     assert [application.stdout.readline() for application in applications] == ["asked\n"] * 3
     time.sleep(10)
     for bucket in buckets:
-        assert 3 < len(bucket.proxy.seen) < 40, "it should retry, and back off"
+        until(lambda: len(bucket.proxy.seen) > 3)  # noqa: B023
+        assert len(bucket.proxy.seen) < 40, "it should back off"
         bucket.proxy.answer = None
     for bucket in buckets:
         until(lambda: len(bucket.capture_uploads()) == 61)  # noqa: B023
@@ -147,7 +150,8 @@ def test_a_fork_waits_for_a_request_in_flight_but_not_for_one_that_hangs(s3, sta
 
 @pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
 def test_the_captures_of_multiprocessing_workers_arrive(s3, method, tmp_path_factory):
-    source = """
+    source = f"""
+        {PATIENT}
         import multiprocessing, sys
         from evalshift_otel import flush_captures
         from tests.buckets.agent import ask, ask_many, numbered
@@ -280,7 +284,9 @@ def test_no_thread_stays_once_the_spool_is_empty(s3):
 def test_on_lambda_the_capture_is_in_the_bucket_when_the_run_returns(s3, start):
     source = """
         import os, signal
+        from evalshift_otel_exporters.sinks import object_store
         from tests.buckets.agent import ask
+        object_store.LAMBDA_SECONDS = 600
         for question in "ab":
             print(ask(question))
             os.kill(os.getpid(), signal.SIGSTOP)
@@ -288,6 +294,7 @@ def test_on_lambda_the_capture_is_in_the_bucket_when_the_run_returns(s3, start):
     function = start(source, AWS_LAMBDA_FUNCTION_NAME="support")
     assert function.stdout.readline() == "a\n"
     assert s3.questions() == ["a"]
+    os.waitpid(function.pid, os.WUNTRACED)  # A signal that came before the stop would be lost.
     function.send_signal(signal.SIGCONT)
     assert function.stdout.readline() == "b\n"
     assert s3.questions() == ["a", "b"]

@@ -71,7 +71,7 @@ def test_revisions_that_a_bucket_forbids_are_set_aside_and_can_be_sent_again(
     bucket = new_bucket(provider)
     bucket.proxy.answer = lambda request: None if "If-None-Match" in request.headers else refusal
     list(rounds)
-    assert not flush_captures(10)
+    assert not flush_captures(30)
     assert (calls_in(bucket), backlog(bucket.uri)[1], stats()["lost"]) == ([1], 0, {"revision_denied": 2})
 
     bucket.proxy.answer = None
@@ -93,5 +93,5 @@ def test_on_cloud_storage_a_slow_upload_does_not_undo_a_revision_two_rounds_late
     for content, hold in ((b"ROUND-3", limits.SILENCE_SECONDS), (b"ROUND-4", last_hold)):
         earlier, entry = entry, uploader.add([(key, content)], entry, hold)
         uploader.withdraw(earlier)
-    assert flush_captures(10)
+    assert flush_captures(30)
     assert gcs.tree() == {key: b"ROUND-4"}

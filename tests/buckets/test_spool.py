@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from evalshift_otel import ObjectStoreSink, configure, flush_captures, load_envelope, stats
+from evalshift_otel_exporters.sinks import atomic
 from evalshift_otel_exporters.sinks.buckets import spool
 from tests.buckets.agent import ask, ask_many, numbered
 from tests.buckets.servers import backlog, until
@@ -106,6 +107,20 @@ def test_a_damaged_entry_is_counted_and_holds_up_no_other(s3, damage):
     assert [flush_captures(30), flush_captures(30)] == [False, True]
     assert stats()["lost"] == {"spool_damaged": 1}
     assert s3.questions() == ["sound"]
+
+
+def test_an_entry_that_is_sent_as_soon_as_it_appears_is_not_spooled_again(s3, monkeypatch):
+    s3.proxy.fail(503)
+    write = atomic.write_file
+
+    def sent_at_once(path, data, mode):
+        write(path, data, mode=mode)
+        if path.endswith(".entry"):
+            os.unlink(path)
+
+    monkeypatch.setattr(atomic, "write_file", sent_at_once)
+    ask("quick")
+    assert (backlog(s3.uri)[1], stats()["lost"]) == (0, {})
 
 
 def test_the_leftover_of_a_killed_write_is_swept_and_a_users_file_is_not(s3):

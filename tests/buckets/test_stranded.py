@@ -3,6 +3,7 @@
 import os
 import subprocess
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -61,6 +62,14 @@ def test_a_flush_is_false_when_another_process_sets_the_capture_aside(s3):
     threading.Timer(0.3, setattr, (s3.proxy, "answer", set_it_aside)).start()
     assert not flush_captures(30)
     assert len(set_aside()) == 1
+
+
+def test_only_one_flush_reports_a_capture_that_a_slow_thread_sets_aside(s3, monkeypatch):
+    move = spool.set_aside
+    monkeypatch.setattr(spool, "set_aside", lambda path: move(path) or time.sleep(0.3))
+    reject(s3, 413)
+    ask("unwanted")
+    assert [flush_captures(30), flush_captures(30)] == [False, True]
 
 
 def test_s3_says_too_large_with_a_400(s3):

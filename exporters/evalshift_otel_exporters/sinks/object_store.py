@@ -116,9 +116,10 @@ class _Uploaders(lifecycle.Listener):
         return self.all.get(key) or self.all.setdefault(key, Uploader(*key))
 
     def _each(self, *, inherited: bool = False) -> list[Uploader]:
-        """Those in use, and one for each store at the endpoint that the settings name now."""
+        """Those in use. A store that has none gets one, at the endpoint that the settings name now."""
+        in_use = {store for store, _ in list(self.all)}
         for store, process in self.stores.copy().items():
-            if inherited or process == os.getpid():
+            if store not in in_use and (inherited or process == os.getpid()):
                 self.of(store, store.endpoint())
         return list(self.all.values())
 

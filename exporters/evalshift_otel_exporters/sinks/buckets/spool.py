@@ -196,7 +196,8 @@ class Folder:
                 with ignoring(OSError), claim(os.path.join(owner, _LOCK_FILE)) as unlocked:
                     if unlocked:
                         for name in filter(_ENTRY.fullmatch, os.listdir(owner)):
-                            os.replace(os.path.join(owner, name), os.path.join(self.path, name))
+                            with suppress(FileNotFoundError):  # The lock keeps out no thread of our own.
+                                os.replace(os.path.join(owner, name), os.path.join(self.path, name))
                         shutil.rmtree(owner)
 
     def _own_early_folder(self) -> str:
@@ -220,7 +221,8 @@ class Folder:
         # The entry takes its early copy's place first, so that a kill leaves exactly one of the two.
         written = early_copy if early_copy.startswith(self.path) else path
         atomic.write_file(written, data, mode=0o600)
-        os.replace(written, path)
+        if written != path:  # An entry that is in its place may have been sent already.
+            os.replace(written, path)
         return path
 
     def _usage(self) -> tuple[int, int]:
@@ -269,7 +271,7 @@ class Spool:
     ) -> str:
         """Write an entry that is due in `hold` seconds, and return its path. Raises `Refused`."""
         early_copy = ""
-        if replaces and is_early_copy(replaces):
+        if replaces and is_early_copy(replaces) and is_waiting(replaces):
             early_copy, replaces = replaces, None  # The bucket has never seen this capture.
         entry = {"objects": [{"path": path, "text": text.decode()} for path, text in objects]}
         data = orjson.dumps(entry if replaces is None else {**entry, "replaces": os.path.basename(replaces)})

@@ -115,13 +115,13 @@ class Uploader:
         found = self.spool.entries()
         with self._lock:
             waiting = list({*found, *self._fresh, *self._failed, *self._sending})
-        if waiting:
-            if timeout != 0:
+            if waiting and timeout != 0:
                 self._failures, self._paused_until = 0, -math.inf
+        if waiting:
             self.wake(found)
         waiting.sort(key=os.path.basename, reverse=True)
         while waiting:
-            if not spool.is_waiting(waiting[-1]):
+            if not (spool.is_waiting(waiting[-1]) or waiting[-1] in self._sending):
                 if spool.is_waiting(spool.aside(waiting.pop())):  # Another process may have put it there.
                     self._has_lost = True
                 if timeout is None:
