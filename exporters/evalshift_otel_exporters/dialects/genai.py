@@ -12,7 +12,7 @@ from evalshift_otel.messages import any_format, content, converse
 from evalshift_otel.messages.transcript import Result, Turn, prompt_of
 from evalshift_otel.model import attributes as names
 from evalshift_otel.model import reasons
-from evalshift_otel.model.records import Agent, HeldHistory, ModelCall, Record, Retrieval, Role, ToolRun
+from evalshift_otel.model.records import Agent, HeldHistory, ModelCall, Record, Role, ToolRun
 from evalshift_otel.model.toolsets import NO_TOOLS, NotAFunction
 from evalshift_otel_exporters.dialects import calls, emitters, steps
 from evalshift_otel_exporters.dialects.span import SpanData, SpanEvent, failure_of, first, label
@@ -39,7 +39,11 @@ def read(span: SpanData) -> Record | None:
         return _tool(span)
     if operation in (names.INVOKE_AGENT, names.INVOKE_WORKFLOW):
         return _agent(span, Role.AGENT if operation == names.INVOKE_AGENT else Role.FLOW)
-    return _retrieval(span) if operation == names.RETRIEVAL else None
+    if operation == names.RETRIEVAL:
+        name = label(span.attributes, names.DATA_SOURCE) or span.name
+        query = label(span.attributes, "gen_ai.retrieval.query.text")
+        return steps.retrieval(name, query, loose(span.attributes.get("gen_ai.retrieval.documents")))
+    return None
 
 
 def _operation(span: SpanData) -> str:
@@ -160,12 +164,6 @@ def _agent(span: SpanData, role: Role) -> Agent:
     ):
         agent.tools = NO_TOOLS  # Strands always names an agent's tools, if it has any.
     return agent
-
-
-def _retrieval(span: SpanData) -> Retrieval:
-    fields = span.attributes
-    name, query = label(fields, names.DATA_SOURCE) or span.name, label(fields, "gen_ai.retrieval.query.text")
-    return steps.retrieval(name, query, loose(fields.get("gen_ai.retrieval.documents")))
 
 
 def _messages_in_events(span: SpanData) -> tuple[list[Turn], list[Turn]]:

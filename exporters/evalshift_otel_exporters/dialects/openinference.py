@@ -74,7 +74,9 @@ def _read_call(call: ModelCall, span: SpanData) -> None:
     fields = span.attributes
     (request, request_cut), (reply, reply_cut) = _body(fields, "input"), _body(fields, "output")
     with suppress(*MALFORMED):
-        if (reply or call.failure or _OUTPUT not in fields) and _read_wire(call, request, reply):
+        sent = _whole_request(request, reply)
+        if "model" in sent and (reply or call.failure or _OUTPUT not in fields):
+            bodies.read(call, sent, reply)
             return
     call.flaws, call.unknown_fields = frozenset(), ()
     call.held = call.tools = call.requested = None
@@ -110,15 +112,12 @@ def _body(fields: Attributes, side: str) -> tuple[Json, int | None]:
         return None, len(text) if is_cut and isinstance(text, str) else None
 
 
-def _read_wire(call: ModelCall, request: Json, reply: Json) -> bool:
+def _whole_request(request: Json, reply: Json) -> Json:
     if isinstance(request, (list, str)) and reply["object"] == "response":
         # OpenAI Agents records only the input items. The response repeats the rest of the request.
         setup = {key: reply[key] for key, default in _ECHOED.items() if reply.get(key, default) != default}
-        request = {**setup, "input": request}
-    if "model" not in request:
-        return False
-    bodies.read(call, request, reply)
-    return True
+        return {**setup, "input": request}
+    return request
 
 
 def _read_flattened(call: ModelCall, span: SpanData, request: Json, reply: Json) -> None:

@@ -92,10 +92,9 @@ def keywords(given: Any) -> Json:
 def _take_result(tool: ToolRun, result: Json, span: SpanData) -> None:
     if _is_command(result) or holds_placeholder(result):
         return
-    failed = False
     if message := _tool_message(result):
         tool.call_id = tool.call_id or label(message, "tool_call_id") or None
-        result, failed = message["content"], message.get("status") == "error"
+        result = message["content"]
     is_converse = emitters.speaks_converse(span)
     if (is_converse and isinstance(result, list)) or content.are_blocks(result):
         pieces: list[Any] = (converse if is_converse else content).result_pieces(result)
@@ -103,7 +102,7 @@ def _take_result(tool: ToolRun, result: Json, span: SpanData) -> None:
             return
         result = "\n".join(pieces)
     tool.result = result
-    if failed:
+    if message and message.get("status") == "error":
         tool.failure = Failure("ToolError", str(result))
 
 

@@ -46,25 +46,20 @@ def structure(value: Any) -> Json:
     except ValueError as error:
         if is_placeholder(value) or not value:
             raise Refused(reasons.NO_CONTENT) from None
-        raise Refused(reasons.TRUNCATED if _stops_short(value, error) else reasons.UNREADABLE) from None
-
-
-def _stops_short(text: str, error: ValueError) -> bool:
-    # The parser points at the start of a cut literal or escape, which is at most this long.
-    near_end = getattr(error, "pos", 0) >= len(text) - len("\\u0000")
-    return text[0] in '[{"' and (near_end or str(error).startswith("Unterminated"))
+        # The parser points at the start of a cut literal or escape, which is at most this long.
+        near_end = getattr(error, "pos", 0) >= len(value) - len("\\u0000")
+        stops_short = value[0] in '[{"' and (near_end or str(error).startswith("Unterminated"))
+        raise Refused(reasons.TRUNCATED if stops_short else reasons.UNREADABLE) from None
 
 
 def loose(value: Any) -> Json:
     """A value that may be structured, JSON text or plain text. Text such as "42" stays text."""
-    if isinstance(value, str):
-        if not value.startswith(("[", "{", '"')):
-            return value
-        try:
-            value = parse(value)
-        except ValueError:
-            return value
-    return snapshot(value)
+    if not isinstance(value, str):
+        return snapshot(value)
+    try:
+        return snapshot(parse(value)) if value.startswith(("[", "{", '"')) else value
+    except ValueError:
+        return value
 
 
 def looks_cut(span: SpanData, *values: object) -> bool:
