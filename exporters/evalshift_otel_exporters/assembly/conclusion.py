@@ -30,6 +30,7 @@ def conclude(run: Run) -> Run:
     """Complete a run that has ended, in place."""
     for round_ in run.rounds:
         run.end = max(run.end, round_.call.end)
+        round_.identify_requests()
     (hand_records.complete_rounds if run.by_hand else _complete_rounds)(run)
     flaws = {flaw for round_ in run.rounds for flaw in round_.call.flaws}
     if flaws and not (flaws <= _OF_ONE_ROUND and _begins_soundly(run)):
@@ -69,7 +70,6 @@ def _complete_rounds(run: Run) -> None:
     if run.first.input and any(map(methodcaller("get", "tool_calls"), run.first.input)):
         run.rounds[0].prompt = run.first.input = _with_portable_ids(echoes.mended(run.first.input))
     for round_ in run.rounds:
-        round_.identify_requests()
         offered = round_.call.tools if round_.asked and not round_.call.tools_inferred else None
         if offered and not {request.name for request in round_.asked}.issubset(offered.names):
             round_.call.mark_incomplete(reasons.NO_SUCH_TOOL)

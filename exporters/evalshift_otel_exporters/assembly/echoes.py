@@ -111,14 +111,11 @@ def _read(earlier: ModelCall, messages: list[Message], start: int) -> Echo | Non
 
 def _request_for(call: HistoryCall, number: int, free: dict[int, ToolRequest]) -> int | None:
     """The position of the request that a prompt's `number`th call repeats. Arguments may be corrected."""
-    best = None
-    for index, request in free.items():
-        if request.name == call["name"] and not _ids_differ(request.call_id, call["id"], number):
-            if request.arguments == call["arguments"]:
-                return index
-            if best is None and request.call_id == call["id"]:
-                best = index
-    return best
+    for index, (name, arguments, id_) in free.items():
+        is_candidate = name == call["name"] and not _ids_differ(id_, call["id"], number)
+        if is_candidate and arguments == call["arguments"]:
+            return index
+    return next((n for n, (name, _, id_) in free.items() if name == call["name"] and id_ == call["id"]), None)
 
 
 def _may_have_said(earlier: ModelCall, message: Message) -> bool:

@@ -31,18 +31,12 @@ def complete_rounds(run: Run) -> None:
         run.flaws |= record.flaws
 
     _read_prompts(run)
-    is_told, inferred = True, []
-    for round_ in run.rounds:
-        round_.identify_requests()
-        is_told = is_told and round_.call.requested is not None
-        if round_.call.tools_inferred:
-            inferred.append(round_.call)
-    if inferred:
+    if inferred := [round_.call for round_ in run.rounds if round_.call.tools_inferred]:
         used = {request.name for round_ in run.rounds for request in round_.asked}
         used |= {record.name for record in run.others if isinstance(record, ToolRun)}
         for call in inferred:
             call.tools = call.tools if call.tools and used.issubset(call.tools.names) else None
-    if not (is_told or run.failure):
+    if not run.failure and any(round_.call.requested is None for round_ in run.rounds):
         _work_out_requests(run)
     for round_, following in pairwise(run.rounds):
         added = _added(round_, following)

@@ -177,8 +177,7 @@ def _match(asked: list[ToolRequest], tools: list[ToolRun]) -> dict[int, ToolRun]
     matches: dict[int, ToolRun] = {}
     look_ahead = _COMPARISONS // (len(asked) + 1) + 1
     # A tool that was tried again has several spans, and the one with a result goes first.
-    left = [tool for tool in tools if not tool.within and tool.result is not ABSENT]
-    left += [tool for tool in tools if not tool.within and tool.result is ABSENT]
+    left = sorted([tool for tool in tools if not tool.within], key=lambda tool: tool.result is ABSENT)
     for any_id in (False, True):
         free: dict[object, list[ToolRun]] = {}
         taken = set(matches.values())

@@ -159,11 +159,10 @@ def _ending(run: Run, case: Case, index: int, mask: Masker) -> fmt.Event:
     root = run.destination.anchor
     end = Record(trace_id=root.trace_id, span_id=root.span_id, start=run.end, end=run.end)
     common = _common_fields(end, index, run.end)
-    ours = common["metadata"]["evalshift"]
     if run.failure:
         category, message = run.failure.category, mask.same_kind(run.failure.message)
         return fmt.ErrorEvent(**common, message=message or category or "error", category=category)
     if case.flaw:
-        ours["reason"] = case.flaw.name
+        common["metadata"]["evalshift"]["reason"] = case.flaw.name
         return fmt.ErrorEvent(**common, message=case.flaw.text, category=fmt.INCOMPLETE)
     return fmt.FinalOutputEvent(**common, text=mask.same_kind(case.answer))
