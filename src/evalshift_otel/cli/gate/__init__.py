@@ -8,7 +8,6 @@ import signal
 import traceback
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Annotated
@@ -103,7 +102,6 @@ def _gate(
         calls = counted(sum(len(case.rounds) for case in cases), "call")
         tell(f"Replaying {counted(len(cases), 'case')}: {calls} to {today}, and {calls} to {candidate}.")
 
-    toolset = cache(lambda ref: files.read_toolset(str(base), ref).tools)
     parts: dict[Case, list[Part]] = {}
     # Where both models said the same, one judgement serves both.
     prose: dict[models.Model, dict[tuple[str, str], list[tuple[Suite, Part, int]]]] = defaultdict(dict)
@@ -111,7 +109,7 @@ def _gate(
         pair = today, candidate
         for (case, suite), replies in zip(cases.items(), cli.replay([*cases], pair), strict=True):
             suite.faults.update(f"{m}: {r}" for m, r in zip(pair, replies, strict=True) if isinstance(r, str))
-            compared = list(compare(case, toolset(case.toolset_ref), replies))
+            compared = list(compare(case, files.read_toolset(str(base), case.toolset_ref).tools, replies))
             suite.ignored += [part.name for part in compared if is_named(part.name, ignored)]
             parts[case] = [part for part in compared if not is_named(part.name, ignored)]
             for part, side in product(parts[case], (0, 1)):
