@@ -18,24 +18,22 @@ _MEDIA = {"image", "image_url", "input_image", "input_audio", "file", "input_fil
 
 def turn(message: Json, read_result: ResultReader = content.result_pieces) -> Turn:
     """Raises `Skeleton` if its content was left out, and `MALFORMED` if it is in no format."""
-    found, ending = _turn(message, read_result), message.get("finish_reason")
-    return found._replace(finish_reason=ending) if ending else found
-
-
-def _turn(message: Json, read_result: ResultReader) -> Turn:
+    given = message.get("content")
     if "parts" in message:
         is_geminis = message["parts"] and not any(_kinds(message["parts"]))
-        return gemini.turn(message) if is_geminis else _turn_in_parts(message, read_result)
-    given = message.get("content")
-    if message.get("role") in ("tool", "function"):
+        found = gemini.turn(message) if is_geminis else _turn_in_parts(message, read_result)
+    elif message.get("role") in ("tool", "function"):
         if given is None:
             raise content.Skeleton
         call_id = message.get("tool_call_id") or message.get("id")
-        return Turn("tool", results=[Result(call_id, read_result(given), message.get("name"))])
-    if any(kind in anthropic.TOOL_BLOCKS for kind in _kinds(given)):
+        found = Turn("tool", results=[Result(call_id, read_result(given), message.get("name"))])
+    elif any(kind in anthropic.TOOL_BLOCKS for kind in _kinds(given)):
         found = anthropic.turn(message)  # Some emitters list its tool calls a second time, with more care.
-        return found._replace(requests=chat.requests_in(message) or found.requests)
-    return chat.turn(message)
+        found = found._replace(requests=chat.requests_in(message) or found.requests)
+    else:
+        found = chat.turn(message)
+    ending = message.get("finish_reason")
+    return found._replace(finish_reason=ending) if ending else found
 
 
 def said_in_parts(parts: Iterable[Json]) -> Iterator[Piece]:

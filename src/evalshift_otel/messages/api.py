@@ -62,10 +62,8 @@ def bedrock_events(data: bytes) -> Iterator[Json]:
         payload, end = start + _PRELUDE.size + headers_length, start + length
         if payload + _CHECKSUM > end:
             raise ValueError("not a frame")
-        if end > len(data):
-            return
         headers = data[start + _PRELUDE.size : payload]
-        if _IS_EVENT not in headers:
+        if end > len(data) or _IS_EVENT not in headers:
             return
         rest, event = headers.partition(_EVENT_TYPE)[2], parse(data[payload : end - _CHECKSUM])
         kind = rest[1 : 1 + rest[0]].decode()

@@ -133,9 +133,11 @@ def pick(request: Mapping[str, Any]) -> dict[str, Any]:
     if "tool_choice" in config:
         config["tool_choice"] = _respelled_choice(config["tool_choice"])
     if "response_schema" in config:
-        config["response_schema"] = json_schema(config["response_schema"])
+        config["response_schema"] = schema = json_schema(config["response_schema"])
         if config.get("response_mime_type") == "text/x.enum":
-            config.update(_enum_as_json(config["response_schema"]))
+            # Only Gemini can answer with a bare value of an enum. Other providers need an object around it.
+            schema = {"type": "object", "properties": {"value": schema}, "required": ["value"]}
+            config.update(response_mime_type="application/json", response_schema=schema)
     return config
 
 
@@ -182,12 +184,6 @@ def _bare_format(request: Mapping[str, Any]) -> Json:
     if isinstance(schema, dict):
         return _response_format({"type": "json_schema", "schema": schema})
     return {"type": "json_object"} if schema == "json" or structured.get("json_object") else None
-
-
-def _enum_as_json(choices: Json) -> dict[str, Json]:
-    """Only Gemini can answer with a bare value of an enum. Other providers need an object around it."""
-    schema = {"type": "object", "properties": {"value": choices}, "required": ["value"]}
-    return {"response_mime_type": "application/json", "response_schema": schema}
 
 
 _MODES = {"auto": "auto", "none": "none", "required": "required", "any": "required", "validated": "auto"}

@@ -35,8 +35,7 @@ def _role(message: Any) -> str:
 
 def _role_if_message(output: Any) -> str:
     """For whatever a chain or tool returns: asking an ORM's row for its `role` could run a query."""
-    kind: Any = type(output)
-    is_message = any(base.__name__ == "BaseMessage" for base in kind.__mro__)
+    is_message = any(base.__name__ == "BaseMessage" for base in type(output).__mro__)
     return _role(output) if is_message else ""
 
 
