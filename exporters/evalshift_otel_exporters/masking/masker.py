@@ -177,11 +177,8 @@ class Masker:
         if (usual := _toolsets.get(place)) is None:
             masked = self._masked_toolset(toolset, Renamer(self._settings))
             text = spelling.plain(encode(masked.tools).decode())
-            usual = (
-                text,
-                None if masked is toolset else Findings(toolset.tools, people=False).values,
-                self._redactors,
-            )
+            clues = None if masked is toolset else Findings(toolset.tools, people=False).values
+            usual = text, clues, self._redactors
             _toolsets.put(place, usual, len(text))
         return usual
 

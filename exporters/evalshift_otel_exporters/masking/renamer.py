@@ -221,11 +221,9 @@ class Renamer:
 def _without_overlaps(found: list[Found]) -> list[Found]:
     """Of findings that overlap, the first wins, then the longest, and then the lowest kind."""
     kept: list[Found] = []
-    for one in sorted(found):
+    for one in sorted(found, key=lambda one: (one.start, -one.end, one.kind)):
         if not kept or one.start >= kept[-1].end:
             kept.append(one)
-        elif one.start == kept[-1].start and one.end > kept[-1].end:
-            kept[-1] = one
     return kept
 
 

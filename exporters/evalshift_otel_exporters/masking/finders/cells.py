@@ -139,9 +139,8 @@ def _under(label: Label, value: Any) -> Iterator[Cell]:
         for key, item in value.items():
             if label in _NAMING and key in _PARTS_OF_A_NAME:
                 yield from _under(Label.NAME, item)
-            elif key in _HOLD_THE_VALUE:
-                if _applies(label, item, value):
-                    yield from _under(label, item)
+            elif key in _HOLD_THE_VALUE and _applies(label, item, value):
+                yield from _under(label, item)
             elif label is Label.PERSON and label_of(str(key)) is Label.BARE_NAME:
                 yield from _under(Label.BARE_NAME, item)
     elif isinstance(value, _SEQUENCES):
