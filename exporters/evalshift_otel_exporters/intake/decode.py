@@ -52,14 +52,12 @@ def each(items: Iterable[tuple[Json, ...]], read: Callable[..., T | None], rejec
     """One malformed span or log record costs no other."""
     for item in items:
         try:
-            found = read(*item)
+            if (found := read(*item)) is not None:
+                yield found
         except Malformed as error:
             reject(error)
         except MALFORMED:
             reject(Malformed("a span or log record lacks a field, or has one of the wrong type"))
-        else:
-            if found is not None:
-                yield found
 
 
 def _items(document: Json, resources: str, scopes: str, items: str) -> Iterator[tuple[Json, str, Service]]:

@@ -8,7 +8,6 @@ from __future__ import annotations
 import marshal
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from operator import attrgetter
 from typing import NamedTuple
 
 from evalshift_otel._internal.jsonio import fingerprint
@@ -23,9 +22,6 @@ SELECT = "SELECT trace, span, digest, packed FROM entries"
 
 ENDING = "evalshift.ending"
 """Names a log record that brings the rest of its span: the end, more attributes, and any `error`."""
-
-_FIELDS = SpanData.__slots__
-_values = attrgetter(*_FIELDS)
 
 
 class LogRecord(NamedTuple):
@@ -59,7 +55,7 @@ def identified(logs: Iterable[LogRecord]) -> Iterator[LogRecord]:
 def row_of(entry: Entry) -> tuple[str, str, int, bytes, bool, int, bytes]:
     """Fields are packed by name, so that a later version reads what this one left."""
     if isinstance(entry, SpanData):
-        fields = dict(zip(_FIELDS, _values(entry), strict=True))
+        fields = {name: getattr(entry, name) for name in SpanData.__slots__}
         fields["events"], fields["service"] = list(map(tuple, entry.events)), tuple(entry.service)
     else:
         fields = entry.event._asdict()

@@ -104,7 +104,7 @@ async def _serve(receiver: Receiver, listener: socket.socket, grpc_port: int | N
     serving, shown = asyncio.create_task(server.serve([listener])), 0
     try:
         while not (await asyncio.wait([serving], timeout=_TICK_SECONDS))[0]:
-            await receiver.advance()
+            await asyncio.wrap_future(receiver.worker.submit(receiver.advance))
             if (summary := Summary()).written != shown:
                 shown = summary.written
                 with guard:

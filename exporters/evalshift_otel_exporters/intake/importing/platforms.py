@@ -220,7 +220,7 @@ def _unstreamed(reply: Json) -> Json:
     """The log has a stream as the list of its events. None if they stop short of the end."""
     events = reply if isinstance(reply, list) else [reply] if reply else []
     if _all_have(events, "type"):
-        return events[0] if events and "content" in events[0] else anthropic.join_stream(events)
+        return events[0] if "content" in events[0] else anthropic.join_stream(events)
     if not isinstance(reply, list):
         return reply
     if _all_have(events, "choices"):

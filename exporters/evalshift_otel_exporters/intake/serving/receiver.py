@@ -65,11 +65,8 @@ class Receiver:
         """One thread does all the work, so only one request is held decoded, and nothing needs a lock."""
         self._undecoded = 0
 
-    async def advance(self) -> None:
-        """Store what is due."""
-        await asyncio.wrap_future(self.worker.submit(self._advance))
-
-    def _advance(self) -> None:
+    def advance(self) -> None:
+        """Store what is due. Only the `worker` may call this."""
         with guard:
             try:
                 self._keeper.advance(time.monotonic())
