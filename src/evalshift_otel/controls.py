@@ -48,7 +48,7 @@ def configure(
 def reset_config() -> None:
     """Discard what `configure()` set, read the environment again, and forget which runs were stored."""
     configuration.in_use.reset()
-    lifecycle.reset()
+    lifecycle.tell("reset")
 
 
 def flush_captures(timeout: float | None = None) -> bool:

@@ -74,29 +74,26 @@ class Binder:
     def __init__(self, function: Any) -> None:
         self._function = function.__func__ if isinstance(function, (staticmethod, classmethod)) else function
         self._signature: inspect.Signature | None = None
-        self._defaults: dict[str, Any] = {}
 
     def _read_signature(self) -> inspect.Signature:
-        signature = inspect.signature(self._function)
-        self._defaults = {name: _default(parameter) for name, parameter in signature.parameters.items()}
-        return signature
+        found = inspect.signature(self._function)
+        # A default that looks like a credential is masked by its name: no pattern can know them all.
+        parameters = [
+            parameter.replace(default="[REDACTED_KEY]")
+            if isinstance(parameter.default, str) and parameter.default and _SECRET.search(name)
+            else parameter
+            for name, parameter in found.parameters.items()
+        ]
+        return found.replace(parameters=parameters)
 
     def by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """The arguments with defaults applied, and without `self` or `cls`."""
         try:
             signature = self._signature = self._signature or self._read_signature()
-            arguments = self._defaults | signature.bind(*args, **kwargs).arguments
+            bound = signature.bind(*args, **kwargs)
         except (TypeError, ValueError):
             return {"args": args, "kwargs": kwargs}
-        if (first := next(iter(arguments), None)) in ("self", "cls"):
-            del arguments[first]
-        return arguments
-
-
-def _default(parameter: inspect.Parameter) -> Any:
-    # A default that looks like a credential is masked by its name: no pattern can know them all.
-    if isinstance(parameter.default, str) and parameter.default and _SECRET.search(parameter.name):
-        return "[REDACTED_KEY]"
-    if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-        return () if parameter.kind is parameter.VAR_POSITIONAL else {}
-    return parameter.default
+        bound.apply_defaults()
+        if (first := next(iter(signature.parameters), None)) in ("self", "cls"):
+            del bound.arguments[first]
+        return bound.arguments

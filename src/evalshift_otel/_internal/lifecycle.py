@@ -11,7 +11,7 @@ import time
 from bisect import insort
 from collections.abc import Callable
 from operator import attrgetter
-from typing import Any
+from typing import Any, Literal
 
 from evalshift_otel._internal.guard import guard, ignoring
 from evalshift_otel._internal.patching import Patches
@@ -84,9 +84,11 @@ def exiting() -> bool:
     return not threading.main_thread().is_alive()
 
 
-def reset() -> None:
+def tell(event: Literal["after_fork", "reset", "stand_by", "finish"]) -> None:
+    """Call this method of each listener. A fault in one does not keep the others from being told."""
     for listener in listeners:
-        listener.reset()
+        with guard:
+            getattr(listener, event)()
 
 
 def flush(timeout: float | None) -> bool:
@@ -100,29 +102,16 @@ def flush(timeout: float | None) -> bool:
     return stored
 
 
-def _stand_by() -> None:
-    for listener in listeners:
-        with guard:
-            listener.stand_by()
-
-
 def finish() -> None:
     finishing.add(thread := threading.get_ident())
     try:
-        for listener in listeners:
-            with guard:
-                listener.finish()
+        tell("finish")
     finally:
         finishing.discard(thread)
 
 
-def _forked() -> None:
-    for listener in listeners:
-        listener.after_fork()
-
-
-after_fork(_forked)
+after_fork(lambda: tell("after_fork"))
 atexit.register(finish)
 with ignoring(RuntimeError):  # Shutdown has begun.
     # `concurrent.futures` relies on this hook too.
-    threading._register_atexit(_stand_by)  # type: ignore[attr-defined]
+    threading._register_atexit(tell, "stand_by")  # type: ignore[attr-defined]

@@ -88,32 +88,13 @@ class Copier:
             path.pop()
 
     def _reserve(self, items: int) -> None:
-        self.size += (items + 4) * _ITEM_BYTES  # The 4 bounds the time spent on countless tiny containers.
+        self.size += items * _ITEM_BYTES
         if self.size > limits.BYTES_PER_RUN:
             raise Refused(reasons.TOO_LARGE)
 
     def _list(self, items: Any) -> list[Json]:
-        self._reserve(len(items))
-        result = list(items)
-        for index, item in enumerate(result):
-            if type(item) is dict:
-                # Most of what is recorded is lists of messages or rows, which hold only text and numbers.
-                result[index] = flat = item.copy()
-                size = self.size + len(flat) * _ITEM_BYTES
-                for key, value in flat.items():
-                    if type(key) is not str:
-                        break
-                    if type(value) is str:
-                        size += len(value)
-                    elif not (type(value) in _NUMBERS and -_LARGEST_COUNT < value < _LARGEST_COUNT):
-                        break
-                else:
-                    self.size = size
-                    if size > limits.BYTES_PER_RUN:
-                        raise Refused(reasons.TOO_LARGE)
-                    continue
-            result[index] = self.copy(item)
-        return result
+        self._reserve(len(items) + 4)  # The 4 bounds the time spent on countless tiny containers.
+        return list(map(self.copy, list(items)))  # Another thread may be changing the original.
 
     def _dict(self, source: dict[Any, Any]) -> dict[str, Json]:
         self._reserve(len(source))
