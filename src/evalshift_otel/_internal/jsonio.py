@@ -47,13 +47,9 @@ def canonical_hash(value: Json) -> str:
 
 
 def _has_float(value: Json) -> bool:
-    values = [value]
-    for item in values:  # It grows as nested values are met.
-        if type(item) is dict:
-            values += item.values()
-        elif type(item) in (list, tuple):
-            values += item
-    return float in map(type, values)
+    if type(value) in (dict, list, tuple):
+        return any(map(_has_float, value.values() if type(value) is dict else value))
+    return type(value) is float
 
 
 def fingerprint(value: Json) -> bytes:

@@ -19,8 +19,7 @@ from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.cli import folders, sample, terminal
 from evalshift_otel.cli.promotion import findings
 from evalshift_otel.cli.promotion.findings import ErrorReason, MisleadingReason
-from evalshift_otel.cli.promotion.forecast import by_suite, forecast
-from evalshift_otel.cli.promotion.project import Config, promoted_cases, read_config
+from evalshift_otel.cli.promotion.forecast import Config, by_suite, forecast, promoted_cases, read_config
 from evalshift_otel.cli.promotion.single_case import PredictedCase
 from evalshift_otel.cli.terminal import MARKS, counted, hanging, percent, short_ids, styled
 from evalshift_otel.format.traits import UNNAMED, settled

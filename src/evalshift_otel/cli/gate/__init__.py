@@ -20,7 +20,7 @@ from evalshift_otel.cli.gate import models, report, verdict
 from evalshift_otel.cli.gate.cases import Case, Suite, suite_of
 from evalshift_otel.cli.gate.parts import NOT_GIVEN, Part, compare, is_named
 from evalshift_otel.cli.gate.replay import Cli, find_cli, judged_pair
-from evalshift_otel.cli.promotion import files, forecast, project
+from evalshift_otel.cli.promotion import files, forecast
 from evalshift_otel.cli.terminal import counted, tell
 from evalshift_otel.settings.environment import parse_share
 
@@ -85,7 +85,7 @@ def _gate(
         which = f"captures of {only}" if only else "captures"
         raise models.SetupError(f"There are no {which} in {sample.place()}. {fix}")
     find_cli()
-    concurrency, configured = project.read_defaults(folders.config_for(folders.base(None)))
+    concurrency, configured = forecast.read_defaults(folders.config_for(folders.base(None)))
     cli, candidate = Cli(base, concurrency), models.find_model(to, "--to", configured)
     named_judge = models.find_model(judge, "--judge", configured) if judge else None
     # Suites that have the same model today share one start of the CLI.

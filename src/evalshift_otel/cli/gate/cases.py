@@ -9,7 +9,7 @@ from typing import NamedTuple
 from evalshift_otel._internal.jsonio import Json, fingerprint
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.cli.promotion import files, findings
-from evalshift_otel.cli.promotion.project import plain_name
+from evalshift_otel.cli.promotion.forecast import plain_name
 from evalshift_otel.cli.promotion.prompts import CaseCall, CaseMessage
 from evalshift_otel.cli.promotion.single_case import CaseContent, PredictedCase
 from evalshift_otel.format import traits

@@ -12,7 +12,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from evalshift_otel.cli.promotion.project import plain_name
+from evalshift_otel.cli.promotion.forecast import plain_name
 from evalshift_otel.model.attributes import host_of
 
 # Each provider's usual URL. Its variables are NAME_API_KEY and NAME_API_BASE, and those in `_ALSO`.
