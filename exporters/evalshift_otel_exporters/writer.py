@@ -12,8 +12,8 @@ from evalshift_otel._internal.guard import ignoring, report, reraise_if_applicat
 from evalshift_otel._internal.outcomes import Counted, Outcome, Reason, Refused
 from evalshift_otel.format.envelope import CaptureEnvelope, refusal
 from evalshift_otel.model import reasons
-from evalshift_otel.model.protocols import Sink
 from evalshift_otel.model.records import Source
+from evalshift_otel.settings.arguments import Sink
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.assembly.run import Run
 from evalshift_otel_exporters.envelope.build import envelope_of

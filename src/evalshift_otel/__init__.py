@@ -30,8 +30,8 @@ if TYPE_CHECKING:
     from evalshift_otel.format.reading import load_envelope as load_envelope
     from evalshift_otel.format.reading import register_migration as register_migration
     from evalshift_otel.instrumentor import EvalShiftInstrumentor as EvalShiftInstrumentor
-    from evalshift_otel.model.protocols import Redactor as Redactor
-    from evalshift_otel.model.protocols import Sink as Sink
+    from evalshift_otel.settings.arguments import Redactor as Redactor
+    from evalshift_otel.settings.arguments import Sink as Sink
     from evalshift_otel.settings.configuration import SinkConfigurationError as SinkConfigurationError
     from evalshift_otel_exporters.exporter import EvalShiftSpanExporter as EvalShiftSpanExporter
     from evalshift_otel_exporters.masking import default_redactor as default_redactor
@@ -62,7 +62,7 @@ _EXPORTS = {
     "evalshift_otel.instrumentor": "EvalShiftInstrumentor",
     "evalshift_otel.controls": "configure flush_captures reset_config",
     "evalshift_otel._internal.outcomes": "stats",
-    "evalshift_otel.model.protocols": "Redactor Sink",
+    "evalshift_otel.settings.arguments": "Redactor Sink",
     "evalshift_otel_instrumentors.tracing.processor": "EvalShiftSpanProcessor",
     "evalshift_otel_instrumentors.tracing.sampler": "ConversationSampler",
     "evalshift_otel_exporters.exporter": "EvalShiftSpanExporter",

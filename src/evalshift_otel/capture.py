@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
-from evalshift_otel.settings.checks import check_redact, check_suite
+from evalshift_otel.settings.arguments import check_redact, check_suite
 from evalshift_otel_instrumentors.recording import declared, entry
 from evalshift_otel_instrumentors.recording.declared import Binder, Declared, RunOptions
 from evalshift_otel_instrumentors.recording.entry import ConversationBlock, ModelCallRecorder, Session

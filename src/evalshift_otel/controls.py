@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from evalshift_otel._internal import lifecycle
-from evalshift_otel.model.protocols import Redactor, Sink
 from evalshift_otel.settings import configuration
-from evalshift_otel.settings.checks import check_rate, check_redact
+from evalshift_otel.settings.arguments import Redactor, Sink, check_rate, check_redact
 
 _KEEP: Any = object()
 

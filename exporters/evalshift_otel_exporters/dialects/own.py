@@ -27,7 +27,7 @@ from evalshift_otel.model.records import (
 )
 from evalshift_otel.model.toolsets import read_toolset
 from evalshift_otel.model.values import amount, snapshot, whole
-from evalshift_otel.settings.checks import check_suite
+from evalshift_otel.settings.arguments import check_suite
 from evalshift_otel_exporters.dialects.span import SpanData
 
 _KINDS: dict[str, type[Any]] = {

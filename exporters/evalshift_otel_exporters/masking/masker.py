@@ -18,9 +18,9 @@ from evalshift_otel._internal.suppression import SUPPRESSED
 from evalshift_otel.format.paths import input_hash
 from evalshift_otel.model import reasons
 from evalshift_otel.model.conversations import FOLDER, Conversation
-from evalshift_otel.model.protocols import Redactor, Redactors
 from evalshift_otel.model.toolsets import Toolset
 from evalshift_otel.model.values import snapshot
+from evalshift_otel.settings.arguments import Redactor, Redactors
 from evalshift_otel.settings.configuration import Settings
 from evalshift_otel.settings.environment import NamedRedactor
 from evalshift_otel_exporters.masking import spelling, stand_in_redactor

@@ -15,8 +15,8 @@ from typing import Any
 
 from evalshift_otel._internal import limits
 from evalshift_otel._internal.bounded import Recent
-from evalshift_otel.model.protocols import Redactor
 from evalshift_otel.model.values import unused_key
+from evalshift_otel.settings.arguments import Redactor
 from evalshift_otel.settings.configuration import Settings, settings
 from evalshift_otel_exporters.masking import finders, spelling
 from evalshift_otel_exporters.masking.finders import labels

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, cast
 from evalshift_otel._internal import outcomes
 from evalshift_otel._internal.outcomes import Reason, Refused
 from evalshift_otel.format.envelope import CaptureEnvelope
-from evalshift_otel.model.protocols import Sink
 from evalshift_otel.settings import environment
+from evalshift_otel.settings.arguments import Sink
 from evalshift_otel.settings.configuration import Configuration, Settings, SinkConfigurationError
 from evalshift_otel_exporters.sinks.file import FileSink
 

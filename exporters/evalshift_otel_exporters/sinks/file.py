@@ -14,7 +14,7 @@ from evalshift_otel.format.envelope import CaptureEnvelope
 from evalshift_otel.format.paths import suite_folder, toolset_path
 from evalshift_otel.model import reasons
 from evalshift_otel.settings import environment
-from evalshift_otel.settings.checks import check_layout
+from evalshift_otel.settings.arguments import check_layout
 from evalshift_otel.settings.configuration import settings
 from evalshift_otel_exporters.sinks import atomic, retention
 

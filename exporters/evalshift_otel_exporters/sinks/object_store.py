@@ -14,7 +14,7 @@ from evalshift_otel._internal.outcomes import warn_once
 from evalshift_otel.format import paths
 from evalshift_otel.format.envelope import CaptureEnvelope
 from evalshift_otel.settings import switch
-from evalshift_otel.settings.checks import check_layout
+from evalshift_otel.settings.arguments import check_layout
 from evalshift_otel_exporters.sinks.buckets import clients, spool
 from evalshift_otel_exporters.sinks.buckets.uploader import FEW_ATTEMPTS, Uploader
 from evalshift_otel_exporters.sinks.buckets.uri import Store, parse

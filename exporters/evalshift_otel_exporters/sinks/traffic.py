@@ -24,8 +24,8 @@ from evalshift_otel._internal.jsonio import encode, parse
 from evalshift_otel._internal.outcomes import Reason, Refused
 from evalshift_otel.format.envelope import CaptureEnvelope
 from evalshift_otel.format.paths import suite_folder
-from evalshift_otel.model.protocols import Sink
 from evalshift_otel.settings import environment
+from evalshift_otel.settings.arguments import Sink
 from evalshift_otel_exporters.sinks import atomic, marks
 from evalshift_otel_exporters.sinks.choice import as_bucket
 from evalshift_otel_exporters.sinks.eviction import CLI_MAX_AGE

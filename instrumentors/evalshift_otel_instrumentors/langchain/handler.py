@@ -22,12 +22,11 @@ from evalshift_otel.messages import langchain
 from evalshift_otel.messages.api import MALFORMED
 from evalshift_otel.model import reasons
 from evalshift_otel.model.conversations import Conversation
-from evalshift_otel.model.protocols import Redactor
 from evalshift_otel.model.records import Agent, ModelCall, Record, Retrieval, Role, Source, ToolRun
 from evalshift_otel.model.toolsets import NO_TOOLS, Toolset
 from evalshift_otel.model.values import snapshot, text_of
 from evalshift_otel.settings import configuration
-from evalshift_otel.settings.checks import check_redact, check_suite
+from evalshift_otel.settings.arguments import Redactor, check_redact, check_suite
 from evalshift_otel_exporters.assembly.tree import is_readable
 from evalshift_otel_instrumentors.recording import declared
 from evalshift_otel_instrumentors.recording.function_schemas import given_toolset

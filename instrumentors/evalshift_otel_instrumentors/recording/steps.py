@@ -33,7 +33,7 @@ from evalshift_otel.model.prompts import equal_start
 from evalshift_otel.model.records import Agent, ModelCall, Role, ToolRequest, ToolRun
 from evalshift_otel.model.values import Copier, amount, text_of, whole
 from evalshift_otel.settings import configuration
-from evalshift_otel.settings.checks import check_redact, check_suite
+from evalshift_otel.settings.arguments import check_redact, check_suite
 from evalshift_otel_exporters.exporter import prepare as prepare
 from evalshift_otel_instrumentors.recording import declared
 from evalshift_otel_instrumentors.recording.declared import Binder, RunOptions

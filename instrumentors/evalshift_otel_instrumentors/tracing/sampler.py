@@ -20,7 +20,7 @@ from evalshift_otel.model import reasons
 from evalshift_otel.model.conversations import Conversation, Draw
 from evalshift_otel.model.records import Record, Source, is_run
 from evalshift_otel.settings import configuration, switch
-from evalshift_otel.settings.checks import check_rate
+from evalshift_otel.settings.arguments import check_rate
 from evalshift_otel_instrumentors.tracing.scope import Scope, conversation_here
 from evalshift_otel_instrumentors.tracing.tracker import tracker
 

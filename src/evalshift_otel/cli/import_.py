@@ -17,7 +17,7 @@ from evalshift_otel.cli.summary import Summary
 from evalshift_otel.cli.terminal import complain, console, counted, say
 from evalshift_otel.model import reasons
 from evalshift_otel.settings import environment
-from evalshift_otel.settings.checks import check_suite
+from evalshift_otel.settings.arguments import check_suite
 from evalshift_otel_exporters.intake.importing.importer import Importer
 
 

@@ -8,7 +8,7 @@ import re
 from evalshift_otel._internal.jsonio import Json, canonical_hash
 from evalshift_otel.model.conversations import Conversation
 from evalshift_otel.model.records import Record
-from evalshift_otel.settings.checks import RESERVED_SUITE
+from evalshift_otel.settings.arguments import RESERVED_SUITE
 
 _LONGEST_DERIVED_SUITE = 100
 

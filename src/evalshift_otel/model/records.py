@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
     from evalshift_otel._internal.outcomes import Reason
     from evalshift_otel.model.conversations import Conversation, Draw
-    from evalshift_otel.model.protocols import Redactor, Redactors
     from evalshift_otel.model.toolsets import Toolset
+    from evalshift_otel.settings.arguments import Redactor, Redactors
 
 _RECORD_BYTES = 1500  # With its span, and its place in a run.
 

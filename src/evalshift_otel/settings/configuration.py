@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from evalshift_otel.model.protocols import Redactor, Sink
 from evalshift_otel.settings import environment
+from evalshift_otel.settings.arguments import Redactor, Sink
 from evalshift_otel.settings.environment import MaskKey
 
 

@@ -12,9 +12,8 @@ from typing import Any, NamedTuple
 
 from evalshift_otel._internal.guard import reraise_if_application
 from evalshift_otel._internal.outcomes import warn_once
-from evalshift_otel.model.protocols import Redactor
 from evalshift_otel.settings import switch
-from evalshift_otel.settings.checks import check_layout, check_suite
+from evalshift_otel.settings.arguments import Redactor, check_layout, check_suite
 
 
 class MaskKey:

@@ -13,8 +13,8 @@ from evalshift_otel.format.envelope import CaptureEnvelope, refusal
 from evalshift_otel.format.reading import load_envelope
 from evalshift_otel.format.traits import own_field
 from evalshift_otel.model import reasons
-from evalshift_otel.model.protocols import Sink
 from evalshift_otel.model.records import Record
+from evalshift_otel.settings.arguments import Sink
 from evalshift_otel_exporters.assembly.run import Run
 from evalshift_otel_exporters.intake.trees import stand_in
 from evalshift_otel_exporters.ledger import Entry

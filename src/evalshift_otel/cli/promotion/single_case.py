@@ -18,7 +18,7 @@ from evalshift_otel.format import envelope as fmt
 from evalshift_otel.format import traits
 from evalshift_otel.messages.generation import REPLAYED
 from evalshift_otel.model import reasons
-from evalshift_otel.settings.checks import RESERVED_SUITE
+from evalshift_otel.settings.arguments import RESERVED_SUITE
 
 _QUESTION_CHARACTERS = 200
 _MARKER = re.compile(rb"\[REDACTED(_[A-Z0-9_]+)?\]")

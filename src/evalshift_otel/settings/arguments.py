@@ -1,6 +1,34 @@
-"""Checks of the arguments that users give at set-up, where a mistake should raise."""
+"""What users give at set-up: sinks, redactors, and the checks by which a wrong argument raises."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from evalshift_otel.format.envelope import CaptureEnvelope
+
+Redactor: TypeAlias = Callable[[Any], Any]
+"""Takes a plain JSON value and returns it masked."""
+
+
+@runtime_checkable
+class Sink(Protocol):
+    """Where captures go."""
+
+    def write(self, envelope: CaptureEnvelope) -> Path | None:
+        """Store one masked capture and its `toolsets`. Raising counts the run as lost.
+
+        A capture whose `revision` is above 0 takes the place of any with its `suite` and `capture_id`.
+        """
+
+
+Redactors: TypeAlias = tuple[bool | Redactor | None, ...]
+"""Values of `redact`, each once, where None stands for the setting's. Content keeps the redactor that it was
+recorded under, whichever capture it ends up in."""
+
 
 RESERVED_SUITE = "overall"  # One capture in it makes `capture sync` fail for all suites.
 _LONGEST_SUITE = 200  # In bytes. It names a folder, and file systems stop at 255.
