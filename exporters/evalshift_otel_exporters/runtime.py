@@ -52,7 +52,7 @@ class Runtime(lifecycle.Listener):
         try:
             yield self
         finally:
-            self.ticker.stop()
+            self.after_fork()
             lifecycle.listeners.remove(self)
             _current, configuration.in_use = usual, usual.configuration
 
@@ -76,7 +76,7 @@ class Runtime(lifecycle.Listener):
             from evalshift_otel_exporters.intake.buffer import Buffer
 
             with self._buffer_lock:
-                self.buffer = Buffer(self.pipeline) if self.buffer is None else self.buffer
+                self.buffer = self.buffer or Buffer(self.pipeline)
                 self.buffer.add(list(map(SpanData.of, unknown)), time.monotonic())
             self.release_buffer(time.monotonic())
             self.ticker.wake()
@@ -94,7 +94,7 @@ class Runtime(lifecycle.Listener):
 
     def _tick(self) -> bool:
         serially(partial(self._expire, time.monotonic()))
-        return bool(self.relay.runs or self.buffer or self.pipeline.waiting)
+        return bool(self.relay.runs or (self.buffer and self.buffer.traces) or self.pipeline.waiting)
 
     def reset(self) -> None:
         handover.handled.reset()

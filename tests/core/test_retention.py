@@ -24,7 +24,6 @@ from evalshift_otel.model import reasons
 from evalshift_otel_exporters import exporter
 from evalshift_otel_exporters.sinks import marks, retention, traffic
 from evalshift_otel_exporters.sinks.eviction import Entry, EvictionPolicy
-from evalshift_otel_exporters.sinks.file import ImportSink
 from tests.support.captures import Captures, events
 from tests.support.processes import ROOT, environment, python, script
 from tests.support.recording import ask, run, warnings
@@ -33,6 +32,14 @@ TOOLS = [{"name": name, "input_schema": {"type": "object"}} for name in ("status
 DAY = 24 * 3600
 HOUR = 3600 * 10**9
 NO_CASE = "no case"
+
+
+class ImportSink(FileSink):
+    """Marks each capture as `import` does."""
+
+    def write(self, envelope):
+        envelope.trace.events[0].metadata["evalshift"]["imported"] = True
+        return super().write(envelope)
 
 
 def questions(captures):

@@ -111,7 +111,7 @@ def test_a_later_round_waits_while_the_request_of_the_round_before_is_busy():
     for number in range(1, 13):
         receiving.send(plain_span(spans_in(requests)[0]["traceId"], number)).wait(5)
     assert receiving.send(request_span).wait(SETTLE_SECONDS).files() == at_once([*requests, request_span])
-    assert (stats()["lost"], bool(receiving.buffer)) == ({}, False)
+    assert (stats()["lost"], bool(receiving.buffer.traces)) == ({}, False)
 
 
 def test_in_a_host_a_span_costs_no_look_at_the_other_traces():

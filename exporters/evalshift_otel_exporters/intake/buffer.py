@@ -65,9 +65,6 @@ class Buffer:
         """The start of each span that has left, by its ids."""
         self._size, self._now = 0, 0.0
 
-    def __bool__(self) -> bool:
-        return bool(self.traces)
-
     @property
     def is_full(self) -> bool:
         return self._size >= limits.WAITING_BYTES

@@ -127,9 +127,9 @@ class StandIns:
             return chosen
         known = self._known
         for attempt in itertools.count():
-            keyed = _keyed(self._key or self.key(), kind, attempt).copy()
-            keyed.update(value.encode("utf-8", "surrogatepass"))
-            new = _made_up(kind, value, int.from_bytes(keyed.digest(), "big"), attempt, known)
+            message = f"{kind.name} {attempt} {value}".encode("utf-8", "surrogatepass")
+            draw = int.from_bytes(hmac.digest(self.key(), message, "sha256"), "big")
+            new = _made_up(kind, value, draw, attempt, known)
             if kind is Kind.NAME:
                 is_real = new in known.names.parts or new in known.names.in_the_run
                 is_real = is_real or (len(value) > 2 and new.startswith(value))  # "Bob" is not "Bobaki".
@@ -178,12 +178,6 @@ def _made_up(kind: Kind, value: str, draw: int, attempt: int, known: Known) -> s
     if value.isascii() and value.isdigit() and len(value) <= _LONGEST_NUMERIC_SECRET:
         return _digits(draw, len(value) + longer)
     return f"SECRET_{draw % 2**64:016x}"
-
-
-@lru_cache(maxsize=256)
-def _keyed(key: bytes, kind: Kind, attempt: int) -> hmac.HMAC:
-    """A keyed hash that lacks only the value. Setting one up costs more than using it."""
-    return hmac.new(key, f"{kind.name} {attempt} ".encode(), "sha256")
 
 
 def _word(draw: int, syllables: int) -> str:

@@ -67,15 +67,6 @@ class FileSink:
         suite.remove(name)
 
 
-class ImportSink(FileSink):
-    """Marks each capture as imported, so that retention neither counts nor deletes it."""
-
-    def store_version(self, envelope: CaptureEnvelope, is_early: bool) -> str | None:
-        for event in envelope.trace.events[:1]:
-            event.metadata.setdefault("evalshift", {})["imported"] = True
-        return super().store_version(envelope, is_early)
-
-
 @cache
 def cli_version() -> str | None:
     """The version of the `evalshift` CLI in this environment, if there is one.

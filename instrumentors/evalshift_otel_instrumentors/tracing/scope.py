@@ -56,10 +56,7 @@ class Group:
 
     def call_beginning_like(self, prompt: list[Any]) -> ModelCall | None:
         """An agent's rounds begin alike, and a classifier's call between two of them does not."""
-        for call in self.prompts:
-            if call.input[:1] == prompt[:1]:
-                return call
-        return None
+        return next((call for call in self.prompts if call.input[:1] == prompt[:1]), None)
 
     def now(self) -> int:
         """The time, strictly increasing, so that the order of events survives a coarse or reset clock."""

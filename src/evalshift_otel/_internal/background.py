@@ -90,7 +90,7 @@ class Ticker:
     def __init__(self, tick: Callable[[], bool]) -> None:
         self._tick = tick
         self._lock = threading.RLock()
-        self._running = self._wanted = self._stopped = False
+        self._running = self._wanted = False
 
     def wake(self) -> None:
         lifecycle.arm_exit()
@@ -99,14 +99,11 @@ class Ticker:
             # If none can be started, the interpreter is exiting, and `finish` takes over.
             self._running = self._running or start("deadlines", self._run)
 
-    def stop(self) -> None:
-        self._stopped = True
-
     def _run(self) -> None:
         while True:
             time.sleep(_TICK_SECONDS)
             with self._lock:
-                if self._stopped or not self._wanted or dismissed():
+                if not self._wanted or dismissed():
                     self._running = False
                     return
                 self._wanted = False

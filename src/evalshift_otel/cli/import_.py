@@ -13,8 +13,7 @@ from rich.progress import Progress
 
 from evalshift_otel._internal import outcomes
 from evalshift_otel._internal.jsonio import encode
-from evalshift_otel.cli.summary import Summary
-from evalshift_otel.cli.terminal import complain, console, counted, say
+from evalshift_otel.cli.terminal import Summary, complain, console, counted, say
 from evalshift_otel.model import reasons
 from evalshift_otel.settings import environment
 from evalshift_otel.settings.arguments import check_suite

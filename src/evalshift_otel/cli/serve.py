@@ -18,8 +18,7 @@ from starlette.routing import request_response
 
 from evalshift_otel._internal import lifecycle, outcomes
 from evalshift_otel._internal.guard import guard
-from evalshift_otel.cli.summary import Summary
-from evalshift_otel.cli.terminal import counted, fail, say
+from evalshift_otel.cli.terminal import Summary, counted, fail, say
 from evalshift_otel.settings import environment
 from evalshift_otel.settings.configuration import Configuration, settings
 from evalshift_otel_exporters.intake.serving.journal import note_buffer, open_journal

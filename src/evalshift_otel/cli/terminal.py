@@ -1,4 +1,4 @@
-"""Writing to a terminal. Whatever comes from a file or a span stays text: no markup, no control codes."""
+"""What the commands print. Whatever comes from a file or a span stays text: no markup, no control codes."""
 
 from __future__ import annotations
 
@@ -7,12 +7,16 @@ import re
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NoReturn
 
 from rich.console import Console
 from rich.style import Style
 from typer import Exit
+
+from evalshift_otel._internal import outcomes
+from evalshift_otel._internal.jsonio import Json
+from evalshift_otel._internal.outcomes import Reason
 
 MARKS = {"ok": ("✓", "green"), "note": ("·", "cyan"), "warning": ("!", "yellow"), "problem": ("✗", "red")}
 _STYLE = re.compile(r"\x1b\[[\d;]*m")
@@ -94,3 +98,34 @@ def hanging(lead: str, text: object, style: str = "") -> str:
     room = max(20, shutil.get_terminal_size().columns - len(indent))
     lines = textwrap.wrap(printable(text), room, break_long_words=False, break_on_hyphens=False)
     return lead + f"\n{indent}".join(styled(line, style) for line in lines)
+
+
+ALREADY_IMPORTED = Reason(
+    "already_imported", "Its capture is in the folder already. Delete that file to have it written again."
+)
+_HEADINGS = {"skipped": "Skipped", "incomplete": "Stored, but no case", "lost": "Not written"}
+_SHOWN = {**_HEADINGS, "dropped": "Dropped by the cap"}  # Only `serve` drops.
+
+
+class Summary:
+    def __init__(self, already_imported: int = 0) -> None:
+        """Of this process. `already_imported` of the captures that it stored were there before."""
+        counts = outcomes.tally()
+        self.written = counts.pop(("written", outcomes.STORED), 0) - already_imported
+        if already_imported:
+            counts["skipped", ALREADY_IMPORTED] = already_imported
+        self.others = dict(sorted(counts.items()))
+
+    def to_json(self) -> dict[str, Json]:
+        result: dict[str, Json] = {"written": self.written, **{outcome: {} for outcome in _HEADINGS}}
+        for (outcome, reason), runs in self.others.items():
+            entry = result[outcome].setdefault(reason.name, {"runs": 0, "fix": reason.text})
+            entry["runs"] += runs
+        return result
+
+    def lines(self) -> Iterator[str]:
+        yield f"Written: {counted(self.written, 'run')}"
+        for wanted, heading in _SHOWN.items():
+            for (outcome, reason), runs in self.others.items():
+                if outcome == wanted:
+                    yield f"{heading}: {counted(runs, 'run')} ({reason.name}). {reason.text}"

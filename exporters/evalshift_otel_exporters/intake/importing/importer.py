@@ -20,7 +20,7 @@ from evalshift_otel_exporters.intake.importing.replacing import ImportWriter
 from evalshift_otel_exporters.intake.trees import Tree, deliver, order_of, spans_of, trees_of
 from evalshift_otel_exporters.pipeline import Pipeline
 from evalshift_otel_exporters.sinks.eviction import CLI_MAX_AGE
-from evalshift_otel_exporters.sinks.file import ImportSink
+from evalshift_otel_exporters.sinks.file import FileSink
 
 Progress = Callable[..., None]
 """Is told how much is `completed` of a `total`, and the `description` of a new stage."""
@@ -36,7 +36,7 @@ class Importer:
 
     def __init__(self, folder: str, progress: Progress = lambda **_: None, **settings: Any) -> None:
         self._base, self._progress = folder, progress
-        configuration = Configuration(sink=ImportSink(folder), store_early=False, **settings)
+        configuration = Configuration(sink=FileSink(folder), store_early=False, **settings)
         given = configuration.settings()
         self.stored = ImportWriter(folder, given.forced_suite or given.suite)
         self._pipeline = Pipeline(configuration, self.stored)

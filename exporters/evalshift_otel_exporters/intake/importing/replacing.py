@@ -19,7 +19,7 @@ from evalshift_otel_exporters.assembly.run import Run
 from evalshift_otel_exporters.intake.trees import stand_in
 from evalshift_otel_exporters.ledger import Entry
 from evalshift_otel_exporters.sinks.eviction import CLI_MAX_AGE
-from evalshift_otel_exporters.sinks.file import ImportSink, capture_path
+from evalshift_otel_exporters.sinks.file import FileSink, capture_path
 from evalshift_otel_exporters.writer import Writer
 
 
@@ -48,6 +48,8 @@ class ImportWriter(Writer):
                 self._recognized |= {capture.capture_id: path, own_field(first, "span_id"): path}
 
     def _put(self, run: Run, entry: Entry, envelope: CaptureEnvelope, sink: Sink) -> None:
+        for event in envelope.trace.events[:1]:  # Retention neither counts nor deletes what has this mark.
+            event.metadata.setdefault("evalshift", {})["imported"] = True
         if entry.is_stored:  # This version takes the place of one that is counted.
             return super()._put(run, entry, envelope, sink)
         path = os.path.normpath(f"{self._folder}/{capture_path(envelope, None)}")
@@ -56,7 +58,7 @@ class ImportWriter(Writer):
         is_new = path in outdone or not os.access(path, os.F_OK)
         super()._put(run, entry, envelope, sink)
         for other in set(outdone) - {path}:
-            ImportSink(self._folder).remove(Path(other))
+            FileSink(self._folder).remove(Path(other))
         self.present += not is_new
         if is_new:
             self.added[envelope.suite] += 1
