@@ -30,3 +30,17 @@ def test_spans_that_disagree_about_a_name_give_no_case(monkeypatch, question, re
         ask(question, "I told her.", tools=TOOLS, requested_tool_calls=[])
     import_(save(requests_of(host.spans())), "--dir", "out")
     assert gap(Captures("out").one()) == reason
+
+
+def test_a_redactor_is_asked_once_for_what_all_spans_of_a_conversation_carry():
+    """A span ends on the application's thread, which may be an event loop's."""
+    asked, host = [], Host()
+    configure(redact=lambda value: asked.append(value) or value)
+    tools = [{"name": "mail", "description": "Writes to ada@example.com.", "input_schema": {}}]
+    with capture.agent_session(suite="s", conversation_id="chat-1"):
+        ask("first", tools=tools)
+        at_first = len(asked)
+        for number in range(5):
+            ask(f"later {number}", tools=tools)
+        assert len(asked) == at_first > 0
+    assert len({span.attributes["evalshift.toolset.ref"] for span in host.spans()[:-1]}) == 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import replace
 
+from evalshift_otel._internal.bounded import Recent
 from evalshift_otel._internal.jsonio import Json, encode
 from evalshift_otel._internal.outcomes import Refused
 from evalshift_otel.messages import any_format, chat
@@ -17,18 +18,26 @@ from evalshift_otel.settings.configuration import Settings
 from evalshift_otel_exporters.masking.masker import Masker
 from evalshift_otel_exporters.masking.renamer import Renamer
 
+_attributes: Recent[tuple[object, ...], tuple[dict[str, str], bytes, object]] = Recent(1024, 2**20)
+"""Each span with a conversation or tools asks. An entry has the answer, the masking key if that was needed,
+and the objects by whose ids it is looked up, so that those ids are not reused."""
+
 
 def masked_attributes(record: Record, settings: Settings) -> dict[str, str]:
     """The conversation id and the toolset's ref, as any span may carry them."""
     tools = record.tools if isinstance(record, ModelCall) else None
-    found = {}
-    if record.conversation or tools:
-        mask = Masker((record.redact,), settings)
-        with suppress(Refused):
-            if record.conversation:
-                found[names.CONVERSATION_ID] = mask.conversation(record.conversation).id
-            if tools:
-                found[names.TOOLSET_REF] = mask.toolset(tools).ref
+    place = record.conversation, tools and tools.ref, id(record.redact), id(settings)
+    if remembered := _attributes.get(place):
+        found, key, _ = remembered  # A folder's key may have changed since.
+        if not key or settings.mask_key or key == Renamer(settings).stand_ins.key():
+            return found
+    mask, found = Masker((record.redact,), settings), {}
+    with suppress(Refused):
+        if record.conversation:
+            found[names.CONVERSATION_ID] = mask.conversation(record.conversation).id
+        if tools:
+            found[names.TOOLSET_REF] = mask.toolset(tools).ref
+        _attributes.put(place, (found, mask.stand_ins.used_key, (record.redact, settings)), len(str(place)))
     return found
 
 

@@ -35,7 +35,7 @@ class StandIns:
 
     def __init__(self, settings: Settings, known: Known) -> None:
         self._settings, self._known = settings, known
-        self._key = settings.mask_key.secret if settings.mask_key else b""
+        self.used_key = settings.mask_key.secret if settings.mask_key else b""
         """The key, or b"" while none has been given or needed."""
         self.chosen: dict[tuple[Kind, str], str] = {}
         """The stand-in for each value, or for the part of it that changes."""
@@ -45,11 +45,11 @@ class StandIns:
 
     def key(self) -> bytes:
         """The key is read, or made, only once there is something to mask."""
-        if not self._key:
+        if not self.used_key:
             sink = self._settings.sink
             folder = sink.base_folder if isinstance(sink, FileSink) else environment.base_folder
-            self._key = shared_key(self._settings.base or folder())
-        return self._key
+            self.used_key = shared_key(self._settings.base or folder())
+        return self.used_key
 
     def of(self, kind: Kind, value: str) -> str:
         if kind is Kind.EMAIL:
@@ -128,7 +128,7 @@ class StandIns:
         known = self._known
         for attempt in itertools.count():
             message = f"{kind.name} {attempt} {value}".encode("utf-8", "surrogatepass")
-            draw = int.from_bytes(hmac.digest(self.key(), message, "sha256"), "big")
+            draw = int.from_bytes(hmac.new(self.key(), message, "sha256").digest(), "big")
             new = _made_up(kind, value, draw, attempt, known)
             if kind is Kind.NAME:
                 is_real = new in known.names.parts or new in known.names.in_the_run

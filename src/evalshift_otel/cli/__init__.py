@@ -6,7 +6,6 @@ import gc
 import io
 import os
 import sys
-from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -69,10 +68,7 @@ def _delete_expired_spans() -> None:
     from evalshift_otel.settings.environment import base_folder
 
     if os.path.isdir(folder := os.path.join(base_folder(), "buffer")):
-        import sqlite3
-
         from evalshift_otel_exporters.intake.serving.journal import LIFETIME_DAYS, delete_expired
 
-        with suppress(OSError, sqlite3.Error):  # It is another user's, and `serve` says what else is wrong.
-            if spans := delete_expired(folder):
-                complain(f"Deleted {counted(spans, 'span')} that `serve` left {LIFETIME_DAYS} days ago.")
+        if spans := delete_expired(folder):
+            complain(f"Deleted {counted(spans, 'span')} that `serve` left {LIFETIME_DAYS} days ago.")

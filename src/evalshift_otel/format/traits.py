@@ -9,9 +9,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-import orjson
-
-from evalshift_otel._internal.jsonio import Json, encode
+from evalshift_otel._internal.jsonio import Json, encode, parse
 from evalshift_otel._internal.outcomes import Reason
 from evalshift_otel.format.envelope import Event, ModelCallEvent
 
@@ -141,7 +139,7 @@ def _decisions(call: ModelCallEvent, offered: Sequence[dict[str, Json]]) -> Iter
         answer = _FENCE.sub("", answer).strip() if answer.startswith("```") else answer.strip()
         if answer.startswith(("{", "[", '"')):
             with suppress(ValueError):
-                answer = orjson.loads(answer)
+                answer = parse(answer)
     if not isinstance(answer, str):
         yield from _decisions_in(answer, answer_schema(config))
     elif _may_be_label(answer):

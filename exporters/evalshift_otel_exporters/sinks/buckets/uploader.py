@@ -93,8 +93,8 @@ class Uploader:
             self.wake([] if hold else paths)
         return paths[0]
 
-    def withdraw(self, path: str) -> bool:
-        """Remove an entry that a revision has replaced, and say whether it was removed.
+    def withdraw(self, path: str) -> None:
+        """Remove an entry that a revision has replaced.
 
         One stays that is on its way, or is behind one that is. Else that upload could land last.
         """
@@ -103,8 +103,6 @@ class Uploader:
                 with spool.claim(path) as entry:
                     if entry:
                         os.unlink(path)
-                        return True
-        return False
 
     def wait(self, timeout: float | None, *, attempts: float = math.inf) -> bool:
         """Whether all that is in the spool now, any process's, is in the bucket within `timeout` seconds.
