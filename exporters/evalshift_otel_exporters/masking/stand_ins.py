@@ -28,6 +28,7 @@ _LONGEST_KEPT_NUMBER = 4  # In an address. A longer one may be a phone number or
 _SHORTEST_ACCOUNT = 8
 _LONGEST_NUMERIC_SECRET = 40
 _ATTEMPTS_PER_LENGTH = 50
+_keyed = lru_cache(maxsize=256)(hmac.new)  # Setting up a keyed hash costs more than using a copy of one.
 
 
 class StandIns:
@@ -127,9 +128,9 @@ class StandIns:
             return chosen
         known = self._known
         for attempt in itertools.count():
-            message = f"{kind.name} {attempt} {value}".encode("utf-8", "surrogatepass")
-            draw = int.from_bytes(hmac.new(self.key(), message, "sha256").digest(), "big")
-            new = _made_up(kind, value, draw, attempt, known)
+            keyed = _keyed(self.key(), f"{kind.name} {attempt} ".encode(), "sha256").copy()
+            keyed.update(value.encode("utf-8", "surrogatepass"))
+            new = _made_up(kind, value, int.from_bytes(keyed.digest(), "big"), attempt, known)
             if kind is Kind.NAME:
                 is_real = new in known.names.parts or new in known.names.in_the_run
                 is_real = is_real or (len(value) > 2 and new.startswith(value))  # "Bob" is not "Bobaki".

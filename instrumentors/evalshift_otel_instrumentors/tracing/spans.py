@@ -38,8 +38,6 @@ from evalshift_otel_instrumentors.tracing.tracker import tracker
 
 S = TypeVar("S", bound=Scope)
 
-_EMITTERS = {source: f"{names.SCOPE}.{source.name}" for source in Source}
-
 
 def may_begin_run(ctx: Context) -> bool:
     if not switch.is_on() or is_suppressed(ctx):
@@ -68,7 +66,7 @@ def begin(scope: S, ctx: Context, attributes: dict[str, Any] | None = None) -> S
         group = parent.group
     scope.group = group
     group.own_spans += 1
-    record.emitter = _EMITTERS[record.source]
+    record.emitter = f"{names.SCOPE}.{record.source.name}"
     record.start = group.now()
     try:
         _start_span(scope, ctx, attributes)
